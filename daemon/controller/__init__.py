@@ -1,0 +1,1 @@
+"""The controller: joins windows to jobs, forecasts, and keeps the database."""

@@ -1,0 +1,1 @@
+"""The hook: the only part with the scheduler's rights."""

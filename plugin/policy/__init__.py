@@ -1,0 +1,1 @@
+"""Pure functions from snapshots, forecasts and rules to decisions."""

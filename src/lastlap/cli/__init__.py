@@ -1,0 +1,70 @@
+"""The `lastlap` command: finds the subcommand, and turns expected errors into one line."""
+
+import importlib
+import os
+import signal
+import sys
+
+import click
+
+from lastlap import __version__
+from lastlap.cli.commands import COMMANDS
+from lastlap.core.errors import LastlapError
+from lastlap.core.text import printable
+
+
+class _Commands(click.Group):
+    """Imports only the subcommand that was asked for, so that each starts quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, name = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"lastlap.cli.{module}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="lastlap")
+def lastlap() -> None:
+    """Extends the jobs that are about to finish, and only those."""
+
+
+def main() -> None:
+    """Runs the command line and exits."""
+    try:
+        status = lastlap.main(prog_name="lastlap", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = error.exit_code
+    except click.ClickException as error:
+        status = _complain(" ".join(error.format_message().split()), error.exit_code)
+    except LastlapError as error:
+        status = _complain(str(error))
+    except (click.Abort, KeyboardInterrupt):
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:
+        # Python would complain again when it flushes stdout at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except OSError as error:
+        status = _complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except ModuleNotFoundError as error:
+        status = _complain(
+            f"this needs {error.name}, which is not installed; "
+            "for training and evaluation run `pip install '.[train]'` in lastlap's source"
+        )
+    sys.exit(status if isinstance(status, int) else 0)
+
+
+def _complain(message: str, status: int = 1) -> int:
+    print(f"lastlap: {printable(message)}", file=sys.stderr)
+    return status

@@ -1,0 +1,47 @@
+"""Options and argument types that several commands share."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lastlap.core.durations import Cap, parse_duration
+from lastlap.core.errors import FormatError
+
+
+class _Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    def __init__(self, name: str, parse: Any) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except FormatError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION = _Amount("duration", parse_duration)
+CAP = _Amount("cap", Cap)
+PATH = click.Path(path_type=Path)
+
+config_option = click.option(
+    "--config",
+    "config_path",
+    type=PATH,
+    metavar="FILE",
+    envvar="LASTLAP_CONFIG",
+    default="/etc/lastlap/lastlap.toml",
+    show_default=True,
+    show_envvar=True,
+    help="The configuration.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+hold_out_option = click.option(
+    "--hold-out",
+    type=click.Choice(["run", "input", "app"]),
+    default="input",
+    show_default=True,
+    help="What the models have not seen when they are scored.",
+)

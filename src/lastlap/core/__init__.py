@@ -1,0 +1,1 @@
+"""Values, formats and settings that every part shares."""

@@ -1,0 +1,59 @@
+"""The names of what is measured about a job.
+
+A *counter* is a running total since the job began; a *gauge* is the value at that moment. Any
+name that is not listed as a gauge is a counter, so perf events go by perf's own names. A value
+that could not be measured is `None` (NaN in arrays), never zero.
+"""
+
+# Counters from perf, or from /proc where perf is refused. Clocks are in milliseconds.
+TASK_CLOCK = "task-clock"
+CPU_CLOCK = "cpu-clock"
+PAGE_FAULTS = "page-faults"
+MINOR_FAULTS = "minor-faults"
+MAJOR_FAULTS = "major-faults"
+CONTEXT_SWITCHES = "context-switches"
+CPU_MIGRATIONS = "cpu-migrations"
+INSTRUCTIONS = "instructions"
+
+# Counters from /proc.
+SYSTEM_CLOCK = "system-clock"
+READ_BYTES = "read-bytes"
+WRITE_BYTES = "write-bytes"
+READ_CALLS = "read-calls"
+WRITE_CALLS = "write-calls"
+
+RSS_BYTES = "rss-bytes"
+THREADS = "threads"
+PROCESSES = "processes"
+OPEN_FILES = "open-files"
+#: Total size of the input files seen so far; a file that the job wrote itself is not input.
+INPUT_BYTES = "input-bytes"
+#: How many of those bytes lie before the furthest read offset seen in each file.
+INPUT_OFFSET = "input-offset"
+#: Total size of the regular files seen open for writing.
+OUTPUT_BYTES = "output-bytes"
+#: The problem's size in the owner's own unit, from LASTLAP_SIZE in the job's environment.
+SIZE_HINT = "size-hint"
+#: The share done, 0 to 1, that the job last printed. It falls when a bar starts again.
+PROGRESS = "progress"
+
+GAUGES = frozenset(
+    {
+        RSS_BYTES,
+        THREADS,
+        PROCESSES,
+        OPEN_FILES,
+        INPUT_BYTES,
+        INPUT_OFFSET,
+        OUTPUT_BYTES,
+        SIZE_HINT,
+        PROGRESS,
+    }
+)
+
+#: Gauges that describe the whole job, so that adding them over nodes would count them twice.
+WHOLE_JOB = frozenset({INPUT_BYTES, INPUT_OFFSET, OUTPUT_BYTES, SIZE_HINT, PROGRESS})
+
+SAMPLE_PERIOD_S = 0.2
+#: Samples in a window. A sample is the change between two readings, so a window has six readings.
+WINDOW_SAMPLES = 5

@@ -1,0 +1,109 @@
+"""Reads and checks `lastlap.toml`."""
+
+import difflib
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import msgspec
+from msgspec import field
+
+from lastlap.core.config.controller import ControllerConfig
+from lastlap.core.config.hook import ExtendConfig, HookConfig
+from lastlap.core.config.node import NodeConfig
+from lastlap.core.config.section import Section
+from lastlap.core.durations import Cap, Duration, parse_duration
+from lastlap.core.errors import FormatError, LastlapError
+
+CONFIG_VERSION = 1
+MAX_CONFIG_BYTES = 1 << 20
+
+
+class Config(Section, frozen=True, kw_only=True):
+    """The whole file. Relative paths in it start from the file's folder."""
+
+    version: int = CONFIG_VERSION
+    scheduler: Literal["slurm", "pbs", "local"]
+    state: Path
+    keys: Path
+    controller: ControllerConfig = field(default_factory=ControllerConfig)
+    node: NodeConfig = field(default_factory=NodeConfig)
+    hook: HookConfig = field(default_factory=HookConfig)
+    extend: ExtendConfig = field(default_factory=ExtendConfig)
+
+    @property
+    def address(self) -> str:
+        """Where clients find the controller."""
+        return self.controller.address or self.controller.listen
+
+
+def load_config(path: Path) -> Config:
+    """Reads the file, or raises one line that names the key at fault."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise LastlapError(
+            f"cannot read {path}: {error.strerror} (`lastlap init` writes one; --config names it)"
+        ) from None
+    if len(raw) > MAX_CONFIG_BYTES:
+        raise FormatError(f"{path} is over 1 MiB, so it is not a configuration")
+    try:
+        encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        tables = tomllib.loads(raw.decode(encoding, errors="replace"))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise FormatError(f"{path} is not valid TOML: {error}") from None
+    if tables.get("version", CONFIG_VERSION) != CONFIG_VERSION:
+        raise FormatError(
+            f"{path} has version {tables['version']!r}; this release reads {CONFIG_VERSION}"
+        )
+
+    def convert(kind: type, value: Any) -> Any:
+        if not isinstance(value, str):
+            raise TypeError(f"expected text in quotes, got {value!r}")
+        if kind is Path:
+            return path.absolute().parent / value
+        try:
+            return Cap(value) if kind is Cap else Duration(parse_duration(value))
+        except FormatError as error:
+            raise ValueError(str(error)) from None
+
+    try:
+        return msgspec.convert(
+            {"state": "state", "keys": "keys"} | tables, Config, dec_hook=convert
+        )
+    except msgspec.ValidationError as error:
+        raise FormatError(f"{path}: {_explained(str(error))}") from None
+
+
+def known_keys(section: type[Section] = Config) -> dict[str, Any]:
+    """Every setting's type by its dotted name."""
+    keys: dict[str, Any] = {}
+    for setting in msgspec.structs.fields(section):
+        for kind in (setting.type, *get_args(setting.type)):
+            if isinstance(kind, type) and issubclass(kind, Section):
+                keys |= {f"{setting.name}.{k}": v for k, v in known_keys(kind).items()}
+                break
+        else:
+            keys[setting.name] = setting.type
+    return keys
+
+
+def _explained(error: str) -> str:
+    """Rewords msgspec's message around the key, suggesting the nearest for a misspelt one."""
+    problem, _, place = error.partition(" - at `$.")
+    place = place.rstrip("`")
+    keys = known_keys()
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        key = f"{place}.{unknown[1]}".lstrip(".")
+        tables = {name.partition(".")[0] for name in keys}
+        moved = [name for name in keys if name.endswith(f".{unknown[1]}")]
+        near = difflib.get_close_matches(key, [*keys, *tables], 1, 0.8) or moved
+        near = near or difflib.get_close_matches(key, [*keys, *tables], 1)
+        return f"unknown key {key!r}" + (f"; did you mean {near[0]!r}?" if near else "")
+    if problem.startswith("Invalid enum value") and place in keys:
+        choices = ", ".join(c for c in get_args(keys[place]) if isinstance(c, str))
+        problem = f"{problem.removeprefix('Invalid enum value ')} is not one of {choices}"
+    problem = problem.replace("Object missing required field", "missing key")
+    return f"{place}: {problem}" if place else problem

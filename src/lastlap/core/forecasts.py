@@ -1,0 +1,56 @@
+"""A forecast of the time that a running job still needs, and the evidence behind it."""
+
+from bisect import bisect_right
+from typing import Literal
+
+from msgspec import Struct
+
+Verdict = Literal["yes", "no", "cannot say"]
+Activity = Literal["working", "idle", "stalled", "unknown"]
+
+#: The probabilities at which a forecast gives the remaining time.
+LEVELS = (0.01, 0.025, *(round(0.05 * i, 2) for i in range(1, 20)), 0.975, 0.99)
+
+
+class Testimony(Struct, frozen=True, kw_only=True):
+    """What one source said, or why it abstained."""
+
+    source: str
+    answered: bool
+    #: One sentence for `explain`.
+    says: str
+    remaining_s: float | None = None
+    #: Its share in the combined forecast.
+    weight: float = 0.0
+
+
+class Forecast(Struct, frozen=True, kw_only=True):
+    """The distribution of a job's remaining time, counted from the moment of asking."""
+
+    #: Remaining time at each of `LEVELS`; empty when there is no forecast.
+    quantiles_s: tuple[float, ...] = ()
+    #: Why there is none.
+    doubt: str = ""
+    last_phase: Verdict = "cannot say"
+    activity: Activity = "unknown"
+    sources: tuple[Testimony, ...] = ()
+    #: How old the newest reading is; `None` when no node has reported on the job.
+    data_age_s: float | None = None
+    bundle: str = ""
+
+    def remaining_s(self, level: float = 0.5) -> float | None:
+        """The time within which the job ends with probability `level`, one of `LEVELS`."""
+        return self.quantiles_s[LEVELS.index(level)] if self.quantiles_s else None
+
+    def chance_within(self, horizon_s: float) -> float | None:
+        """The chance that the job ends by itself within `horizon_s` from now."""
+        if not self.quantiles_s:
+            return None
+        if horizon_s <= 0:
+            return 0.0
+        above = bisect_right(self.quantiles_s, horizon_s)
+        if above == len(LEVELS):
+            return LEVELS[-1]
+        low_s, low = (self.quantiles_s[above - 1], LEVELS[above - 1]) if above else (0.0, 0.0)
+        share = (horizon_s - low_s) / (self.quantiles_s[above] - low_s)
+        return low + share * (LEVELS[above] - low)

@@ -1,0 +1,58 @@
+"""A job as a scheduler reports it, in terms common to all schedulers."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+State = Literal[
+    "pending",
+    "running",
+    "suspended",
+    "completing",
+    "completed",
+    "failed",
+    "timeout",
+    "cancelled",
+    "requeued",
+    "preempted",
+    "unknown",
+]
+
+ENDED: frozenset[State] = frozenset(
+    {"completed", "failed", "timeout", "cancelled", "requeued", "preempted"}
+)
+
+
+class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One attempt at a job. Instants are epoch seconds, and unknown is `None`."""
+
+    #: The id as the scheduler prints it, such as `5200_2`.
+    id: str
+    #: The id that the job has on its nodes, such as `5217`.
+    raw_id: str
+    state: State
+    name: str = ""
+    user: str = ""
+    uid: int | None = None
+    account: str = ""
+    partition: str = ""
+    qos: str = ""
+    #: The id shared by all tasks of the job's array.
+    array: str | None = None
+    submit: float | None = None
+    start: float | None = None
+    end: float | None = None
+    #: Time run so far, suspensions aside.
+    elapsed_s: float = 0.0
+    #: The limit in force; `None` when there is none.
+    limit_s: float | None = None
+    #: The walltime that the owner asked for, whatever we have done to the limit since.
+    requested_s: float | None = None
+    nodes: tuple[str, ...] = ()
+    cores: int = 1
+    gpus: int = 0
+
+    @property
+    def attempt(self) -> str:
+        """Tells this attempt from a requeue of the job, and from a later job with the same id."""
+        return f"{self.raw_id}@{self.start or 0:.0f}"

@@ -1,0 +1,18 @@
+"""Describes the hardware that a profile was recorded on or a node runs on."""
+
+from msgspec import Struct
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    """What decides whether counts from one node mean the same on another."""
+
+    arch: str = ""
+    cpu: str = ""
+    cores: int = 0
+    memory_bytes: int = 0
+    kernel: str = ""
+
+    @property
+    def kind(self) -> str:
+        """The machine type: models and equations are fitted for one of these."""
+        return f"{self.arch} {self.cpu}".strip() or "unknown"

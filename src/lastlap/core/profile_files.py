@@ -1,0 +1,132 @@
+"""Profiles on disk: gzipped CSV, with the run's description as JSON in a first comment line."""
+
+import csv
+import gzip
+import hashlib
+import io
+import math
+import os
+import re
+import zlib
+from pathlib import Path
+
+import msgspec
+
+from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.profiles import Profile
+from lastlap.core.series import Row, Series
+
+PROFILE_VERSION = 1
+SUFFIX = ".profile.csv.gz"
+MAGIC = "# lastlap-profile"
+#: The most that a profile may unpack to.
+MAX_PROFILE_BYTES = 256 << 20
+
+
+def write_profile(profile: Profile, folder: Path) -> Path:
+    """Writes one file, whole or not at all. The same profile always gets the same name."""
+    description = msgspec.to_builtins(msgspec.structs.replace(profile, series=()))
+    del description["series"]
+    channels = list(dict.fromkeys(name for series in profile.series for name in series.channels))
+    text = io.StringIO()
+    text.write(f"{MAGIC} {PROFILE_VERSION} {msgspec.json.encode(description).decode()}\n")
+    table = csv.writer(text, lineterminator="\n")
+    table.writerow(["series", "age_s", *channels])
+    for series in profile.series:
+        for age_s, row in zip(series.ages_s, series.rows, strict=True):
+            values = dict(zip(series.channels, row, strict=True))
+            table.writerow([series.name, _cell(age_s), *(_cell(values.get(c)) for c in channels)])
+    content = text.getvalue().encode()
+    words = (profile.app, profile.input, hashlib.sha256(content).hexdigest()[:10])
+    stem = "-".join(re.sub(r"[^A-Za-z0-9_]+", "_", word)[:60] for word in words if word)
+    path = folder / (stem + SUFFIX)
+    draft = folder / f".{stem}.{os.getpid()}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(gzip.compress(content, mtime=0))
+        draft.replace(path)
+    except OSError as error:
+        raise LastlapError(f"cannot write {path}: {error.strerror}") from None
+    return path
+
+
+def read_profile(path: Path) -> Profile:
+    """Reads a profile, gzipped or not."""
+    first, _, rest = _text(path).partition("\n")
+    head = re.fullmatch(MAGIC + r" ([0-9]{1,9}) (\{.*\})\s*", first)
+    if head is None:
+        raise FormatError(f"{path} is not a lastlap profile; `lastlap profile import` converts")
+    if int(head[1]) > PROFILE_VERSION:
+        raise FormatError(f"{path} has profile format {head[1]}, from a newer lastlap")
+    try:
+        profile = msgspec.convert(msgspec.json.decode(head[2]) | {"series": ()}, Profile)
+        if profile.duration_s <= 0 or profile.period_s <= 0:
+            raise ValueError("its duration and period must be above zero")
+        return msgspec.structs.replace(profile, series=_series(rest))
+    except (ValueError, csv.Error, RecursionError, msgspec.DecodeError) as error:
+        raise FormatError(f"{path} is damaged: {error}") from None
+
+
+def profile_paths(folder: Path) -> list[Path]:
+    """The profiles at any depth under a folder, in a fixed order."""
+    if not folder.is_dir():
+        raise LastlapError(f"{folder} is not a folder")
+    return sorted([*folder.rglob("*" + SUFFIX), *folder.rglob("*" + SUFFIX.removesuffix(".gz"))])
+
+
+def read_profiles(folder: Path) -> list[Profile]:
+    paths = profile_paths(folder)
+    if not paths:
+        raise LastlapError(f"no profiles under {folder}; `lastlap record` makes them")
+    return [read_profile(path) for path in paths]
+
+
+def _cell(value: float | None) -> str:
+    if value is None or not math.isfinite(value):
+        return ""
+    return str(int(value)) if value == int(value) else repr(round(value, 6))
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            content = source.read(MAX_PROFILE_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FormatError(f"{path} is damaged: {error}") from None
+    except OSError as error:
+        raise LastlapError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > MAX_PROFILE_BYTES:
+        raise FormatError(f"{path} unpacks to over {MAX_PROFILE_BYTES >> 20} MiB")
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def _series(text: str) -> tuple[Series, ...]:
+    table = csv.reader(io.StringIO(text, newline=""))
+    header = next(table, [])
+    if header[:2] != ["series", "age_s"]:
+        raise ValueError("line 2 should begin with series,age_s")
+    readings: dict[str, tuple[list[float], list[Row]]] = {}
+    for cells in table:
+        if not any(cell.strip() for cell in cells):
+            continue
+        line = f"line {table.line_num + 1}"
+        if len(cells) != len(header):
+            raise ValueError(f"{line} has {len(cells)} fields, not {len(header)}")
+        try:
+            age_s, row = float(cells[1]), tuple(float(c) if c else None for c in cells[2:])
+        except ValueError as error:
+            raise ValueError(f"{line}: {error}") from None
+        if not math.isfinite(age_s + sum(value for value in row if value)):
+            raise ValueError(f"{line} holds a number that is not finite")
+        ages_s, rows = readings.setdefault(cells[0], ([], []))
+        if age_s < 0 or (ages_s and age_s <= ages_s[-1]):
+            raise ValueError(f"{line} goes back in time")
+        ages_s.append(age_s)
+        rows.append(row)
+    if not readings:
+        raise ValueError("it has no readings")
+    return tuple(
+        Series(name, tuple(header[2:]), tuple(ages_s), tuple(rows))
+        for name, (ages_s, rows) in readings.items()
+    )

@@ -1,0 +1,1 @@
+"""The messages between node daemons, hook, CLI and controller."""

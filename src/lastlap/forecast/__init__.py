@@ -1,0 +1,1 @@
+"""The sources of evidence and their combination; inference only."""

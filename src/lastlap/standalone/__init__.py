@@ -1,0 +1,1 @@
+"""The real daemon, controller and hook wired together on one machine."""

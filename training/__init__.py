@@ -1,0 +1,1 @@
+"""Everything offline: recording, fitting, evaluation and replay."""
