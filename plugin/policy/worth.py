@@ -1,0 +1,83 @@
+"""Whether more time is worth giving: the work at risk against the time on offer."""
+
+from dataclasses import dataclass
+
+from lastlap.core.durations import format_duration
+from lastlap.core.forecasts import LEVELS, Forecast
+
+#: A job this likely to end within its limit is left alone.
+_SAFE = 0.95
+#: A job is clearly not near its end if its chance is at most this.
+_HOPELESS = 0.05
+#: Whatever the costs, a job with less of a chance than this gets nothing.
+_LEAST_CHANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Worth:
+    """The time to add now, which is zero for a refusal, and why."""
+
+    grant_s: float
+    #: That the job ends within all the time on offer.
+    chance: float | None
+    reason: str
+
+
+def weigh(
+    forecast: Forecast,
+    *,
+    elapsed_s: float,
+    limit_s: float,
+    requested_s: float,
+    room_s: float,
+    step_s: float,
+    waste_cost: float,
+) -> Worth:
+    """Grants one step if going on is expected to save more than it wastes.
+
+    A rescue saves the time that the job has run. A failed one wastes the extra time, each second
+    of which counts `waste_cost`. Only outcomes past the limit matter, since a job that ends
+    before it uses none of the grant. One step at a time lets the next look stop the rest.
+    """
+    left_s = max(limit_s - elapsed_s, 0.0)
+    in_time = forecast.chance_within(left_s)
+    chance = forecast.chance_within(left_s + room_s)
+    if forecast.activity in ("idle", "stalled"):
+        return Worth(0.0, chance, f"It is {forecast.activity}, so more time would not help.")
+    if in_time is None or chance is None:
+        return Worth(0.0, None, f"There is no forecast: {forecast.doubt or 'no source answered'}.")
+    needs = f"It needs about {format_duration(forecast.remaining_s() or 0.0)} more"
+    if in_time >= _SAFE:
+        return Worth(0.0, chance, f"{needs}, and should finish within its limit.")
+
+    at_risk_s = max(limit_s, requested_s)
+    # With a generous cap, only a part of the room may be worth offering.
+    offers_s = [room_s, *(s - left_s for s in forecast.quantiles_s if 0 < s - left_s < room_s)]
+    for offer_s in offers_s:
+        rescued = ((forecast.chance_within(left_s + offer_s) or 0.0) - in_time) / (1 - in_time)
+        wasted_s = (1 - rescued) * min(max(offer_s, step_s), room_s)
+        if rescued >= _LEAST_CHANCE and rescued * at_risk_s > waste_cost * wasted_s:
+            surely_s = forecast.quantiles_s[LEVELS.index(0.05)] - left_s
+            return Worth(
+                min(room_s, max(step_s, surely_s)),
+                chance,
+                f"{needs}, with a {chance:.0%} chance of finishing within the "
+                f"{format_duration(room_s)} on offer.",
+            )
+    return Worth(
+        0.0,
+        chance,
+        f"{needs}; a {chance:.0%} chance of finishing within the "
+        f"{format_duration(room_s)} on offer is too small.",
+    )
+
+
+def hopeless(forecast: Forecast, within_s: float) -> str | None:
+    """Why the job is clearly not going to end within that time, or `None` if it might."""
+    chance = forecast.chance_within(within_s)
+    if chance is None or forecast.last_phase == "yes" or chance > _HOPELESS:
+        return None
+    return (
+        f"It needs about {format_duration(forecast.remaining_s() or 0.0)} more, with a "
+        f"{chance:.0%} chance of finishing within {format_duration(max(within_s, 0.0))}."
+    )

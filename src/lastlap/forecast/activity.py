@@ -1,0 +1,76 @@
+"""Tells a working job from an idle or a stalled one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lastlap.core import channels as ch
+from lastlap.core.forecasts import Activity
+from lastlap.forecast.trace import Floats, Trace
+
+#: Below this share of its lifetime average a channel is quiet; polling stays below it.
+_QUIET_RATE = 0.02
+#: A lull shorter than this share of the job's age means nothing.
+_SHORTEST_LULL = 0.1
+_TRAFFIC = (ch.READ_BYTES, ch.WRITE_BYTES, ch.INPUT_OFFSET, ch.PROGRESS)
+
+
+@dataclass(frozen=True)
+class Lulls:
+    """How long a job has gone without something, as shares of its age."""
+
+    #: Without computing or traffic.
+    idle: float = 0.0
+    #: Without reading, writing or printing progress, though perhaps computing.
+    silent: float = 0.0
+
+
+def lulls(trace: Trace) -> Lulls | None:
+    """The lulls that reach up to the newest reading; `None` if the job's work is not visible."""
+    if len(trace) < 2 or trace.ages_s[-1] <= 0:
+        return None
+    silent = _lull(trace, _TRAFFIC)
+    still = _lull(trace, (ch.TASK_CLOCK, ch.INSTRUCTIONS))
+    if still is None:
+        return None
+    return Lulls(idle=still if silent is None else min(still, silent), silent=silent or 0.0)
+
+
+def longest_lulls(trace: Trace) -> Lulls:
+    """The longest that a finished run showed after its first quarter."""
+    moments_s = np.linspace(0.25, 1, 16) * trace.ages_s[-1]
+    seen = [lull for age_s in moments_s if (lull := lulls(trace.until(age_s)))] or [Lulls()]
+    return Lulls(max(lull.idle for lull in seen), max(lull.silent for lull in seen))
+
+
+def activity(now: Lulls | None, usual: list[Lulls]) -> Activity:
+    """Judges a job's lulls by those of the finished runs that resemble it.
+
+    Computing in silence is called a stall only where such runs were never silent for nearly as
+    long; for an unknown program it may be quite normal.
+    """
+    if now is None:
+        return "unknown"
+    if now.idle > _SHORTEST_LULL + 1.5 * max((lull.idle for lull in usual), default=0.0):
+        return "stalled" if usual else "idle"
+    if usual and now.silent > _SHORTEST_LULL + 2 * max(lull.silent for lull in usual):
+        return "stalled"
+    return "working"
+
+
+def _lull(trace: Trace, channels: tuple[str, ...]) -> float | None:
+    """The last share of the job's age over which all those channels were quiet."""
+    before: Floats = 1 - trace.ages_s / trace.ages_s[-1]
+    quiet = np.ones(len(trace), dtype=bool)
+    measured = False
+    for name in channels:
+        if name not in trace.channels:
+            continue
+        column = trace.column(name)
+        if not np.isnan(column[-1]):
+            measured = True
+            quiet &= np.abs(column[-1] - column) <= _QUIET_RATE * before * column[-1]
+    if not measured:
+        return None
+    busy = np.flatnonzero(~quiet[:-1])
+    return float(before[busy[-1] + 1] if len(busy) else before[0])
