@@ -1,0 +1,67 @@
+"""Reads the registers of a running thread: the only moment at which the job is touched."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from lastlap.daemon.node.mica import ptrace
+
+_LONG_MODE = 0x33
+_NO_CALL = 2**64 - 1
+#: What an interrupted system call holds until the kernel restarts it or makes it EINTR.
+_INTERRUPTED = frozenset(2**64 - number for number in (4, 512, 513, 514, 516))
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    tid: int
+    registers: ptrace.Registers
+    vector_state: bytes
+
+
+def threads_of(pids: Sequence[int]) -> list[int]:
+    tids: list[int] = []
+    for pid in pids:
+        with suppress(OSError):
+            tids.extend(map(int, os.listdir(f"/proc/{pid}/task")))
+    return tids
+
+
+def running_on(tid: int) -> int | None:
+    """The thread's processor, unless it sleeps: a stop would interrupt its system call."""
+    try:
+        with open(f"/proc/{tid}/task/{tid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return int(fields[36]) if fields[:1] == [b"R"] else None
+
+
+def take(tid: int) -> Snapshot | None:
+    """Stops the thread, reads it and lets it go. Nothing is written to it.
+
+    The kernel lets it go as well if this process dies at any point.
+    """
+    ptrace.request(ptrace.SEIZE, tid)
+    with suppress(ProcessLookupError):
+        ptrace.request(ptrace.INTERRUPT, tid)
+    # WNOWAIT leaves a signal on its way to the job in place; a plain wait would take it, and it
+    # would be lost if this process were killed before handing it back.
+    event = os.waitid(os.P_PID, tid, os.WEXITED | os.WSTOPPED | os.WNOWAIT | ptrace.WALL)
+    assert event is not None
+    try:
+        try:
+            registers, vector_state = ptrace.registers(tid), ptrace.vector_state(tid)
+        finally:
+            is_signal = event.si_code == os.CLD_TRAPPED and event.si_status < 256
+            ptrace.request(ptrace.DETACH, tid, 0, event.si_status if is_signal else 0)
+    except ProcessLookupError:
+        # It has ended, and its real parent hears of that only after its tracer has.
+        os.waitpid(tid, ptrace.WALL)
+        return None
+    in_call = registers.orig_rax != _NO_CALL
+    if registers.cs != _LONG_MODE or (in_call and registers.rax in _INTERRUPTED):
+        return None
+    registers.orig_rax = _NO_CALL
+    return Snapshot(tid, registers, vector_state)

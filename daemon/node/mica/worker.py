@@ -1,0 +1,74 @@
+"""The process that takes bursts: one line of JSON in, one out, until its input closes.
+
+Being apart from the daemon, it cannot delay a reading, and the stops that it causes are reported
+to it and never to a parent that waits for the job.
+"""
+
+import json
+import os
+import random
+import sys
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict
+from itertools import islice
+
+from lastlap.daemon.node.mica import snapshot
+from lastlap.daemon.node.mica.decoding import decode
+from lastlap.daemon.node.mica.measuring import measure
+from lastlap.daemon.node.mica.standin import StandIn
+from lastlap.daemon.node.mica.tally import BURST_INSTRUCTIONS, Tally
+
+#: A burst that a system call or a fault ends sooner than this says too little.
+_FEWEST_INSTRUCTIONS = 100
+_MOST_THREADS_TRIED = 256
+
+
+def burst(copy: StandIn, pids: Sequence[int], cpus: set[int]) -> Tally:
+    """Steps on from one running thread, chosen at random. Empty if none gave a burst."""
+    tids = snapshot.threads_of(pids)
+    for tid in random.sample(tids, min(len(tids), _MOST_THREADS_TRIED)):
+        cpu = snapshot.running_on(tid)
+        if cpu is not None:
+            break
+    else:
+        return Tally()
+    try:
+        taken = snapshot.take(tid)
+    except (ProcessLookupError, ChildProcessError):
+        return Tally()
+    if taken is None:
+        return Tally()
+    # Tracer and copy take turns, which is ten times as fast on one processor as on two.
+    beside = {random.choice(sorted(cpus - {cpu} or cpus))}
+    with suppress(OSError):
+        os.sched_setaffinity(0, beside)
+        os.sched_setaffinity(copy.pid, beside)
+    states = list(islice(copy.run(taken), BURST_INSTRUCTIONS))
+    if len(states) < _FEWEST_INSTRUCTIONS:
+        return Tally()
+    return measure([(decode(copy.code_at(state.rip), state.rip), state) for state in states])
+
+
+def serve() -> None:
+    cpus = os.sched_getaffinity(0)
+    with closing(StandIn()) as copy:
+        for line in sys.stdin:
+            count, pids = json.loads(line)
+            tally, problem = Tally(), None
+            for _ in range(count):
+                try:
+                    tally.add(burst(copy, pids, cpus))
+                except PermissionError:
+                    problem = "ptrace was refused (by Yama, a container's profile or a debugger)"
+            print(json.dumps({"tally": asdict(tally), "problem": problem}), flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        serve()
+    except OSError as error:
+        reason = f"ptrace cannot step a copy here: {error.strerror or error}"
+        print(json.dumps({"tally": {}, "problem": reason}), flush=True)
+    # The daemon waits for this exit, and tearing the interpreter down would take longer.
+    os._exit(0)
