@@ -51,6 +51,26 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nodes: tuple[str, ...] = ()
     cores: int = 1
     gpus: int = 0
+    #: How often the job has been requeued.
+    restarts: int = 0
+    #: The reservation that the job runs in.
+    reservation: str = ""
+    #: The owner said that the limit is firm.
+    firm: bool = False
+    #: Why the scheduler cannot alter this job; empty if it can.
+    fixed: str = ""
+    requeueable: bool = True
+    #: Higher starts sooner.
+    priority: int = 0
+    #: How many nodes it asks for or holds.
+    node_count: int = 1
+    #: It waits only for resources or its turn: not held, and with no dependency unmet.
+    eligible: bool = False
+    #: When and where the scheduler means to start a waiting job.
+    planned_start: float | None = None
+    planned_nodes: tuple[str, ...] = ()
+    #: The time that the scheduler plans with, if not the limit: `TimeMin` or `soft_walltime`.
+    estimate_s: float | None = None
 
     @property
     def attempt(self) -> str:

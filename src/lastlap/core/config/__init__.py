@@ -10,7 +10,16 @@ import msgspec
 from msgspec import field
 
 from lastlap.core.config.controller import ControllerConfig
-from lastlap.core.config.hook import ExtendConfig, HookConfig
+from lastlap.core.config.hook import (
+    BackfillConfig,
+    BudgetsConfig,
+    EndConfig,
+    ExtendConfig,
+    HookConfig,
+    PreemptConfig,
+    Rule,
+    SlurmConfig,
+)
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.config.section import Section
 from lastlap.core.durations import Cap, Duration, parse_duration
@@ -31,6 +40,12 @@ class Config(Section, frozen=True, kw_only=True):
     node: NodeConfig = field(default_factory=NodeConfig)
     hook: HookConfig = field(default_factory=HookConfig)
     extend: ExtendConfig = field(default_factory=ExtendConfig)
+    end: EndConfig = field(default_factory=EndConfig)
+    preempt: PreemptConfig = field(default_factory=PreemptConfig)
+    backfill: BackfillConfig = field(default_factory=BackfillConfig)
+    budgets: BudgetsConfig = field(default_factory=BudgetsConfig)
+    slurm: SlurmConfig = field(default_factory=SlurmConfig)
+    rules: tuple[Rule, ...] = ()
 
     @property
     def address(self) -> str:

@@ -1,17 +1,36 @@
 """The tables that govern the hook and its policy."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from lastlap.core.config.section import Section
 from lastlap.core.durations import Cap, Duration
 
 Mode = Literal["off", "observe", "act"]
+# The bounds also refuse NaN and infinity.
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
+Count = Annotated[int, Meta(ge=1, le=1000)]
+Patterns = str | tuple[str, ...]
 
 
 class HookConfig(Section, frozen=True, kw_only=True):
     """The hook's cycle."""
 
     cycle: Duration = Duration(15)
+    #: How long one call to the scheduler may take.
+    timeout: Duration = Duration(20)
+    #: The most changes made to jobs in one cycle.
+    max_writes: Count = 200
+    #: A forecast from readings older than this is no forecast.
+    stale: Duration = Duration(120)
+
+    def __post_init__(self) -> None:
+        if not 0.01 <= self.cycle <= 600:
+            raise ValueError("cycle must lie between 10ms and 10m")
+        if self.timeout <= 0 or self.stale <= 0:
+            raise ValueError("timeout and stale must be above zero")
 
 
 class ExtendConfig(Section, frozen=True, kw_only=True):
@@ -26,4 +45,90 @@ class ExtendConfig(Section, frozen=True, kw_only=True):
     on_unknown: Literal["nothing", "grace"] = "nothing"
     #: Trades rescues against waste: what an hour spent on a job that is killed anyway costs,
     #: in hours of finished work.
-    waste_cost: float = 1.0
+    waste_cost: Amount = 1.0
+    #: How long before the limit to decide; a short job gets a tenth of its walltime instead.
+    lead: Duration = Duration(900)
+    #: How far a waiting job's planned start may be put back.
+    max_delay: Duration = Duration(0)
+    #: How far a limit may pass the maximum of its partition, queue or QOS.
+    past_maximum: Duration = Duration(0)
+    #: Whether an application that has only ever timed out gets the cap on trial, twice.
+    trial: bool = False
+
+
+class EndConfig(Section, frozen=True, kw_only=True):
+    """Ending jobs that are past their owner's walltime and clearly not near completion."""
+
+    mode: Mode = "observe"
+    #: Whether a job may be cancelled within the site's own grace, where nothing else ends it.
+    cancel: bool = False
+    #: What counts as near completion where the site's grace has no end.
+    near: Cap = Cap("25%")
+
+
+class PreemptConfig(Section, frozen=True, kw_only=True):
+    """Turning preemption away from nearly finished jobs."""
+
+    mode: Mode = "observe"
+    #: Whether we requeue the victims ourselves, where the scheduler cannot be steered.
+    requeue: bool = False
+    #: The longest that one job is shielded.
+    shield: Duration = Duration(1800)
+
+
+class BackfillConfig(Section, frozen=True, kw_only=True):
+    """Starting waiting jobs in holes that their requests are too long for."""
+
+    mode: Mode = "observe"
+    #: How many waiting jobs are considered, from the front of the queue.
+    depth: Count = 200
+    #: Whether forecasts are written as Slurm's `TimeMin`. PBS always takes them.
+    time_min: bool = False
+    #: How long a lift or an estimate stands on a job that has not started.
+    expiry: Duration = Duration(600)
+    #: Where to leave estimates for the scheduler's own submission hook.
+    estimates_file: Path | None = None
+
+
+class BudgetsConfig(Section, frozen=True, kw_only=True):
+    """Core-hours of extensions, shields and lifts within a rolling window."""
+
+    window: Duration = Duration(30 * 86400)
+    array: Amount = 2000
+    user: Amount = 5000
+    account: Amount = 20000
+
+    def __post_init__(self) -> None:
+        if self.window <= 0:
+            raise ValueError("window must be above zero")
+
+
+class SlurmConfig(Section, frozen=True, kw_only=True):
+    """How Slurm is reached."""
+
+    #: `auto` takes pyslurm when a release that matches Slurm is installed.
+    client: Literal["auto", "commands", "pyslurm"] = "auto"
+
+
+class Rule(Section, frozen=True, kw_only=True):
+    """Settings for the jobs that match all of its patterns. The first rule to set one decides."""
+
+    partition: Patterns = ()
+    qos: Patterns = ()
+    account: Patterns = ()
+    user: Patterns = ()
+    #: The job's name, and the base name of its program. The owner chooses both.
+    name: Patterns = ()
+    app: Patterns = ()
+
+    #: Leave these jobs alone, whatever any other rule says.
+    never: bool = False
+    #: These programs stop by their own clock, so that more time is of no use to them.
+    self_timed: bool = False
+    extend: Mode | None = None
+    end: Mode | None = None
+    preempt: Mode | None = None
+    backfill: Mode | None = None
+    max_extension: Cap | None = None
+    user_budget: Amount | None = None
+    account_budget: Amount | None = None

@@ -1,0 +1,239 @@
+"""The journal of decisions, which is also the ledger of budgets, and the hook's lease."""
+
+import secrets
+import sqlite3
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from lastlap.core.decisions import Decision, Order
+from lastlap.core.wire.codec import Done, Message, Refusal
+from lastlap.core.wire.hook import (
+    MAX_BATCH,
+    AskLedger,
+    AskSpent,
+    AskTrials,
+    Entries,
+    JournalRequest,
+    Lease,
+    Payer,
+    Record,
+    Settle,
+    Spent,
+    Standing,
+)
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS decisions (
+    serial INTEGER PRIMARY KEY AUTOINCREMENT,
+    time REAL NOT NULL,
+    raw_id TEXT NOT NULL,
+    attempt TEXT NOT NULL,
+    action TEXT NOT NULL,
+    cause TEXT NOT NULL,
+    user TEXT NOT NULL,
+    account TEXT NOT NULL,
+    array TEXT NOT NULL,
+    app TEXT NOT NULL,
+    core_s REAL NOT NULL,
+    pending INTEGER NOT NULL,
+    stands INTEGER NOT NULL,
+    observed INTEGER NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS decisions_job ON decisions (raw_id);
+CREATE INDEX IF NOT EXISTS decisions_time ON decisions (time);
+CREATE INDEX IF NOT EXISTS decisions_pending ON decisions (serial) WHERE pending;
+CREATE INDEX IF NOT EXISTS decisions_user ON decisions (user, time) WHERE core_s > 0;
+CREATE INDEX IF NOT EXISTS decisions_account ON decisions (account, time) WHERE core_s > 0;
+CREATE INDEX IF NOT EXISTS decisions_array ON decisions (array, time) WHERE core_s > 0;
+CREATE TABLE IF NOT EXISTS orders (serial INTEGER PRIMARY KEY AUTOINCREMENT, body TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS lease (
+    only INTEGER PRIMARY KEY CHECK (only = 1),
+    holder TEXT NOT NULL DEFAULT '',
+    renewed REAL NOT NULL DEFAULT 0,
+    for_s REAL NOT NULL DEFAULT 0,
+    paused INTEGER NOT NULL DEFAULT 0,
+    window_s REAL NOT NULL DEFAULT 0
+);
+INSERT OR IGNORE INTO lease (only) VALUES (1);
+"""
+
+#: What is copied out of a decision's body, to be searched by.
+_COLUMNS = "raw_id,attempt,action,cause,user,account,array,app,core_s,pending,stands,observed"
+_FIELDS = _COLUMNS.split(",")
+_decoder = msgspec.json.Decoder(Decision)
+
+
+class Journal:
+    """Serves the hook's journal requests. Whatever it answers is committed first."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._term = secrets.token_hex(8)
+
+    def handle(self, message: JournalRequest, now: float) -> Message:
+        with self._db:
+            # The connection may be in autocommit mode, where a batch would not be all or none.
+            if not self._db.in_transaction:
+                self._db.execute("BEGIN")
+            return self._serve(message, now)
+
+    def decisions(self, attempt: str | None = None, limit: int = 1000) -> list[Decision]:
+        """The latest `limit` decisions, oldest first."""
+        where, values = "", []
+        if attempt is not None:
+            where, values = (
+                "WHERE raw_id = ? AND attempt = ?",
+                [attempt.rpartition("@")[0], attempt],
+            )
+        return self._select(f"{where} ORDER BY serial DESC LIMIT ?", [*values, limit])[::-1]
+
+    def granted_s(self, attempt: str) -> float:
+        """How far we have raised this attempt's limit, whether or not we took that back."""
+        return sum(
+            (decision.after_s or 0) - (decision.before_s or 0)
+            for decision in self.decisions(attempt)
+            if decision.action == "extend" and decision.applied
+        )
+
+    def spent(
+        self, payer: Payer, since: float, names: Sequence[str] | None = None, observed: bool = False
+    ) -> dict[str, float]:
+        """The core-seconds drawn by these users, accounts or arrays, or by all of them."""
+        among = "" if names is None else f"AND {payer} IN ({_slots(names)})"
+        rows = self._db.execute(
+            f"SELECT {payer}, sum(core_s) FROM decisions WHERE core_s > 0 AND time >= ? "
+            f"AND (stands OR observed AND ?) {among} GROUP BY 1",
+            [since, observed, *(names or ())],
+        )
+        return {name: core_s for name, core_s in rows if name}
+
+    def prune(self, before: float) -> None:
+        """Forgets old decisions, but none that a budget still counts."""
+        with self._db:
+            self._db.execute(
+                "DELETE FROM decisions WHERE time < ? AND NOT pending "
+                "AND (NOT stands OR time < (SELECT renewed - window_s FROM lease))",
+                [before],
+            )
+
+    @property
+    def paused(self) -> bool:
+        return bool(self._db.execute("SELECT paused FROM lease").fetchone()[0])
+
+    def set_paused(self, paused: bool, by: str, now: float) -> None:
+        """While paused, the hook only observes."""
+        note = Decision(
+            time=now,
+            job="",
+            attempt="",
+            action="pause" if paused else "resume",
+            reason=f"{by} {'paused' if paused else 'resumed'} all actions",
+            cause="manual",
+            applied=True,
+            by=by,
+        )
+        with self._db:
+            self._db.execute("UPDATE lease SET paused = ?", [paused])
+            self._insert(note, now)
+
+    def order(self, order: Order) -> None:
+        """Keeps an administrator's request for the hook's next cycle."""
+        with self._db:
+            self._db.execute("INSERT INTO orders (body) VALUES (?)", [_text(order)])
+
+    def _serve(self, message: JournalRequest, now: float) -> Message:
+        match message:
+            case Lease():
+                return self._lease(message, now)
+            case AskLedger(raw_ids=raw_ids):
+                where = f"raw_id IN ({_slots(raw_ids)}) AND action NOT IN ('refuse', 'leave')"
+                return Entries(tuple(self._select(f"WHERE {where} ORDER BY serial", raw_ids)))
+            case AskSpent(window_s=window_s):
+                self._db.execute("UPDATE lease SET window_s = ?1 WHERE window_s != ?1", [window_s])
+                return Spent(
+                    self.spent(message.payer, now - window_s, message.names, message.observed)
+                )
+            case AskTrials():
+                return self._trials(message)
+        if self._db.execute("SELECT holder FROM lease").fetchone()[0] != message.holder:
+            return Refusal("another hook holds the lease")
+        self._db.execute("UPDATE lease SET renewed = ?", [now])
+        return self._record(message, now) if isinstance(message, Record) else self._settle(message)
+
+    def _lease(self, request: Lease, now: float) -> Standing:
+        holder, renewed, for_s = self._db.execute(
+            "SELECT holder, renewed, for_s FROM lease"
+        ).fetchone()
+        if holder != request.holder:
+            # A clock that was set back must not keep a dead holder in place.
+            if holder != request.replaces and abs(now - renewed) < for_s:
+                return Standing(holder=holder)
+            self._term = secrets.token_hex(8)
+        self._db.execute(
+            "UPDATE lease SET holder = ?, renewed = ?, for_s = ?",
+            [request.holder, now, request.for_s],
+        )
+        orders = self._db.execute("SELECT serial, body FROM orders ORDER BY 1 LIMIT ?", [MAX_BATCH])
+        return Standing(
+            holder=request.holder,
+            term=self._term,
+            paused=self.paused,
+            pending=tuple(self._select("WHERE pending ORDER BY serial LIMIT 2000", ())),
+            orders=tuple(
+                replace(msgspec.json.decode(body, type=Order), serial=serial)
+                for serial, body in orders
+            ),
+        )
+
+    def _record(self, request: Record, now: float) -> Message:
+        if any(decision.pending for decision in request.decisions) and self.paused:
+            return Refusal("actions were paused during this cycle")
+        self._db.execute(
+            f"DELETE FROM orders WHERE serial IN ({_slots(request.orders)})", request.orders
+        )
+        return Entries(tuple(self._insert(decision, now) for decision in request.decisions))
+
+    def _settle(self, request: Settle) -> Done:
+        for outcome in request.outcomes:
+            for intent in self._select("WHERE serial = ? AND pending", [outcome.serial]):
+                done = replace(
+                    intent, pending=False, applied=not outcome.error, error=outcome.error
+                )
+                self._db.execute(
+                    "UPDATE decisions SET pending = 0, stands = ?, body = ? WHERE serial = ?",
+                    [done.stands, _text(done), done.serial],
+                )
+        return Done()
+
+    def _trials(self, request: AskTrials) -> Spent:
+        rows = self._db.execute(
+            "SELECT app, count(DISTINCT attempt) FROM decisions WHERE core_s > 0 AND user = ? "
+            f"AND cause = 'trial' AND (stands OR observed AND ?) AND app IN ({_slots(request.apps)})"
+            " GROUP BY 1",
+            [request.user, request.observed, *request.apps],
+        )
+        return Spent({app: count for app, count in rows})
+
+    def _insert(self, decision: Decision, now: float) -> Decision:
+        """The `time` column is by our clock, as are the windows that it is compared with."""
+        cursor = self._db.execute(
+            f"INSERT INTO decisions (time, body, {_COLUMNS}) VALUES (?, ?, {_slots(_FIELDS)})",
+            [now, _text(decision), *(getattr(decision, name) for name in _FIELDS)],
+        )
+        return replace(decision, serial=cursor.lastrowid or 0)
+
+    def _select(self, clauses: str, values: Sequence[Any]) -> list[Decision]:
+        rows = self._db.execute(f"SELECT serial, body FROM decisions {clauses}", values)
+        return [replace(_decoder.decode(body), serial=serial) for serial, body in rows]
+
+
+def _slots(values: Iterable[object]) -> str:
+    return ", ".join("?" for _ in values)
+
+
+def _text(value: Decision | Order) -> str:
+    return msgspec.json.encode(value).decode()
