@@ -1,0 +1,100 @@
+"""Keeps ended attempts, seen live or imported, from which the history source is rebuilt."""
+
+import math
+import sqlite3
+from collections.abc import Iterable, Iterator
+
+from lastlap.core.jobs import ENDED, Job
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS past_jobs (
+    id TEXT NOT NULL,
+    start INTEGER NOT NULL,
+    end REAL NOT NULL,
+    raw_id TEXT NOT NULL,
+    state TEXT NOT NULL,
+    name TEXT NOT NULL,
+    user TEXT NOT NULL,
+    submit REAL,
+    elapsed_s REAL NOT NULL,
+    limit_s REAL,
+    requested_s REAL,
+    cores INTEGER NOT NULL,
+    PRIMARY KEY (id, start)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS past_jobs_by_end ON past_jobs (end);
+"""
+
+_COLUMNS = (
+    "id, start, end, raw_id, state, name, user, submit, elapsed_s, limit_s, requested_s, cores"
+)
+# Accounting may give either of a job's ids, and its clock may differ from the queue's by a moment.
+_SLACK_S = 2
+_ADD = f"""
+INSERT OR IGNORE INTO past_jobs ({_COLUMNS})
+SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12
+WHERE NOT EXISTS (
+    SELECT 1 FROM past_jobs
+    WHERE id IN (?1, ?4) AND start BETWEEN ?2 - {_SLACK_S} AND ?2 + {_SLACK_S} AND state = ?5
+)
+"""
+_LARGEST = 2**53
+
+
+class PastJobs:
+    """One row for each attempt. The caller owns the connection, and commits."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def add(self, jobs: Iterable[Job]) -> list[Job]:
+        """Stores the attempts that started and ended, and returns those that were new.
+
+        The first record of an attempt stands: the live one knows the owner's request, where
+        accounting shows only the limit as we left it.
+        """
+        cursor = self._db.cursor()
+        return [job for job in jobs if _sound(job) and cursor.execute(_ADD, _row(job)).rowcount]
+
+    def recent(self, limit: int) -> Iterator[Job]:
+        """The `limit` attempts that ended last, oldest first."""
+        rows = self._db.execute(
+            f"SELECT * FROM (SELECT {_COLUMNS} FROM past_jobs ORDER BY end DESC LIMIT ?) "
+            "ORDER BY end, start, id",
+            (limit,),
+        )
+        names = _COLUMNS.split(", ")
+        for row in rows:
+            yield Job(**dict(zip(names, row, strict=True)))
+
+    def prune(self, before: float) -> None:
+        """Forgets the attempts that ended before this instant."""
+        self._db.execute("DELETE FROM past_jobs WHERE end < ?", (before,))
+
+
+def _sound(job: Job) -> bool:
+    return (
+        job.state in ENDED
+        and job.start is not None
+        and abs(job.start) < _LARGEST
+        and abs(job.cores) < _LARGEST
+        and math.isfinite(job.elapsed_s + (job.end or 0.0) + (job.submit or 0.0))
+    )
+
+
+def _row(job: Job) -> tuple[object, ...]:
+    start = job.start or 0.0
+    return (
+        job.id,
+        round(start),
+        start + job.elapsed_s if job.end is None else job.end,
+        job.raw_id,
+        job.state,
+        job.name,
+        job.user,
+        job.submit,
+        job.elapsed_s,
+        job.limit_s,
+        job.requested_s,
+        job.cores,
+    )

@@ -1,0 +1,167 @@
+"""Chooses which of the jobs that may be preempted should make room, at the least expected loss."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lastlap.core.durations import format_duration
+from lastlap.core.forecasts import Forecast
+from lastlap.core.jobs import Job
+
+# A job that will hit its limit may be checkpointing, so its work never counts for less than this.
+_LEAST_WORTH = 0.5
+# Past this many cells the exact search would hold up the hook's cycle, and a greedy one serves.
+_MOST_CELLS = 20_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreemptSettings:
+    """How long an urgent job may be kept waiting, and for whom."""
+
+    #: The longest that it waits, in all, for jobs to end by themselves.
+    max_wait_s: float = 600.0
+    #: It waits only for a job with at least this chance of ending in time.
+    finish_chance: float = 0.5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A running job that the site's rules allow to be preempted."""
+
+    job: Job
+    forecast: Forecast
+    #: What its end frees, in the unit of the need: cores, or nodes.
+    frees: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """Preempt `victims` now, or else wait for `awaited` and choose again. Never both."""
+
+    victims: tuple[Job, ...] = ()
+    awaited: tuple[Job, ...] = ()
+    #: The work that is expected to be lost, in core-seconds.
+    loss_core_s: float = 0.0
+    reason: str
+
+
+def loss_core_s(job: Job, forecast: Forecast) -> float:
+    """The work that preempting the job throws away, discounted if it would time out anyway."""
+    chance = None if job.limit_s is None else forecast.chance_within(job.limit_s - job.elapsed_s)
+    worth = 1.0 if chance is None else max(chance, _LEAST_WORTH)
+    return job.cores * job.elapsed_s * worth
+
+
+def chance_of_ending(job: Job, forecast: Forecast, within_s: float) -> float:
+    """The chance that the job frees its nodes in time, by finishing or at its limit."""
+    if within_s <= 0:
+        return 0.0
+    if job.limit_s is not None and job.limit_s - job.elapsed_s <= within_s:
+        return 1.0
+    return forecast.chance_within(within_s) or 0.0
+
+
+def choose(
+    candidates: Sequence[Candidate], need: int, settings: PreemptSettings, waited_s: float = 0.0
+) -> Choice:
+    """Frees `need` for a job that has already waited `waited_s`. Ask again in each cycle."""
+    if need <= 0:
+        return Choice(reason="There is room already.")
+    candidates = [candidate for candidate in candidates if candidate.frees > 0]
+    sizes = [candidate.frees for candidate in candidates]
+    if sum(sizes) < need:
+        return Choice(reason="Preempting every job that may be preempted would not free enough.")
+    losses = [loss_core_s(candidate.job, candidate.forecast) for candidate in candidates]
+    chosen = _cheapest_cover(sizes, losses, need)
+    loss = sum(losses[i] for i in chosen)
+    patience_s = settings.max_wait_s - waited_s
+    waiting = _by_waiting(candidates, losses, need, patience_s, settings.finish_chance)
+    if waiting is not None and waiting.loss_core_s < loss:
+        return waiting
+    victims = tuple(candidates[i].job for i in chosen)
+    return Choice(
+        victims=victims,
+        loss_core_s=loss,
+        reason=f"Preempting {_named(victims)} frees enough at the least loss, "
+        f"about {loss / 3600:.3g} core-hours.",
+    )
+
+
+def _by_waiting(
+    candidates: Sequence[Candidate],
+    losses: Sequence[float],
+    need: int,
+    patience_s: float,
+    finish_chance: float,
+) -> Choice | None:
+    """The best plan that lets some jobs finish, and preempts the rest when patience runs out."""
+    chances = [chance_of_ending(each.job, each.forecast, patience_s) for each in candidates]
+    chances = [chance if chance >= finish_chance else 0.0 for chance in chances]
+    if not any(chances):
+        return None
+    later = [
+        (1 - chance) * (loss + each.job.cores * patience_s)
+        for each, loss, chance in zip(candidates, losses, chances, strict=True)
+    ]
+    chosen = _cheapest_cover([each.frees for each in candidates], later, need)
+    awaited = tuple(candidates[i].job for i in chosen if chances[i])
+    if not awaited:
+        return None
+    return Choice(
+        awaited=awaited,
+        loss_core_s=sum(later[i] for i in chosen),
+        reason=f"Waiting up to {format_duration(patience_s)} for {_named(awaited)} to end "
+        "should lose less work than preempting now.",
+    )
+
+
+def _cheapest_cover(sizes: Sequence[int], costs: Sequence[float], need: int) -> list[int]:
+    """The items of least total cost whose sizes add up to `need` or more, with none to spare."""
+    unit = math.gcd(*sizes)
+    sizes, need = [size // unit for size in sizes], -(-need // unit)
+    search = _exact if len(sizes) * need <= _MOST_CELLS else _greedy
+    chosen = search(sizes, costs, need)
+    spare = sum(sizes[i] for i in chosen) - need
+    for i in sorted(chosen, key=lambda i: -costs[i]):
+        if sizes[i] <= spare:
+            spare -= sizes[i]
+            chosen.remove(i)
+    return sorted(chosen)
+
+
+def _exact(sizes: Sequence[int], costs: Sequence[float], need: int) -> set[int]:
+    # least[n] is the least cost of freeing n or more with the items so far.
+    least = np.full(need + 1, np.inf)
+    least[0] = 0.0
+    taken = np.empty((len(sizes), need + 1), dtype=bool)
+    for i, (size, cost) in enumerate(zip(sizes, costs, strict=True)):
+        with_item = np.full(need + 1, cost, dtype=float)
+        if size < need:
+            with_item[size:] += least[: need + 1 - size]
+        np.less(with_item, least, out=taken[i])
+        np.minimum(least, with_item, out=least)
+    chosen = set()
+    for i in reversed(range(len(sizes))):
+        if need > 0 and taken[i, need]:
+            chosen.add(i)
+            need -= sizes[i]
+    return chosen
+
+
+def _greedy(sizes: Sequence[int], costs: Sequence[float], need: int) -> set[int]:
+    chosen = set()
+    freed = 0
+    for i in sorted(range(len(sizes)), key=lambda i: costs[i] / min(sizes[i], need)):
+        if freed >= need:
+            break
+        chosen.add(i)
+        freed += sizes[i]
+    return chosen
+
+
+def _named(jobs: Sequence[Job]) -> str:
+    ids = ", ".join(job.id for job in jobs[:3])
+    more = f" and {len(jobs) - 3} more" if len(jobs) > 3 else ""
+    return f"job {ids}" if len(jobs) == 1 else f"jobs {ids}{more}"
