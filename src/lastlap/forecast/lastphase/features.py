@@ -1,0 +1,85 @@
+"""Turns windows into the network's inputs, for training and serving alike."""
+
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from lastlap.core import channels as ch
+from lastlap.forecast.lastphase.windows import Bools, Windows
+from lastlap.forecast.lastphase.yardstick import PLACING, Yardstick
+from lastlap.forecast.trace import Floats
+
+Inputs = NDArray[np.float32]
+
+#: `paper` reads five bare samples of the counters; `context` adds what came before them.
+Variant = Literal["context", "paper"]
+
+_PER_INPUT_BYTE = (ch.INPUT_OFFSET, ch.READ_BYTES)
+
+
+class Features(Struct, frozen=True, kw_only=True):
+    """What one classifier reads."""
+
+    variant: Variant
+    #: It abstains without any of these. File sizes are read too, but many jobs have none.
+    channels: tuple[str, ...]
+    #: How the application's earlier runs went; only its own classifier has one.
+    yardstick: Yardstick | None = None
+
+    def measured(self, windows: Windows) -> Bools:
+        """Which windows have every channel that is needed."""
+        total = sum((windows.column(name) for name in self.channels), windows.ages_s)
+        return np.asarray(np.isfinite(total).all(axis=1))
+
+    def named(self, windows: Windows) -> dict[str, Floats]:
+        """Each input by window and sample, or by window alone. NaN is for the scaler to fill."""
+        spans_s = np.diff(windows.ages_s)
+        columns = {}
+        for name in self.channels:
+            readings = np.maximum(windows.column(name), 0)
+            if name in ch.GAUGES:
+                columns[name] = np.log1p(readings[:, 1:])
+                columns[f"{name} change"] = np.cbrt(np.diff(np.log1p(readings)))
+                continue
+            rates = np.maximum(np.diff(readings), 0) / spans_s
+            if self.variant == "paper":
+                columns[name] = rates
+                continue
+            lifetime = readings[:, 1:] / windows.ages_s[:, 1:]
+            columns[name] = np.log1p(rates)
+            columns[f"{name} against its past"] = (rates - lifetime) / (rates + lifetime + 1)
+        if self.variant == "context":
+            columns |= _input_shares(windows)
+        if self.yardstick is not None:
+            columns |= zip(PLACING, self.yardstick.place(windows).T[:, :, None], strict=True)
+        return columns
+
+    def inputs(self, windows: Windows) -> Inputs:
+        """Indexed by window, sample and input."""
+        return stacked(self.named(windows))
+
+
+def stacked(columns: dict[str, Floats]) -> Inputs:
+    count = len(next(iter(columns.values())))
+    inputs = np.empty((count, ch.WINDOW_SAMPLES, len(columns)), dtype=np.float32)
+    for index, column in enumerate(columns.values()):
+        inputs[:, :, index] = column
+    return inputs
+
+
+def _input_shares(windows: Windows) -> dict[str, Floats]:
+    """How much of its input the job has been through, and whether that is still moving."""
+    size = windows.column(ch.INPUT_BYTES)[:, -1:]
+    size = np.where(size > 0, size, np.nan)
+    columns = {}
+    for name in _PER_INPUT_BYTE:
+        share = windows.column(name) / size
+        columns[f"{name} share"] = np.clip(share[:, 1:], 0, 1.5)
+        # The share of the run that is over if the input goes on being read at this rate.
+        rate = (share[:, -1:] - share[:, :1]) / (windows.ages_s[:, -1:] - windows.ages_s[:, :1])
+        done = np.maximum(rate, 0) * windows.ages_s[:, -1:]
+        ahead = np.maximum(1 - share[:, -1:], 0)
+        columns[f"{name} outlook"] = (done / (done + ahead + 1e-3)) ** 4
+    return columns

@@ -1,0 +1,65 @@
+"""The `lastphase` part of a bundle: its classifiers, and the jobs that each may be asked about."""
+
+from collections.abc import Callable
+
+import numpy as np
+from msgspec import Struct
+
+from lastlap.forecast.lastphase.features import Features, Inputs
+from lastlap.forecast.lastphase.windows import Bools, Windows
+from lastlap.forecast.lastphase.yardstick import marks
+from lastlap.forecast.trace import Floats
+
+PART = "lastphase"
+#: A chance from which a classifier's answer is yes.
+YES = 0.5
+#: Sampling periods that differ by more than this factor show different things.
+PERIOD_TOLERANCE = 1.5
+
+Network = Callable[[Inputs], Floats]
+
+
+class Classifier(Struct, frozen=True, kw_only=True):
+    """All that goes with one network."""
+
+    features: Features
+    period_s: float
+    #: Values of age and size beyond which a job is unlike anything it was trained on.
+    ceilings: dict[str, float]
+    #: The ONNX file, which holds the scaler too.
+    file: str = ""
+
+    def suits(self, period_s: float) -> bool:
+        return 1 / PERIOD_TOLERANCE <= period_s / self.period_s <= PERIOD_TOLERANCE
+
+    def beyond(self, windows: Windows) -> Bools:
+        """Indexed by window and ceiling."""
+        return np.asarray(marks(windows, tuple(self.ceilings)) > list(self.ceilings.values()))
+
+    def chances(self, windows: Windows, network: Network) -> Floats:
+        """The network's answer for each window; NaN for those that it must not be asked about."""
+        fit = self.features.measured(windows) & ~self.beyond(windows).any(axis=1)
+        chances = np.full(len(windows), np.nan)
+        if fit.any():
+            chances[fit] = network(self.features.inputs(windows.take(fit)))
+        return chances
+
+
+class Application(Struct, frozen=True, kw_only=True):
+    """An application that was in the training data."""
+
+    #: Its classifier's F2 on held-out runs.
+    f2: float
+    #: `None` if that score did not pass the gate.
+    classifier: Classifier | None = None
+
+
+class Models(Struct, frozen=True, kw_only=True):
+    """The part's data."""
+
+    gate: float
+    apps: dict[str, Application]
+    #: For other applications; `None` if too few were predictable.
+    general: Classifier | None = None
+    #: Whether to ask the general one; `None` if every application was predictable.
+    predictability: Classifier | None = None
