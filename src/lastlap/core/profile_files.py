@@ -7,7 +7,6 @@ import io
 import math
 import os
 import re
-import zlib
 from pathlib import Path
 
 import msgspec
@@ -15,6 +14,7 @@ import msgspec
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Row, Series
+from lastlap.core.text_files import read_text
 
 PROFILE_VERSION = 1
 SUFFIX = ".profile.csv.gz"
@@ -52,7 +52,7 @@ def write_profile(profile: Profile, folder: Path) -> Path:
 
 def read_profile(path: Path) -> Profile:
     """Reads a profile, gzipped or not."""
-    first, _, rest = _text(path).partition("\n")
+    first, _, rest = read_text(path, MAX_PROFILE_BYTES).lstrip().partition("\n")
     head = re.fullmatch(MAGIC + r" ([0-9]{1,9}) (\{.*\})\s*", first)
     if head is None:
         raise FormatError(f"{path} is not a lastlap profile; `lastlap profile import` converts")
@@ -85,20 +85,6 @@ def _cell(value: float | None) -> str:
     if value is None or not math.isfinite(value):
         return ""
     return str(int(value)) if value == int(value) else repr(round(value, 6))
-
-
-def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            content = source.read(MAX_PROFILE_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise FormatError(f"{path} is damaged: {error}") from None
-    except OSError as error:
-        raise LastlapError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_PROFILE_BYTES:
-        raise FormatError(f"{path} unpacks to over {MAX_PROFILE_BYTES >> 20} MiB")
-    return content.decode("utf-8-sig", errors="replace")
 
 
 def _series(text: str) -> tuple[Series, ...]:

@@ -1,0 +1,1 @@
+"""Records a list of real programs on seeded inputs, as training data for this hardware."""
