@@ -37,6 +37,10 @@ class Forecast(Struct, frozen=True, kw_only=True):
     #: How old the newest reading is; `None` when no node has reported on the job.
     data_age_s: float | None = None
     bundle: str = ""
+    #: The base name of the job's program, once a node has seen it.
+    app: str = ""
+    #: This user's runs of it have timed out at least twice, and none has completed.
+    always_times_out: bool = False
 
     def remaining_s(self, level: float = 0.5) -> float | None:
         """The time within which the job ends with probability `level`, one of `LEVELS`."""
