@@ -1,0 +1,179 @@
+"""Fits one classifier on one training fold. Nothing here sees a held-out run."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median_low
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from msgspec.structs import replace
+
+from lastlap.core import channels as ch
+from lastlap.forecast.lastphase.features import Features, Inputs
+from lastlap.forecast.lastphase.models import Classifier, Network
+from lastlap.forecast.lastphase.windows import Bools, Windows, voted
+from lastlap.forecast.lastphase.yardstick import AGE, PLACING, marks
+from lastlap.forecast.trace import Floats
+from lastlap.training.lastphase.runs import Run
+from lastlap.training.lastphase.scaler import Scaler
+from lastlap.training.lastphase.settings import Learner, Settings
+from lastlap.training.lastphase.yardsticks import Courses
+
+if TYPE_CHECKING:
+    from lastlap.training.lastphase.balance import Balanced
+
+Kind = Literal["own", "general", "predictability"]
+
+#: How many times the largest value in training a job may reach before the classifier abstains.
+REACH = {
+    AGE: 3.0,
+    ch.TASK_CLOCK: 8.0,
+    ch.RSS_BYTES: 8.0,
+    ch.INPUT_BYTES: 8.0,
+    ch.SIZE_HINT: 8.0,
+}
+#: The most windows that one classifier is trained on, before oversampling.
+MOST_WINDOWS = 20_000
+
+# These nearly repeat another channel, which would then count twice.
+_ECHOES = {ch.CPU_CLOCK: ch.TASK_CLOCK, ch.MINOR_FAULTS: ch.PAGE_FAULTS}
+# A few runs teach a network of this size their accidents. Noise drowns those, and beside a
+# yardstick the other inputs are turned down so that only a clear signal among them is learned.
+_NOISE, _BESIDE_YARDSTICK = 0.3, 0.3
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Lesson:
+    """What one classifier is to be fitted on."""
+
+    kind: Kind
+    runs: tuple[Run, ...]
+    settings: Settings
+    learner: Learner = "network"
+    #: The positive class of the predictability classifier.
+    predictable: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A classifier in memory."""
+
+    classifier: Classifier
+    network: Network
+    #: Some of its training inputs, to check an export with.
+    examples: Inputs
+
+    def chances(self, runs: Sequence[Run]) -> list[Floats]:
+        """Its answer at each moment of each run; NaN where it abstains."""
+        return [self._chances(run) for run in runs]
+
+    def _chances(self, run: Run) -> Floats:
+        if not self.classifier.suits(run.profile.period_s):
+            return np.full(len(run.moments_s), np.nan)
+        chances = self.classifier.chances(run.windows, self.network)
+        return voted(chances, run.windows.owners, len(run.moments_s))
+
+
+def fit(lesson: Lesson) -> Fitted | None:
+    """`None` if the runs that share their channels and period do not show both classes."""
+    from lastlap.training.lastphase.balance import balance
+
+    settings = lesson.settings
+    classifier = _outline(lesson)
+    features = classifier.features
+    runs = [
+        run
+        for run in lesson.runs
+        if classifier.suits(run.profile.period_s) and features.measured(run.windows).any()
+    ]
+    if not (runs and features.channels):
+        return None
+    views = [(run, features) for run in runs]
+    if lesson.kind == "own" and settings.variant == "context":
+        courses = Courses(runs, features.channels)
+        views = list(_held_out_views(courses, features))
+        features = replace(features, yardstick=courses.yardstick(range(len(runs))))
+    inputs, labels, groups = _examples(lesson, views)
+    if labels.all() or not labels.any():
+        return None
+    names = list(features.named(runs[0].sample(1)))
+    quiet = _BESIDE_YARDSTICK if features.yardstick else 1.0
+    emphasis = np.array([1.0 if name in PLACING else quiet for name in names], dtype=np.float32)
+    scaler = Scaler.of(inputs, emphasis, _NOISE if settings.variant == "context" else 0.0)
+    data = balance(scaler(inputs), labels, groups, settings.seed)
+    examples = inputs[:: len(inputs) // 256 + 1]
+    return Fitted(replace(classifier, features=features), _learn(lesson, scaler, data), examples)
+
+
+def _outline(lesson: Lesson) -> Classifier:
+    """The channels, period and ceilings that most of the runs agree on."""
+    counts = Counter(
+        name
+        for run in lesson.runs
+        for name in run.windows.channels
+        if np.isfinite(run.windows.column(name)).all(axis=1).mean() > 0.5
+    )
+    common = {name for name, count in counts.items() if count > len(lesson.runs) / 2}
+    if lesson.settings.variant == "paper":
+        channels = common - ch.GAUGES
+    else:
+        channels = {name for name in common - ch.WHOLE_JOB if _ECHOES.get(name) not in common}
+    peaks = np.fmax.reduce(np.concatenate([marks(run.windows, (*REACH,)) for run in lesson.runs]))
+    pairs = zip(REACH.items(), peaks.tolist(), strict=True)
+    ceilings = {name: reach * peak for (name, reach), peak in pairs if peak > 0}
+    if lesson.kind != "own":
+        ceilings.pop(ch.SIZE_HINT, None)  # Each application has its own unit.
+    return Classifier(
+        features=Features(variant=lesson.settings.variant, channels=tuple(sorted(channels))),
+        period_s=median_low(run.profile.period_s for run in lesson.runs),
+        ceilings=ceilings,
+    )
+
+
+def _held_out_views(courses: Courses, features: Features) -> Iterator[tuple[Run, Features]]:
+    """Each run beside a yardstick made without it, and one made without its input.
+
+    A run fits a yardstick that holds it too well, and the network would learn to trust that.
+    """
+    places = range(len(courses.runs))
+    for place, run in enumerate(courses.runs):
+        others = tuple(p for p in places if p != place) or (place,)
+        strangers = tuple(p for p in places if courses.inputs[p] != courses.inputs[place])
+        for kept in dict.fromkeys([others, strangers or others]):
+            yield run, replace(features, yardstick=courses.yardstick(kept))
+
+
+def _examples(
+    lesson: Lesson, views: list[tuple[Run, Features]]
+) -> tuple[Inputs, Bools, list[tuple[str, str]]]:
+    most = min(lesson.settings.trained_windows, max(MOST_WINDOWS // len(views), 20))
+    inputs, labels, groups = [], [], []
+    for run, features in views:
+        windows: Windows = run.sample(most)
+        windows = windows.take(features.measured(windows))
+        inputs.append(features.inputs(windows))
+        if lesson.kind == "predictability":
+            labels.append(np.full(len(windows), run.app in lesson.predictable))
+        else:
+            labels.append(run.labels[windows.owners])
+        groups += [(run.app, run.profile.input)] * len(windows)
+    return np.concatenate(inputs), np.concatenate(labels), groups
+
+
+def _learn(lesson: Lesson, scaler: Scaler, data: "Balanced") -> Network:
+    settings = lesson.settings
+    if lesson.learner == "network":
+        from lastlap.training.lastphase import network
+
+        steps = settings.steps * (1 if lesson.kind == "own" else 3)
+        return network.Network(scaler, data, steps, settings.seed)
+
+    import xgboost
+
+    trees = xgboost.XGBClassifier(
+        n_estimators=50, max_depth=4, max_bin=64, n_jobs=1, random_state=settings.seed
+    )
+    rows = data.inputs.reshape(len(data.labels), -1)
+    trees.fit(rows, data.labels, sample_weight=data.weights * len(rows))
+    return lambda inputs: trees.predict_proba(scaler(inputs).reshape(len(inputs), -1))[:, 1]

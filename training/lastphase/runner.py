@@ -1,0 +1,188 @@
+"""Runs many fits through joblib or Dask, and keeps each result so that work resumes."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from lastlap import __version__
+from lastlap.core.errors import LastlapError
+from lastlap.forecast.lastphase.models import Classifier
+from lastlap.forecast.trace import Floats
+from lastlap.training.lastphase.fitting import Lesson, fit
+from lastlap.training.lastphase.runs import Run
+
+#: Part of every cache key. Raise it with any change to features, labels or fitting.
+RECIPE = 1
+#: Cached results that have not been used for this long are removed.
+KEEP_S = 30 * 86400
+_SUFFIX = ".fit"
+_REPORT_EVERY_S = 5.0
+
+T = TypeVar("T")
+#: A classifier's chances at each moment, by the digest of the run.
+Answers = dict[str, Floats]
+
+
+class Exported(Struct, frozen=True):
+    """A classifier as a bundle holds it."""
+
+    classifier: Classifier
+    onnx: bytes
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lastlap" / "fits"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runner:
+    """Where fits run, and where their results are kept."""
+
+    cache: Path | None = field(default_factory=default_cache)
+    jobs: int = 1
+    #: A Dask scheduler's address, or its scheduler file.
+    dask: str | None = None
+    report: Callable[[str], None] = lambda line: None
+    _known: dict[str, Any] = field(default_factory=dict)
+
+    def answers(self, title: str, exams: Sequence[tuple[Lesson, Sequence[Run]]]) -> list[Answers]:
+        """For each lesson, its classifier's answers about the runs beside it."""
+        keys = [_key("answers", lesson) for lesson, _ in exams]
+        wanted = {}
+        for key, (lesson, runs) in zip(keys, exams, strict=True):
+            known = self._recall(key, dict[str, bytes])
+            if known is None or any(run.digest not in known for run in runs):
+                wanted[key] = (lesson, runs)
+        for key, result in self._compute(title, _examine, wanted, len(set(keys))):
+            self._keep(key, self._known.get(key, {}) | result)
+        return [
+            {run: np.frombuffer(raw, "<f4").astype(float) for run, raw in self._known[key].items()}
+            for key in keys
+        ]
+
+    def exports(self, title: str, lessons: Sequence[Lesson]) -> list[Exported | None]:
+        keys = [_key("export", lesson) for lesson in lessons]
+        wanted = {
+            key: (lesson,)
+            for key, lesson in zip(keys, lessons, strict=True)
+            if self._recall(key, Exported) is None
+        }
+        for key, result in self._compute(title, _export, wanted, len(keys)):
+            self._keep(key, result)
+        return [self._known[key] for key in keys]
+
+    def tidy(self) -> None:
+        """Removes results that have long been unused."""
+        for path in self.cache.glob(f"*{_SUFFIX}") if self.cache else ():
+            with suppress(OSError):
+                if path.stat().st_mtime < time.time() - KEEP_S:
+                    path.unlink()
+
+    def _compute(
+        self, title: str, work: Callable[..., T], wanted: dict[str, Any], total: int
+    ) -> Iterator[tuple[str, T]]:
+        done = total - len(wanted)
+        if total:
+            self.report(f"{title}: {total} to fit" + (f", {done} already done" if done else ""))
+        if not wanted:
+            return
+        import joblib
+
+        calls = (joblib.delayed(_keyed)(key, work, *given) for key, given in wanted.items())
+        reported_s = time.monotonic()
+        with self._backend():
+            for result in joblib.Parallel(return_as="generator_unordered", batch_size=1)(calls):
+                yield result
+                done += 1
+                if time.monotonic() - reported_s > _REPORT_EVERY_S:
+                    self.report(f"{title}: {done} of {total}")
+                    reported_s = time.monotonic()
+
+    @contextmanager
+    def _backend(self) -> Iterator[None]:
+        import joblib
+        from threadpoolctl import threadpool_limits
+
+        if self.dask is None:
+            with joblib.parallel_config(n_jobs=self.jobs), threadpool_limits(1):
+                yield
+            return
+        with _dask_client(self.dask), joblib.parallel_config(backend="dask", n_jobs=-1):
+            yield
+
+    def _recall(self, key: str, kind: type[T]) -> T | None:
+        if key not in self._known and self.cache:
+            path = self.cache / (key + _SUFFIX)
+            # A damaged entry is fitted again.
+            with suppress(OSError, msgspec.DecodeError):
+                content = path.read_bytes()
+                if hashlib.sha256(content[32:]).digest() == content[:32]:
+                    self._known[key] = msgspec.msgpack.decode(content[32:], type=kind)
+                    path.touch()
+        return self._known.get(key)
+
+    def _keep(self, key: str, result: object) -> None:
+        self._known[key] = result
+        if self.cache is None:
+            return
+        content = msgspec.msgpack.encode(result)
+        draft = self.cache / f"{key}.{os.getpid()}{_SUFFIX}"
+        try:
+            self.cache.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(hashlib.sha256(content).digest() + content)
+            draft.replace(self.cache / (key + _SUFFIX))
+        except OSError as error:
+            raise LastlapError(
+                f"cannot write to the cache {self.cache}: {error.strerror}; see --cache"
+            ) from None
+
+
+def _key(purpose: str, lesson: Lesson) -> str:
+    # The gate and the folds choose among lessons; they do not change what one teaches.
+    settings = replace(lesson.settings, gate=0.0, folds=None)
+    runs = [run.digest for run in lesson.runs]
+    facts = (RECIPE, __version__, purpose, lesson.kind, lesson.learner, settings, runs)
+    return hashlib.sha256(msgspec.json.encode([facts, sorted(lesson.predictable)])).hexdigest()[:32]
+
+
+def _keyed(key: str, work: Callable[..., T], *given: object) -> tuple[str, T]:
+    return key, work(*given)
+
+
+def _examine(lesson: Lesson, runs: Sequence[Run]) -> dict[str, bytes]:
+    fitted = fit(lesson)
+    chances = fitted.chances(runs) if fitted else [run.moments_s * np.nan for run in runs]
+    return {run.digest: one.astype("<f4").tobytes() for run, one in zip(runs, chances, strict=True)}
+
+
+def _export(lesson: Lesson) -> Exported | None:
+    from lastlap.training.lastphase.network import Network
+
+    fitted = fit(lesson)
+    if fitted is None or not isinstance(fitted.network, Network):
+        return None
+    return Exported(fitted.classifier, fitted.network.export(fitted.examples))
+
+
+def _dask_client(scheduler: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise LastlapError("--dask needs the dask extra: pip install 'lastlap[dask]'") from None
+    if ":" not in scheduler and not Path(scheduler).is_file():
+        raise LastlapError(f"{scheduler} is neither a Dask scheduler's address nor its file")
+    try:
+        if ":" in scheduler:
+            return Client(scheduler, timeout=10)
+        return Client(scheduler_file=scheduler, timeout=10)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise LastlapError(f"cannot reach the Dask scheduler {scheduler}: {error}") from None

@@ -1,0 +1,228 @@
+"""Cross-validation: each run's answers from classifiers, and gates, that never saw its group."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lastlap.core.profiles import Profile
+from lastlap.forecast.lastphase.features import Variant
+from lastlap.forecast.lastphase.models import YES
+from lastlap.forecast.trace import Floats
+from lastlap.training.folds import HoldOut, folds
+from lastlap.training.lastphase.fitting import Kind, Lesson
+from lastlap.training.lastphase.runner import Answers, Runner
+from lastlap.training.lastphase.runs import Run, prepare
+from lastlap.training.lastphase.scores import confusion
+from lastlap.training.lastphase.settings import DEFAULTS, Learner, Settings
+
+#: An application with fewer complete runs is treated as one that has not been seen.
+LEAST_RUNS = 3
+#: Of an application with more, only the newest are trained on.
+MOST_RUNS = 60
+#: The general classifier needs this many predictable applications.
+LEAST_APPS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Runs to fit on, and runs to ask about."""
+
+    train: list[Run]
+    test: list[Run]
+
+
+@dataclass(frozen=True, eq=False)
+class OutOfFold:
+    """The run-time workflow's answers through one run."""
+
+    ages_s: Floats
+    #: What `LastPhaseAnswer.probability` would have been; NaN for "cannot say".
+    chances: Floats
+
+    def at(self, age_s: float) -> float:
+        """The newest answer by that age."""
+        place = int(self.ages_s.searchsorted(age_s, side="right"))
+        return float(self.chances[place - 1]) if place else np.nan
+
+
+def out_of_fold(
+    profiles: Sequence[Profile],
+    hold_out: HoldOut,
+    settings: Settings = DEFAULTS,
+    runner: Runner | None = None,
+) -> list[OutOfFold]:
+    """For each profile, the gated workflow fitted on the other `folds(profiles, hold_out)`."""
+    study = Study(profiles, settings, runner or Runner())
+    answers = study.workflow(study.splits(study.runs, hold_out))
+    return [OutOfFold(run.moments_s, answers[run.digest]) for run in study.given]
+
+
+def by_app(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    apps = defaultdict(list)
+    for run in runs:
+        apps[run.app].append(run)
+    return dict(sorted(apps.items()))
+
+
+class Study:
+    """A set of profiles, and the fits that can be asked of it."""
+
+    def __init__(self, profiles: Sequence[Profile], settings: Settings, runner: Runner) -> None:
+        self.settings = settings
+        self.runner = runner
+        #: One for each profile.
+        self.given = [prepare(profile, settings) for profile in profiles]
+        #: Without copies, which would put a run on both sides of a split.
+        self.runs = list({run.digest: run for run in self.given}.values())
+        self.teaching = [run for run in self.runs if run.teaches]
+        self._apps = by_app(self.runs)
+
+    def splits(self, runs: Sequence[Run], hold_out: HoldOut) -> list[Split]:
+        numbers = folds([run.profile for run in runs], hold_out, self.settings.folds)
+        pairs = list(zip(runs, numbers, strict=True))
+        return [
+            Split(
+                [run for run, number in pairs if number != fold and run.teaches],
+                [run for run, number in pairs if number == fold],
+            )
+            for fold in sorted(set(numbers))
+        ]
+
+    def lesson(self, kind: Kind, runs: Sequence[Run], predictable: Iterable[str] = ()) -> Lesson:
+        newest = [
+            run
+            for own in by_app(runs).values()
+            for run in sorted(own, key=lambda r: (r.profile.recorded_at or 0, r.digest))[
+                -MOST_RUNS:
+            ]
+        ]
+        return Lesson(
+            kind=kind,
+            runs=tuple(newest),
+            settings=self.settings,
+            predictable=frozenset(predictable),
+        )
+
+    def gates(self, trains: Sequence[Sequence[Run]]) -> list[dict[str, float]]:
+        """For each training set, its applications' F2 on its own held-out inputs.
+
+        Runs are held out instead where an application has a single input.
+        """
+        plans = [
+            {
+                app: self.splits(runs, "input" if _inputs(runs) > 1 else "run")
+                for app, runs in by_app(train).items()
+                if len(runs) >= LEAST_RUNS
+            }
+            for train in trains
+        ]
+        everything = [split for plan in plans for splits in plan.values() for split in splits]
+        answers = iter(self.own(everything, title="gates"))
+        return [
+            {
+                app: confusion(
+                    (run for split in splits for run in split.test),
+                    merged([next(answers) for _ in splits]),
+                ).f2
+                for app, splits in plan.items()
+            }
+            for plan in plans
+        ]
+
+    def predictable(self, gates: dict[str, float]) -> set[str]:
+        return {app for app, f2 in gates.items() if f2 > self.settings.gate}
+
+    def shared_lessons(self, train: Sequence[Run], gates: dict[str, float]) -> dict[Kind, Lesson]:
+        """The general and predictability classifiers that this training set allows."""
+        predictable = self.predictable(gates)
+        if len(predictable) < LEAST_APPS:
+            return {}
+        easy = [run for run in train if run.app in predictable]
+        lessons: dict[Kind, Lesson] = {"general": self.lesson("general", easy)}
+        if len(predictable) < len(gates):
+            rated = [run for run in train if run.app in gates]
+            lessons["predictability"] = self.lesson("predictability", rated, predictable)
+        return lessons
+
+    def own(
+        self,
+        splits: Sequence[Split],
+        *,
+        title: str = "applications",
+        variant: Variant | None = None,
+        learner: Learner = "network",
+    ) -> list[Answers]:
+        """For each split, the ungated answers of each application's own classifier."""
+        exams, places = [], []
+        for place, split in enumerate(splits):
+            tested = {run.app for run in split.test}
+            for app, runs in by_app(split.train).items():
+                if app in tested:
+                    # Asking about all its other runs lets every split with this lesson share it.
+                    others = [run for run in self._apps[app] if run not in runs]
+                    exams.append((self._varied(self.lesson("own", runs), variant, learner), others))
+                    places.append(place)
+        return _gathered(splits, places, self.runner.answers(title, exams))
+
+    def shared(
+        self,
+        kind: Kind,
+        splits: Sequence[Split],
+        *,
+        variant: Variant | None = None,
+        learner: Learner = "network",
+    ) -> list[Answers]:
+        """For each split, the answers of the general or the predictability classifier."""
+        exams, places, unopposed = [], [], []
+        for place, gates in enumerate(self.gates([split.train for split in splits])):
+            lessons = self.shared_lessons(splits[place].train, gates)
+            if kind in lessons and splits[place].test:
+                exams.append((self._varied(lessons[kind], variant, learner), splits[place].test))
+                places.append(place)
+            elif lessons:
+                unopposed.append(place)
+        title = f"{kind} ({variant or self.settings.variant} inputs, {learner})"
+        answers = _gathered(splits, places, self.runner.answers(title, exams))
+        for place in unopposed:
+            answers[place] = {run.digest: np.ones(len(run.labels)) for run in splits[place].test}
+        return answers
+
+    def workflow(self, splits: Sequence[Split]) -> Answers:
+        """What a bundle trained on each split would say live about the split's other runs."""
+        passed, unseen = [], []
+        for split, gates in zip(splits, self.gates([s.train for s in splits]), strict=True):
+            predictable = self.predictable(gates)
+            passed.append(Split(split.train, [run for run in split.test if run.app in predictable]))
+            unseen.append(Split(split.train, [run for run in split.test if run.app not in gates]))
+        answers = merged([_silent(split.test) for split in splits]) | merged(self.own(passed))
+        if unseen := [split for split in unseen if split.test]:
+            let_through = merged(self.shared("predictability", unseen))
+            for digest, chances in merged(self.shared("general", unseen)).items():
+                answers[digest] = np.where(let_through[digest] >= YES, chances, np.nan)
+        return answers
+
+    def _varied(self, lesson: Lesson, variant: Variant | None, learner: Learner) -> Lesson:
+        settings = replace(self.settings, variant=variant or self.settings.variant)
+        return replace(lesson, settings=settings, learner=learner)
+
+
+def merged(many: Iterable[Answers]) -> Answers:
+    return {digest: chances for answers in many for digest, chances in answers.items()}
+
+
+def _inputs(runs: Sequence[Run]) -> int:
+    return len({run.profile.input for run in runs})
+
+
+def _silent(runs: Sequence[Run]) -> Answers:
+    return {run.digest: np.full(len(run.labels), np.nan) for run in runs}
+
+
+def _gathered(splits: Sequence[Split], places: list[int], results: list[Answers]) -> list[Answers]:
+    """Each split's test runs with their answers, or with abstentions if nothing was fitted."""
+    answers = [_silent(split.test) for split in splits]
+    for place, result in zip(places, results, strict=True):
+        answers[place] |= {digest: result[digest] for digest in answers[place].keys() & result}
+    return answers
