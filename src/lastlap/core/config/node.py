@@ -1,13 +1,52 @@
 """The `[node]` table."""
 
+import re
+from pathlib import Path
+
 from lastlap.core.config.section import Section
 from lastlap.core.durations import Duration
+from lastlap.core.mica import SAMPLE_S
 
 
 class NodeConfig(Section, frozen=True, kw_only=True):
     """How the node daemon finds and samples jobs."""
 
-    #: Time between windows while no decision is near.
+    #: Time between windows while no decision is near; zero samples every job continuously.
     cruise: Duration = Duration(30)
+    #: Time between searches for jobs.
+    scan: Duration = Duration(2)
+    #: The share of jobs that is sampled continuously from start to end, for training.
+    sample_share: float = 0.02
+    #: perf events beyond the clocks and faults: their names, `basic` or `awty`.
+    events: tuple[str, ...] = ("basic",)
+    #: File descriptors that counting may hold open, for all jobs together.
+    descriptors: int = 8192
+    #: A job whose user owns this file keeps the hardware counters.
+    counter_lock: Path | None = None
     #: Whether the end of a job's output may be read for its progress.
     progress: bool = False
+    #: Regular expressions with a group named `percent`, or two named `done` and `total`.
+    progress_patterns: tuple[str, ...] = ()
+    #: Whether young jobs may be stopped for a moment, to measure their instruction mix.
+    mica: bool = False
+    #: How much of a job's start the bursts are spread over.
+    mica_sample: Duration = Duration(SAMPLE_S)
+
+    def __post_init__(self) -> None:
+        if self.scan < 0.01:
+            raise ValueError("scan must be at least 0.01s")
+        if self.mica_sample <= 0:
+            raise ValueError("mica_sample must be above zero")
+        if not 0 <= self.sample_share <= 1:
+            raise ValueError("sample_share must be from 0 to 1")
+        if self.descriptors < 0:
+            raise ValueError("descriptors must not be negative")
+        for pattern in self.progress_patterns:
+            try:
+                groups = re.compile(pattern).groupindex.keys()
+            except re.error as error:
+                raise ValueError(f"progress pattern {pattern!r}: {error}") from None
+            if "percent" not in groups and not groups >= {"done", "total"}:
+                raise ValueError(
+                    f"progress pattern {pattern!r} needs a group named percent, or done and total"
+                )

@@ -1,0 +1,138 @@
+"""Takes readings of one job: its perf counters, its totals from /proc, and its survey."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+
+from lastlap.core import channels
+from lastlap.core.config.node import NodeConfig
+from lastlap.core.series import Row
+from lastlap.daemon.node import proc
+from lastlap.daemon.node.budget import Budget
+from lastlap.daemon.node.counters import Counters
+from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node.perf import Event
+from lastlap.daemon.node.survey import Findings, Survey
+from lastlap.daemon.node.surveyor import Surveyor
+from lastlap.daemon.node.tree import Tree
+from lastlap.daemon.node.usage import Usage
+
+_COUNTERS = (
+    *(channels.TASK_CLOCK, channels.CPU_CLOCK, channels.SYSTEM_CLOCK),
+    *(channels.PAGE_FAULTS, channels.MINOR_FAULTS, channels.MAJOR_FAULTS),
+    *(channels.CONTEXT_SWITCHES, channels.CPU_MIGRATIONS),
+    *(channels.READ_BYTES, channels.WRITE_BYTES, channels.READ_CALLS, channels.WRITE_CALLS),
+)
+_PRESENCE = (channels.RSS_BYTES, channels.THREADS, channels.PROCESSES, channels.OPEN_FILES)
+#: CPU time that /proc shows and perf does not, before the events are taken to have come off.
+_ESCAPED_MS, _ESCAPED_SHARE = 1000.0, 0.1
+#: A late start that costs less than this share of the CPU time so far is no gap worth reporting.
+_PARTIAL_SHARE = 0.01
+
+
+class Sensor:
+    """One job on this node. It belongs to one thread at a time."""
+
+    def __init__(
+        self,
+        job: FoundJob,
+        config: NodeConfig,
+        events: Sequence[Event],
+        budget: Budget,
+        *,
+        counters: Counters | None = None,
+        began_s: float | None = None,
+    ) -> None:
+        """Whoever started the job may pass `counters` that it inherited, and its exact start."""
+        self._job = job
+        self._lock_file = config.counter_lock
+        self.tree = Tree(budget)
+        self.tree.adopt(job.pids)
+        starts = (member.stat.started_ticks * proc.TICK_S for member in self.tree.members.values())
+        #: When the job began, on the clock of `proc.uptime_s`, and in epoch seconds.
+        self.began_s = began_s or min(starts, default=proc.uptime_s())
+        self.began = time.time() - self.age_s()
+        self.counters = counters or Counters(events, budget)
+        extra = (event.name for event in events if event.name not in _COUNTERS)
+        self.channels = (*_COUNTERS, *extra, *_PRESENCE, *sorted(channels.WHOLE_JOB))
+        self.findings = Findings({})
+        self._usage = Usage(self.tree, job.uid)
+        # Start times are rounded down to a tick.
+        survey = Survey(job, config, self.began + (0 if began_s else proc.TICK_S))
+        self._surveyor = Surveyor(survey, job.uid)
+        self._inherited = counters is not None
+        self._attach_due = not self._inherited
+        self._missed_ms = 0.0
+        self._latest: dict[str, float | None] = {}
+
+    def age_s(self) -> float:
+        return proc.uptime_s() - self.began_s
+
+    @property
+    def partial(self) -> tuple[str, ...]:
+        """The counters that miss part of the job, because /proc has nothing to seed them with."""
+        if self._missed_ms <= _PARTIAL_SHARE * (self._latest.get(channels.TASK_CLOCK) or 0):
+            return ()
+        return tuple(event.name for event in self.counters.events if event.name not in _COUNTERS)
+
+    def adopt(self, pids: Iterable[int]) -> None:
+        """Adds processes, such as those of a new step."""
+        if self.tree.adopt(pids) and not (self._inherited or self.counters.by_cgroup):
+            self._attach_due = True
+
+    def read(self) -> tuple[float, Row]:
+        """The job's age, and a value for each of `channels`."""
+        self.tree.refresh()
+        totals = self._usage.read()
+        counted = self.counters.read()
+        age_s = self.age_s()
+        living = self.tree.living()
+        self.findings = self._surveyor.look([(member.pid, member.stat) for member in living])
+        if self.findings.consent != "all" or self._lock_is_the_owners():
+            self.counters.release_hardware()
+        if living and (self._attach_due or _escaped(totals, counted)):
+            self._attach(totals, counted)
+            counted = self.counters.read()
+        values = totals | counted
+        for name in _COUNTERS:
+            # A total may pass from perf to /proc, which counts it a little differently.
+            if (before := self._latest.get(name)) and (values[name] or 0) < before:
+                values[name] = before
+        values |= self.findings.values
+        if living:
+            values[channels.RSS_BYTES] = sum(member.stat.rss_bytes for member in living)
+            values[channels.THREADS] = sum(member.stat.threads for member in living)
+            values[channels.PROCESSES] = len(living)
+        elif self._job.cgroup:
+            values |= dict.fromkeys(_PRESENCE, 0)
+        else:
+            # The last reading describes the job as it ended, not the nothing that it left.
+            values |= {name: self._latest.get(name) for name in _PRESENCE}
+        self._latest = values
+        return age_s, tuple(map(values.get, self.channels))
+
+    def close(self) -> None:
+        self._surveyor.close()
+        self.counters.close()
+        self.tree.close()
+
+    def _attach(self, totals: dict[str, float | None], counted: dict[str, float | None]) -> None:
+        self._attach_due = False
+        if not (self._job.cgroup and self.counters.attach_to_cgroup(self._job.cgroup)):
+            self.counters.attach_to_threads(self.tree.walk)
+        self.counters.seed(totals)
+        clock = channels.TASK_CLOCK
+        self._missed_ms += max(0, (totals[clock] or 0) - (counted.get(clock) or 0))
+
+    def _lock_is_the_owners(self) -> bool:
+        """LIKWID's convention: a prolog gives the lock file to a user who asked for the counters."""
+        try:
+            return bool(self._lock_file and os.stat(self._lock_file).st_uid == self._job.uid)
+        except OSError:
+            return False
+
+
+def _escaped(totals: dict[str, float | None], counted: dict[str, float | None]) -> bool:
+    """The kernel takes events off a process that runs a setuid program, as some containers do."""
+    seen, counted_ms = totals[channels.TASK_CLOCK] or 0, counted.get(channels.TASK_CLOCK)
+    return counted_ms is not None and seen > counted_ms * (1 + _ESCAPED_SHARE) + _ESCAPED_MS

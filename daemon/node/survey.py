@@ -1,0 +1,164 @@
+"""Looks at what a job's processes run, read, write and print."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from lastlap.core import channels
+from lastlap.core.config.node import NodeConfig
+from lastlap.daemon.node import proc
+from lastlap.daemon.node.files import File, Files, Inode, read_span
+from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node.payload import PROFILERS, Payload, payload_of
+from lastlap.daemon.node.proc import Stat
+from lastlap.daemon.node.progress import Progress
+
+#: What one look covers. Processes beyond these take turns.
+PROCESSES_PER_LOOK = 16
+DESCRIPTORS_PER_LOOK = 256
+TAILS_PER_LOOK = 8
+TAIL_BYTES = 2048
+_MAX_NAMES = 256
+_LONGEST_PAUSE_S = 30.0
+
+Consent = Literal["all", "software", "off"]
+
+
+class Findings(NamedTuple):
+    """The state of a survey."""
+
+    values: dict[str, float | None]
+    payload: Payload = Payload()
+    #: What the job lets us count: see LASTLAP_WATCH.
+    consent: Consent = "all"
+
+
+@dataclass
+class _Process:
+    #: These change when the process runs another program.
+    image: tuple[int, bytes] | None = None
+    payload: Payload | None = None
+    ticks: int = 0
+    open_files: int = 0
+    looked_at: float = 0.0
+    first_seen: float = field(default_factory=time.monotonic)
+    maps_due: float = 0.0
+
+
+@dataclass
+class _Tail:
+    end: int = 0
+    binary: bool = False
+    #: Reads in a row that found no figure; such a file is read less and less often.
+    barren: int = 0
+    due: float = 0.0
+
+
+class Survey:
+    """All that is learned of one job beyond its counters."""
+
+    def __init__(self, job: FoundJob, config: NodeConfig, began: float) -> None:
+        self._outputs = [str(path) for path in job.outputs]
+        self._files = Files(began)
+        self._progress = Progress(config.progress_patterns) if config.progress else None
+        self._processes: dict[int, _Process] = {}
+        self._ticks: Counter[Payload] = Counter()
+        self._tails: dict[Inode, _Tail] = {}
+        self._size_hint: float | None = None
+        self._consent: Consent = "all"
+        self._check_due = 0.0
+
+    def look(self, living: Sequence[tuple[int, Stat]]) -> Findings:
+        now, files = time.monotonic(), self._files
+        known = self._processes = {pid: self._processes.get(pid) or _Process() for pid, _ in living}
+        files.begin_look()
+        room = DESCRIPTORS_PER_LOOK
+        for pid, stat in sorted(living, key=lambda p: known[p[0]].looked_at)[:PROCESSES_PER_LOOK]:
+            if room > 0:
+                room -= self._look_at(pid, stat, now, room)
+        for path in self._outputs:
+            files.see_output(path)
+        if now >= self._check_due or not living:
+            files.check_inputs(32)
+            self._check_due = now + 2
+        recent = files.writing if living else files.outputs
+        files.end_look()
+        if self._progress:
+            self._read_tails(self._progress, recent, now if living else math.inf)
+        for pid, stat in living:
+            self._credit(known[pid], stat)
+        if files.holds_counters and self._consent == "all":
+            self._consent = "software"
+        values: dict[str, float | None] = {
+            channels.OPEN_FILES: sum(process.open_files for process in known.values()),
+            channels.INPUT_BYTES: sum(file.size for file in files.inputs.values()),
+            channels.INPUT_OFFSET: sum(file.offset for file in files.inputs.values()),
+            channels.OUTPUT_BYTES: sum(file.size for file in files.outputs.values()),
+            channels.SIZE_HINT: self._size_hint,
+            channels.PROGRESS: self._progress.share if self._progress else None,
+        }
+        busiest = max(self._ticks, key=lambda p: (not p.shell, self._ticks[p]), default=Payload())
+        return Findings(values, busiest, self._consent)
+
+    def _look_at(self, pid: int, stat: Stat, now: float, room: int) -> int:
+        """Returns how many descriptors it looked at."""
+        process = self._processes[pid]
+        process.looked_at = now
+        image = (stat.started_ticks, stat.comm)
+        # The command line is empty for a moment during exec.
+        if process.image != image and (arguments := proc.arguments(pid)):
+            process.image, process.first_seen, process.maps_due = image, now, now
+            self._meet(pid, process, arguments)
+        if now >= process.maps_due:
+            self._files.see_mapped(pid)
+            process.maps_due = now + min(now - process.first_seen, _LONGEST_PAUSE_S)
+        descriptors = proc.numbered(f"/proc/{pid}/fd", DESCRIPTORS_PER_LOOK)
+        process.open_files = len(descriptors)
+        for descriptor in descriptors[: max(room, 16)]:
+            self._files.see_open(pid, descriptor)
+        return len(descriptors)
+
+    def _meet(self, pid: int, process: _Process, arguments: list[str]) -> None:
+        program = proc.program(pid)
+        process.payload = payload_of(program, arguments)
+        self._files.see_named(pid, arguments)
+        wishes = proc.variables(pid, "LASTLAP_WATCH", "LASTLAP_SIZE")
+        wish = wishes.get("LASTLAP_WATCH", "").strip().lower()
+        if wish in ("off", "0", "no", "false"):
+            self._consent = "off"
+        elif self._consent == "all" and (wish == "software" or program in PROFILERS):
+            self._consent = "software"
+        try:
+            size = float(wishes.get("LASTLAP_SIZE", "nan"))
+        except ValueError:
+            return
+        if 0 < size <= 1e30:
+            self._size_hint = size
+
+    def _credit(self, process: _Process, stat: Stat) -> None:
+        payload = process.payload
+        if payload and (payload in self._ticks or len(self._ticks) < _MAX_NAMES):
+            self._ticks[payload] += max(0, stat.own_ticks - process.ticks)
+            process.ticks = stat.own_ticks
+
+    def _read_tails(self, progress: Progress, outputs: dict[Inode, File], now: float) -> None:
+        grown = []
+        for inode, file in outputs.items():
+            tail = self._tails.get(inode) or self._tails.setdefault(inode, _Tail())
+            if file.size != tail.end and not tail.binary and now >= tail.due:
+                grown.append((inode, file, tail))
+        grown.sort(key=lambda each: (not each[1].stream, each[2].due))
+        for inode, file, tail in grown[:TAILS_PER_LOOK]:
+            start = max(tail.end if tail.end < file.size else 0, file.size - TAIL_BYTES)
+            content = read_span(file.path, start, file.size - start, inode)
+            if start not in (0, tail.end):
+                # It begins in the middle of a word, perhaps of a number.
+                content = content.lstrip(b"0123456789.,")
+            tail.end = file.size
+            tail.binary = b"\0" in content and not file.stream
+            text = "" if b"\0" in content else content.decode(errors="replace")
+            tail.barren = 0 if progress.feed(inode, text) else tail.barren + 1
+            tail.due = now + min(max(0, tail.barren - 10) * 0.1, 2.0)

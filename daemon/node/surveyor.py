@@ -1,0 +1,78 @@
+"""Runs a job's survey on a thread that has only the owner's rights, and that may hang."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from lastlap.daemon.node import proc, syscalls
+from lastlap.daemon.node.proc import Identity, Stat
+from lastlap.daemon.node.survey import Findings, Survey
+
+log = logging.getLogger(__name__)
+
+PATIENCE_S = 0.1
+#: After this long without an answer, the last findings no longer describe the job.
+STALE_S = 2.0
+#: A thread stuck on a dead filesystem outlives its job, so their number needs a limit.
+_threads = threading.BoundedSemaphore(2048)
+
+
+class Surveyor:
+    """Asks for a look, and waits for it only briefly."""
+
+    def __init__(self, survey: Survey, uid: int) -> None:
+        self._survey = survey
+        self._uid = uid
+        self._requests: SimpleQueue[Sequence[tuple[int, Stat]] | None] = SimpleQueue()
+        self._answers: SimpleQueue[Findings] = SimpleQueue()
+        self._findings = Findings({})
+        self._started = False
+        self._asked_at: float | None = None
+
+    def look(self, living: Sequence[tuple[int, Stat]]) -> Findings:
+        if not self._started and not self._start(living):
+            return self._findings
+        self._collect(0)
+        if self._asked_at is None:
+            self._asked_at = time.monotonic()
+            self._requests.put(living)
+            self._collect(PATIENCE_S)
+        elif time.monotonic() - self._asked_at > STALE_S:
+            return self._findings._replace(values={})
+        return self._findings
+
+    def close(self) -> None:
+        self._requests.put(None)
+
+    def _collect(self, wait_s: float) -> None:
+        if self._asked_at is not None:
+            with suppress(Empty):
+                self._findings = self._answers.get(timeout=wait_s)
+                self._asked_at = None
+
+    def _start(self, living: Sequence[tuple[int, Stat]]) -> bool:
+        owner = None
+        if self._uid != os.geteuid():
+            identities = (proc.identity(pid) for pid, _ in living)
+            owner = next((each for each in identities if each and each.uid == self._uid), None)
+            if owner is None:
+                return False
+        if _threads.acquire(blocking=False):
+            threading.Thread(target=self._serve, args=(owner,), name="survey", daemon=True).start()
+            self._started = True
+        return self._started
+
+    def _serve(self, owner: Identity | None) -> None:
+        try:
+            if owner:
+                syscalls.become(owner)
+            while (living := self._requests.get()) is not None:
+                self._answers.put(self._survey.look(living))
+        except OSError as error:
+            log.warning("cannot look at the files of user %d: %s", self._uid, error.strerror)
+        finally:
+            _threads.release()
