@@ -1,0 +1,1 @@
+"""Fits and scores the dwarf classifier and the runtime equations."""

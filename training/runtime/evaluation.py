@@ -1,0 +1,152 @@
+"""Scores the classifier and the equations, end to end, on runs held out of every fit."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from lastlap.core.errors import LastlapError
+from lastlap.core.mica import METRICS, SAMPLED_UNTIL
+from lastlap.core.profiles import Profile
+from lastlap.forecast.equation import RuntimeEstimate
+from lastlap.forecast.evidence import Evidence
+from lastlap.training.folds import HoldOut, folds
+from lastlap.training.runtime import scores
+from lastlap.training.runtime.baselines import BASELINES
+from lastlap.training.runtime.classifier import fit_classifier
+from lastlap.training.runtime.fitting import fit_runs
+from lastlap.training.runtime.runs import Run, durations_s, runs_of, sample_length_s
+from lastlap.training.runtime.selection import Settings
+
+_MOST_FOLDS = 25
+_STRATIFIED_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    run: Run
+    dwarf: str
+    estimate: RuntimeEstimate | None
+    baselines: dict[str, float]
+
+    @property
+    def predicted_s(self) -> float:
+        """An abstention is scored as the median baseline, so that it cannot hide a hard run."""
+        return self.estimate.total_s if self.estimate else self.baselines["median"]
+
+
+def evaluate(
+    profiles: Sequence[Profile], hold_out: HoldOut, settings: Settings, seed: int = 0
+) -> dict[str, Any]:
+    sample_s = sample_length_s(profiles)
+    runs = runs_of(profiles, sample_s)
+    assigned = folds([run.profile for run in runs], hold_out, _MOST_FOLDS)
+    if len(set(assigned)) < 2:
+        raise LastlapError(
+            f"holding out by {hold_out} needs at least two {hold_out}s with completed runs of "
+            f"over {sample_s:g} s"
+        )
+    outcomes = []
+    for seen, asked in _splits(runs, assigned):
+        fitted = fit_runs(seen, sample_s, seed, settings)
+        guesses = {name: baseline(seen, asked) for name, baseline in BASELINES.items()}
+        for index, run in enumerate(asked):
+            answer = fitted.estimate(_at_sample(run, sample_s))
+            estimate = answer if isinstance(answer, RuntimeEstimate) else None
+            others = {name: float(values[index]) for name, values in guesses.items()}
+            outcomes.append(_Outcome(run, fitted.dwarf(run.sample), estimate, others))
+    return {
+        "hold_out": hold_out,
+        "runs": len(runs),
+        "skipped": len(profiles) - len(runs),
+        **_runtime_scores(outcomes),
+        **_dwarf_scores(outcomes),
+        "dwarf_accuracy_10_fold": stratified_accuracy(runs, seed),
+    }
+
+
+def stratified_accuracy(runs: Sequence[Run], seed: int) -> float | None:
+    """The paper's measure, in which a program's other runs are on the training side."""
+    labelled = [run for run in runs if run.label and run.has_mica]
+    if len({run.label for run in labelled}) < 2:
+        return None
+    shuffled = [labelled[i] for i in np.random.default_rng(seed).permutation(len(labelled))]
+    ordered = sorted(shuffled, key=lambda run: run.label or "")
+    right = 0
+    for seen, asked in _splits(ordered, [i % _STRATIFIED_FOLDS for i in range(len(ordered))]):
+        if classifier := fit_classifier(seen):
+            for run in asked:
+                values = run.sample.values
+                chances = classifier.chances(np.array([values.get(m, np.nan) for m in METRICS]))
+                right += classifier.classes.dwarf(chances, values) == run.label
+    return right / len(labelled)
+
+
+def shuffled_times(profiles: Sequence[Profile], seed: int) -> list[Profile]:
+    """A control with nothing to learn: each completed run gets another's duration."""
+    completed = [profile for profile in profiles if profile.outcome == "completed"]
+    times_s = np.random.default_rng(seed).permutation([p.duration_s for p in completed])
+    pairs = zip(completed, times_s.tolist(), strict=True)
+    return [msgspec.structs.replace(profile, duration_s=time_s) for profile, time_s in pairs]
+
+
+def _splits(runs: Sequence[Run], assigned: Sequence[int]) -> Iterator[tuple[list[Run], list[Run]]]:
+    for fold in sorted(set(assigned)):
+        sides = list(zip(runs, assigned, strict=True))
+        yield [run for run, f in sides if f != fold], [run for run, f in sides if f == fold]
+
+
+def _at_sample(run: Run, sample_s: float) -> Evidence:
+    """What was known at the first reading with the whole sample in."""
+    whole = Evidence.of(run.profile)
+    ready_s = max(sample_s, whole.mica.get(SAMPLED_UNTIL, 0))
+    parts = (
+        part.until(part.ages_s[part.ages_s >= ready_s].min(initial=np.inf)) for part in whole.parts
+    )
+    return replace(whole, parts=tuple(parts))
+
+
+def _runtime_scores(outcomes: Sequence[_Outcome]) -> dict[str, Any]:
+    actual = durations_s([outcome.run for outcome in outcomes])
+    predicted = np.array([outcome.predicted_s for outcome in outcomes])
+    apps = np.array([outcome.run.profile.app for outcome in outcomes])
+    answers = [(o.estimate, o.run.profile.duration_s) for o in outcomes if o.estimate]
+    covered = [estimate.low_s <= time_s <= estimate.high_s for estimate, time_s in answers]
+    widths = [estimate.high_s / estimate.low_s for estimate, _ in answers]
+    return {
+        **scores.errors(actual, predicted),
+        "answered": len(answers) / len(outcomes),
+        "answered_by": dict(Counter(estimate.scope for estimate, _ in answers)),
+        "coverage": float(np.mean(covered)) if answers else None,
+        "interval_ratio": float(np.median(widths)) if answers else None,
+        "baselines": {
+            name: scores.errors(actual, np.array([o.baselines[name] for o in outcomes]))
+            for name in BASELINES
+        },
+        "as_printed": {
+            "ep_max": float(scores.ep(actual, predicted).max()) / 100,
+            "maep": scores.maep(actual, predicted) / 100,
+            "waep": scores.waep(actual, predicted) / 100,
+        },
+        "apps": {
+            app: scores.errors(actual[apps == app], predicted[apps == app])
+            for app in sorted(set(apps.tolist()))
+        },
+    }
+
+
+def _dwarf_scores(outcomes: Sequence[_Outcome]) -> dict[str, Any]:
+    """An answer of `unknown` is wrong for a run that has a dwarf."""
+    confusion: dict[str, Counter[str]] = defaultdict(Counter)
+    for outcome in outcomes:
+        if outcome.run.label and outcome.run.has_mica:
+            confusion[outcome.run.label][outcome.dwarf] += 1
+    total = sum(row.total() for row in confusion.values())
+    right = sum(row[label] for label, row in confusion.items())
+    return {
+        "dwarf_accuracy": right / total if len(confusion) > 1 else None,
+        "confusion": {label: dict(row) for label, row in sorted(confusion.items())},
+    }

@@ -1,0 +1,152 @@
+"""Fits the classifier and an equation for each application, dwarf and machine type."""
+
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from lastlap.core.mica import METRICS
+from lastlap.core.profiles import Profile
+from lastlap.forecast.equation import Estimator
+from lastlap.forecast.equation.model import UNKNOWN, Equation, Model, Scope
+from lastlap.forecast.equation.sample import SIZE, VARIABLES, Unit
+from lastlap.training.runtime.classifier import Classifier, fit_classifier
+from lastlap.training.runtime.runs import Run, column, durations_s, runs_of, sample_length_s
+from lastlap.training.runtime.selection import Choice, Settings, choose
+
+FEWEST_RUNS = 3
+FEWEST_INPUTS = 2
+#: An equation is fitted on at most this many runs, the newest.
+MOST_RUNS = 2000
+
+#: A variable is searched if this share of a group's runs have it; the other runs are left out.
+_COMMON = 0.9
+#: A spread from few groups is drawn towards that of similar equations, as if by this many more.
+_PRIOR_GROUPS = 2
+#: No spread is taken to be below what repeats of one run show on a quiet machine.
+_LEAST_SIGMA = 0.03
+_DEFAULTS = Settings()
+
+
+class _Group(NamedTuple):
+    machine: str
+    unit: Unit
+    scope: Scope
+    name: str = ""
+    user: str = ""
+    #: Sorts an equation with MICA metrics before its fallback without.
+    plain: bool = False
+
+
+class Fitted(Estimator):
+    """An estimator in memory, with the tree that a bundle would hold as ONNX."""
+
+    model: Model
+
+    def __init__(self, model: Model, classifier: Classifier | None) -> None:
+        super().__init__(model, classifier.chances if classifier else None)
+        self.classifier = classifier
+
+
+def fit_equations(
+    profiles: Sequence[Profile], seed: int = 0, settings: Settings = _DEFAULTS
+) -> Fitted:
+    """With too few complete runs there are no equations, and the estimator abstains."""
+    sample_s = sample_length_s(profiles)
+    return fit_runs(runs_of(profiles, sample_s), sample_s, seed, settings)
+
+
+def fit_runs(runs: Sequence[Run], sample_s: float, seed: int, settings: Settings) -> Fitted:
+    classifier = fit_classifier(runs)
+    classes = classifier.classes if classifier else None
+    bare = Fitted(Model(sample_s=sample_s, classes=classes, equations=()), classifier)
+    fits = {}
+    for group, members in sorted(_grouped(runs, bare, settings).items()):
+        if fit := _fit(group, members, seed, settings):
+            fits[group] = fit
+    variances = _variances({group: choice for group, (choice, _) in fits.items()}, settings)
+    equations = tuple(_equation(group, *fit, variances[group]) for group, fit in fits.items())
+    return Fitted(Model(sample_s=sample_s, classes=classes, equations=equations), classifier)
+
+
+def _grouped(runs: Sequence[Run], bare: Fitted, settings: Settings) -> dict[_Group, list[Run]]:
+    groups: dict[_Group, list[Run]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.profile.recorded_at or 0):
+        profile = run.profile
+        where = (profile.machine.kind, run.sample.unit)
+        groups[_Group(*where, "pooled", plain=True)].append(run)
+        if run.has_mica:
+            groups[_Group(*where, "pooled")].append(run)
+            # As in the paper's section 4, a run without a label joins the class that it is given.
+            if (dwarf := run.label or bare.dwarf(run.sample)) != UNKNOWN:
+                groups[_Group(*where, "dwarf", dwarf)].append(run)
+        if settings.per_application:
+            groups[_Group(*where, "application", profile.app, profile.user, True)].append(run)
+    return groups
+
+
+def _fit(
+    group: _Group, runs: list[Run], seed: int, settings: Settings
+) -> tuple[Choice, list[Run]] | None:
+    runs = runs[-MOST_RUNS:]
+    names = [
+        name
+        for name in VARIABLES
+        if not (group.plain and name in METRICS)
+        and np.isfinite(column(runs, name)).mean() >= _COMMON
+    ]
+    runs = [run for run in runs if all(name in run.sample.values for name in names)]
+    cases = [run.case for run in runs]
+    if len(runs) < FEWEST_RUNS or len(set(cases)) < FEWEST_INPUTS:
+        return None
+    # Once applications have their own equations, a shared one serves only programs that it has
+    # not seen, so it is chosen and measured on those.
+    for_strangers = settings.per_application and group.scope != "application"
+    held_out = [app for app, _ in cases] if for_strangers else cases
+    if len(set(held_out)) < 2:
+        return None
+    variables = {name: values for name in names if np.ptp(values := column(runs, name)) > 0}
+    rng = np.random.default_rng([seed % 2**32, zlib.crc32(repr(group).encode())])
+    return choose(variables, durations_s(runs), held_out, len(set(cases)), settings, rng), runs
+
+
+def _variances(choices: dict[_Group, Choice], settings: Settings) -> dict[_Group, float]:
+    alike: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for group, choice in choices.items():
+        alike[group.unit, group.scope].append(choice.variance)
+    typical = {kind: fmean(values) for kind, values in alike.items()}
+    variances = {}
+    for group, choice in choices.items():
+        prior = _PRIOR_GROUPS * typical[group.unit, group.scope]
+        variance = (choice.groups * choice.variance + prior) / (choice.groups + _PRIOR_GROUPS)
+        pooled = choices.get(_Group(group.machine, group.unit, "pooled"))
+        if group.scope == "dwarf" and settings.per_application and pooled:
+            # A new program may be put in the wrong class, which the class's own runs cannot show.
+            variance = max(variance, pooled.variance)
+        variances[group] = variance
+    return variances
+
+
+def _equation(group: _Group, choice: Choice, runs: list[Run], variance: float) -> Equation:
+    names = {term.variable for term in choice.formula.terms}
+    columns = {
+        n: column(runs, n) for n in sorted(names if group.unit == "none" else {*names, SIZE})
+    }
+    seconds = durations_s(runs)
+    return Equation(
+        scope=group.scope,
+        name=group.name,
+        user=group.user,
+        machine=group.machine,
+        unit=group.unit,
+        formula=choice.formula,
+        ranges={name: (float(c.min()), float(c.max())) for name, c in columns.items()},
+        runtimes_s=(float(seconds.min()), float(seconds.max())),
+        runs=len(runs),
+        log_sigma=min(max(math.sqrt(variance), _LEAST_SIGMA), 10.0),
+        skill=round(choice.skill, 4),
+    )

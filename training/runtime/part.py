@@ -1,0 +1,77 @@
+"""Makes the equations part of a bundle, with its section of the model card."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from lastlap.core.errors import LastlapError
+from lastlap.core.mica import METRICS
+from lastlap.core.profile_files import read_profiles
+from lastlap.core.profiles import Profile
+from lastlap.forecast.equation.model import PART, TREE_FILE, Equation, Model
+from lastlap.training import corpus
+from lastlap.training.bundle import Part, card_text, machines_of
+from lastlap.training.runtime.fitting import FEWEST_INPUTS, FEWEST_RUNS, fit_equations
+from lastlap.training.runtime.selection import Settings
+from lastlap.training.runtime.tree_onnx import export
+
+DWARF_PROFILES = Path(corpus.__file__).with_name("dwarfs")
+EQUATION_COLUMNS = ("for", "machine", "size", "runs", "spread", "skill", "equation")
+_DEFAULTS = Settings()
+
+
+def train_equations(
+    profiles: Sequence[Profile],
+    *,
+    seed: int = 0,
+    report: Callable[[str], None] = lambda _: None,
+    settings: Settings = _DEFAULTS,
+) -> Part:
+    """Profiles with MICA metrics but no dwarf tags are joined by the shipped dwarf corpus."""
+    used = list(profiles)
+    unlabelled = any(p.mica for p in used) and not any("dwarf" in p.tags for p in used)
+    if unlabelled and DWARF_PROFILES.is_dir():
+        report("no profile has a dwarf tag, so the shipped dwarf corpus is added")
+        used += read_profiles(DWARF_PROFILES)
+    fitted = fit_equations(used, seed, settings)
+    model = fitted.model
+    if not model.equations:
+        raise LastlapError(
+            f"an equation needs {FEWEST_RUNS} completed runs of over {model.sample_s:g} s, "
+            f"on at least {FEWEST_INPUTS} inputs"
+        )
+    rules = len(model.classes.rules) if model.classes else 0
+    report(f"fitted {len(model.equations)} runtime equations and {rules} dwarf rules")
+    tree = {TREE_FILE: export(fitted.classifier.tree, len(METRICS))} if fitted.classifier else {}
+    return Part(
+        name=PART, data=model, models=tree, machines=machines_of(profiles), card=_card(model)
+    )
+
+
+def equation_cells(equation: Equation) -> list[str]:
+    """One row under `EQUATION_COLUMNS`."""
+    return [
+        f"{equation.scope} {equation.name}".strip(),
+        equation.machine,
+        equation.unit,
+        str(equation.runs),
+        f"{equation.log_sigma:.2f}",
+        f"{equation.skill:.2f}",
+        str(equation.formula),
+    ]
+
+
+def _card(model: Model) -> str:
+    lines = [
+        "## Runtime equations",
+        "",
+        f"Each reads the first {model.sample_s:g} s of a run. Spread is that of the log error,",
+        "and skill is the share of a constant's squared error removed, both on held-out runs.",
+        "",
+        f"| {' | '.join(EQUATION_COLUMNS)} |",
+        "|---" * len(EQUATION_COLUMNS) + "|",
+        *(f"| {' | '.join(map(card_text, equation_cells(e)))} |" for e in model.equations),
+    ]
+    if model.classes:
+        lines += ["", "The dwarf rules; the shipped corpus's dwarfs are model-labelled:", ""]
+        lines += [f"- `{rule}`" for rule in model.classes.rules]
+    return "\n".join(lines)

@@ -1,0 +1,60 @@
+"""Turns profiles into the rows that equations are fitted on and scored against."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from lastlap.core.errors import FormatError
+from lastlap.core.mica import METRICS, SAMPLE_S, SAMPLED_UNTIL
+from lastlap.core.profiles import Profile
+from lastlap.forecast.equation.model import DWARFS, UNKNOWN
+from lastlap.forecast.equation.sample import Sample, sample_of
+from lastlap.forecast.evidence import Evidence
+from lastlap.forecast.trace import Floats
+from lastlap.training.folds import is_negative
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A run that ended by itself, after its sample was taken."""
+
+    profile: Profile
+    sample: Sample
+    #: Shared by the repeats of one input, which are always held out together.
+    case: tuple[str, str]
+    #: Its `dwarf` tag, if it has one.
+    label: str | None
+
+    @property
+    def has_mica(self) -> bool:
+        return any(name in self.sample.values for name in METRICS)
+
+
+def sample_length_s(profiles: Sequence[Profile]) -> float:
+    """The sample that the profiles' bursts were taken over, to the half second below."""
+    ends_s = [p.mica[SAMPLED_UNTIL] for p in profiles if SAMPLED_UNTIL in p.mica]
+    return max(math.floor(2 * median(ends_s)) / 2, 0.5) if ends_s else SAMPLE_S
+
+
+def runs_of(profiles: Sequence[Profile], sample_s: float) -> list[Run]:
+    runs = []
+    for index, profile in enumerate(profiles):
+        label = profile.tags.get("dwarf")
+        if label not in (None, UNKNOWN, *DWARFS):
+            raise FormatError(f"{profile.app} has dwarf {label!r}; use one of {', '.join(DWARFS)}")
+        if profile.outcome != "completed" or is_negative(profile):
+            continue
+        if sample := sample_of(Evidence.of(profile), sample_s):
+            runs.append(Run(profile, sample, (profile.app, profile.input or f"#{index}"), label))
+    return runs
+
+
+def column(runs: Sequence[Run], variable: str) -> Floats:
+    return np.array([run.sample.values.get(variable, np.nan) for run in runs])
+
+
+def durations_s(runs: Sequence[Run]) -> Floats:
+    return np.array([run.profile.duration_s for run in runs])

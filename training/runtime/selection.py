@@ -1,0 +1,135 @@
+"""Chooses one group's formula, and measures its error, on runs that the search did not see."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from lastlap.core.channels import PAGE_FAULTS
+from lastlap.forecast.equation.model import REACH, Formula, Term, apply
+from lastlap.forecast.equation.sample import SIZE
+from lastlap.forecast.trace import Floats
+from lastlap.training.runtime.colony import Colony, Scorer, regress, search
+
+_FOLDS = 5
+_INPUTS_PER_TERM = 5
+_SIZES_TRIED = (1, 2, 3, 5, 8)
+#: A richer formula must bring the held-out squared error down to this share of a simpler one's.
+_MARGIN = 0.75
+#: The steepest power law believed, and the least spread of ln(x) from which a power is fitted.
+_STEEPEST = 4.0
+_LEAST_SPREAD = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    colony: Colony = field(default_factory=Colony)
+    most_terms: int = 11
+    #: The paper's way: every term, seconds rather than their logarithm, chosen by training R².
+    as_printed: bool = False
+    per_application: bool = True
+
+
+PAPER = Settings(
+    colony=Colony(bees=3600, iterations=10_000), as_printed=True, per_application=False
+)
+
+
+@dataclass(frozen=True)
+class Choice:
+    formula: Formula
+    #: The mean square of ln(true / estimated), and how many groups it was measured on.
+    variance: float
+    groups: int
+    skill: float
+
+
+_Fit = Callable[[Mapping[str, Floats], Floats], Formula]
+
+
+def choose(
+    variables: Mapping[str, Floats],
+    seconds: Floats,
+    groups: Sequence[Hashable],
+    inputs: int,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Choice:
+    """Cross-validates each way of fitting, its search included, holding out whole groups.
+
+    There must be two groups or more. `inputs` counts the rows that are not repeats.
+    """
+    ranks = {group: rank for rank, group in enumerate(dict.fromkeys(groups))}
+    fold = rng.permutation(len(ranks))[[ranks[group] for group in groups]] % _FOLDS
+
+    def variance(fit: _Fit) -> float:
+        errors = [
+            _errors(fit(_rows(variables, ~out), seconds[~out]), variables, seconds, out)
+            for out in (fold == number for number in np.unique(fold))
+        ]
+        return float(np.mean(np.concatenate(errors) ** 2))
+
+    def searching(size: int, colony: Colony) -> _Fit:
+        return partial(_searched, size, colony, not settings.as_printed, rng)
+
+    once = replace(settings.colony, searches=1)
+    best: _Fit = _constant
+    least = baseline = variance(best)
+    if settings.as_printed and variables:
+        # The paper gives no interval, so a small colony is enough to measure one.
+        best = searching(settings.most_terms, settings.colony)
+        least = variance(searching(settings.most_terms, Colony(searches=1)))
+    elif variables:
+        # Memory touched early stands in for the size of a problem that is in no file.
+        for law in (partial(power_law, name) for name in (SIZE, PAGE_FAULTS) if name in variables):
+            if (found := variance(law)) < _MARGIN * least:
+                best, least = law, found
+        cap = min(settings.most_terms, inputs // _INPUTS_PER_TERM)
+        for size in sorted({min(size, cap) for size in (*_SIZES_TRIED, cap)} - {0}):
+            if (found := variance(searching(size, once))) < _MARGIN * least:
+                best, least = searching(size, settings.colony), found
+    skill = 1 - least / baseline if baseline else 0.0
+    return Choice(best(variables, seconds), least, len(ranks), skill)
+
+
+def power_law(name: str, variables: Mapping[str, Floats], seconds: Floats) -> Formula:
+    """Time as a power of one variable; in proportion to it if the rows cannot show the power."""
+    x, y = apply("ln", name, variables[name]), np.log(seconds)
+    power = np.clip(np.polyfit(x, y, 1)[0], 0, _STEEPEST) if np.ptp(x) > _LEAST_SPREAD else 1
+    terms = (Term(float(power), "ln", name),) if power else ()
+    return Formula(float(np.mean(y - power * x)), terms)
+
+
+def _constant(variables: Mapping[str, Floats], seconds: Floats) -> Formula:
+    return Formula(float(np.log(seconds).mean()))
+
+
+def _searched(
+    size: int,
+    colony: Colony,
+    log_time: bool,
+    rng: np.random.Generator,
+    variables: Mapping[str, Floats],
+    seconds: Floats,
+) -> Formula:
+    target = np.log(seconds) if log_time else seconds
+    form = search(Scorer(variables, target), size, colony, rng)
+    return regress(form, variables, target, log_time)
+
+
+def _rows(variables: Mapping[str, Floats], kept: np.ndarray) -> dict[str, Floats]:
+    return {name: values[kept] for name, values in variables.items()}
+
+
+def _errors(
+    formula: Formula, variables: Mapping[str, Floats], seconds: Floats, out: np.ndarray
+) -> list[float]:
+    """An estimate so wild that it would be withheld counts as the worst that would not be."""
+    low, high = seconds[~out].min() / REACH, seconds[~out].max() * REACH
+    errors = []
+    for row in np.flatnonzero(out):
+        estimate = formula.seconds({name: values[row] for name, values in variables.items()})
+        errors.append(math.log(seconds[row] / min(max(estimate, low), high)))
+    return errors

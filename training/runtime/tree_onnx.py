@@ -1,0 +1,51 @@
+"""Writes a C4.5 tree as an ONNX graph.
+
+ONNX's tree operators send a missing value down one branch, where C4.5 sends a share down both.
+So the graph works out every split's two shares and multiplies them along the path to each leaf.
+"""
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from lastlap.training.runtime.c45 import Node, chances, leaves
+
+
+def export(tree: Node, attributes: int) -> bytes:
+    """A model from `metrics` (cases x attributes, NaN where missing) to `chances`."""
+    paths, ends = zip(*leaves(tree), strict=True)
+    splits = list(dict.fromkeys(split for path in paths for split, _ in path))
+    # A last test that everything passes pads the shorter paths.
+    count = len(splits) + 1
+    steps = np.full((len(paths), max(map(len, paths)) + 1), count - 1, dtype=np.int64)
+    for row, path in zip(steps, paths, strict=True):
+        row[: len(path)] = [splits.index(split) + (0 if low else count) for split, low in path]
+    constants = {
+        "attributes": np.array([*(s.attribute for s in splits), 0], dtype=np.int64),
+        "thresholds": np.array([*(s.threshold for s in splits), np.inf], dtype=np.float32),
+        "low_shares": np.array([*(s.low_share for s in splits), 1], dtype=np.float32),
+        "one": np.array(1, dtype=np.float32),
+        "steps": steps,
+        "leaves": np.array([chances(leaf, np.empty(0)) for leaf in ends], dtype=np.float32),
+    }
+    nodes = [
+        helper.make_node("Gather", ["metrics", "attributes"], ["tested"], axis=1),
+        helper.make_node("LessOrEqual", ["tested", "thresholds"], ["is_low"]),
+        helper.make_node("Cast", ["is_low"], ["known_low"], to=TensorProto.FLOAT),
+        helper.make_node("IsNaN", ["tested"], ["missing"]),
+        helper.make_node("Where", ["missing", "low_shares", "known_low"], ["low"]),
+        helper.make_node("Sub", ["one", "low"], ["high"]),
+        helper.make_node("Concat", ["low", "high"], ["shares"], axis=1),
+        helper.make_node("Gather", ["shares", "steps"], ["along"], axis=1),
+        helper.make_node("ReduceProd", ["along"], ["reached"], axes=[2], keepdims=0),
+        helper.make_node("MatMul", ["reached", "leaves"], ["chances"]),
+    ]
+    classes = len(ends[0].weights)
+    graph = helper.make_graph(
+        nodes,
+        "dwarfs",
+        [helper.make_tensor_value_info("metrics", TensorProto.FLOAT, ["cases", attributes])],
+        [helper.make_tensor_value_info("chances", TensorProto.FLOAT, ["cases", classes])],
+        [numpy_helper.from_array(value, name) for name, value in constants.items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return bytes(model.SerializeToString())
