@@ -58,6 +58,8 @@ class Answer:
 
     clues: tuple[Clue, ...]
     says: str
+    #: Whether a forecast may rest on this alone.
+    suffices: bool = True
 
 
 def total_time_clue(

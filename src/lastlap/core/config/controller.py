@@ -1,6 +1,8 @@
 """The `[controller]` table."""
 
+import re
 from pathlib import Path
+from typing import Literal
 
 from lastlap.core.config.section import Section
 from lastlap.core.durations import Duration
@@ -17,3 +19,22 @@ class ControllerConfig(Section, frozen=True, kw_only=True):
     bundles: tuple[Path, ...] = ()
     #: How long ended jobs and their decisions are kept.
     retention: Duration = Duration(90 * 86400)
+    #: How a job's nodes are brought together for the last-phase classifier.
+    multi_node: Literal["aggregate", "vote", "select"] = "aggregate"
+    #: How many profiles of each application are kept for training.
+    profiles_per_app: int = 50
+
+    def __post_init__(self) -> None:
+        for address in filter(None, (self.listen, self.address)):
+            check_address(address)
+        if self.retention < 3600:
+            raise ValueError("retention must be at least 1h")
+        if self.profiles_per_app < 0:
+            raise ValueError("profiles_per_app must not be negative")
+
+
+def check_address(address: str) -> None:
+    """Accepts `HOST:PORT`, with an IPv6 address in brackets, or a socket as `ipc://PATH`."""
+    match = re.fullmatch(r"(?:[A-Za-z0-9._*-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", address)
+    if not address.startswith("ipc://") and not (match and 0 < int(match[1]) < 65536):
+        raise ValueError(f"{address!r} is not HOST:PORT, with a port from 1 to 65535")

@@ -120,7 +120,9 @@ def _levels(
     ]
 
 
-def _shapes(names: list[str], curves: Floats, done: Floats, past: Floats, repeat: bool) -> list[Clue]:
+def _shapes(
+    names: list[str], curves: Floats, done: Floats, past: Floats, repeat: bool
+) -> list[Clue]:
     """One clue for each channel whose rate changes during a run, whatever the job's size.
 
     If earlier runs stopped reading at 40% of their time and this job stopped at half its present

@@ -1,0 +1,140 @@
+"""The attempts that the hook has reported, and which of them a node's window belongs to."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from lastlap.core.forecasts import Forecast
+from lastlap.core.jobs import ENDED, Job
+from lastlap.core.wire.node import Window
+from lastlap.daemon.controller.readings import Readings
+from lastlap.forecast.assessment import Assessment, Claim
+
+#: How far a scheduler's whole seconds, and delays on the way, may put two clocks apart.
+SLACK_S = 3.0
+#: How long after its start a job may reach a node that knows it only by an opaque name.
+_LAUNCH_S = 30.0
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    """One attempt, with what its nodes have said. Instants are by the controller's clock."""
+
+    job: Job
+    #: When `job` was true.
+    read_at: float
+    #: How far the controller's clock is ahead of the scheduler's.
+    skew_s: float = 0.0
+    app: str = ""
+    scripted: bool = False
+    windows: int = 0
+    #: By node and the instant at which the job began there.
+    parts: dict[tuple[str, float], Readings] = field(default_factory=dict)
+    mica: dict[str, float] = field(default_factory=dict)
+    #: It is out of date once `assessed_windows` is behind `windows`.
+    assessment: Assessment | None = None
+    assessed_windows: int = 0
+    #: When the newest reading behind it was taken.
+    assessed_at: float = 0.0
+    #: The latest forecast that was given while it ran.
+    forecast: Forecast | None = None
+    #: What each source said, by the age at which it did.
+    claims: list[tuple[float, dict[str, Claim]]] = field(default_factory=list)
+    #: Until when its nodes have been told to sample continuously.
+    near_until: float = 0.0
+
+    @property
+    def ended(self) -> bool:
+        return self.job.state in ENDED
+
+    @property
+    def start(self) -> float:
+        return (self.job.start or 0.0) + self.skew_s
+
+    @property
+    def suspended_s(self) -> float:
+        """How long it has been stopped, which a node's ages include and the limit does not."""
+        until = self.job.end + self.skew_s if self.ended and self.job.end else self.read_at
+        stopped_s = until - self.start - self.job.elapsed_s
+        return stopped_s if stopped_s > SLACK_S else 0.0
+
+    def job_at(self, now: float) -> Job:
+        if self.job.state != "running":
+            return self.job
+        return replace(self.job, elapsed_s=self.job.elapsed_s + max(now - self.read_at, 0.0))
+
+
+class Attempts:
+    """Finds attempts by name, by id and by node."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, Attempt] = {}
+        self._by_raw_id: defaultdict[str, list[Attempt]] = defaultdict(list)
+        self._by_node: defaultdict[str, set[Attempt]] = defaultdict(set)
+
+    def __iter__(self) -> Iterator[Attempt]:
+        return iter(self._by_name.values())
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def get(self, name: str) -> Attempt | None:
+        return self._by_name.get(name)
+
+    def put(self, job: Job, read_at: float, skew_s: float) -> Attempt:
+        """Adds an attempt, or updates it."""
+        attempt = self._by_name.get(job.attempt)
+        if attempt is None:
+            attempt = self._by_name[job.attempt] = Attempt(job, read_at, skew_s)
+            self._by_raw_id[job.raw_id].append(attempt)
+        elif not job.nodes:
+            # A scheduler may stop listing the nodes of an ended job before its last windows come.
+            job = replace(job, nodes=attempt.job.nodes)
+        self._unplace(attempt)
+        attempt.job, attempt.read_at, attempt.skew_s = job, read_at, skew_s
+        for node in job.nodes:
+            self._by_node[short_name(node)].add(attempt)
+        return attempt
+
+    def remove(self, attempt: Attempt) -> None:
+        self._unplace(attempt)
+        del self._by_name[attempt.job.attempt]
+        self._by_raw_id[attempt.job.raw_id].remove(attempt)
+        if not self._by_raw_id[attempt.job.raw_id]:
+            del self._by_raw_id[attempt.job.raw_id]
+
+    def on_node(self, node: str) -> set[Attempt]:
+        return self._by_node.get(short_name(node), set())
+
+    def owner_of(self, window: Window, node: str, began: float) -> Attempt | None:
+        """The attempt that holds this node, has this owner, and was running at `began`."""
+        held = self.on_node(node)
+        named = self._by_raw_id.get(window.key)
+        fitting = [
+            attempt
+            for attempt in named or (() if window.key[:1].isdigit() else held)
+            if attempt in held
+            and attempt.job.uid in (None, window.uid)
+            and attempt.job.start is not None
+            and attempt.start - SLACK_S <= began
+            and not (
+                attempt.ended and began > (attempt.job.end or began) + attempt.skew_s + SLACK_S
+            )
+        ]
+        if named:
+            return max(fitting, key=lambda attempt: attempt.start, default=None)
+        # An opaque cgroup name gives no id, so only a sole candidate will do.
+        known = [attempt for attempt in fitting if (node, window.began) in attempt.parts]
+        launched = known or [attempt for attempt in fitting if began < attempt.start + _LAUNCH_S]
+        return launched[0] if len(launched) == 1 else None
+
+    def _unplace(self, attempt: Attempt) -> None:
+        for node in attempt.job.nodes:
+            self._by_node[short_name(node)].discard(attempt)
+
+
+def short_name(node: str) -> str:
+    """Schedulers and hosts disagree on whether a name includes the domain."""
+    return node if node[:1].isdigit() else node.partition(".")[0]

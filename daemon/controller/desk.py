@@ -1,0 +1,137 @@
+"""Holds the controller's parts together, and gives each message to the one that serves it."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable
+
+from lastlap.core.config import Config
+from lastlap.core.wire.admin import (
+    AskDecisions,
+    AskExplanation,
+    AskJobs,
+    AskModels,
+    JobRows,
+)
+from lastlap.core.wire.admin import Models as ModelsAnswer
+from lastlap.core.wire.codec import Message, Refusal
+from lastlap.core.wire.history import Imported, ImportJobs
+from lastlap.core.wire.hook import AskForecasts, Forecasts, JournalRequest, SnapshotChunk
+from lastlap.core.wire.node import Cadence
+from lastlap.daemon.controller.archive import Archive
+from lastlap.daemon.controller.attempts import Attempt, Attempts
+from lastlap.daemon.controller.endings import LINGER_S, Endings, has_left
+from lastlap.daemon.controller.forecasting import Forecasting
+from lastlap.daemon.controller.inquiries import Inquiries
+from lastlap.daemon.controller.intake import Intake
+from lastlap.daemon.controller.journal import Journal
+from lastlap.daemon.controller.lessons import Lessons
+from lastlap.daemon.controller.models import Models
+from lastlap.daemon.controller.past import Past
+from lastlap.daemon.controller.queue import Queue
+from lastlap.daemon.controller.trust import Trust
+
+#: History is kept at least this long, since sites import a year or more of it.
+_HISTORY_S = 3 * 365 * 86400
+_SETTLED_AT_ONCE = 100
+
+
+class Desk:
+    """The controller without its socket or its clock."""
+
+    def __init__(
+        self, config: Config, db: sqlite3.Connection, tell: Callable[[bytes, Message], None]
+    ) -> None:
+        self._config = config
+        self._tell = tell
+        self.models = Models(config.controller)
+        self.attempts = Attempts()
+        self.archive = Archive(db)
+        self.journal = Journal(db)
+        self.lessons = Lessons(db)
+        self.past = Past(db)
+        self.trust = Trust(db)
+        self.queue = Queue(self.attempts, self.archive)
+        self.intake = Intake(self.attempts, self.archive)
+        self.endings = Endings(config, self.archive, self.lessons, self.past, self.trust)
+        self.forecasting = Forecasting(
+            self.attempts, self.models, self.lessons, self.past, self.trust
+        )
+        self.inquiries = Inquiries(self.attempts, self.archive, self.forecasting, self.journal)
+        #: The attempt that was closed last; `run` waits for its own to be.
+        self.last_settled = ""
+        for attempt in self.queue.restore():
+            self.intake.restore(attempt)
+
+    def answer(self, message: Message, now: float) -> Message:
+        """Serves a request of the hook or of an administrator."""
+        match message:
+            case SnapshotChunk():
+                synced = self.queue.apply(message, now)
+                if message.last:
+                    self.intake.retry(now)
+                    self.settle(now)
+                return synced
+            case AskForecasts():
+                return self._forecasts(message, now)
+            case AskJobs():
+                heard_at = self.queue.heard_at
+                return JobRows(
+                    jobs=self.inquiries.jobs(message, now),
+                    queue_age_s=None if heard_at is None else now - heard_at,
+                )
+            case AskExplanation():
+                return self.inquiries.explain(message.id, now)
+            case AskDecisions():
+                return self.inquiries.decisions(message)
+            case AskModels():
+                return ModelsAnswer(
+                    bundles=self.models.rows(),
+                    learned=self.lessons.runs.counts(),
+                    sources=self.trust.summary(),
+                )
+            case ImportJobs():
+                added = self.past.take_import(message.jobs, now)
+                return Imported(added, len(message.jobs) - added)
+        if isinstance(message, JournalRequest):
+            return self.journal.handle(message, now)
+        return Refusal(f"{type(message).__name__} is not a request")
+
+    def settle(self, now: float) -> None:
+        """Closes the attempts that have left the queue, once their last windows are in."""
+        leaving = self.queue.leaving
+        ready = [
+            attempt
+            for attempt, since in leaving.items()
+            if (attempt.ended and has_left(attempt)) or abs(now - since) > LINGER_S
+        ]
+        for attempt in ready[:_SETTLED_AT_ONCE]:
+            del leaving[attempt]
+            self.attempts.remove(attempt)
+            self.endings.settle(attempt, now)
+            self.last_settled = attempt.job.attempt
+
+    def prune(self, now: float) -> None:
+        retention_s = self._config.controller.retention
+        for records in (self.archive, self.trust, self.journal):
+            records.prune(now - retention_s)
+        self.past.jobs.prune(now - max(retention_s, _HISTORY_S))
+        self.lessons.prune(now)
+
+    def _forecasts(self, ask: AskForecasts, now: float) -> Forecasts:
+        asked = {name: found for name in ask.attempts if (found := self.attempts.get(name))}
+        if ask.near:
+            self._quicken(list(asked.values()), ask.near_s, now)
+        self.forecasting.assess(asked.values())
+        return Forecasts({name: self.forecasting.forecast(a, now) for name, a in asked.items()})
+
+    def _quicken(self, attempts: list[Attempt], for_s: float, now: float) -> None:
+        """Tells the jobs' nodes to sample continuously, and reminds them before that lapses."""
+        keys: defaultdict[str, set[str]] = defaultdict(set)
+        for attempt in attempts:
+            if attempt.parts and not 0.5 * for_s < attempt.near_until - now <= for_s:
+                attempt.near_until = now + for_s
+                for part in attempt.parts.values():
+                    keys[part.node].add(part.key)
+        for name, wanted in keys.items():
+            if node := self.intake.nodes.get(name):
+                self._tell(node.route, Cadence(keys=tuple(wanted), for_s=for_s))

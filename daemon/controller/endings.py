@@ -1,0 +1,119 @@
+"""Learns from each attempt that has left the queue, and archives it."""
+
+import logging
+
+import numpy as np
+
+from lastlap.core import channels as ch
+from lastlap.core.config import Config
+from lastlap.core.errors import LastlapError
+from lastlap.core.profile_files import profile_paths, read_profile
+from lastlap.daemon.controller.archive import Archive, Record
+from lastlap.daemon.controller.attempts import SLACK_S, Attempt
+from lastlap.daemon.controller.collection import collect, profile_of
+from lastlap.daemon.controller.lessons import Lessons
+from lastlap.daemon.controller.past import Past
+from lastlap.daemon.controller.trust import Trust
+from lastlap.forecast.evidence import Evidence
+from lastlap.forecast.history import reached_limit
+from lastlap.forecast.pace.runs import Run
+from lastlap.forecast.trace import Trace, summed
+
+log = logging.getLogger(__name__)
+
+#: Profiles left in this folder under the state folder teach pace, and are then removed.
+INBOX = "inbox"
+#: How long to wait for an ended job's last windows.
+LINGER_S = 10.0
+_SPANS = 32
+_SHOWN = (ch.TASK_CLOCK, ch.INSTRUCTIONS, ch.READ_BYTES, ch.WRITE_BYTES, ch.RSS_BYTES, ch.PROGRESS)
+
+
+class Endings:
+    """The caller commits."""
+
+    def __init__(
+        self, config: Config, archive: Archive, lessons: Lessons, past: Past, trust: Trust
+    ) -> None:
+        self._config = config
+        self._archive = archive
+        self._lessons = lessons
+        self._past = past
+        self._trust = trust
+
+    def settle(self, attempt: Attempt, now: float) -> None:
+        job, trace = attempt.job, whole_trace(attempt)
+        self._past.observe(job)
+        if trace is not None and attempt.ended:
+            self._learn(attempt, trace, now)
+        record = Record(
+            job=job,
+            read_at=min(now, (job.end or now) + attempt.skew_s),
+            app=attempt.app,
+            windows=attempt.windows,
+            forecast=attempt.forecast,
+            rates=rates_of(trace),
+        )
+        self._archive.keep(record, settled=True)
+
+    def read_inbox(self, now: float) -> None:
+        folder = self._config.state / INBOX
+        for path in profile_paths(folder)[:20] if folder.is_dir() else ():
+            try:
+                profile = read_profile(path)
+            except LastlapError as error:
+                log.warning("setting aside %s", error)
+                path.rename(f"{path}.unread")
+                continue
+            run = Run.of(Evidence.of(profile).whole) if profile.outcome == "completed" else None
+            if run is not None:
+                self._lessons.learn(profile.app, profile.user, run, now)
+            path.unlink()
+
+    def _learn(self, attempt: Attempt, trace: Trace, now: float) -> None:
+        job, seen_s = attempt.job, float(trace.ages_s[-1])
+        watched_to_end = job.elapsed_s - seen_s <= SLACK_S + 0.02 * seen_s
+        self._trust.score(job, attempt.claims, seen_s if watched_to_end else job.elapsed_s, now)
+        if not attempt.app:
+            return
+        if job.state == "timeout":
+            self._lessons.note_timeout(attempt.app, job.user, now)
+        # One that leaves just before its owner's limit has probably checkpointed, not finished.
+        extended = job.limit_s != job.requested_s and job.elapsed_s > (job.requested_s or 0.0)
+        natural = job.state == "completed" and (extended or not reached_limit(job))
+        run = Run.of(trace) if natural and watched_to_end else None
+        if run is None:
+            return
+        self._lessons.learn(attempt.app, job.user, run, now)
+        most = self._config.controller.profiles_per_app
+        if most and (profile := profile_of(attempt, self._archive.windows(job.attempt))):
+            try:
+                collect(profile, self._config.state, most)
+            except (LastlapError, OSError) as error:
+                log.warning("job %s was not kept for training: %s", job.id, error)
+
+
+def has_left(attempt: Attempt) -> bool:
+    """Whether every node that reported on it has sent its last window."""
+    return bool(attempt.parts) and all(part.final for part in attempt.parts.values())
+
+
+def whole_trace(attempt: Attempt) -> Trace | None:
+    parts = [part.trace() for part in attempt.parts.values() if part.age_s > 0]
+    return summed(parts) if parts else None
+
+
+def rates_of(trace: Trace | None) -> dict[str, tuple[float | None, ...]]:
+    """The main channels over equal spans of a job's life, for sparklines."""
+    if trace is None:
+        return {}
+    edges_s = np.linspace(trace.ages_s[0], trace.ages_s[-1], _SPANS + 1)
+    rates = {}
+    for name in _SHOWN:
+        column = trace.column(name)
+        known = ~np.isnan(column)
+        if known.sum() >= 2:
+            values = np.interp(edges_s, trace.ages_s[known], column[known])
+            shown = values[1:] if name in ch.GAUGES else np.diff(values) / np.diff(edges_s)
+            rates[name] = tuple(float(f"{value:.4g}") for value in shown)
+    return rates

@@ -1,0 +1,118 @@
+"""Answers an administrator's questions about jobs and decisions."""
+
+import time
+
+from lastlap.core.errors import LastlapError
+from lastlap.core.forecasts import Forecast
+from lastlap.core.jobs import Job
+from lastlap.core.wire.admin import AskDecisions, AskJobs, Explanation, JobRow
+from lastlap.core.wire.hook import Entries
+from lastlap.daemon.controller.archive import Archive, Record
+from lastlap.daemon.controller.attempts import Attempt, Attempts, short_name
+from lastlap.daemon.controller.endings import rates_of, whole_trace
+from lastlap.daemon.controller.forecasting import Forecasting, is_outdated
+from lastlap.daemon.controller.journal import Journal
+
+#: How long a listing may spend on new forecasts. Other jobs show their last one, moved on.
+_LISTING_S = 0.15
+_BATCH = 32
+MOST_ENDED = 10_000
+
+
+class Inquiries:
+    """Reads only."""
+
+    def __init__(
+        self, attempts: Attempts, archive: Archive, forecasting: Forecasting, journal: Journal
+    ) -> None:
+        self._attempts = attempts
+        self._archive = archive
+        self._forecasting = forecasting
+        self._journal = journal
+
+    def jobs(self, ask: AskJobs, now: float) -> tuple[JobRow, ...]:
+        present = [attempt for attempt in self._attempts if _matches(attempt.job, ask)]
+        outdated = sorted(filter(is_outdated, present), key=lambda attempt: attempt.assessed_at)
+        deadline = time.monotonic() + _LISTING_S
+        for first in range(0, len(outdated), _BATCH):
+            if time.monotonic() > deadline:
+                break
+            self._forecasting.assess(outdated[first : first + _BATCH])
+        ended = self._archive.settled_since(now - ask.ended_within_s, MOST_ENDED)
+        return (
+            *(_row(record) for record in ended if _matches(record.job, ask)),
+            *(_row(self._record(attempt, now)) for attempt in present),
+        )
+
+    def explain(self, job_id: str, now: float) -> Explanation:
+        found = self.find(job_id)
+        if isinstance(found, Attempt):
+            self._forecasting.assess([found])
+            record, rates = self._record(found, now), rates_of(whole_trace(found))
+        else:
+            record, rates = found, found.rates
+        return Explanation(
+            row=_row(record),
+            job=record.job,
+            forecast=record.forecast or Forecast(doubt="none was made while it ran"),
+            decisions=tuple(self._journal.decisions(record.job.attempt)),
+            rates=rates,
+        )
+
+    def decisions(self, ask: AskDecisions) -> Entries:
+        attempt = None if ask.id is None else self.find(ask.id).job.attempt
+        return Entries(tuple(self._journal.decisions(attempt, ask.limit)))
+
+    def find(self, job_id: str) -> Attempt | Record:
+        """The latest attempt with this id. A PBS id may leave out its server."""
+        present = [a for a in self._attempts if job_id in _ids(a.job)]
+        found: list[Attempt | Record] = [*present] or [*self._archive.with_id(job_id)]
+        if not found:
+            raise LastlapError(f"the controller knows no job {job_id!r}; `lastlap jobs` lists them")
+        return max(found, key=lambda one: (one.job.id == job_id, one.job.start or float("inf")))
+
+    def _record(self, attempt: Attempt, now: float) -> Record:
+        live = attempt.job.state in ("running", "pending")
+        return Record(
+            job=attempt.job_at(now),
+            read_at=now,
+            app=attempt.app,
+            windows=attempt.windows,
+            forecast=self._forecasting.forecast(attempt, now) if live else attempt.forecast,
+        )
+
+
+def _ids(job: Job) -> tuple[str, ...]:
+    return job.id, job.raw_id, job.id.partition(".")[0]
+
+
+def _matches(job: Job, ask: AskJobs) -> bool:
+    return (
+        ask.user in (None, job.user)
+        and (ask.partition is None or ask.partition in job.partition.split(","))
+        and (ask.node is None or short_name(ask.node) in map(short_name, job.nodes))
+    )
+
+
+def _row(record: Record) -> JobRow:
+    job = record.job
+    forecast = (job.state in ("running", "pending") and record.forecast) or Forecast()
+    left_s = float("inf") if job.limit_s is None else job.limit_s - job.elapsed_s
+    return JobRow(
+        id=job.id,
+        state=job.state,
+        user=job.user,
+        name=job.name,
+        partition=job.partition,
+        app=record.app or None,
+        windows=record.windows,
+        elapsed_s=job.elapsed_s,
+        limit_s=job.limit_s,
+        requested_s=job.requested_s,
+        remaining_s=forecast.remaining_s(),
+        remaining_low_s=forecast.remaining_s(0.1),
+        remaining_high_s=forecast.remaining_s(0.9),
+        p_finish=forecast.chance_within(left_s),
+        last_phase=forecast.last_phase,
+        activity=forecast.activity,
+    )

@@ -1,0 +1,71 @@
+"""Follows the scheduler's queue through the hook's chunks of changes."""
+
+from msgspec.structs import replace
+
+from lastlap.core.jobs import ENDED, Job
+from lastlap.core.wire.hook import HookStatus, SnapshotChunk, Synced
+from lastlap.daemon.controller.archive import Archive, Record
+from lastlap.daemon.controller.attempts import Attempt, Attempts
+
+
+class Queue:
+    """Keeps `Attempts` as the hook last saw them."""
+
+    def __init__(self, attempts: Attempts, archive: Archive) -> None:
+        self._attempts = attempts
+        self._archive = archive
+        self._synced = False
+        #: During a full snapshot: the attempts that it has not named yet.
+        self._unnamed: set[str] | None = None
+        #: Attempts that ended or vanished and are not settled, with when we learned of it.
+        self.leaving: dict[Attempt, float] = {}
+        self.heard_at: float | None = None
+        self.status: HookStatus | None = None
+
+    def restore(self) -> list[Attempt]:
+        """The attempts that were running when the controller last stopped."""
+        restored = []
+        for record in self._archive.unsettled():
+            attempt = self._attempts.put(record.job, record.read_at, record.skew_s)
+            if attempt.ended:
+                self.leaving[attempt] = record.read_at
+            restored.append(attempt)
+        return restored
+
+    def apply(self, chunk: SnapshotChunk, now: float) -> Synced:
+        if chunk.first:
+            self._synced |= chunk.full
+            self._unnamed = {a.job.attempt for a in self._attempts} if chunk.full else None
+        for job in chunk.jobs:
+            if self._unnamed is not None:
+                self._unnamed.discard(job.attempt)
+            self._update(job, now, now - chunk.read_at)
+        gone = list(chunk.gone)
+        if chunk.last:
+            gone += self._unnamed or ()
+            self._unnamed = None
+            self.heard_at = now
+        for attempt in filter(None, map(self._attempts.get, gone)):
+            self._vanish(attempt, now)
+        self.status = chunk.status or self.status
+        return Synced(wants_full=not self._synced)
+
+    def _update(self, job: Job, now: float, skew_s: float) -> None:
+        known = self._attempts.get(job.attempt)
+        if known is None and job.state in ENDED and self._archive.is_settled(job.attempt):
+            return
+        attempt = self._attempts.put(job, now, skew_s)
+        if attempt.ended:
+            self.leaving.setdefault(attempt, now)
+        else:
+            self.leaving.pop(attempt, None)
+        if job.start is not None and job.state != "pending":
+            self._archive.keep(Record(job=attempt.job, read_at=now, skew_s=skew_s), settled=False)
+
+    def _vanish(self, attempt: Attempt, now: float) -> None:
+        if attempt.job.state == "pending":
+            self._attempts.remove(attempt)
+        elif attempt not in self.leaving:
+            # It may have finished, or been killed: nothing can be learned from it.
+            attempt.job, attempt.read_at = replace(attempt.job_at(now), state="unknown"), now
+            self.leaving[attempt] = now

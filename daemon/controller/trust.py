@@ -1,0 +1,121 @@
+"""Scores forecasts against real endings, and stops trusting a source that keeps being wrong.
+
+Trust is kept for each user and each array, so one whose output always says 99% loses the
+benefit of that source and costs nobody else theirs.
+"""
+
+import sqlite3
+import statistics
+from collections.abc import Sequence
+
+from lastlap.core.jobs import Job
+from lastlap.core.wire.admin import SourceScore
+from lastlap.forecast.assessment import Claim
+from lastlap.forecast.clues import SOURCES, Source
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS scores (
+    time REAL NOT NULL,
+    source TEXT NOT NULL,
+    user TEXT NOT NULL,
+    array TEXT,
+    misled INTEGER NOT NULL,
+    covered REAL,
+    error REAL
+);
+CREATE INDEX IF NOT EXISTS scores_source ON scores (source, time);
+"""
+
+COMBINED = "combined"
+#: A source is ignored while it has misled on this many of a payer's last five scored jobs. One
+#: array is one program, so it takes fewer.
+_STRIKES = {"user": 3, "array": 2}
+_REMEMBERED = 5
+_SCORED_FOR_MODELS = 2000
+
+
+class Trust:
+    """The caller commits."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        #: By source, kind of payer and name; only while there is a strike among them.
+        self._records: dict[tuple[str, str, str], list[bool]] = {}
+        self._reload()
+
+    def distrusted(self, job: Job) -> frozenset[Source]:
+        """The sources to ignore for this job. They are still scored, and so can recover."""
+        payers = _payers(job.user, job.array)
+        return frozenset(s for s in SOURCES if any(self._out(s, *payer) for payer in payers))
+
+    def score(
+        self, job: Job, claims: Sequence[tuple[float, dict[str, Claim]]], ran_s: float, now: float
+    ) -> None:
+        """Judges what was said in the second half of an attempt that has ended.
+
+        Any end but completion is only a lower bound: it can show that a source promised too
+        much, but not that it was right.
+        """
+        for source in (*SOURCES, COMBINED):
+            said = [(age_s, by[source]) for age_s, by in claims if source in by]
+            said = [(age_s, claim) for age_s, claim in said if ran_s / 2 <= age_s < ran_s]
+            misled = any(ran_s - age_s > 2 * high_s + 0.05 * age_s for age_s, (*_, high_s) in said)
+            covered = error = None
+            if said and job.state == "completed":
+                misled |= any(low_s > 2 * (ran_s - a) + 0.25 * a for a, (low_s, *_) in said)
+                covered = statistics.fmean(c[0] <= ran_s - a <= c[2] for a, c in said)
+                error = statistics.fmean(abs(a / (a + c[1]) - a / ran_s) for a, c in said)
+            elif not misled:
+                continue
+            self._db.execute(
+                "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (now, source, job.user, job.array, misled, covered, error),
+            )
+            self._note(source, job.user, job.array, misled)
+
+    def summary(self) -> tuple[SourceScore, ...]:
+        return tuple(self._summary(source) for source in (COMBINED, *SOURCES))
+
+    def prune(self, before: float) -> None:
+        if self._db.execute("DELETE FROM scores WHERE time < ?", (before,)).rowcount:
+            self._reload()
+
+    def _summary(self, source: str) -> SourceScore:
+        rows = self._db.execute(
+            "SELECT covered, error FROM scores WHERE source = ? AND error IS NOT NULL "
+            "ORDER BY time DESC LIMIT ?",
+            (source, _SCORED_FOR_MODELS),
+        ).fetchall()
+        errors = [error for _, error in rows]
+        return SourceScore(
+            source=source,
+            endings=len(rows),
+            covered=statistics.fmean(covered for covered, _ in rows) if rows else None,
+            error=statistics.median(errors) if rows else None,
+            recent_error=statistics.median(errors[: len(rows) // 5]) if len(rows) >= 25 else None,
+            distrusted=tuple(
+                f"{kind} {name}"
+                for of, kind, name in sorted(self._records)
+                if of == source != COMBINED and self._out(of, kind, name)
+            ),
+        )
+
+    def _out(self, source: str, kind: str, name: str) -> bool:
+        return sum(self._records.get((source, kind, name), ())) >= _STRIKES[kind]
+
+    def _note(self, source: str, user: str, array: str | None, misled: bool) -> None:
+        for payer in _payers(user, array):
+            record = [*self._records.pop((source, *payer), ()), misled][-_REMEMBERED:]
+            if any(record):
+                self._records[source, *payer] = record
+
+    def _reload(self) -> None:
+        self._records.clear()
+        for row in self._db.execute(
+            "SELECT source, user, array, misled FROM scores ORDER BY rowid"
+        ):
+            self._note(*row)
+
+
+def _payers(user: str, array: str | None) -> list[tuple[str, str]]:
+    return [("user", user), *([("array", array)] if array else [])]

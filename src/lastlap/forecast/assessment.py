@@ -1,0 +1,130 @@
+"""Turns the sources' findings into a forecast, or into the reason why there is none."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lastlap.core.forecasts import LEVELS, Activity, Forecast, Testimony, Verdict
+from lastlap.forecast.activity import activity, lulls
+from lastlap.forecast.clues import Answer, Source
+from lastlap.forecast.combine import Network, belief, information, remaining_quantiles, weigh_clues
+from lastlap.forecast.evidence import Abstention
+from lastlap.forecast.sources import Case, Findings
+from lastlap.forecast.trace import Floats
+
+#: A belief that says less than this many nats is no better than a guess.
+_LEAST_INFORMATION = 0.2
+#: A GPU job may go without traffic or progress for this share of its age.
+_GPU_SILENCE = 0.05
+_LOW, _MIDDLE, _HIGH = (LEVELS.index(level) for level in (0.1, 0.5, 0.9))
+
+#: Remaining time at 10%, 50% and 90%.
+Claim = tuple[float, float, float]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Assessment:
+    """What was concluded at a job's newest reading. It yields a forecast at any later moment."""
+
+    age_s: float
+    #: The chance of each share done; `None` when there is no forecast.
+    chances: Floats | None = None
+    doubt: str = ""
+    activity: Activity = "unknown"
+    last_phase: Verdict = "cannot say"
+    sources: tuple[Testimony, ...] = ()
+    #: What each source that answered said alone, trusted or not, for scoring it later.
+    claims: dict[str, Claim] = field(default_factory=dict)
+    bundle: str = ""
+
+    def forecast(self, lag_s: float = 0.0) -> Forecast:
+        """For a job that is still running `lag_s` after that reading."""
+        chances = self.chances
+        return Forecast(
+            quantiles_s=() if chances is None else remaining_quantiles(chances, self.age_s, lag_s),
+            doubt=self.doubt,
+            last_phase=self.last_phase,
+            activity=self.activity,
+            sources=self.sources,
+            data_age_s=lag_s,
+            bundle=self.bundle,
+        )
+
+
+def claim_of(chances: Floats, age_s: float) -> Claim:
+    quantiles_s = remaining_quantiles(chances, age_s, 0.0)
+    return quantiles_s[_LOW], quantiles_s[_MIDDLE], quantiles_s[_HIGH]
+
+
+def conclude(
+    case: Case,
+    findings: Findings,
+    network: Network | None,
+    last_phase: Verdict = "cannot say",
+    bundle: str = "",
+) -> Assessment:
+    """Combines the trusted answers, and notes what each said and how much it counted."""
+    age_s = float(case.evidence.whole.ages_s[-1])
+    answers = {name: a for name, a in findings.answers.items() if isinstance(a, Answer)}
+    trusted = {name: a for name, a in answers.items() if name not in case.distrusted}
+    support = _support(trusted, network)
+    alone = {name: belief(rows) for name, rows in support.items()}
+    said = {name: information(chances) for name, chances in alone.items()}
+    for name in answers.keys() - trusted.keys():
+        alone[name] = belief(_support({name: answers[name]}, network)[name])
+    claims: dict[str, Claim] = {name: claim_of(chances, age_s) for name, chances in alone.items()}
+
+    now = lulls(case.evidence.whole)
+    chances = belief(np.concatenate(list(support.values()))) if support else None
+    doubt = ""
+    if case.evidence.silent_nodes > len(case.evidence.parts):
+        doubt = "most of its nodes are not reporting"
+    elif case.evidence.gpus and (now is None or now.silent > _GPU_SILENCE):
+        doubt = "it uses GPUs and neither its progress nor its I/O is advancing"
+    elif chances is None or not any(answer.suffices for answer in trusted.values()):
+        pace = findings.answers["pace"]
+        doubt = pace.reason if isinstance(pace, Abstention) else "no trusted source answers"
+    elif information(chances) < _LEAST_INFORMATION:
+        doubt = "the evidence is too weak"
+
+    total = sum(said.values()) or 1.0
+    state = activity(now, [run.lulls for run in findings.kin])
+    if case.evidence.gpus and doubt:
+        state = "unknown"
+    return Assessment(
+        age_s=age_s,
+        chances=None if doubt else chances,
+        doubt=doubt,
+        activity=state,
+        last_phase="cannot say" if "last phase" in case.distrusted else last_phase,
+        sources=tuple(
+            _testimony(name, answer, claims.get(name), said[name] / total if name in said else None)
+            for name, answer in findings.answers.items()
+        ),
+        claims=claims,
+        bundle=bundle,
+    )
+
+
+def _support(answers: dict[Source, Answer], network: Network | None) -> dict[Source, Floats]:
+    if not answers:
+        return {}
+    rows = weigh_clues([clue for answer in answers.values() for clue in answer.clues], network)
+    ends = np.cumsum([len(answer.clues) for answer in answers.values()])
+    return dict(zip(answers, np.split(rows, ends[:-1]), strict=True))
+
+
+def _testimony(
+    source: Source, answer: Answer | Abstention, claim: Claim | None, weight: float | None
+) -> Testimony:
+    if isinstance(answer, Abstention) or claim is None:
+        says = answer.reason if isinstance(answer, Abstention) else answer.says
+        return Testimony(source=source, answered=False, says=says)
+    ignored = "; ignored, having been wrong about this user's jobs" if weight is None else ""
+    return Testimony(
+        source=source,
+        answered=True,
+        says=answer.says + ignored,
+        remaining_s=claim[1],
+        weight=weight or 0.0,
+    )

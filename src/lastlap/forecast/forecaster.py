@@ -1,0 +1,65 @@
+"""Runs a bundle's models and the other sources over a batch of jobs."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from lastlap.core.errors import FormatError
+from lastlap.core.forecasts import Verdict
+from lastlap.forecast.assessment import Assessment, conclude
+from lastlap.forecast.bundle import Bundle, load_bundle, shipped_bundle_path
+from lastlap.forecast.combine import FEATURES_VERSION, Network
+from lastlap.forecast.equation import Equations
+from lastlap.forecast.evidence import Abstention
+from lastlap.forecast.lastphase import LastPhase
+from lastlap.forecast.sources import Case, Phase, consult
+
+COMBINER = "combiner"
+
+
+class CombinerPart(Struct, frozen=True):
+    """The bundle's description of its combiner."""
+
+    file: str
+    features_version: int
+
+
+def combiner_of(bundle: Bundle) -> Network | None:
+    """The bundle's combiner. It suits any hardware, so the shipped one stands in for none."""
+    if COMBINER not in bundle.manifest.parts and bundle.path != shipped_bundle_path():
+        bundle = load_bundle(shipped_bundle_path())
+    part = bundle.part(COMBINER, CombinerPart)
+    if part is None:
+        return None
+    if part.features_version != FEATURES_VERSION:
+        raise FormatError(f"bundle {bundle.path} has a combiner from another release of lastlap")
+    network: Network = bundle.session(part.file)
+    return network
+
+
+class Forecaster:
+    """One bundle, ready to answer."""
+
+    def __init__(self, bundle: Bundle, last_phase: LastPhase | None = None) -> None:
+        self.bundle = bundle
+        self._last_phase = last_phase or LastPhase(bundle)
+        self._equations = Equations(bundle)
+        self._combiner = combiner_of(bundle)
+
+    def assess(self, cases: Sequence[Case]) -> list[Assessment]:
+        """Each case must have at least one reading after age zero."""
+        judged = self._last_phase.judge([case.evidence for case in cases])
+        assessments = []
+        for case, answer in zip(cases, judged, strict=True):
+            phase: Phase | Abstention
+            verdict: Verdict
+            if isinstance(answer, Abstention):
+                phase, verdict = answer, "cannot say"
+            else:
+                verdict = answer.verdict
+                phase = Phase(answer.probability, verdict == "yes", answer.says)
+            findings = consult(case, phase, self._equations.estimate(case.evidence))
+            assessments.append(
+                conclude(case, findings, self._combiner, verdict, self.bundle.version)
+            )
+        return assessments

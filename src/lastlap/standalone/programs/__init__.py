@@ -1,0 +1,1 @@
+"""The demo's jobs: ordinary programs that know nothing of lastlap. Each takes IN and OUT."""

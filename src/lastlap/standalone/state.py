@@ -1,0 +1,38 @@
+"""The folder in which `run` learns, which several runs may want at the same time."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from lastlap.core.profile_files import profile_paths
+from lastlap.daemon.controller import collection, database, endings
+
+
+def default_state() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "lastlap"
+
+
+@contextmanager
+def borrowed(state: Path) -> Iterator[Path]:
+    """A copy of a state folder that another run holds. Its profiles go to that run's inbox."""
+    with tempfile.TemporaryDirectory(prefix="lastlap-") as name:
+        copy = Path(name)
+        with (
+            closing(sqlite3.connect(state / database.FILE_NAME)) as source,
+            closing(sqlite3.connect(copy / database.FILE_NAME)) as target,
+        ):
+            source.backup(target)
+            if target.execute("SELECT 1 FROM sqlite_master WHERE name = 'lease'").fetchone():
+                with target:
+                    target.execute("UPDATE lease SET for_s = 0")
+        yield copy
+        inbox = state / endings.INBOX
+        for path in profile_paths(copy) if (copy / collection.FOLDER).is_dir() else ():
+            inbox.mkdir(exist_ok=True)
+            draft = inbox / f".{os.getpid()}"
+            shutil.copy(path, draft)
+            draft.replace(inbox / path.name)
