@@ -2,7 +2,13 @@
 
 import click
 
+from lastlap.cli.evaluate_runtime import runtime, sample
+
 
 @click.group()
 def evaluate() -> None:
     """Score the forecasts on held-out profiles."""
+
+
+evaluate.add_command(runtime)
+evaluate.add_command(sample)

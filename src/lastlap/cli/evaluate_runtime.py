@@ -1,0 +1,115 @@
+"""`lastlap evaluate runtime` and `sample`: score the equations and the sample that they read."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from lastlap.cli.options import PATH, hold_out_option, json_option
+from lastlap.cli.output import print_json, print_table
+from lastlap.core.profile_files import read_profiles
+
+if TYPE_CHECKING:
+    from lastlap.training.folds import HoldOut
+
+_ERRORS = ("error_total", "error_median", "error_p90", "too_low")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@hold_out_option
+@click.option("--paper", is_flag=True, help="The paper's fit and colony; minutes an equation.")
+@click.option("--no-per-app", is_flag=True, help="Fit only dwarf and pooled equations.")
+@click.option("--bees", type=click.IntRange(3, 30_000), help="[default: 120; paper: 3600]")
+@click.option("--iterations", type=click.IntRange(1, 100_000), help="[default: 40; paper: 10000]")
+@click.option("--shuffle", is_flag=True, help="Shuffle the runtimes first, as a control.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Seeds the searches and folds.")
+@json_option
+def runtime(
+    folder: Path,
+    hold_out: "HoldOut",
+    paper: bool,
+    no_per_app: bool,
+    bees: int | None,
+    iterations: int | None,
+    shuffle: bool,
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Score the dwarf classifier and the runtime equations."""
+    from lastlap.training.runtime.evaluation import evaluate, shuffled_times
+    from lastlap.training.runtime.selection import PAPER, Settings
+
+    settings = PAPER if paper else Settings(per_application=not no_per_app)
+    colony = settings.colony
+    colony = replace(colony, bees=bees or colony.bees, iterations=iterations or colony.iterations)
+    profiles = read_profiles(folder)
+    if shuffle:
+        profiles = shuffled_times(profiles, seed)
+    result = evaluate(profiles, hold_out, replace(settings, colony=colony), seed)
+    if as_json:
+        print_json(result)
+    else:
+        _print_runtime(result)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--plot", "picture", type=PATH, metavar="FILE", help="Draw Kiviat diagrams here.")
+@json_option
+def sample(folder: Path, picture: Path | None, as_json: bool) -> None:
+    """Compare the start of each run, which the equations read, with the whole of it."""
+    from lastlap.training.runtime.kiviat import AXES, compare, plot
+
+    comparison = compare(read_profiles(folder))
+    if picture:
+        plot(comparison, picture)
+    gaps = comparison.gaps()
+    if as_json:
+        rows = zip(comparison.apps, comparison.sample, comparison.whole, strict=True)
+        runs = [{"app": app, "sample": start, "whole": whole} for app, start, whole in rows]
+        print_json({"gaps": gaps, "metrics": AXES, "z_scores": runs})
+        return
+    click.echo(f"Sample against whole run, in standard deviations, over {len(comparison.apps)} runs")
+    print_table(
+        ["METRIC", "MEDIAN", "P90"],
+        ([n, *("-" if g is None else f"{g:.2f}" for g in gap.values())] for n, gap in gaps.items()),
+    )
+
+
+def _print_runtime(result: dict[str, Any]) -> None:
+    click.echo(
+        f"{result['runs']} runs, holding out by {result['hold_out']}; {result['skipped']} skipped "
+        "as unfinished, too short or hard negatives\n"
+    )
+    for title, rows in (
+        ("APP", result["apps"]),
+        ("PREDICTOR", {"equations": result, **result["baselines"]}),
+    ):
+        print_table(
+            [title, "TOTAL ERROR", "MEDIAN", "P90", "TOO LOW"],
+            ([name, *(_percent(row[key]) for key in _ERRORS)] for name, row in rows.items()),
+        )
+        click.echo()
+    click.echo(
+        f"Answered {_percent(result['answered'])} of runs; the rest are scored as the median.\n"
+        f"The 90% interval held {_percent(result['coverage'])} of the answered runs."
+    )
+    if result["dwarf_accuracy"] is None:
+        click.echo("No dwarf accuracy: it needs runs of two dwarfs, tagged and with MICA metrics.")
+        return
+    click.echo(
+        f"Dwarf accuracy is {_percent(result['dwarf_accuracy'])}, and "
+        f"{_percent(result['dwarf_accuracy_10_fold'])} under the paper's stratified 10-fold.\n"
+    )
+    confusion = result["confusion"]
+    given = list(dict.fromkeys([*confusion, *(name for row in confusion.values() for name in row)]))
+    print_table(
+        ["TAGGED/GIVEN", *given],
+        ([label, *(str(row.get(name, 0)) for name in given)] for label, row in confusion.items()),
+    )
+
+
+def _percent(share: float | None) -> str:
+    return "none" if share is None else f"{share:.1%}"
