@@ -96,7 +96,8 @@ class Snapshot:
 
     def partition(self, job: Job) -> Partition:
         """The job's partition; the first, if it waits in several."""
-        return self.partitions.get(job.partition.partition(",")[0], _PLAIN)
+        name = job.partition
+        return self.partitions.get(name) or self.partitions.get(name.partition(",")[0], _PLAIN)
 
 
 _PLAIN = Partition()

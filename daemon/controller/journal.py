@@ -190,7 +190,7 @@ class Journal:
         )
 
     def _record(self, request: Record, now: float) -> Message:
-        if any(decision.pending for decision in request.decisions) and self.paused:
+        if self.paused and any(d.pending and d.action != "release" for d in request.decisions):
             return Refusal("actions were paused during this cycle")
         self._db.execute(
             f"DELETE FROM orders WHERE serial IN ({_slots(request.orders)})", request.orders
@@ -212,11 +212,11 @@ class Journal:
     def _trials(self, request: AskTrials) -> Spent:
         rows = self._db.execute(
             "SELECT app, count(DISTINCT attempt) FROM decisions WHERE core_s > 0 AND user = ? "
-            f"AND cause = 'trial' AND (stands OR observed AND ?) AND app IN ({_slots(request.apps)})"
-            " GROUP BY 1",
+            "AND cause = 'trial' AND (stands OR observed AND ?) "
+            f"AND app IN ({_slots(request.apps)}) GROUP BY 1",
             [request.user, request.observed, *request.apps],
         )
-        return Spent({app: count for app, count in rows})
+        return Spent(dict(rows))
 
     def _insert(self, decision: Decision, now: float) -> Decision:
         """The `time` column is by our clock, as are the windows that it is compared with."""

@@ -11,6 +11,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "explain": ("explain:explain", "Show the evidence and the decisions for one job."),
     "decisions": ("decisions:decisions", "List what was decided, and why."),
     "queue": ("queue:queue", "Show the scheduler's queue as the hook sees it."),
+    "release": ("release:release", "Undo every shield, lift and estimate of ours."),
     "record": ("record:record", "Run a command and save its profile."),
     "corpus": ("corpus:corpus", "Record the training corpus on this hardware."),
     "profile": ("profile:profile", "Import and inspect profiles."),

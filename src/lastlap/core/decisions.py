@@ -16,6 +16,7 @@ Action = Literal[
     "shield",  # keep preemption off it
     "steer",  # name the jobs that this waiting job may preempt
     "requeue",  # preempt it
+    "admit",  # others are being requeued for this waiting job
     "lift",  # put this waiting job first
     "estimate",  # have the scheduler plan with our forecast
     "release",  # undo a shield, steer, lift or estimate
@@ -24,9 +25,11 @@ Action = Literal[
 ]
 
 #: These tell of something, and change nothing in the scheduler.
-NOTES: frozenset[Action] = frozenset({"refuse", "leave", "inherit", "exempt", "pause", "resume"})
+NOTES: frozenset[Action] = frozenset({"refuse", "leave", "inherit", "exempt", "admit"})
 #: These set the limit to `after_s`.
 LIMITS: frozenset[Action] = frozenset({"extend", "end", "restore"})
+#: The error of a change whose fate was never learned. It stays charged to the budgets.
+UNCONFIRMED = "it could not be confirmed"
 
 
 class Decision(Struct, frozen=True, kw_only=True):
@@ -79,7 +82,9 @@ class Decision(Struct, frozen=True, kw_only=True):
     @property
     def stands(self) -> bool:
         """It took effect, or may have."""
-        return self.applied or self.pending or self.action in ("inherit", "exempt")
+        if self.action in NOTES:
+            return not self.observed and self.action not in ("refuse", "leave")
+        return self.applied or self.pending or self.error == UNCONFIRMED
 
 
 class Order(Struct, frozen=True, kw_only=True):

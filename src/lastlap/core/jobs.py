@@ -64,6 +64,12 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     priority: int = 0
     #: How many nodes it asks for or holds.
     node_count: int = 1
+    #: It takes whole nodes.
+    exclusive: bool = False
+    #: It asks for more than cores: features, named nodes or licences.
+    particular: bool = False
+    #: The raw id of the leader, for each part of a heterogeneous job.
+    leader: str | None = None
     #: It waits only for resources or its turn: not held, and with no dependency unmet.
     eligible: bool = False
     #: When and where the scheduler means to start a waiting job.

@@ -46,8 +46,9 @@ class ExtendConfig(Section, frozen=True, kw_only=True):
     #: Trades rescues against waste: what an hour spent on a job that is killed anyway costs,
     #: in hours of finished work.
     waste_cost: Amount = 1.0
-    #: How long before the limit to decide; a short job gets a tenth of its walltime instead.
+    #: How long before the limit to decide: the shorter of these two.
     lead: Duration = Duration(900)
+    short_lead: Cap = Cap("10%")
     #: How far a waiting job's planned start may be put back.
     max_delay: Duration = Duration(0)
     #: How far a limit may pass the maximum of its partition, queue or QOS.
@@ -72,8 +73,8 @@ class PreemptConfig(Section, frozen=True, kw_only=True):
     mode: Mode = "observe"
     #: Whether we requeue the victims ourselves, where the scheduler cannot be steered.
     requeue: bool = False
-    #: The longest that one job is shielded.
-    shield: Duration = Duration(1800)
+    #: The longest that an urgent job waits for a nearly finished one, and so a shield's life.
+    max_wait: Duration = Duration(600)
 
 
 class BackfillConfig(Section, frozen=True, kw_only=True):
@@ -84,8 +85,10 @@ class BackfillConfig(Section, frozen=True, kw_only=True):
     depth: Count = 200
     #: Whether forecasts are written as Slurm's `TimeMin`. PBS always takes them.
     time_min: bool = False
-    #: How long a lift or an estimate stands on a job that has not started.
-    expiry: Duration = Duration(600)
+    #: How long an estimate stands unless it is renewed.
+    expiry: Duration = Duration(3600)
+    #: Once a job has waited this long, nothing is backfilled on a forecast until it starts.
+    guard: Duration = Duration(48 * 3600)
     #: Where to leave estimates for the scheduler's own submission hook.
     estimates_file: Path | None = None
 

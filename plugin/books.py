@@ -1,0 +1,143 @@
+"""The hook's side of the journal: the lease, and a copy of the decisions on jobs in the queue."""
+
+import os
+import secrets
+import socket
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from lastlap.core.decisions import Decision
+from lastlap.core.errors import LastlapError
+from lastlap.core.jobs import Job
+from lastlap.core.wire.client import Client
+from lastlap.core.wire.codec import Done
+from lastlap.core.wire.hook import (
+    MAX_BATCH,
+    MAX_JOBS,
+    AskLedger,
+    AskSpent,
+    AskTrials,
+    Entries,
+    Lease,
+    Outcome,
+    Payer,
+    Record,
+    Settle,
+    Spent,
+    Standing,
+)
+from lastlap.plugin.policy.budgets import payers
+from lastlap.plugin.policy.situation import Situation
+
+T = TypeVar("T")
+
+#: How long the controller may take over one request.
+PATIENCE_S = 30.0
+
+
+def batched(items: Sequence[T], size: int = MAX_BATCH) -> Iterator[tuple[T, ...]]:
+    return (tuple(items[i : i + size]) for i in range(0, len(items), size))
+
+
+class Books:
+    """Only the holder of the lease writes the journal, so its copy stays true while it holds it."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.holder = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+        #: By raw id, for jobs that have any.
+        self.entries: dict[str, list[Decision]] = {}
+        self._asked: set[str] = set()
+        self._term = ""
+
+    def take_lease(self, for_s: float) -> Standing:
+        standing = self._client.ask(Lease(holder=self.holder, for_s=for_s), Standing, 5)
+        if standing.holder != self.holder and _dead(standing.holder):
+            request = Lease(holder=self.holder, for_s=for_s, replaces=standing.holder)
+            standing = self._client.ask(request, Standing, 5)
+        if standing.term != self._term:
+            self.entries, self._asked, self._term = {}, set(), standing.term
+        if standing.holder != self.holder:
+            raise LastlapError(f"standing by: the hook at {standing.holder} holds the lease")
+        return standing
+
+    def give_up_lease(self) -> None:
+        if self._term:
+            self._term = ""
+            self._client.ask(Lease(holder=self.holder, for_s=0), Standing, 1)
+
+    def follow(self, raw_ids: set[str]) -> None:
+        """Fetches the decisions on jobs that are new to us, and forgets the jobs that have left."""
+        self.entries = {key: each for key, each in self.entries.items() if key in raw_ids}
+        self._asked &= raw_ids
+        for batch in batched(list(raw_ids - self._asked), MAX_JOBS):
+            self._keep(self._client.ask(AskLedger(raw_ids=batch), Entries, PATIENCE_S).decisions)
+            self._asked.update(batch)
+
+    def record(self, decisions: Sequence[Decision], orders: Sequence[int] = ()) -> list[Decision]:
+        """Journals the decisions, and returns them with their serials."""
+        # If an answer is lost we cannot tell what the journal holds, so the copy is fetched anew.
+        term, self._term = self._term, "unsure"
+        recorded: list[Decision] = []
+        for batch in batched(decisions):
+            request = Record(holder=self.holder, decisions=batch, orders=tuple(orders))
+            recorded += self._client.ask(request, Entries, PATIENCE_S).decisions
+        self._keep(recorded)
+        self._term = term
+        return recorded
+
+    def settle(self, settled: Sequence[tuple[Decision, Outcome]]) -> list[Decision]:
+        """Closes pending decisions, and returns them as they now stand."""
+        term, self._term = self._term, "unsure"
+        for batch in batched([outcome for _, outcome in settled]):
+            self._client.ask(Settle(holder=self.holder, outcomes=batch), Done, PATIENCE_S)
+        closed = [
+            replace(decision, pending=False, applied=not outcome.error, error=outcome.error)
+            for decision, outcome in settled
+        ]
+        for decision in closed:
+            entries = self.entries.get(decision.raw_id, [])
+            entries[:] = [decision if each.serial == decision.serial else each for each in entries]
+        self._term = term
+        return closed
+
+    def fill_purses(self, situation: Situation, jobs: Collection[Job]) -> None:
+        """Fetches what these jobs' users, accounts and arrays have drawn."""
+        names: dict[Payer, set[str]] = {}
+        apps: dict[str, set[str]] = {}
+        for job in jobs:
+            for payer, name in payers(job):
+                names.setdefault(payer, set()).add(name)
+            if situation.config.extend.trial and situation.forecast(job).always_times_out:
+                apps.setdefault(job.user, set()).add(situation.app(job))
+        window_s = float(situation.config.budgets.window)
+        for observed, purse in situation.purses.items():
+            for payer, each in names.items():
+                for batch in batched(list(each)):
+                    ask = AskSpent(payer=payer, names=batch, window_s=window_s, observed=observed)
+                    for name, core_s in self._client.ask(ask, Spent, PATIENCE_S).amounts.items():
+                        purse.spent[payer, name] = core_s
+            for user, each in apps.items():
+                for batch in batched(list(each)):
+                    trials = AskTrials(user=user, apps=batch, observed=observed)
+                    for app, count in self._client.ask(trials, Spent, PATIENCE_S).amounts.items():
+                        purse.trials[user, app] = count
+
+    def _keep(self, decisions: Iterable[Decision]) -> None:
+        for decision in decisions:
+            self.entries.setdefault(decision.raw_id, []).append(decision)
+
+
+def _dead(holder: str) -> bool:
+    """Whether the holder ran on this host and is gone, so that its lease need not run out."""
+    host, _, rest = holder.partition(":")
+    pid = rest.partition(":")[0]
+    if host != socket.gethostname() or not pid.isdecimal() or len(pid) > 9:
+        return False
+    try:
+        os.kill(int(pid), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False

@@ -1,0 +1,276 @@
+"""The hook's cycle: read the queue, ask for forecasts, decide, journal, apply, journal again."""
+
+import contextlib
+import dataclasses
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from lastlap.core.config import Config
+from lastlap.core.decisions import Decision, Order
+from lastlap.core.errors import LastlapError
+from lastlap.core.jobs import Job
+from lastlap.core.wire.client import Client
+from lastlap.core.wire.hook import AskForecasts, Forecasts, HookStatus, Outcome, Standing
+from lastlap.plugin.agenda import Agenda
+from lastlap.plugin.books import PATIENCE_S, Books, batched
+from lastlap.plugin.changes import carry_out
+from lastlap.plugin.estimates import write_estimates
+from lastlap.plugin.mirror import Mirror
+from lastlap.plugin.policy import deadlines, upkeep
+from lastlap.plugin.policy.ledger import ledger
+from lastlap.plugin.policy.rules import Rules
+from lastlap.plugin.policy.situation import Intent, Situation, Step
+from lastlap.plugin.scheduler import RejectedError, Scheduler, Snapshot
+
+log = logging.getLogger(__name__)
+
+#: Refusals journalled for one limit of one attempt, so that a wavering forecast fills no disk.
+_MOST_REFUSALS = 6
+#: The longest pause, in cycles, after the scheduler has failed again and again.
+_MOST_BACKOFF = 4
+#: After so many changes in a row with no answer, the scheduler is left alone for the cycle.
+_MOST_UNCONFIRMED = 3
+
+
+class Hook:
+    """Acts on one scheduler. Of several hooks on one controller, one acts and the rest stand by."""
+
+    def __init__(
+        self,
+        config: Config,
+        scheduler: Scheduler,
+        client: Client,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._config = config
+        self._scheduler = scheduler
+        self._client = client
+        self._clock = clock
+        self._rules = Rules(config)
+        self._books = Books(client)
+        self._mirror = Mirror(client)
+        self._counts: Counter[str] = Counter()
+        self._scheduler_failures = 0
+        #: The limits of the running attempts, as last seen.
+        self._limits: dict[str, float] = {}
+        #: The raw ids whose extension is waiting its turn.
+        self._deferred: set[str] = set()
+        self._looked_at: dict[str, float] = {}
+
+    def reconfigure(self, config: Config) -> None:
+        """Takes new settings from the next cycle on."""
+        self._config, self._rules = config, Rules(config)
+
+    def run(self, stop: threading.Event) -> None:
+        """Cycles until told to stop. A cycle that fails has done nothing that it cannot resume."""
+        trouble = ""
+        while not stop.is_set():
+            began, pause_s = time.monotonic(), float(self._config.hook.cycle)
+            try:
+                self.cycle(stop)
+                if trouble:
+                    log.info("working again")
+                trouble = ""
+            except Exception as error:
+                self._counts["failed_cycles"] += 1
+                if str(error) != trouble:
+                    expected = isinstance(error, LastlapError)
+                    log.warning("no action: %s", error, exc_info=not expected)
+                trouble = str(error)
+                if not self._scheduler_failures:
+                    pause_s = min(pause_s, 3.0)
+            if self._scheduler_failures:
+                began = time.monotonic()
+                pause_s *= min(self._scheduler_failures, _MOST_BACKOFF)
+            stop.wait(max(pause_s - (time.monotonic() - began), pause_s / 10))
+        with contextlib.suppress(LastlapError):
+            self._books.give_up_lease()
+
+    def cycle(self, stop: threading.Event | None = None) -> list[Decision]:
+        """Runs one cycle, and returns the decisions that it journalled or settled."""
+        self._counts["cycles"] += 1
+        settings = self._config.hook
+        standing = self._books.take_lease(3 * settings.cycle + 2 * settings.timeout)
+        self._scheduler_failures += 1
+        snapshot = self._scheduler.snapshot()
+        self._scheduler_failures = 0
+        now = self._clock()
+        self._books.follow({job.raw_id for job in snapshot.jobs})
+
+        situation = self._situation(snapshot, standing, now)
+        made = self._catch_up(situation, standing)
+        if made:
+            situation = self._situation(snapshot, standing, now)
+        status = HookStatus(
+            unreadable=snapshot.unreadable, scheduler_calls=self._scheduler.calls, **self._counts
+        )
+        self._mirror.send(situation.snapshot, now, status)
+
+        agenda = Agenda(situation, self._looked_at)
+        others = agenda.others
+        self._ask_forecasts(situation, agenda.near, near=True)
+        self._ask_forecasts(situation, others, near=False)
+        self._books.fill_purses(situation, agenda.near + others)
+        steps = [*self._orders(situation, standing.orders), *agenda.steps()]
+        made += self._take(situation, self._admitted(situation, steps), stop)
+        if path := self._config.backfill.estimates_file:
+            write_estimates(path, agenda.estimates(), now, self._config.backfill.expiry)
+        return made
+
+    def _situation(self, snapshot: Snapshot, standing: Standing, now: float) -> Situation:
+        entries, markers = self._books.entries, snapshot.markers
+        jobs, ledgers = [], {}
+        for job in snapshot.jobs:
+            requested_s = job.limit_s
+            if job.raw_id in entries or job.raw_id in markers:
+                known = ledger(job, markers.get(job.raw_id), entries.get(job.raw_id, ()))
+                ledgers[job.raw_id], requested_s = known, known.requested_s
+            jobs.append(replace(job, requested_s=requested_s))
+        return Situation(
+            now=now,
+            config=self._config,
+            rules=self._rules,
+            snapshot=dataclasses.replace(snapshot, jobs=jobs),
+            ledgers=ledgers,
+            paused=standing.paused,
+        )
+
+    def _catch_up(self, situation: Situation, standing: Standing) -> list[Decision]:
+        """Brings the journal level with the queue. Open intents come first: the rest reads them."""
+        resolved = [(intent, upkeep.resolve(situation, intent)) for intent in standing.pending]
+        made = self._books.settle([(d, end) for d, end in resolved if isinstance(end, Outcome)])
+        retries = [intent for _, intent in resolved if isinstance(intent, Intent)]
+        made += self._apply(situation, retries[: self._config.hook.max_writes])
+
+        limits = {job.attempt: job.limit_s for job in situation.running if job.limit_s}
+        lowered = [
+            job
+            for job in situation.running
+            if job.limit_s and job.limit_s < self._limits.get(job.attempt, 0.0)
+        ]
+        notes = [intent.decision for step in upkeep.notes(situation, lowered) for intent in step]
+        for job in map(situation.by_raw_id.get, self._deferred):
+            if (
+                job
+                and job.state in ("timeout", "completing")
+                and job.elapsed_s >= (job.limit_s or 0)
+            ):
+                self._counts["missed_deadlines"] += 1
+                reason = "It reached its limit while its extension waited behind others."
+                notes.append(situation.decide(job, "refuse", reason, cause="missed"))
+        made += self._books.record(notes)
+        self._limits, self._deferred = limits, set()
+        _tell(made)
+        return made
+
+    def _ask_forecasts(self, situation: Situation, jobs: Sequence[Job], near: bool) -> None:
+        near_s = 3 * self._config.hook.cycle + 2
+        for batch in batched([job.attempt for job in jobs]):
+            request = AskForecasts(attempts=batch, near=near, near_s=near_s)
+            situation.forecasts |= self._client.ask(request, Forecasts, PATIENCE_S).forecasts
+
+    def _orders(self, situation: Situation, orders: Iterable[Order]) -> Iterator[Step]:
+        for order in orders:
+            job = situation.by_raw_id.get(order.attempt.rpartition("@")[0])
+            if job is None or order.attempt not in (job.attempt, f"{job.raw_id}@0"):
+                reason = f"{order.by} asked to {order.action} it, but it has left the queue."
+                raw_id = order.attempt.rpartition("@")[0]
+                job = Job(id=raw_id, raw_id=raw_id, state="unknown")
+                details = {"cause": "manual", "by": order.by, "attempt": order.attempt}
+                decision = situation.decide(job, "refuse", reason, observed=False, **details)
+                yield [Intent(decision, job, order=order.serial)]
+            elif not any(decision.pending for decision in situation.ledger(job).decisions):
+                intent = deadlines.obey(situation, order, job)
+                yield [dataclasses.replace(intent, order=order.serial)]
+
+    def _admitted(self, situation: Situation, steps: Iterable[Step]) -> Iterator[Step]:
+        """Leaves out repeated refusals, and a second change to one job."""
+        changed: set[str] = set()
+        for step in steps:
+            if not step or not all(_is_news(situation, intent) for intent in step):
+                continue
+            if any(intent.job.raw_id in changed for intent in step):
+                continue
+            changed.update(i.job.raw_id for i in step if i.decision.pending or i.order is not None)
+            yield step
+
+    def _take(
+        self, situation: Situation, steps: Iterable[Step], stop: threading.Event | None
+    ) -> list[Decision]:
+        """Journals each change just before it is made, until the cycle's writes or time are up."""
+        settings = self._config.hook
+        made: list[Decision] = []
+        notes: list[Intent] = []
+        writes, unconfirmed, until = 0, 0, time.monotonic() + max(settings.cycle, 5.0)
+        for step in steps:
+            changes = sum(intent.decision.pending for intent in step)
+            if not changes:
+                notes += step
+            elif (
+                (writes and writes + changes > settings.max_writes)
+                or time.monotonic() > until
+                or unconfirmed >= _MOST_UNCONFIRMED
+                or (stop is not None and stop.is_set())
+            ):
+                self._deferred.update(i.job.raw_id for i in step if i.decision.action == "extend")
+            else:
+                writes += changes
+                intents = self._record(step)
+                made += [intent.decision for intent in intents if not intent.decision.pending]
+                tried = self._apply(situation, [i for i in intents if i.decision.pending])
+                unconfirmed = unconfirmed + 1 if tried[-1].pending else 0
+                made += tried
+        made += [intent.decision for batch in batched(notes) for intent in self._record(batch)]
+        if writes:
+            self._scheduler.flush()
+        _tell(made)
+        return made
+
+    def _record(self, intents: Sequence[Intent]) -> list[Intent]:
+        orders = [intent.order for intent in intents if intent.order is not None]
+        decisions = self._books.record([intent.decision for intent in intents], orders)
+        return [dataclasses.replace(i, decision=d) for i, d in zip(intents, decisions, strict=True)]
+
+    def _apply(self, situation: Situation, intents: Sequence[Intent]) -> list[Decision]:
+        """An intent whose fate is unknown stays open, for the next cycle to look into."""
+        settled, unknown = [], []
+        for intent in intents:
+            decision = intent.decision
+            self._counts["writes"] += 1
+            try:
+                carry_out(
+                    self._scheduler, intent, situation.snapshot.markers.get(intent.job.raw_id)
+                )
+                settled.append((decision, Outcome(decision.serial)))
+                continue
+            except RejectedError as error:
+                settled.append((decision, Outcome(decision.serial, str(error)[:500] or "rejected")))
+            except LastlapError as error:
+                log.warning("job %s: %s is unconfirmed: %s", decision.job, decision.action, error)
+                unknown.append(decision)
+            self._counts["failed_writes"] += 1
+        return self._books.settle(settled) + unknown
+
+
+def _is_news(situation: Situation, intent: Intent) -> bool:
+    decision = intent.decision
+    if decision.action not in ("refuse", "leave") or intent.order is not None:
+        return True
+    earlier = [
+        (each.action, each.cause)
+        for each in situation.ledger(intent.job).decisions
+        if each.action in ("refuse", "leave") and each.before_s == decision.before_s
+    ]
+    return len(earlier) < _MOST_REFUSALS and earlier[-1:] != [(decision.action, decision.cause)]
+
+
+def _tell(decisions: Iterable[Decision]) -> None:
+    for decision in decisions:
+        state = " (observed)" if decision.observed else ""
+        state = f" (failed: {decision.error})" if decision.error else state
+        log.info("job %s: %s%s: %s", decision.job, decision.action, state, decision.reason)

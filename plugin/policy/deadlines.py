@@ -1,0 +1,225 @@
+"""Takes the jobs at or past their walltime in turn: extends, refuses or ends each."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from lastlap.core.decisions import Action, Order
+from lastlap.core.durations import format_duration
+from lastlap.core.jobs import Job
+from lastlap.plugin.policy.bounds import Bound
+from lastlap.plugin.policy.extend import Grant, cap_bound, extension, lead_s, whole_units
+from lastlap.plugin.policy.ledger import same
+from lastlap.plugin.policy.situation import Intent, Situation, Step
+from lastlap.plugin.policy.worth import hopeless
+
+#: Failed trials after which an application gets no more.
+_TRIALS = 2
+
+
+def near(situation: Situation) -> list[Job]:
+    """The jobs to be decided on now or very soon, by deadline and then by work at risk."""
+    cycle_s = situation.config.hook.cycle
+    # Two cycles early, so that the nodes are sampling continuously by the time that we decide.
+    furthest_s = max(situation.config.extend.lead, 2 * cycle_s + situation.snapshot.notice_s)
+    jobs = [
+        job
+        for job in situation.running
+        if job.limit_s is not None
+        and (job.requested_s or job.limit_s) - job.elapsed_s <= furthest_s + 2 * cycle_s
+        and (_overdue(job) or _left_s(job) <= _lead_s(situation, job) + 2 * cycle_s)
+    ]
+    return sorted(jobs, key=lambda job: (_left_s(job) // cycle_s, -job.cores * job.elapsed_s))
+
+
+def decide(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
+    """One step at most for each of `jobs`, in their order."""
+    wholes: dict[str, list[Job]] = {}
+    for job in situation.running:
+        if job.leader is not None:
+            wholes.setdefault(job.leader, []).append(job)
+    for job in jobs:
+        if job.leader not in (None, job.raw_id):
+            continue
+        extending = _extend(situation, job, wholes.get(job.raw_id, [job]))
+        if not any(intent.decision.action == "extend" for intent in extending):
+            extending = _end(situation, job) or extending
+        if extending:
+            yield extending
+
+
+def obey(situation: Situation, order: Order, job: Job) -> Intent:
+    """An administrator's order passes caps and budgets, but not what protects other people."""
+    manual = {"cause": "manual", "by": order.by}
+    if order.action == "exempt":
+        reason = f"It is left alone at the request of {order.by}."
+        return Intent(situation.decide(job, "exempt", reason, observed=False, **manual), job)
+    grant_s = whole_units(order.extra_s, situation.snapshot.unit_s)
+    if job.state != "running" or job.limit_s is None:
+        why = "it is not running under a limit"
+    elif not grant_s:
+        why = f"that is below the scheduler's unit of {format_duration(situation.snapshot.unit_s)}"
+    else:
+        bounds = situation.surroundings.bounds(job)
+        why = job.fixed or next((bound.why for bound in bounds if bound.room_s < grant_s), "")
+    asked = f"{order.by} asked for {format_duration(order.extra_s)} more"
+    if why:
+        refusal = f"{asked}, but {why}."
+        return Intent(situation.decide(job, "refuse", refusal, observed=False, **manual), job)
+    decision = situation.decide(
+        job,
+        "extend",
+        f"{asked}.",
+        observed=situation.observed(job, "extend"),
+        after_s=(job.limit_s or 0) + grant_s,
+        core_s=grant_s * job.cores,
+        **manual,
+    )
+    return Intent(decision, job)
+
+
+def _left_s(job: Job) -> float:
+    return (job.limit_s or 0.0) - job.elapsed_s
+
+
+def _overdue(job: Job) -> bool:
+    return job.requested_s is not None and job.elapsed_s > job.requested_s
+
+
+def _lead_s(situation: Situation, job: Job) -> float:
+    config = situation.config
+    return lead_s(
+        config.extend, job.requested_s or 0, config.hook.cycle, situation.snapshot.notice_s
+    )
+
+
+def _extend(situation: Situation, job: Job, parts: Sequence[Job]) -> Step:
+    """The parts of a heterogeneous job go on together or not at all, on the leader's forecast."""
+    snapshot, ledger = situation.snapshot, situation.ledger(job)
+    grace_s = snapshot.partition(job).grace_s
+    observed = any(situation.observed(part, "extend") for part in parts)
+    if (
+        math.isinf(grace_s)
+        or not -grace_s - snapshot.late_s < _left_s(job) <= _lead_s(situation, job)
+        or situation.mode(job, "extend") == "off"
+        or ledger.backing_off("extend", situation.now, situation.config.hook.cycle)
+        or ledger.standing("end", "cancel")
+        or (observed and any(d.observed and d.action == "extend" for d in ledger.decisions))
+    ):
+        return []
+    grant = next(filter(None, (_barred(situation, job, part) for part in parts)), None)
+    if grant is None:
+        grant = extension(
+            situation.forecast(job),
+            situation.config.extend,
+            elapsed_s=job.elapsed_s,
+            limit_s=job.limit_s or 0.0,
+            requested_s=job.requested_s or 0.0,
+            unit_s=snapshot.unit_s,
+            grace_s=grace_s,
+            bounds=list(_bounds(situation, parts, observed)),
+            on_trial=_on_trial(situation, job, observed),
+        )
+    if grant.action == "leave" and ledger.standing("extend"):
+        return []
+    return [
+        Intent(
+            situation.decide(
+                part,
+                grant.action,
+                grant.reason,
+                observed=observed,
+                cause=grant.cause,
+                chance=grant.chance,
+                after_s=(part.limit_s or 0.0) + grant.grant_s,
+                core_s=grant.grant_s * part.cores,
+            ),
+            part,
+        )
+        for part in parts
+    ]
+
+
+def _barred(situation: Situation, leader: Job, job: Job) -> Grant | None:
+    terms = situation.terms(job)
+    for barred, cause, reason in (
+        (terms.never, "rule", f"Rule {terms.never} says that it is never extended."),
+        (terms.extend == "off", "rule", "Extension is off for one of its parts."),
+        (job.firm, "firm", "Its owner said that its limit is firm."),
+        (terms.self_timed, "rule", f"Rule {terms.self_timed} says that it stops by its own clock."),
+        (job.fixed, "fixed", f"It cannot be extended: {job.fixed}."),
+        (situation.ledger(job).exempt, "exempt", situation.ledger(job).exempt),
+        (not same(job.limit_s, leader.limit_s), "fixed", "Its parts have different limits."),
+    ):
+        if barred:
+            return Grant("refuse", 0.0, cause, reason)
+    return None
+
+
+def _cap(situation: Situation, job: Job) -> Bound:
+    ledger = situation.ledger(job)
+    cap_s = situation.terms(job).max_extension.of(ledger.base_s)
+    return cap_bound(cap_s, ledger.used_s, situation.snapshot.unit_s)
+
+
+def _bounds(situation: Situation, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
+    cores = sum(part.cores for part in parts)
+    for part in parts:
+        yield _cap(situation, part)
+        yield from situation.surroundings.bounds(part)
+        yield from situation.purses[observed].bounds(part, situation.terms(part), cores)
+
+
+def _on_trial(situation: Situation, job: Job, observed: bool) -> bool:
+    """A trial that succeeds gives the application a completed run, so those counted have failed."""
+    forecast = situation.forecast(job)
+    return (
+        situation.config.extend.trial
+        and forecast.always_times_out
+        and situation.purses[observed].trials[job.user, forecast.app] < _TRIALS
+    )
+
+
+def _end(situation: Situation, job: Job) -> Step:
+    snapshot, ledger = situation.snapshot, situation.ledger(job)
+    if (
+        not _overdue(job)
+        or job.leader is not None
+        or any(decision.by for decision in ledger.standing("extend"))
+    ):
+        return []
+    requested_s, limit_s = job.requested_s or 0.0, job.limit_s or 0.0
+    grace_s = snapshot.partition(job).grace_s
+    observed = situation.observed(job, "end")
+    # A limit at or below the time run ends the job as TIMEOUT, which workflow managers retry on.
+    lowered_s = max(requested_s, whole_units(job.elapsed_s, snapshot.unit_s))
+    taking_back = _left_s(job) > 0 and lowered_s < limit_s
+    cancelling = (
+        situation.config.end.cancel
+        and "cancel" in snapshot.abilities
+        and -grace_s < _left_s(job) <= 0
+    )
+    action: Action = "end" if taking_back else "cancel"
+    if (
+        not (taking_back or cancelling)
+        or not situation.may(job, "end", action)
+        or ledger.has(action, observed)
+    ):
+        return []
+    if math.isinf(grace_s):
+        within_s = max(_left_s(job), 0.0) + situation.config.end.near.of(requested_s)
+    else:
+        room_s = 0.0 if ledger.standing("end") else max(_cap(situation, job).room_s, 0.0)
+        within_s = _left_s(job) + grace_s + snapshot.late_s + room_s
+    reason = hopeless(situation.forecast(job), within_s)
+    if reason is None:
+        return []
+    decision = situation.decide(
+        job,
+        action,
+        reason,
+        observed=observed,
+        cause="forecast",
+        chance=situation.forecast(job).chance_within(within_s),
+        after_s=lowered_s if taking_back else limit_s,
+    )
+    return [Intent(decision, job)]

@@ -1,0 +1,228 @@
+"""Applies backfill to a real queue: by estimates where the scheduler takes them, else by lifts."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lastlap.core.durations import format_duration
+from lastlap.core.jobs import Job
+from lastlap.plugin.policy.backfill import BackfillSettings, Estimate, estimate, revise, starving
+from lastlap.plugin.policy.situation import Intent, Situation, Step
+from lastlap.plugin.policy.upkeep import held, lapsed, release
+
+#: A lifted job that does not start blocks the queue, so it gets only a few scheduling passes.
+_LIFT_S = 120.0
+# A lift goes over the scheduler's head, so the job should end late and the hole early.
+_JOB_LEVEL = 0.8
+_HOLE_LEVEL = 0.25
+#: Planned jobs looked at for one hole; beyond them the scheduler's plan is too long to trust.
+_MOST_PLANS = 50
+
+
+@dataclass(frozen=True)
+class Hole:
+    """Cores that stand idle because jobs ahead in the queue are planned on them."""
+
+    #: The jobs that could start there now but for their limits.
+    fitting: list[Job]
+    #: Each job that is planned there, with the running jobs that it waits for.
+    planned: list[tuple[Job, list[Job]]]
+
+    @property
+    def blockers(self) -> list[Job]:
+        return [job for _, blockers in self.planned for job in blockers]
+
+
+def front(situation: Situation) -> list[Job]:
+    """The waiting jobs whose forecasts are of use."""
+    if situation.snapshot.abilities.isdisjoint(("estimate", "lift")):
+        return []
+    return [
+        job
+        for job in situation.waiting[: situation.config.backfill.depth]
+        if job.limit_s is not None
+        and job.leader is None
+        and situation.mode(job, "backfill") != "off"
+    ]
+
+
+def estimated(situation: Situation) -> list[Job]:
+    """The jobs that carry an estimate of ours that can still be changed."""
+    return [
+        job
+        for job, marker in held(situation.snapshot)
+        if marker.hold == "estimate" and not lapsed(marker, situation.now)
+    ]
+
+
+def proposals(situation: Situation, jobs: Sequence[Job]) -> Iterator[tuple[Job, Estimate]]:
+    """The runtime to plan with for each waiting job."""
+    settings = _settings(situation)
+    starved = starving(situation.waiting, situation.now, settings)
+    for job in jobs:
+        terms = situation.terms(job)
+        # Slurm tells such a program that the estimate is its end.
+        if job.firm or terms.self_timed or terms.unsure or terms.backfill == "off":
+            yield job, Estimate(None, "It may stop by its own clock, or a rule excludes it.")
+        else:
+            yield job, estimate(job, situation.forecast(job), settings, starved)
+
+
+def estimates(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
+    if "estimate" not in situation.snapshot.abilities:
+        return
+    for job, proposal in proposals(situation, [job for job in jobs if job.state == "pending"]):
+        yield _estimate(situation, job, proposal)
+    lead_s = 2 * situation.config.hook.cycle
+    for job in jobs:
+        if job.state == "running" and job.estimate_s is not None:
+            forecast = situation.forecast(job)
+            longer = revise(job, forecast, _settings(situation), lead_s)
+            yield _estimate(situation, job, longer or Estimate(job.estimate_s, "It still holds."))
+
+
+def holes(situation: Situation, jobs: Sequence[Job]) -> list[Hole]:
+    """One hole at most for each partition."""
+    snapshot = situation.snapshot
+    if (
+        "lift" not in snapshot.abilities
+        or "estimate" in snapshot.abilities
+        or any(marker.hold == "lift" and job.start is None for job, marker in held(snapshot))
+        or starving(situation.waiting, situation.now, _settings(situation))
+    ):
+        return []
+    by_partition: dict[str, list[Job]] = {}
+    for job in jobs:
+        if not (job.particular or job.gpus or job.reservation or "," in job.partition):
+            by_partition.setdefault(job.partition, []).append(job)
+    return [hole for each in by_partition.values() if (hole := _hole(situation, each))]
+
+
+def lifts(situation: Situation, holes: Sequence[Hole]) -> Iterator[Step]:
+    """Lifts the shortest job that fits. One a cycle, since its start changes every hole."""
+    for hole in holes:
+        openings = {job.id: _opening_s(situation, job, each) for job, each in hole.planned}
+        fits = []
+        for job in hole.fitting:
+            runtime_s = situation.forecast(job).remaining_s(_JOB_LEVEL)
+            ahead = [(openings[other.id], other.id) for other, _ in hole.planned if other != job]
+            observed = situation.observed(job, "backfill")
+            if (
+                runtime_s is not None
+                and runtime_s <= min(ahead)[0] < (job.limit_s or 0)
+                and situation.may(job, "backfill", "lift")
+                and situation.purses[observed].affords(job, situation.terms(job), runtime_s)
+            ):
+                fits.append((runtime_s, min(ahead), job))
+        if not fits:
+            continue
+        runtime_s, (hole_s, planned), job = min(fits, key=lambda fit: fit[0])
+        decision = situation.decide(
+            job,
+            "lift",
+            f"It should take at most {format_duration(runtime_s)}, and job {planned} cannot use "
+            f"the idle cores for about {format_duration(hole_s)}.",
+            observed=situation.observed(job, "backfill"),
+            cause="backfill",
+            chance=situation.forecast(job).chance_within(hole_s),
+            until=situation.now + _LIFT_S,
+            core_s=runtime_s * job.cores,
+        )
+        tier = situation.snapshot.partition(job).tier
+        peers = (
+            each for each in situation.waiting if situation.snapshot.partition(each).tier == tier
+        )
+        yield [Intent(decision, job, priority=next(peers).priority + 1)]
+        return
+
+
+def _settings(situation: Situation) -> BackfillSettings:
+    return BackfillSettings(
+        guard_wait_s=situation.config.backfill.guard, unit_s=situation.snapshot.unit_s
+    )
+
+
+def _estimate(situation: Situation, job: Job, proposal: Estimate) -> Step:
+    marker = situation.snapshot.markers.get(job.raw_id)
+    hold = marker.hold if marker else None
+    expiry_s = situation.config.backfill.expiry
+    observed = situation.observed(job, "backfill")
+    ledger = situation.ledger(job)
+    if proposal.runtime_s is None:
+        return release(situation, job, proposal.reason) if hold == "estimate" else []
+    if marker is not None and hold == "estimate":
+        due = (marker.until or 0) - situation.now < expiry_s / 10
+        if not due and (job.state == "pending" or proposal.runtime_s == job.estimate_s):
+            return []
+    elif (
+        hold is not None
+        or job.estimate_s is not None
+        or (observed and ledger.has("estimate", observed))
+        # Slurm's listing does not show an owner's own TimeMin, so we learn of it by being refused.
+        or any(d.action == "estimate" and d.error for d in ledger.decisions)
+    ):
+        return []
+    if not situation.may(job, "backfill", "estimate"):
+        return []
+    decision = situation.decide(
+        job,
+        "estimate",
+        proposal.reason,
+        observed=observed,
+        cause="backfill",
+        after_s=proposal.runtime_s,
+        until=situation.now + expiry_s,
+    )
+    return [Intent(decision, job)]
+
+
+def _hole(situation: Situation, jobs: Sequence[Job]) -> Hole | None:
+    """The scheduler picks the nodes, so every idle node of the partition must be safe to take."""
+    snapshot, first = situation.snapshot, jobs[0]
+    idle = [name for name in situation.usable_nodes(first) if snapshot.nodes[name].free]
+    plans = {job.raw_id: job for name in idle for job in situation.surroundings.plans.get(name, ())}
+    planned = sorted(plans.values(), key=lambda job: job.planned_start or 0.0)[:_MOST_PLANS]
+    tier = snapshot.partition(first).tier
+    if not planned or any(snapshot.partition(job).tier > tier for job in planned):
+        return None
+    head = max(job.priority for job in planned)
+    soonest_s = (planned[0].planned_start or 0.0) - situation.now
+    fitting = [
+        job
+        for job in jobs
+        if job.priority < head
+        # The scheduler needs no help with a job whose whole limit fits.
+        and (job.limit_s or 0) > soonest_s
+        and not situation.ledger(job).has("lift", situation.observed(job, "backfill"))
+        and _fits(situation, job, idle)
+    ]
+    return Hole(fitting, [(job, _awaited(situation, job)) for job in planned]) if fitting else None
+
+
+def _fits(situation: Situation, job: Job, idle: Sequence[str]) -> bool:
+    roomy = 0
+    for name in idle:
+        roomy += situation.snapshot.nodes[name].free >= situation.cores_wanted(job, name)
+        if roomy >= job.node_count:
+            return True
+    return False
+
+
+def _awaited(situation: Situation, planned: Job) -> list[Job]:
+    """The running jobs on its nodes whose limits fall before its planned start."""
+    by_s = (planned.planned_start or 0.0) + situation.snapshot.plan_error_s - situation.now
+    running = (job for node in planned.planned_nodes for job in situation.occupants.get(node, ()))
+    return list(
+        {j.raw_id: j for j in running if (j.limit_s or math.inf) - j.elapsed_s <= by_s}.values()
+    )
+
+
+def _opening_s(situation: Situation, planned: Job, blockers: Sequence[Job]) -> float:
+    """How soon the planned job could really start, by the live forecasts of those it waits for."""
+    ends_s = []
+    for job in blockers:
+        left_s = (job.limit_s or 0.0) - job.elapsed_s
+        likely_s = situation.forecast(job).remaining_s(_HOLE_LEVEL)
+        ends_s.append(left_s if likely_s is None else min(likely_s, left_s))
+    by_plan_s = (planned.planned_start or 0.0) - situation.now
+    return min(max(ends_s, default=by_plan_s), by_plan_s)

@@ -1,0 +1,97 @@
+"""Reads from the journal and the job's marker what its owner asked for and what we have done."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lastlap.core.decisions import LIMITS, Action, Decision
+from lastlap.core.jobs import Job
+from lastlap.plugin.scheduler import Marker
+
+_GRANTS = ("extend", "inherit")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ledger:
+    """One job's standing with us."""
+
+    #: No limit is ever set below this.
+    requested_s: float | None
+    #: What a cap in percent refers to: the least request known over all its attempts.
+    base_s: float = 0.0
+    #: Time granted over all its attempts.
+    used_s: float = 0.0
+    #: Why it must be left alone, if it must.
+    exempt: str = ""
+    #: Those since it was last submitted or requeued, oldest first.
+    decisions: tuple[Decision, ...] = ()
+
+    def standing(self, *actions: Action) -> list[Decision]:
+        return [d for d in self.decisions if d.action in actions and d.stands]
+
+    def has(self, action: Action, observed: bool) -> bool:
+        """Whether that was done; to one who only observes, also whether it would have been."""
+        return any(
+            d.action == action and (d.stands or (observed and d.observed)) for d in self.decisions
+        )
+
+    def backing_off(self, action: Action, now: float, cycle_s: float) -> bool:
+        """Whether a change is still open, or this one has failed too often to try again yet."""
+        if any(decision.pending for decision in self.decisions):
+            return True
+        failures = [d.time for d in self.decisions if d.action == action and d.error]
+        wait_s = cycle_s * ((1 << min(len(failures), 9)) / 2 - 1)
+        return bool(failures) and 0 <= now - failures[-1] < wait_s
+
+
+def same(a_s: float | None, b_s: float | None) -> bool:
+    """Whether two limits are equal, rounding errors aside."""
+    return a_s == b_s or (a_s is not None and b_s is not None and abs(a_s - b_s) < 1e-6)
+
+
+def ledger(job: Job, marker: Marker | None, entries: Sequence[Decision]) -> Ledger:
+    """`entries` are all decisions on the job's raw id, which an unrelated job may have had."""
+    # A Slurm requeue changes the submit time, so only the marker tells it from a recycled id.
+    # What is merely likely counts against the cap, but never lowers a limit.
+    certain = [d for d in entries if d.user == job.user and _same_submission(d, job)]
+    likely = [d for d in entries if d in certain or (d.user == job.user and _earlier(d, job))]
+    requested_s, changed = _request(job, marker, certain)
+    exempt = next((d.reason for d in likely if d.action == "exempt"), "")
+    if changed and not exempt:
+        exempt = "Someone else has changed its limit, so it is left alone."
+    earlier_s = sum(
+        (d.after_s or 0) - (d.before_s or 0)
+        for d in likely
+        if d.action in _GRANTS and d.stands and d.attempt != job.attempt
+    )
+    return Ledger(
+        requested_s=requested_s,
+        base_s=min([requested_s or 0.0, *(d.requested_s for d in likely if d.requested_s)]),
+        used_s=earlier_s + (job.limit_s or 0) - (requested_s or 0),
+        exempt=exempt,
+        decisions=tuple(d for d in certain if d.restarts == job.restarts),
+    )
+
+
+def _same_submission(decision: Decision, job: Job) -> bool:
+    return decision.submit == job.submit or (
+        job.start is not None and decision.attempt == job.attempt
+    )
+
+
+def _earlier(decision: Decision, job: Job) -> bool:
+    return decision.restarts < job.restarts
+
+
+def _request(
+    job: Job, marker: Marker | None, decisions: Sequence[Decision]
+) -> tuple[float | None, bool]:
+    """The owner's walltime, and whether someone has replaced a limit of ours."""
+    marked = marker is not None and marker.limit_s is not None
+    if marker is not None and marked and same(marker.limit_s, job.limit_s):
+        return marker.requested_s, False
+    last = next((d for d in reversed(decisions) if d.action in LIMITS and d.stands), None)
+    if last is None or (last.action == "restore" and last.applied):
+        return job.limit_s, marked
+    if same(job.limit_s, last.after_s) or (not last.applied and same(job.limit_s, last.before_s)):
+        return last.requested_s, False
+    return job.limit_s, True

@@ -1,0 +1,193 @@
+"""Applies the choice of victims to a real queue: by shields, by steering, or by requeueing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lastlap.core.decisions import Action
+from lastlap.core.durations import format_duration
+from lastlap.core.jobs import Job
+from lastlap.plugin.policy.preempt import Candidate, Choice, PreemptSettings, choose
+from lastlap.plugin.policy.situation import Intent, Situation, Step
+
+#: Nodes weighed for an urgent job, beyond as many as it needs.
+_SPARE_NODES = 200
+#: How long a job that we made room for gets to start, before we turn to the next.
+_ADMISSION_S = 120.0
+_STEER_S = 300.0
+
+
+@dataclass(frozen=True)
+class Demand:
+    """An urgent job, and the jobs that it may displace on each node that could suit it."""
+
+    job: Job
+    nodes: dict[str, list[Job]]
+
+    @property
+    def candidates(self) -> list[Job]:
+        return list({job.raw_id: job for jobs in self.nodes.values() for job in jobs}.values())
+
+
+def exposed(situation: Situation) -> list[Job]:
+    """The running jobs that a shield could keep the scheduler's preemption off."""
+    snapshot = situation.snapshot
+    if "shield" not in snapshot.abilities:
+        return []
+    return [job for job in situation.running if snapshot.partition(job).preemptible]
+
+
+def shields(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
+    """Shields each nearly finished job, once. Slurm preempts too fast to wait for a preemptor."""
+    settings = _settings(situation)
+    for job in jobs:
+        observed = situation.observed(job, "preempt")
+        forecast = situation.forecast(job)
+        marker = situation.snapshot.markers.get(job.raw_id)
+        # Nobody waits for longer than the work that the wait saves.
+        for_s = min(settings.max_wait_s, job.elapsed_s)
+        chance = forecast.chance_within(min(for_s, (job.limit_s or 1e18) - job.elapsed_s))
+        if (
+            chance is None
+            or chance < settings.finish_chance
+            or forecast.activity in ("idle", "stalled")
+            or job.leader is not None
+            or (marker is not None and marker.hold in ("shield", "lift"))
+            or not situation.may(job, "preempt", "shield")
+            or situation.ledger(job).has("shield", observed)
+            or not situation.purses[observed].affords(job, situation.terms(job), for_s)
+        ):
+            continue
+        decision = situation.decide(
+            job,
+            "shield",
+            f"It has a {chance:.0%} chance of finishing within {format_duration(for_s)}, "
+            "so it is not to be preempted until then.",
+            observed=observed,
+            cause="forecast",
+            chance=chance,
+            until=situation.now + for_s,
+            core_s=for_s * job.cores,
+        )
+        yield [Intent(decision, job)]
+
+
+def demand(situation: Situation) -> Demand | None:
+    """The first waiting job that outranks running ones and needs their cores."""
+    action = _means(situation)
+    tiers = [p.tier for p in situation.snapshot.partitions.values() if p.preemptible]
+    if action is None or not tiers:
+        return None
+    for job in situation.waiting[:20]:
+        if situation.snapshot.partition(job).tier <= min(tiers):
+            break
+        earlier = [d for d in situation.ledger(job).decisions if d.action == "admit"]
+        if earlier and situation.now - earlier[-1].time < _ADMISSION_S:
+            break
+        # Only cores are counted here, so a job may still not start. Nobody pays for it twice.
+        if earlier or job.particular or job.gpus or job.reservation or job.leader is not None:
+            continue
+        marker = situation.snapshot.markers.get(job.raw_id)
+        if situation.mode(job, "preempt") == "off" or (marker is not None and marker.hold):
+            continue
+        nodes = _suitable(situation, job, action)
+        if len(nodes) >= job.node_count:
+            return Demand(job, nodes)
+    return None
+
+
+def make_room(situation: Situation, demand: Demand) -> Step:
+    urgent = demand.job
+    waited_s = situation.now - (urgent.submit or 0.0)
+    choices = sorted(
+        (_on_node(situation, urgent, node, jobs, waited_s) for node, jobs in demand.nodes.items()),
+        key=lambda choice: choice.loss_core_s,
+    )[: urgent.node_count]
+    victims = tuple({job.raw_id: job for each in choices for job in each.victims}.values())
+    patient = next((choice for choice in choices if choice.awaited), None)
+    observed = any(situation.observed(job, "preempt") for job in (urgent, *victims))
+    loss = f"about {sum(choice.loss_core_s for choice in choices) / 3600:.3g} core-hours"
+    reason = f"Preempting {len(victims)} running for it frees enough at the least loss, {loss}."
+    if _means(situation) == "steer":
+        if (
+            not (victims or patient)
+            or not situation.may(urgent, "preempt", "steer")
+            or (observed and situation.ledger(urgent).has("steer", observed))
+        ):
+            return []
+        patience_s = situation.config.preempt.max_wait - waited_s
+        decision = situation.decide(
+            urgent,
+            "steer",
+            patient.reason if patient else reason,
+            observed=observed,
+            cause="preemption",
+            until=situation.now + (min(patience_s, _STEER_S) if patient else _STEER_S),
+        )
+        return [Intent(decision, urgent, victims=() if patient else victims)]
+    if patient or not victims:
+        return []
+    admit = situation.decide(urgent, "admit", reason, observed=observed, cause="preemption")
+    reason = f"Job {urgent.id} outranks it, and no other choice of victims loses less work."
+    return [Intent(admit, urgent)] + [
+        Intent(situation.decide(job, "requeue", reason, observed=observed, cause="preemption"), job)
+        for job in victims
+    ]
+
+
+def _settings(situation: Situation) -> PreemptSettings:
+    return PreemptSettings(max_wait_s=situation.config.preempt.max_wait)
+
+
+def _means(situation: Situation) -> Action | None:
+    abilities = situation.snapshot.abilities
+    if "steer" in abilities:
+        return "steer"
+    return "requeue" if situation.config.preempt.requeue and "requeue" in abilities else None
+
+
+def _share(job: Job) -> int:
+    return job.cores // max(len(job.nodes), 1)
+
+
+def _shortfall(situation: Situation, urgent: Job, node: str) -> int:
+    return situation.cores_wanted(urgent, node) - situation.snapshot.nodes[node].free
+
+
+def _suitable(situation: Situation, urgent: Job, action: Action) -> dict[str, list[Job]]:
+    """The nodes that preemption could clear for it, with the least work at stake first."""
+    snapshot = situation.snapshot
+    tier = snapshot.partition(urgent).tier
+
+    def yields(job: Job) -> bool:
+        partition = snapshot.partition(job)
+        if not partition.preemptible or partition.tier >= tier:
+            return False
+        # Steering only narrows what the scheduler would do; a requeue is our own act.
+        return action == "steer" or (
+            job.requeueable and job.leader is None and situation.may(job, "preempt", action)
+        )
+
+    stakes = []
+    for node in situation.usable_nodes(urgent):
+        need = _shortfall(situation, urgent, node)
+        jobs = [job for job in situation.occupants.get(node, ()) if need > 0 and yields(job)]
+        if sum(map(_share, jobs)) >= need:
+            stakes.append((sum(job.cores * job.elapsed_s for job in jobs), node, jobs))
+    return {node: jobs for _, node, jobs in sorted(stakes)[: urgent.node_count + _SPARE_NODES]}
+
+
+def _on_node(
+    situation: Situation, urgent: Job, node: str, jobs: Sequence[Job], waited_s: float
+) -> Choice:
+    # A rule on the program can be checked only now that the forecasts have named it.
+    steering = _means(situation) == "steer"
+    candidates = [
+        Candidate(job, situation.forecast(job), _share(job))
+        for job in jobs
+        if steering or situation.mode(job, "preempt") != "off"
+    ]
+    need = _shortfall(situation, urgent, node)
+    choice = choose(candidates, need, _settings(situation), waited_s)
+    if need > 0 and not (choice.victims or choice.awaited):
+        return Choice(awaited=tuple(jobs), loss_core_s=float("inf"), reason=choice.reason)
+    return choice

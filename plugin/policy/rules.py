@@ -1,0 +1,87 @@
+"""Works out which of the site's rules and settings hold for a job."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
+
+from lastlap.core.config import Config
+from lastlap.core.config.hook import Mode, Patterns, Rule
+from lastlap.core.durations import Cap
+from lastlap.core.jobs import Job
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """The settings for one job."""
+
+    extend: Mode
+    end: Mode
+    preempt: Mode
+    backfill: Mode
+    max_extension: Cap
+    user_budget: float
+    account_budget: float
+    #: The number, from 1, of the rule that says so.
+    never: int | None = None
+    self_timed: int | None = None
+    #: Such a rule might match, but the job's program is not known yet.
+    unsure: bool = False
+
+
+class Rules:
+    """The configuration, as it bears on single jobs."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._by_name = any(rule.name for rule in config.rules)
+        self._terms = lru_cache(maxsize=4096)(self._match)
+
+    def terms(self, job: Job, app: str = "") -> Terms:
+        name = job.name if self._by_name else ""
+        return self._terms(job.partition, job.qos, job.account, job.user, name, app)
+
+    def _match(
+        self, partition: str, qos: str, account: str, user: str, name: str, app: str
+    ) -> Terms:
+        config = self._config
+        possible = [
+            (number, rule)
+            for number, rule in enumerate(config.rules, 1)
+            if any(_matches(rule.partition, each) for each in partition.split(","))
+            and _matches(rule.qos, qos)
+            and _matches(rule.account, account)
+            and _matches(rule.user, user)
+            and _matches(rule.name, name)
+        ]
+        matched = [(number, rule) for number, rule in possible if _matches(rule.app, app)]
+        defaults: dict[str, Any] = {
+            "extend": config.extend.mode,
+            "end": config.end.mode,
+            "preempt": config.preempt.mode,
+            "backfill": config.backfill.mode,
+            "max_extension": config.extend.max_extension,
+            "user_budget": config.budgets.user,
+            "account_budget": config.budgets.account,
+        }
+        settings = {key: _first(matched, key, default) for key, default in defaults.items()}
+        never = next((number for number, rule in matched if rule.never), None)
+        if never:
+            settings |= {"end": "off", "preempt": "off", "backfill": "off"}
+        return Terms(
+            **settings,
+            never=never,
+            self_timed=next((number for number, rule in matched if rule.self_timed), None),
+            unsure=not app and any(r.app and (r.never or r.self_timed) for _, r in possible),
+        )
+
+
+def _first(rules: list[tuple[int, Rule]], key: str, default: Any) -> Any:
+    values = (getattr(rule, key) for _, rule in rules)
+    return next((value for value in values if value is not None), default)
+
+
+def _matches(patterns: Patterns, value: str) -> bool:
+    if isinstance(patterns, str):
+        return fnmatchcase(value, patterns)
+    return not patterns or any(fnmatchcase(value, pattern) for pattern in patterns)

@@ -1,0 +1,168 @@
+"""All that the policy may know in one cycle, and the form in which it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from lastlap.core.config import Config
+from lastlap.core.config.hook import Mode
+from lastlap.core.decisions import NOTES, Action, Decision
+from lastlap.core.durations import format_duration
+from lastlap.core.forecasts import Forecast
+from lastlap.core.jobs import Job
+from lastlap.plugin.policy.bounds import Surroundings
+from lastlap.plugin.policy.budgets import Purse
+from lastlap.plugin.policy.ledger import Ledger
+from lastlap.plugin.policy.rules import Rules, Terms
+from lastlap.plugin.scheduler import Snapshot
+
+Feature = Literal["extend", "end", "preempt", "backfill"]
+
+_UNHEARD = Forecast(doubt="the controller knows nothing of it")
+
+
+@dataclass(frozen=True)
+class Intent:
+    """A decision, with what the scheduler needs to carry it out."""
+
+    decision: Decision
+    job: Job
+    priority: int = 0
+    victims: tuple[Job, ...] = ()
+    #: The serial of the order that it answers.
+    order: int | None = None
+
+
+#: Intents that are journalled together, and of no use apart.
+Step = list[Intent]
+
+
+@dataclass(kw_only=True)
+class Situation:
+    """The hook fills in `forecasts` and `purses` once the policy has named the jobs that matter."""
+
+    now: float
+    config: Config
+    rules: Rules
+    snapshot: Snapshot
+    #: By raw id, for the jobs that we have had anything to do with.
+    ledgers: Mapping[str, Ledger] = field(default_factory=dict)
+    paused: bool = False
+    #: By attempt.
+    forecasts: dict[str, Forecast] = field(default_factory=dict)
+
+    @cached_property
+    def purses(self) -> dict[bool, Purse]:
+        """By whether the decision is only observed: those draw on a purse of their own."""
+        return {observed: Purse(self.config.budgets) for observed in (False, True)}
+
+    @cached_property
+    def surroundings(self) -> Surroundings:
+        return Surroundings(self.snapshot, self.config.extend, self.now)
+
+    @cached_property
+    def running(self) -> list[Job]:
+        return [job for job in self.snapshot.jobs if job.state == "running"]
+
+    @cached_property
+    def waiting(self) -> list[Job]:
+        """The eligible jobs, in the order in which the scheduler takes them."""
+        jobs = [job for job in self.snapshot.jobs if job.eligible and job.state == "pending"]
+        return sorted(jobs, key=lambda job: (-self.snapshot.partition(job).tier, -job.priority))
+
+    @cached_property
+    def occupants(self) -> dict[str, list[Job]]:
+        """The running jobs on each node."""
+        occupants: dict[str, list[Job]] = {}
+        for job in self.running:
+            for node in job.nodes:
+                occupants.setdefault(node, []).append(job)
+        return occupants
+
+    @cached_property
+    def by_raw_id(self) -> dict[str, Job]:
+        return {job.raw_id: job for job in self.snapshot.jobs}
+
+    def usable_nodes(self, job: Job) -> list[str]:
+        """The nodes of a waiting job's partition that are neither draining nor reserved."""
+        snapshot = self.snapshot
+        if snapshot.reservations is None:
+            return []
+        names = snapshot.partition(job).nodes
+        usable = {name for name, node in snapshot.nodes.items() if not node.draining}
+        for each in snapshot.reservations:
+            if each.end > self.now and each.start < self.now + (job.limit_s or float("inf")):
+                usable -= usable if each.nodes is None else each.nodes
+        return sorted(usable if names is None else usable & names)
+
+    def cores_wanted(self, job: Job, node: str) -> int:
+        """What a waiting job would take of that node."""
+        share = -(-job.cores // max(job.node_count, 1))
+        return max(share, self.snapshot.nodes[node].cores) if job.exclusive else share
+
+    def ledger(self, job: Job) -> Ledger:
+        known = self.ledgers.get(job.raw_id)
+        return known or Ledger(requested_s=job.limit_s, base_s=job.limit_s or 0.0)
+
+    def app(self, job: Job) -> str:
+        return self.forecasts.get(job.attempt, _UNHEARD).app
+
+    def terms(self, job: Job) -> Terms:
+        return self.rules.terms(job, self.app(job))
+
+    def mode(self, job: Job, feature: Feature) -> Mode:
+        mode: Mode = getattr(self.terms(job), feature)
+        return "observe" if self.paused and mode == "act" else mode
+
+    def may(self, job: Job, feature: Feature, action: Action) -> bool:
+        """Whether this change to the job is worth considering now."""
+        ledger = self.ledger(job)
+        return not (
+            self.mode(job, feature) == "off"
+            or job.fixed
+            or ledger.exempt
+            or ledger.backing_off(action, self.now, self.config.hook.cycle)
+        )
+
+    def observed(self, job: Job, feature: Feature) -> bool:
+        return self.mode(job, feature) != "act"
+
+    def forecast(self, job: Job) -> Forecast:
+        """The job's forecast, which for a running job must rest on fresh readings."""
+        forecast = self.forecasts.get(job.attempt, _UNHEARD)
+        age_s = forecast.data_age_s
+        if job.state == "pending" or (age_s is not None and age_s <= self.config.hook.stale):
+            return forecast
+        if age_s is None:
+            return Forecast(doubt="no node has reported on it")
+        return Forecast(doubt=f"its newest readings are {format_duration(age_s)} old")
+
+    def decide(
+        self, job: Job, action: Action, reason: str, *, observed: bool = False, **details: Any
+    ) -> Decision:
+        """Makes a decision, and draws its cost from the purse."""
+        decision = Decision(
+            time=self.now,
+            job=job.id,
+            attempt=job.attempt,
+            action=action,
+            reason=reason,
+            pending=not observed and action not in NOTES,
+            observed=observed,
+            requested_s=job.requested_s,
+            before_s=job.limit_s,
+            user=job.user,
+            account=job.account,
+            array=job.array or "",
+            app=self.app(job),
+            submit=job.submit,
+            restarts=job.restarts,
+        )
+        decision = replace(decision, **details)
+        for purse in (self.purses[True],) if observed else self.purses.values():
+            purse.draw(job, decision.core_s)
+            purse.trials[job.user, decision.app] += decision.cause == "trial"
+        return decision

@@ -1,0 +1,148 @@
+"""Squares our earlier doings with the queue: open intents, requeues and lapsed holds."""
+
+from collections.abc import Iterable, Iterator
+
+from lastlap.core.decisions import LIMITS, UNCONFIRMED, Decision
+from lastlap.core.durations import format_duration
+from lastlap.core.jobs import ENDED, Job
+from lastlap.core.wire.hook import Outcome
+from lastlap.plugin.policy.ledger import same
+from lastlap.plugin.policy.situation import Feature, Intent, Situation, Step
+from lastlap.plugin.scheduler import Hold, Marker, Snapshot
+
+#: How long an intent that could not be confirmed is tried again.
+INTENT_LIFE_S = 600.0
+
+_FEATURES: dict[Hold, Feature] = {
+    "shield": "preempt",
+    "steer": "preempt",
+    "lift": "backfill",
+    "estimate": "backfill",
+}
+
+
+def resolve(situation: Situation, intent: Decision) -> Outcome | Intent | None:
+    """What became of an intent left open by a crash or a time-out; `None` if it is too soon to say.
+
+    One that never landed is closed, not repeated: the policy then looks at the job afresh. It is
+    sent again only where the scheduler shows a limit that may not be in force.
+    """
+    job = situation.by_raw_id.get(intent.raw_id)
+    expired = abs(situation.now - intent.time) > INTENT_LIFE_S
+    if job is None and situation.snapshot.unreadable and not expired:
+        return None
+    if job is None or job.user != intent.user:
+        return Outcome(intent.serial, UNCONFIRMED)
+    if not _landed(intent, job, situation.snapshot.markers.get(job.raw_id)):
+        return Outcome(intent.serial, "it did not reach the scheduler")
+    if situation.snapshot.reading_confirms or intent.action not in LIMITS or job.start is None:
+        return Outcome(intent.serial)
+    if (
+        expired
+        or intent.action != "extend"
+        or (job.attempt, job.state) != (intent.attempt, "running")
+        or situation.observed(job, "extend")
+        or situation.terms(job).never
+        or situation.ledger(job).exempt
+        or any(b.room_s < 0 or b.cause == "draining" for b in situation.surroundings.bounds(job))
+    ):
+        return Outcome(intent.serial, UNCONFIRMED)
+    return Intent(intent, job)
+
+
+def _landed(intent: Decision, job: Job, marker: Marker | None) -> bool:
+    if intent.action in LIMITS:
+        return same(job.limit_s, intent.after_s)
+    if intent.action == "cancel":
+        return job.state in ("cancelled", "completing")
+    if intent.action == "requeue":
+        return job.attempt != intent.attempt or job.state != "running"
+    return (marker and marker.hold) == (None if intent.action == "release" else intent.action)
+
+
+def notes(situation: Situation, lowered: Iterable[Job]) -> Iterator[Step]:
+    """Journals the limits that changed without us, before anything is decided on them."""
+    for job in lowered:
+        ledger = situation.ledger(job)
+        if not ledger.exempt and not any(
+            d.action in LIMITS for d in ledger.decisions if not d.observed
+        ):
+            reason = "Someone else has lowered its limit, so it is left alone."
+            yield [Intent(situation.decide(job, "exempt", reason, cause="changed"), job)]
+    for raw_id, ledger in situation.ledgers.items():
+        job = situation.by_raw_id[raw_id]
+        if job.start is None or job.limit_s is None or job.requested_s is None:
+            continue
+        grants = [d.after_s or 0 for d in ledger.standing("extend", "inherit")]
+        charged_s = max([job.requested_s, *grants])
+        if job.limit_s > charged_s and not same(job.limit_s, charged_s):
+            extra_s = job.limit_s - charged_s
+            decision = situation.decide(
+                job,
+                "inherit",
+                f"It has {format_duration(extra_s)} from an earlier extension, which counts "
+                "against its cap.",
+                cause="requeue",
+                before_s=charged_s,
+                after_s=job.limit_s,
+                core_s=extra_s * job.cores,
+            )
+            yield [Intent(decision, job)]
+
+
+def restores(situation: Situation) -> Iterator[Step]:
+    """Gives requeued jobs their owners' limits again."""
+    for raw_id, ledger in situation.ledgers.items():
+        job = situation.by_raw_id[raw_id]
+        observed = situation.observed(job, "extend")
+        if (
+            job.state == "pending"
+            and not same(job.limit_s, job.requested_s)
+            and situation.may(job, "extend", "restore")
+            and not ledger.has("restore", observed)
+        ):
+            reason = "It was requeued, so it has its owner's limit again."
+            decision = situation.decide(
+                job, "restore", reason, observed=observed, cause="requeue", after_s=job.requested_s
+            )
+            yield [Intent(decision, job)]
+
+
+def held(snapshot: Snapshot) -> Iterator[tuple[Job, Marker]]:
+    """The jobs with a hold of ours that can be undone."""
+    for job in snapshot.jobs if snapshot.markers else ():
+        marker = snapshot.markers.get(job.raw_id)
+        if marker is None or marker.hold is None or job.state in (*ENDED, "completing"):
+            continue
+        # Slurm ignores a change of TimeMin on a running job. The marker stays, for a requeue.
+        if marker.hold != "estimate" or job.state == "pending" or "revise" in snapshot.abilities:
+            yield job, marker
+
+
+def lapsed(marker: Marker, now: float) -> bool:
+    return marker.until is None or marker.until <= now
+
+
+def release(situation: Situation, job: Job, reason: str) -> Step:
+    """Undoing is allowed in every mode, since it only brings back the scheduler's own behaviour."""
+    if situation.ledger(job).backing_off("release", situation.now, situation.config.hook.cycle):
+        return []
+    return [Intent(situation.decide(job, "release", reason, cause="upkeep"), job)]
+
+
+def releases(situation: Situation) -> Iterator[Step]:
+    for job, marker in held(situation.snapshot):
+        hold = marker.hold or "shield"
+        if lapsed(marker, situation.now):
+            why = "has expired"
+        elif hold != "estimate" and (hold == "shield") == (job.state == "pending"):
+            why = "has served its purpose"
+        elif (
+            hold not in situation.snapshot.abilities
+            or situation.observed(job, _FEATURES[hold])
+            or situation.ledger(job).exempt
+        ):
+            why = "is no longer allowed"
+        else:
+            continue
+        yield release(situation, job, f"Its {hold} {why}.")

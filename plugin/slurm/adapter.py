@@ -1,0 +1,276 @@
+"""Slurm behind the scheduler interface."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import logging
+import os
+import time
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from lastlap.core.config import Config
+from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.jobs import Job
+from lastlap.plugin.programs import Programs
+from lastlap.plugin.scheduler import Ability, Marker, RejectedError, Scheduler, Snapshot
+from lastlap.plugin.slurm import site
+from lastlap.plugin.slurm.commands import Changes, Commands
+from lastlap.plugin.slurm.fields import duration_s
+from lastlap.plugin.slurm.library import Library
+from lastlap.plugin.slurm.listing import NICE, Row, read_job
+from lastlap.plugin.slurm.markers import read_marker, with_marker
+
+log = logging.getLogger(__name__)
+
+#: Slurm looks for jobs past their limit this often; it is fixed when Slurm is built.
+_SWEEP_S = 30.0
+_NOTICE_S = 5.0
+_SETTINGS_LIFE_S = 60.0
+_MOST_PRIORITY = 0xFFFFFFFD
+#: With these an administrator's shell would filter or reshape what the commands print.
+_PREFERENCES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_JSON")
+
+
+class Slurm(Scheduler):
+    """Five bulk queries a cycle, and for each change one more to check the job first."""
+
+    def __init__(self, config: Config, environment: Mapping[str, str] = os.environ) -> None:
+        self._config = config
+        plain = {k: v for k, v in environment.items() if not k.startswith(_PREFERENCES)}
+        plain |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "64"}
+        self._programs = Programs(config.hook.timeout, plain)
+        self._chosen: Commands | None = None
+        self._known: tuple[float, site.Settings] | None = None
+
+    @property
+    def calls(self) -> int:  # type: ignore[override]
+        return self._programs.calls
+
+    def snapshot(self) -> Snapshot:
+        settings = self._settings()
+        listing = self._show("partition")
+        partitions = site.read_partitions(listing, settings)
+        qos_max_s = {}
+        if settings.accounting:
+            qos_max_s = site.read_qos(self._show("assoc_mgr", "flags=qos"))
+            for name, qos in site.partition_qos(listing).items():
+                if qos in qos_max_s:
+                    max_s = min(qos_max_s[qos], partitions[name].max_s or qos_max_s[qos])
+                    partitions[name] = dataclasses.replace(partitions[name], max_s=max_s)
+        layout = "NodeList:|,StateComplete:|,CPUsState:|"
+        nodes = self._programs.output("sinfo", "--all", "--local", "-hN", "--Format", layout)
+        try:
+            reservations = site.read_reservations(self._show("reservation"))
+        except LastlapError as error:
+            log.warning("no job will be extended: %s", error)
+            reservations = None
+
+        # The jobs come last, so that their elapsed times are as fresh as can be.
+        rows = self._client().rows()
+        jobs, markers = [], {}
+        for row in rows:
+            with contextlib.suppress(ValueError, OverflowError):
+                job, marker = _read(row)
+                jobs.append(job)
+                if marker is not None:
+                    markers[job.raw_id] = marker
+        if rows and not jobs:
+            raise FormatError(f"none of the {len(rows)} jobs that Slurm lists can be read")
+        return Snapshot(
+            jobs=jobs,
+            unreadable=len(rows) - len(jobs),
+            markers=markers,
+            reservations=reservations,
+            partitions=partitions,
+            qos_max_s=qos_max_s,
+            nodes=site.read_nodes(nodes),
+            unit_s=60.0,
+            late_s=_SWEEP_S + settings.kill_wait_s,
+            notice_s=_NOTICE_S,
+            plan_error_s=settings.plan_error_s,
+            abilities=frozenset(name for name, lack in self._lacks(settings).items() if not lack),
+        )
+
+    def features(self) -> Mapping[str, str]:
+        settings = self._settings()
+        features = {"version": "{}.{:02}".format(*settings.version), "client": self._client().name}
+        for name, lack in self._lacks(settings).items():
+            features[name] = f"no: {lack}" if lack else "yes"
+        return features
+
+    def set_limit(self, job: Job, limit_s: float, marker: Marker) -> None:
+        # To scontrol a limit of zero is no limit at all.
+        if limit_s < 60 or limit_s % 60:
+            raise RejectedError(f"Slurm counts limits in whole minutes, and {limit_s:g}s is not")
+        fresh, row = self._reread(job, also_s=limit_s)
+        changes = {"TimeLimit": int(limit_s // 60)}
+        try:
+            self._update(fresh, row, changes, marker)
+        except RejectedError as error:
+            if "denied" not in str(error):
+                raise
+            # An operator may raise a limit but not write AdminComment, and both fail together.
+            self._client().update(fresh, changes)
+
+    def cancel(self, job: Job, marker: Marker) -> None:
+        self._client().cancel(self._explained(job, marker))
+
+    def requeue(self, job: Job, marker: Marker) -> None:
+        self._client().requeue(self._explained(job, marker))
+
+    def shield(self, job: Job, marker: Marker) -> None:
+        self._require("shield")
+        self._prioritise(job, (self._settings().exempt_priority or 0) + 1, marker)
+
+    def lift(self, job: Job, priority: int, marker: Marker) -> None:
+        if priority > (self._settings().exempt_priority or _MOST_PRIORITY):
+            raise RejectedError("a lift that high would exempt it from preemption")
+        self._prioritise(job, priority, marker)
+
+    def estimate(self, job: Job, runtime_s: float, marker: Marker) -> None:
+        # Without the option this very change would cut the job's limit, so nothing cached will do.
+        self._known = None
+        self._require("estimate")
+        fresh, row = self._reread(job)
+        minutes = int(-(-runtime_s // 60))
+        if fresh.state != "pending" or not 0 < minutes * 60 < (fresh.limit_s or 0):
+            raise RejectedError("TimeMin is for a waiting job, and must lie below its limit")
+        if not self._time_mins(fresh) <= {None, fresh.estimate_s}:
+            raise RejectedError("its owner has set a TimeMin")
+        self._update(fresh, row, {"TimeMin": minutes}, dataclasses.replace(marker, value=minutes))
+
+    def release(self, job: Job, marker: Marker) -> None:
+        fresh, row = self._reread(job)
+        held = read_marker(row[-1])
+        if held is None or held.hold is None:
+            return
+        changes: dict[str, int] = {}
+        if held.hold == "estimate":
+            if fresh.estimate_s in self._time_mins(fresh):
+                changes["TimeMin"] = 0
+        elif fresh.priority == held.value and held.was:
+            # A priority that was set by hand stops ageing, unless Slurm is told to work it out.
+            if self._settings().priorities == "basic":
+                changes["Priority"] = held.was
+            else:
+                self._client().recalculate_priority(fresh)
+        rest = Marker(requested_s=held.requested_s, limit_s=held.limit_s)
+        self._update(fresh, row, changes, rest if held.limit_s else None)
+
+    def close(self) -> None:
+        if self._chosen is not None:
+            self._chosen.close()
+
+    def _show(self, *what: str) -> str:
+        return self._programs.output("scontrol", "--all", "--oneliner", "show", *what)
+
+    def _settings(self) -> site.Settings:
+        if self._known is None or time.monotonic() - self._known[0] > _SETTINGS_LIFE_S:
+            text = self._programs.output("scontrol", "show", "config")
+            self._known = (time.monotonic(), site.read_settings(text))
+        return self._known[1]
+
+    def _client(self) -> Commands:
+        if self._chosen is None:
+            self._chosen = self._choose(self._config.slurm.client, self._settings().version)
+        return self._chosen
+
+    def _choose(self, wanted: str, version: tuple[int, int]) -> Commands:
+        problem = "it is not installed"
+        if wanted != "commands" and importlib.util.find_spec("pyslurm"):
+            library = Library(self._programs)
+            try:
+                if library.version() == version:
+                    return library
+                problem = "it was not made for Slurm {}.{:02}".format(*version)
+            except LastlapError as error:
+                problem = str(error)
+            library.close()
+            log.warning("cannot use pyslurm: %s", problem)
+        if wanted == "pyslurm":
+            raise LastlapError(f"slurm.client is pyslurm, but {problem}")
+        return Commands(self._programs)
+
+    def _lacks(self, settings: site.Settings) -> dict[Ability, str]:
+        """Why each ability is missing; empty where it is there."""
+        needs: dict[Ability, list[tuple[object, str]]] = {
+            "cancel": [],
+            "requeue": [(not settings.preemption, "Slurm's own preemption is on")],
+            "shield": [
+                (settings.version >= (23, 2), "it needs Slurm 23.02"),
+                (settings.preemption, "Slurm's own preemption is off"),
+                (settings.exempt_priority, "PreemptParameters lacks min_exempt_priority"),
+            ],
+            "lift": [(settings.scheduling == "backfill", "it needs sched/backfill")],
+            "estimate": [
+                (settings.version >= (23, 11), "it needs Slurm 23.11"),
+                (settings.soft_time_min, "SchedulerParameters lacks time_min_as_soft_limit"),
+                (self._config.backfill.time_min, "backfill.time_min is off"),
+            ],
+        }
+        return {
+            name: next((why for met, why in each if not met), "") for name, each in needs.items()
+        }
+
+    def _require(self, ability: Ability) -> None:
+        if lack := self._lacks(self._settings())[ability]:
+            raise RejectedError(f"no {ability} is possible: {lack}")
+
+    def _reread(self, job: Job, also_s: float | None = None) -> tuple[Job, Row]:
+        """The job as it is now, provided that the decision still applies to it."""
+        try:
+            row = next(row for row in self._client().rows(job.raw_id) if row[:1] == [job.raw_id])
+            fresh, _ = _read(row)
+        except (LastlapError, StopIteration, ValueError) as error:
+            raise RejectedError(f"the job could not be read again: {error}") from None
+        for differs, how in (
+            (fresh.state != job.state, f"it is {fresh.state} now"),
+            ((fresh.attempt, fresh.submit) != (job.attempt, job.submit), "it has been requeued"),
+            (fresh.limit_s not in (job.limit_s, also_s or job.limit_s), "its limit has changed"),
+            (fresh.fixed, fresh.fixed),
+        ):
+            if differs:
+                raise RejectedError(how)
+        return fresh, row
+
+    def _update(self, job: Job, row: Row, changes: Changes, marker: Marker | None) -> None:
+        """The marker goes with the change, so that a crash cannot part them."""
+        comment = with_marker("" if row[-1] == "(null)" else row[-1], marker)
+        self._client().update(job, {**changes, "AdminComment": comment})
+
+    def _explained(self, job: Job, marker: Marker) -> Job:
+        fresh, row = self._reread(job)
+        with contextlib.suppress(RejectedError):
+            self._update(fresh, row, {}, marker)
+        return fresh
+
+    def _prioritise(self, job: Job, priority: int, marker: Marker) -> None:
+        fresh, row = self._reread(job)
+        if priority == fresh.priority and (held := read_marker(row[-1])) and held.value == priority:
+            return
+        if not 0 < fresh.priority < priority <= _MOST_PRIORITY:
+            raise RejectedError("it is held, or its priority is that high already")
+        # Slurm would forget the nice value.
+        if row[NICE] != "0":
+            raise RejectedError("it has a nice value")
+        marker = dataclasses.replace(marker, was=fresh.priority, value=priority)
+        self._update(fresh, row, {"Priority": priority}, marker)
+
+    def _time_mins(self, job: Job) -> set[float | None]:
+        try:
+            return {None if t == "N/A" else duration_s(t) for t in self._client().time_mins(job)}
+        except (LastlapError, ValueError) as error:
+            raise RejectedError(f"its TimeMin could not be read: {error}") from None
+
+
+def _read(row: Row) -> tuple[Job, Marker | None]:
+    job = read_job(row)
+    try:
+        marker = read_marker(row[-1])
+    except ValueError as error:
+        return replace(job, fixed=str(error)), None
+    if marker is not None and marker.hold == "estimate" and marker.value:
+        job = replace(job, estimate_s=60.0 * marker.value)
+    return job, marker

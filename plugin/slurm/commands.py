@@ -1,0 +1,80 @@
+"""Lists and changes jobs through Slurm's own commands."""
+
+import re
+import secrets
+from collections.abc import Mapping
+
+from lastlap.core.errors import FormatError, UnreachableError
+from lastlap.core.jobs import Job
+from lastlap.plugin.programs import Programs, Reply
+from lastlap.plugin.scheduler import RejectedError
+from lastlap.plugin.slurm.listing import FIELDS, Row
+
+#: New values by the names that `scontrol update` gives them; limits are in minutes.
+Changes = Mapping[str, int | str]
+
+_CERTAIN = re.compile(
+    r"invalid (job|user|time)|already (finished|complet)|permission denied|no longer|disabled|"
+    r"not (pending|running)|only batch|time limit",
+    re.IGNORECASE,
+)
+
+
+def failure(complaint: str) -> RejectedError | UnreachableError:
+    """Only an answer that we know counts as a no: after any other, the change may have been made."""
+    return (RejectedError if _CERTAIN.search(complaint) else UnreachableError)(complaint)
+
+
+class Commands:
+    """Works with any Slurm whose commands are on the path."""
+
+    name = "Slurm's commands"
+
+    def __init__(self, programs: Programs) -> None:
+        self._programs = programs
+
+    def rows(self, raw_id: str | None = None) -> list[Row]:
+        """All jobs, or those that answer to one id, which for an array is every task."""
+        # Names and comments may hold anything, newlines too, but not a word made up just now.
+        between, after = f"|{secrets.token_hex(4)}|", f"|{secrets.token_hex(4)}|"
+        layout = f":{between},".join(FIELDS) + f":{after}"
+        which = ["--jobs", raw_id] if raw_id else []
+        reply = self._programs.run(
+            "squeue", "--all", "--local", "--noheader", "--states=all", "--Format", layout, *which
+        )
+        if reply.status or "Invalid job format" in reply.err:
+            raise UnreachableError(reply.complaint)
+        *records, rest = reply.out.split(after + "\n")
+        if rest:
+            raise FormatError(f"squeue's listing is cut short or garbled: {rest[-60:]!r}")
+        return [record.split(between) for record in records]
+
+    def update(self, job: Job, changes: Changes) -> None:
+        # The printed id names one array task or one part of a job; the raw id may name them all.
+        settings = (f"{key}={value}" for key, value in changes.items())
+        _check(self._programs.run("scontrol", "update", f"JobId={job.id}", *settings))
+
+    def requeue(self, job: Job) -> None:
+        _check(self._programs.run("scontrol", "requeue", job.id))
+
+    def cancel(self, job: Job) -> None:
+        _check(self._programs.run("scancel", job.id))
+
+    def recalculate_priority(self, job: Job) -> None:
+        _check(self._programs.run("scontrol", "release", job.id))
+
+    def time_mins(self, job: Job) -> set[str]:
+        """The job's `TimeMin`, which squeue cannot print, and any text posing as it."""
+        text = self._programs.output("scontrol", "--oneliner", "show", "job", job.id)
+        found = set(re.findall(r" TimeLimit=\S+ TimeMin=(\S+)", text))
+        if not found:
+            raise FormatError(f"scontrol shows no TimeMin for job {job.id}")
+        return found
+
+    def close(self) -> None:
+        """Nothing outlives a command."""
+
+
+def _check(reply: Reply) -> None:
+    if reply.status:
+        raise failure(reply.complaint)

@@ -1,0 +1,52 @@
+"""Reads single values as Slurm prints them. Each raises ValueError on anything else."""
+
+import re
+from functools import lru_cache
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+#: Slurm's ways of saying nothing.
+EMPTY = frozenset({"", "(null)", "N/A", "n/a", "None", "NONE", "Unknown", "None assigned"})
+MAX_NODES = 200_000
+
+_NO_LIMIT = frozenset({"UNLIMITED", "Partition_Limit", "NOT_SET", "INFINITE"})
+_TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9})(?::([0-9]{2}))?(?::([0-9]{2}))?")
+_RANGE = re.compile(r"([0-9]+)-([0-9]+)(?=[,\]])")
+
+
+def duration_s(text: str) -> float:
+    """`45` is minutes, `7:30` minutes and seconds, and `3-06` days and hours."""
+    match = _TIME.fullmatch(text)
+    if match is None:
+        raise ValueError(f"{text!r} is not a duration")
+    days, first, second, third = match.groups()
+    if days is None and third is None:
+        return 60.0 * int(first) + int(second or 0)
+    return 86400.0 * int(days or 0) + 3600 * int(first) + 60 * int(second or 0) + int(third or 0)
+
+
+@lru_cache(maxsize=4096)
+def limit_s(text: str) -> float | None:
+    return None if text in _NO_LIMIT else duration_s(text)
+
+
+def instant(text: str) -> float | None:
+    """Epoch seconds, which `SLURM_TIME_FORMAT=%s` asks for."""
+    return None if text in EMPTY else float(int(text)) or None
+
+
+@lru_cache(maxsize=1 << 16)
+def hosts(text: str) -> tuple[str, ...]:
+    """Expands a list such as `c[1-2]n[07,09],fat3`."""
+    if text in EMPTY:
+        return ()
+    if "[" not in text:
+        return tuple(text.split(","))
+    try:
+        if sum(int(high) - int(low) for low, high in _RANGE.findall(text)) <= MAX_NODES:
+            nodes = NodeSet(text, resolver=RESOLVER_NOGROUP)
+            if len(nodes) <= MAX_NODES:
+                return tuple(nodes)
+    except NodeSetException as error:
+        raise ValueError(f"{text!r} is not a list of hosts") from error
+    raise ValueError(f"a list of hosts holds over {MAX_NODES} names")

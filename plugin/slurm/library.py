@@ -1,0 +1,92 @@
+"""Lists and changes jobs through pyslurm, which runs in a process of its own.
+
+pyslurm holds the GIL while slurmctld is slow, and exits its process on a bad configuration.
+"""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import time
+from typing import Any
+
+from lastlap.core.durations import format_duration
+from lastlap.core.errors import UnreachableError
+from lastlap.core.jobs import Job
+from lastlap.plugin.programs import Programs
+from lastlap.plugin.slurm.commands import Changes, Commands, failure
+from lastlap.plugin.slurm.listing import Row
+
+#: The worker is replaced after so many requests, which bounds any leak in the library.
+_WORKER_LIFE = 2000
+
+
+class Library(Commands):
+    """Cancelling stays with `scancel`: on an array's last task, pyslurm would cancel them all."""
+
+    name = "pyslurm"
+
+    def __init__(self, programs: Programs) -> None:
+        super().__init__(programs)
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._served = 0
+
+    def version(self) -> tuple[int, int]:
+        """The Slurm series that the installed pyslurm was made for."""
+        major, minor = self._ask("version")
+        return major, minor
+
+    def rows(self, raw_id: str | None = None) -> list[Row]:
+        rows: list[Row] = self._ask("rows", raw_id)
+        return rows
+
+    def update(self, job: Job, changes: Changes) -> None:
+        self._ask("update", job.raw_id, dict(changes))
+
+    def requeue(self, job: Job) -> None:
+        self._ask("requeue", job.raw_id)
+
+    def close(self) -> None:
+        if self._worker is not None:
+            with self._worker as worker:
+                worker.kill()
+        self._worker, self._served = None, 0
+
+    def _ask(self, *request: Any) -> Any:
+        if self._served >= _WORKER_LIFE:
+            self.close()
+        self._served += 1
+        self._programs.calls += 1
+        try:
+            answer = json.loads(self._exchange(json.dumps(request).encode() + b"\n"))
+        except (OSError, ValueError, EOFError) as error:
+            self.close()
+            raise UnreachableError(f"pyslurm failed: {error}") from None
+        if "error" in answer:
+            raise failure(f"pyslurm failed: {answer['error']}")
+        return answer["result"]
+
+    def _exchange(self, line: bytes) -> bytes:
+        if self._worker is None:
+            self._worker = subprocess.Popen(
+                [sys.executable, "-P", "-m", "lastlap.plugin.slurm.worker"],
+                env=self._programs.environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                start_new_session=True,
+            )
+        assert self._worker.stdin and self._worker.stdout
+        self._worker.stdin.write(line)
+        deadline = time.monotonic() + self._programs.timeout_s
+        answer = bytearray()
+        while not answer.endswith(b"\n"):
+            wait_s = max(deadline - time.monotonic(), 0)
+            if not select.select([self._worker.stdout], [], [], wait_s)[0]:
+                raise TimeoutError(f"no answer within {format_duration(self._programs.timeout_s)}")
+            if not (chunk := os.read(self._worker.stdout.fileno(), 1 << 20)):
+                raise EOFError("its process ended")
+            answer += chunk
+        return bytes(answer)

@@ -1,0 +1,59 @@
+"""Keeps our marker in a job's `AdminComment`, beside whatever others have written there.
+
+[lastlap/1 requested_s=3600 limit_s=3900: It needs about 4m more, ...]
+"""
+
+import json
+import re
+from typing import Any, get_args
+
+from lastlap.plugin.scheduler import Hold, Marker
+
+VERSION = 1
+
+_MARKER = r"\[lastlap/([0-9]{1,4})((?: [a-z_]+=[a-z0-9]{1,20})*)(?:: ([^\]\"]*))?\]"
+_FIND = re.compile(_MARKER)
+_STRIP = re.compile(rf'(?:, )?"lastlap": ?"{_MARKER}"| ?{_MARKER}')
+_NUMBERS = ("requested_s", "limit_s", "until", "was", "value")
+
+
+def read_marker(comment: str) -> Marker | None:
+    """Raises ValueError on a marker that this release cannot read."""
+    if "[lastlap/" not in comment:
+        return None
+    match = _FIND.search(comment)
+    if match is None or int(match[1]) != VERSION:
+        raise ValueError("its marker is damaged, or from another release of lastlap")
+    words = dict(word.split("=") for word in match[2].split())
+    values: dict[str, Any] = {key: int(words[key]) for key in _NUMBERS if key in words}
+    if words.get("hold") not in (None, *get_args(Hold)):
+        raise ValueError("its marker names an unknown hold")
+    if ("limit_s" in values) != bool(values.get("requested_s")):
+        raise ValueError("its marker lacks the owner's request")
+    return Marker(hold=words.get("hold"), reason=match[3] or "", **values)
+
+
+def with_marker(comment: str, marker: Marker | None) -> str:
+    """The comment with this marker in place of any earlier one. A JSON object stays one."""
+    rest = _STRIP.sub("", comment)
+    if marker is None:
+        return rest
+    words = [
+        f"{key}={value:.0f}" for key in _NUMBERS if (value := getattr(marker, key)) is not None
+    ]
+    words += [f"hold={marker.hold}"] if marker.hold else []
+    reason = re.sub(r"[^A-Za-z0-9 .,;:%()'_+-]", "?", marker.reason[:300])
+    text = " ".join([f"[lastlap/{VERSION}", *words]) + (f": {reason}]" if reason else "]")
+    members = _json_members(rest)
+    if members is None:
+        return f"{rest} {text}" if rest else text
+    head, brace, tail = rest.rpartition("}")
+    return f'{head}{", " if members else ""}"lastlap": "{text}"{brace}{tail}'
+
+
+def _json_members(text: str) -> int | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return len(value) if isinstance(value, dict) else None

@@ -1,0 +1,145 @@
+"""Reads what surrounds the jobs: Slurm's settings, partitions, nodes, reservations and QOS."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from lastlap.core.errors import FormatError
+from lastlap.plugin.scheduler import Node, Partition, Reservation
+from lastlap.plugin.slurm.fields import EMPTY, hosts, instant, limit_s
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What matters to us of `scontrol show config`."""
+
+    version: tuple[int, int]
+    kill_wait_s: float
+    grace_s: float
+    #: The plugins' names, such as `backfill`; `preemption` is empty when that is off.
+    scheduling: str
+    preemption: str
+    priorities: str
+    accounting: bool
+    plan_error_s: float
+    soft_time_min: bool
+    #: Slurm preempts no job whose priority is above this.
+    exempt_priority: int | None
+
+
+def read_settings(text: str) -> Settings:
+    values = dict(re.findall(r"^(\w+) *= (.*)$", text, re.MULTILINE))
+    try:
+        major, minor = map(int, values["SLURM_VERSION"].split(".")[:2])
+        scheduler = _options(values["SchedulerParameters"])
+        exempt = _options(values.get("PreemptParameters", "")).get("min_exempt_priority")
+        return Settings(
+            version=(major, minor),
+            kill_wait_s=int(values["KillWait"].split()[0]),
+            grace_s=_grace_s(values["OverTimeLimit"].split()[0]),
+            scheduling=_plugin(values["SchedulerType"]),
+            preemption=_plugin(values["PreemptType"]),
+            priorities=_plugin(values["PriorityType"]),
+            accounting=bool(_plugin(values["AccountingStorageType"])),
+            plan_error_s=max(int(scheduler.get("bf_resolution", 60)), 60),
+            # An older Slurm accepts the word and ignores it.
+            soft_time_min=(major, minor) >= (23, 11) and "time_min_as_soft_limit" in scheduler,
+            exempt_priority=int(exempt) if exempt and (major, minor) >= (23, 2) else None,
+        )
+    except (KeyError, ValueError, IndexError) as error:
+        raise FormatError(f"cannot read Slurm's configuration: {error!r}") from None
+
+
+def read_partitions(text: str, settings: Settings) -> dict[str, Partition]:
+    try:
+        records = _records(text, "PartitionName")
+        top = max((int(each["PriorityTier"]) for each in records.values()), default=0)
+        return {name: _partition(each, settings, top) for name, each in records.items()}
+    except (KeyError, ValueError) as error:
+        raise FormatError(f"cannot read Slurm's partitions: {error!r}") from None
+
+
+def read_reservations(text: str) -> list[Reservation]:
+    if text.strip() == "No reservations in the system":
+        return []
+    try:
+        reservations = [
+            Reservation(
+                name=name,
+                start=instant(each["StartTime"]) or 0.0,
+                end=instant(each["EndTime"]) or math.inf,
+                nodes=_nodes(each["Nodes"]),
+            )
+            for name, each in _records(text, "ReservationName").items()
+        ]
+    except (KeyError, ValueError) as error:
+        raise FormatError(f"cannot read Slurm's reservations: {error!r}") from None
+    if not reservations:
+        raise FormatError("cannot read Slurm's reservations: scontrol printed nothing")
+    return reservations
+
+
+def read_nodes(text: str) -> dict[str, Node]:
+    """Reads lines of `name|state|allocated/idle/other/total|`."""
+    nodes = {}
+    for line in text.splitlines():
+        try:
+            name, state, cpus, _ = line.split("|")
+            _, idle, _, total = map(int, cpus.split("/"))
+        except ValueError:
+            raise FormatError(f"cannot read Slurm's nodes: {line[:100]!r}") from None
+        draining = any(word in state for word in ("drain", "reboot", "fail"))
+        nodes[name] = Node(cores=total, free=idle, draining=draining)
+    return nodes
+
+
+def read_qos(text: str) -> dict[str, float]:
+    """The longest walltime of each QOS that has one, from `scontrol -o show assoc_mgr`."""
+    found = re.findall(r"^QOS=(\S+)\([0-9]+\) .*? MaxWallPJ=([0-9]+)", text, re.MULTILINE)
+    return {name: 60.0 * int(minutes) for name, minutes in found}
+
+
+def partition_qos(text: str) -> dict[str, str]:
+    return {name: each.get("QoS", "") for name, each in _records(text, "PartitionName").items()}
+
+
+def _partition(values: dict[str, str], settings: Settings, top_tier: int) -> Partition:
+    tier, grace = int(values["PriorityTier"]), values["OverTimeLimit"]
+    outranked = tier < top_tier or settings.preemption == "qos"
+    return Partition(
+        max_s=limit_s(values["MaxTime"]),
+        grace_s=settings.grace_s if grace == "NONE" else _grace_s(grace),
+        tier=tier,
+        # With Slurm's preemption off, the tiers alone say whom we may requeue.
+        preemptible=outranked and (not settings.preemption or values["PreemptMode"] != "OFF"),
+        nodes=_nodes(values["Nodes"]),
+    )
+
+
+def _records(text: str, first_key: str) -> dict[str, dict[str, str]]:
+    """Reads lines of `Key=value`, of which the first value alone may hold spaces."""
+    records = {}
+    for line in filter(str.strip, text.split("\n")):
+        match = re.match(first_key + r"=(.*?) (?=StartTime=|AllowGroups=)", line)
+        if match is None:
+            raise ValueError(line[:100])
+        pairs = re.findall(r"(?:^| )(\w+)=(\S*)", line[match.end() :])
+        records[match[1]] = dict(reversed(pairs))
+    return records
+
+
+def _nodes(text: str) -> frozenset[str] | None:
+    return None if text == "ALL" else frozenset(hosts(text))
+
+
+def _grace_s(minutes: str) -> float:
+    return math.inf if minutes in ("UNLIMITED", "65535") else 60.0 * int(minutes)
+
+
+def _options(text: str) -> dict[str, str]:
+    return {key.lower(): value for key, _, value in (o.partition("=") for o in text.split(","))}
+
+
+def _plugin(text: str) -> str:
+    name = text.rpartition("/")[2]
+    return "" if name in EMPTY or name == "none" else name

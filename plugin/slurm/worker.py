@@ -1,0 +1,94 @@
+"""The process that holds pyslurm: a line of JSON in, a line of JSON out."""
+
+import json
+import os
+import sys
+from functools import cache
+from typing import Any
+
+_NAMES = {
+    "TimeLimit": "time_limit",
+    "TimeMin": "time_limit_min",
+    "Priority": "priority",
+    "AdminComment": "admin_comment",
+}
+
+
+def serve() -> None:
+    # The library may print, so the answers get a descriptor of their own.
+    with os.fdopen(os.dup(1), "w") as answers:
+        os.dup2(2, 1)
+        for line in sys.stdin:
+            try:
+                answer = {"result": _result(*json.loads(line))}
+            except Exception as error:
+                answer = {"error": str(error) or repr(error)}
+            print(json.dumps(answer), file=answers, flush=True)
+
+
+def _result(verb: str, raw_id: str | None = None, changes: dict[str, Any] | None = None) -> Any:
+    import pyslurm
+
+    if verb == "version":
+        return [int(part) for part in pyslurm.__version__.split(".")[:2]]
+    if raw_id is None:
+        return [_row(job) for job in pyslurm.Jobs.load().values()]
+    if verb == "rows":
+        job = pyslurm.Job.load(int(raw_id))
+        # Asked for an array's last task, the library returns whichever task Slurm lists first.
+        return [_row(job)] if job.id == int(raw_id) else _result("rows")
+    if verb == "requeue":
+        return pyslurm.Job(int(raw_id)).requeue()
+    settings = {_NAMES[key]: value for key, value in (changes or {}).items()}
+    return pyslurm.Job(int(raw_id)).modify(pyslurm.JobSubmitDescription(**settings))
+
+
+@cache
+def _user(uid: int) -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _row(job: Any) -> list[str]:
+    """In the order and form of `listing.FIELDS`; empty, and so unreadable, if the library fails."""
+    try:
+        gpus = sum(_gpus(name, each) for name, each in (job.gres_per_node or {}).items())
+        task = job.array_tasks_waiting or (_task(job) if job.array_id else None)
+        limit = job.time_limit if isinstance(job.time_limit, int) else "UNLIMITED"
+        values = (
+            *(job.id, job.array_id, task, job.heterogeneous_id, job.heterogeneous_offset or 0),
+            *(job.state, job.state_reason, _user(job.user_id or 0), job.user_id or 0),
+            *(job.account, job.partition, job.qos, job.reservation),
+            *(job.submit_time, job.start_time, job.end_time),
+            *("{}:{:02}".format(*divmod(job.run_time, 60)), limit),
+            *(job.allocated_nodes, job.scheduled_nodes, job.cpus, job.num_nodes or 1),
+            *(f"gres/gpu={gpus * (job.num_nodes or 1)}", job.resource_sharing),
+            *(
+                job.constraints or None,
+                job.required_nodes,
+                job.excluded_nodes,
+                job.licenses or None,
+            ),
+            *(job.requeue_count, int(job.is_requeueable), job.priority or 0, job.nice or 0),
+            *(job.name, job.comment, job.admin_comment),
+        )
+    except (ValueError, TypeError, OverflowError):
+        return []
+    return ["" if value is None else str(value) for value in values]
+
+
+def _task(job: Any) -> int:
+    """The library reads task 0 as no task."""
+    return int(job.array_task_id or 0)
+
+
+def _gpus(name: str, count: Any) -> int:
+    return int(count["count"] if isinstance(count, dict) else count) if "gpu" in name else 0
+
+
+if __name__ == "__main__":
+    serve()
