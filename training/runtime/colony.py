@@ -38,13 +38,14 @@ class Scorer:
         columns = [apply(f, name, variables[name]) for name in self.names for f in FUNCTIONS]
         table = _standardised(np.column_stack([*columns, target]))[0]
         self._width = table.shape[1]
-        self._gram = (table.T @ table + _RIDGE * np.eye(self._width)).ravel()
+        self._gram = (table.T @ table).ravel()
 
     def r_squared(self, terms: Integers, functions: Integers) -> Floats:
         self.scored += len(terms)
         chosen = np.full((len(terms), terms.shape[1] + 1), self._width - 1)
         chosen[:, :-1] = terms * len(FUNCTIONS) + functions
         blocks = self._gram.take(chosen[:, :, None] * self._width + chosen[:, None, :])
+        blocks.reshape(len(terms), -1)[:, :: chosen.shape[1] + 1] += _RIDGE
         return np.asarray(1 - np.linalg.cholesky(blocks)[:, -1, -1] ** 2)
 
 
