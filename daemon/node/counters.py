@@ -11,7 +11,7 @@ from lastlap.daemon.node.budget import Budget
 from lastlap.daemon.node.perf import Event, Raw, Scaled, Target
 
 #: Each is read at every reading, so this bounds a job's cost as well as its share of the budget.
-MAX_JOB_DESCRIPTORS = 2048
+MAX_JOB_DESCRIPTORS = 4096
 _NS_PER_UNIT = {channels.TASK_CLOCK: 1e6, channels.CPU_CLOCK: 1e6}
 
 

@@ -29,8 +29,8 @@ _CORE = {
 }
 _SOFTWARE = _CORE | {"alignment-faults": 7, "emulation-faults": 8, "bpf-output": 10}
 _GENERIC = (
-    *("cpu-cycles", channels.INSTRUCTIONS, "cache-references", "cache-misses"),
-    *("branch-instructions", "branch-misses", "bus-cycles"),
+    *("cycles", channels.INSTRUCTIONS, "cache-references", "cache-misses"),
+    *("branches", "branch-misses", "bus-cycles"),
     *("stalled-cycles-frontend", "stalled-cycles-backend", "ref-cycles"),
 )
 _CACHES = ("L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node")
@@ -92,6 +92,8 @@ SETS = {
     "basic": _GENERIC[:6],
     "awty": (*_SOFTWARE, *_GENERIC, *_PAPER_CACHE, *_DESCRIBED, *_ZEN2),
 }
+#: The paper's names for two events that go by the names that `perf stat` prints.
+_ALIASES = {"cpu-cycles": ("cycles",), "branch-instructions": ("branches",)}
 _FROM_PROC = (channels.CONTEXT_SWITCHES, channels.CPU_MIGRATIONS)
 
 
@@ -124,7 +126,7 @@ def probe(wanted: Iterable[str]) -> Offer:
 
 
 def expanded(wanted: Iterable[str]) -> list[str]:
-    names = [*_CORE, *(name for word in wanted for name in SETS.get(word, (word,)))]
+    names = [*_CORE, *(name for word in wanted for name in (SETS | _ALIASES).get(word, (word,)))]
     known = [*SETS, *SETS["awty"], *_CACHE, *_FROM_PROC]
     for name in names:
         if name not in known:

@@ -118,6 +118,8 @@ class Sensor:
 
     def _attach(self, totals: dict[str, float | None], counted: dict[str, float | None]) -> None:
         self._attach_due = False
+        # The old events have gone on counting during the survey.
+        self.counters.read()
         if not (self._job.cgroup and self.counters.attach_to_cgroup(self._job.cgroup)):
             self.counters.attach_to_threads(self.tree.walk)
         self.counters.seed(totals)
@@ -125,7 +127,7 @@ class Sensor:
         self._missed_ms += max(0, (totals[clock] or 0) - (counted.get(clock) or 0))
 
     def _lock_is_the_owners(self) -> bool:
-        """LIKWID's convention: a prolog gives the lock file to a user who asked for the counters."""
+        """As with LIKWID, a prolog gives the lock file to a user who asked for the counters."""
         try:
             return bool(self._lock_file and os.stat(self._lock_file).st_uid == self._job.uid)
         except OSError:

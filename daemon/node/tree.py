@@ -9,7 +9,7 @@ from lastlap.daemon.node import proc
 from lastlap.daemon.node.budget import Budget
 from lastlap.daemon.node.proc import Stat
 
-MAX_PROCESSES = 512
+MAX_PROCESSES = 1024
 MAX_THREADS = 4096
 #: Threads whose own files are read in one reading; more than that take turns.
 THREADS_PER_READING = 256

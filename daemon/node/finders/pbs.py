@@ -1,0 +1,146 @@
+"""Finds PBS's jobs in the cgroup hook's folders, or else in the files that pbs_mom keeps.
+
+Both belong to root. PBS_JOBID in a process's environment does not, so it is never believed.
+"""
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from lastlap.core.errors import LastlapError
+from lastlap.daemon.node import proc
+from lastlap.daemon.node.finders import cgroups
+from lastlap.daemon.node.finders.newcomers import Newcomers
+from lastlap.daemon.node.found import FoundJob
+
+_CONTROLLERS = ("perf_event", cgroups.UNIFIED, "cpuacct", "memory", "cpuset", "freezer")
+_JOB_ID = re.compile(r"[0-9]{1,20}(?:\[[0-9]{1,10}\])?(?:\.[\w.-]{1,90})?")
+_SETTING = re.compile(r"""^[\ufeff \t]*(PBS_\w+)=["']?([^"'\s]*)""", re.MULTILINE)
+_PRINTJOB_TIMEOUT_S = 5.0
+_RELIST_S = 30.0
+
+
+class Record(NamedTuple):
+    """What pbs_mom has saved about a job."""
+
+    key: str
+    uid: int | None
+    #: The sessions of its running tasks.
+    sessions: frozenset[int]
+
+
+def parse_printjob(text: str) -> Record | None:
+    """Reads the output of `printjob -a`, which holds nothing that the user wrote."""
+    key = re.search(r"^jobid:\s+(\S+)", text, re.MULTILINE)
+    if key is None or not _JOB_ID.fullmatch(key[1]):
+        return None
+    uid = re.search(r"^\s+uid:?\s+([0-9]{1,10})\s*$", text, re.MULTILINE)
+    tasks = re.findall(r"TI_STATE_RUNNING\s+sid:\s+([0-9]{1,10})\b", text)
+    return Record(key[1], int(uid[1]) if uid else None, frozenset(map(int, tasks)) - {0, 1})
+
+
+def settings() -> dict[str, str]:
+    """PBS_HOME and PBS_EXEC, found as PBS's own commands find them."""
+    found = {"PBS_HOME": "/var/spool/pbs", "PBS_EXEC": "/opt/pbs"}
+    with suppress(OSError):
+        text = os.fsdecode(Path(os.environ.get("PBS_CONF_FILE", "/etc/pbs.conf")).read_bytes())
+        found |= _SETTING.findall(text)
+    found |= {name: value for name, value in os.environ.items() if name.startswith("PBS_")}
+    return found | {"PBS_HOME": found.get("PBS_MOM_HOME") or found["PBS_HOME"]}
+
+
+class PbsFinder:
+    """The jobs of this node's pbs_mom."""
+
+    def __init__(self, mounts: Mapping[str, Path] | None = None) -> None:
+        places = settings()
+        self._spool = Path(places["PBS_HOME"], "mom_priv", "jobs")
+        self._printjob = Path(places["PBS_EXEC"], "bin", "printjob")
+        self._mounts = cgroups.mounts() if mounts is None else mounts
+        self._services: list[Path] = []
+        self._services_due = 0.0
+        self._newcomers = Newcomers()
+        self._sessions: dict[int, int] = {}
+        self._records: dict[Path, tuple[object, Record | None]] = {}
+        self._owners: dict[str, int] = {}
+
+    def find(self) -> list[FoundJob]:
+        jobs = self._by_cgroup()
+        if not self._services:
+            jobs = self._by_session()
+        self._owners = {job.key: job.uid for job in jobs}
+        return jobs
+
+    def _by_cgroup(self) -> list[FoundJob]:
+        if not self._services or time.monotonic() > self._services_due:
+            # The hook's prefix is the site's choice, `pbs_jobs` by default.
+            mounts = (self._mounts[name] for name in _CONTROLLERS if name in self._mounts)
+            places = [place for mount in mounts for place in mount.glob("*.service/jobid")]
+            # A hook that has been switched off leaves its folders behind.
+            self._services = [p for p in places if any(map(_JOB_ID.fullmatch, os.listdir(p)))][:1]
+            self._services_due = time.monotonic() + _RELIST_S
+        jobs = []
+        for service in self._services:
+            for key in filter(_JOB_ID.fullmatch, os.listdir(service)):
+                pids = [pid for pid in cgroups.pids_under([service / key]) if not _is_mom(pid)]
+                uid = self._owners.get(key) or cgroups.owner_of(pids)
+                if uid is not None:
+                    jobs.append(FoundJob(key, uid, tuple(pids), cgroup=service / key))
+        return jobs
+
+    def _by_session(self) -> list[FoundJob]:
+        before, self._records = self._records, {}
+        for name in os.listdir(self._spool):
+            if name.endswith(".JB"):
+                path = self._spool / name
+                stamp = _stamp(path)
+                fresh = path in before and before[path][0] == stamp
+                self._records[path] = before[path] if fresh else (stamp, self._read(path))
+        for pid in self._newcomers.pids():
+            if stat := proc.stat(pid):
+                self._sessions[pid] = stat.session
+        self._sessions = {p: s for p, s in self._sessions.items() if p in self._newcomers}
+        jobs = []
+        for _, record in self._records.values():
+            if record:
+                pids = [pid for pid, sid in self._sessions.items() if sid in record.sessions]
+                pids = sorted(pid for pid in pids if pid not in record.sessions or not _is_mom(pid))
+                uid = record.uid or self._owners.get(record.key) or cgroups.owner_of(pids)
+                if pids and uid is not None:
+                    jobs.append(FoundJob(record.key, uid, tuple(pids)))
+        return jobs
+
+    def _read(self, path: Path) -> Record | None:
+        """printjob reads the file itself; it does not call the server."""
+        try:
+            done = subprocess.run(
+                [self._printjob, "-a", path],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_PRINTJOB_TIMEOUT_S,
+            )
+        except subprocess.TimeoutExpired:
+            raise LastlapError(f"{self._printjob} did not answer") from None
+        complaint = os.fsdecode(done.stderr).strip().partition("\n")[0]
+        if done.returncode and path.exists():
+            raise LastlapError(f"{self._printjob} failed: {complaint or done.returncode}")
+        return parse_printjob(os.fsdecode(done.stdout))
+
+
+def _stamp(job_file: Path) -> object:
+    """Changes when a task starts or ends. The job's own file changes at every poll."""
+    try:
+        with os.scandir(job_file.with_suffix(".TK")) as tasks:
+            return {(task.name, task.stat().st_mtime_ns) for task in tasks}
+    except OSError:
+        return None
+
+
+def _is_mom(pid: int) -> bool:
+    """A task is a copy of pbs_mom, and root's, until it has run the job's shell."""
+    return proc.read(f"/proc/{pid}/comm") == b"pbs_mom\n"

@@ -1,0 +1,179 @@
+"""Samples one job on a thread of its own, so that no job can hold up another."""
+
+import logging
+import math
+import os
+import select
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from typing import TYPE_CHECKING
+
+from lastlap.core.channels import SAMPLE_PERIOD_S, WINDOW_SAMPLES
+from lastlap.core.config.node import NodeConfig
+from lastlap.core.series import Row
+from lastlap.core.wire.node import Window
+from lastlap.daemon.node import cadence, proc
+from lastlap.daemon.node.bell import Bell
+from lastlap.daemon.node.budget import Budget
+from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node.perf import Event
+from lastlap.daemon.node.sensor import Sensor
+from lastlap.daemon.node.tree import MAX_PROCESSES
+
+if TYPE_CHECKING:
+    from lastlap.daemon.node.mica import Bursts
+
+log = logging.getLogger(__name__)
+
+
+class Watch:
+    """One job, from when it is found until it goes. Other threads steer it by its methods."""
+
+    def __init__(
+        self,
+        job: FoundJob,
+        config: NodeConfig,
+        events: Sequence[Event],
+        budget: Budget,
+        publish: Callable[[Window], None],
+    ) -> None:
+        self.job = job
+        #: What could not be measured of this job, and why.
+        self.absent: dict[str, str] = {}
+        self._config, self._events, self._budget, self._publish = config, events, budget, publish
+        self._roots = set(job.pids)
+        self._arrivals: deque[int] = deque()
+        throughout = cadence.is_sampled_throughout(job.key, config.sample_share)
+        self._hurry_until = math.inf if throughout else 0.0
+        self._left = self._stopped = self._saw_the_end = False
+        self._bursts: Bursts | None = None
+        self._bell = Bell()
+        self.thread = threading.Thread(target=self._run, name="watch", daemon=True)
+        self.thread.start()
+
+    def update(self, job: FoundJob) -> None:
+        """Takes in the processes that the finder had not listed before."""
+        if job.pids != self.job.pids:
+            self._arrivals.extend(set(job.pids) - set(self.job.pids))
+            self.job = job
+            self._bell.ring()
+
+    def is_outlived_by(self, job: FoundJob) -> bool:
+        """The job has come back after its end: it was requeued, or runs another step here."""
+        return self._saw_the_end and bool(self._arrivals or set(job.pids) - set(self.job.pids))
+
+    def hurry(self, for_s: float) -> None:
+        """Samples continuously for a while."""
+        self._hurry_until = max(self._hurry_until, time.monotonic() + for_s)
+        self._bell.ring()
+
+    def leave(self) -> None:
+        """The job has gone: publish its totals."""
+        self._left = True
+        self._bell.ring()
+
+    def stop(self) -> None:
+        """The daemon is going, and the job is not."""
+        self._stopped = True
+        self._bell.ring()
+
+    def _run(self) -> None:
+        try:
+            with ExitStack() as stack:
+                stack.callback(self._bell.close)
+                sensor = Sensor(self.job, self._config, self._events, self._budget)
+                stack.callback(sensor.close)
+                if self._config.mica and sensor.age_s() < self._config.mica_sample:
+                    from lastlap.daemon.node.mica import Bursts
+
+                    self._bursts = stack.enter_context(closing(Bursts(self._config.mica_sample)))
+                self._sample(sensor)
+        except Exception:
+            log.exception("job %s is no longer watched", self.job.key)
+
+    def _sample(self, sensor: Sensor) -> None:
+        readings: list[tuple[float, Row]] = []
+        due, cpu_s, rest_until = time.monotonic(), time.thread_time(), 0.0
+        while not self._stopped:
+            gone = self._is_gone(sensor)
+            age_s, row = sensor.read()
+            if sensor.findings.consent == "off":
+                log.info("job %s has opted out", self.job.key)
+                return
+            readings.append((round(max(age_s, readings[-1][0] + 1e-3 if readings else 0), 4), row))
+            if gone:
+                self._saw_the_end = True
+                self._publish(self._window(sensor, readings, final=True))
+                return
+            if self._bursts:
+                self._bursts.step([member.pid for member in sensor.tree.living()], age_s)
+            now = time.monotonic()
+            due = max(due + SAMPLE_PERIOD_S, now + SAMPLE_PERIOD_S / 2)
+            if len(readings) > WINDOW_SAMPLES:
+                self._publish(self._window(sensor, readings, final=False))
+                cost_s, cpu_s = time.thread_time() - cpu_s, time.thread_time()
+                bursting = self._bursts and age_s < self._config.mica_sample
+                cruise_s = 0 if bursting or now < self._hurry_until else self._config.cruise
+                pause_s = cadence.pause_s(age_s, cruise_s, cost_s)
+                rest_until = now + cadence.pause_s(age_s, 0, cost_s)
+                readings = [] if pause_s else readings[-1:]
+                due = now + pause_s if pause_s else due
+            due = self._wait(sensor, due, due if readings else rest_until)
+
+    def _wait(self, sensor: Sensor, due: float, earliest: float) -> float:
+        """Waits until `due`, or `earliest` if there is news, or the job's end. Returns when."""
+        while True:
+            now = time.monotonic()
+            if self._arrivals or now < self._hurry_until:
+                due = min(due, max(earliest, now))
+            if now >= due or self._stopped or self._is_gone(sensor):
+                return due
+            waiting = select.poll()
+            waiting.register(self._bell, select.POLLIN)
+            exit_sign = None
+            if self._roots:
+                # Before Linux 5.3 there is none, and the finder brings the news.
+                with suppress(OSError, AttributeError):
+                    exit_sign = os.pidfd_open(min(self._roots))
+                    waiting.register(exit_sign, select.POLLIN)
+            woken = waiting.poll(math.ceil((due - now) * 1000))
+            if exit_sign is not None:
+                os.close(exit_sign)
+            if not woken:
+                return due
+            self._bell.hush()
+            self._roots = {pid for pid in self._roots if (stat := proc.stat(pid)) and stat.alive}
+
+    def _is_gone(self, sensor: Sensor) -> bool:
+        arrivals = [self._arrivals.popleft() for _ in range(len(self._arrivals))]
+        if arrivals:
+            sensor.adopt(arrivals)
+        members = sensor.tree.members
+        self._roots = {
+            pid for pid in (*self._roots, *arrivals) if pid in members and members[pid].stat.alive
+        }
+        return self._left or not (self._roots or self.job.cgroup)
+
+    def _window(self, sensor: Sensor, readings: list[tuple[float, Row]], final: bool) -> Window:
+        reasons = {"perf": sensor.counters.trouble, "mica": self._bursts and self._bursts.absent}
+        if len(sensor.tree.members) >= MAX_PROCESSES:
+            reasons["processes"] = f"only the first {MAX_PROCESSES} are followed"
+        self.absent = {name: reason for name, reason in reasons.items() if reason}
+        payload = sensor.findings.payload
+        return Window(
+            key=self.job.key,
+            uid=self.job.uid,
+            began=round(sensor.began, 3),
+            app=(self.job.app or payload.name)[:128],
+            scripted=payload.scripted and not self.job.app,
+            channels=sensor.channels,
+            ages_s=tuple(age_s for age_s, _ in readings),
+            rows=tuple(row for _, row in readings),
+            partial=sensor.partial,
+            coverage=sensor.counters.coverage(),
+            mica=self._bursts.metrics() if self._bursts else {},
+            final=final,
+        )
