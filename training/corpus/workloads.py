@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 
 from lastlap.core.durations import parse_duration
 from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.text_files import read_text
 from lastlap.training.corpus.generators import GENERATORS
 
 LIST_VERSION = 1
@@ -90,15 +91,9 @@ class Case(Struct, frozen=True, kw_only=True):
 
 def read_cases(path: Path = SHIPPED) -> list[Case]:
     """Every workload on every one of its inputs, in the order of the list."""
+    text = read_text(path, MAX_LIST_BYTES)
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_LIST_BYTES + 1)
-    except OSError as error:
-        raise LastlapError(f"cannot read {path}: {error.strerror}") from None
-    try:
-        if len(content) > MAX_LIST_BYTES:
-            raise ValueError(f"a list of workloads is at most {MAX_LIST_BYTES >> 20} MiB")
-        table = tomllib.loads(content.decode("utf-8-sig"))
+        table = tomllib.loads(text)
         if isinstance(version := table.get("version"), int) and version > LIST_VERSION:
             raise ValueError(f"format {version} is from a newer lastlap")
         listed = msgspec.convert(table, _List)

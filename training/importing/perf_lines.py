@@ -55,7 +55,7 @@ def is_perf(text: str) -> bool:
         return True
     # A table of counters may have a time column too, but it names no event beside a count.
     counts = (_parsed(0, line.strip()) for line in head.split("\n")[:200])
-    return any(count and (count.share < 1 or not count.unit) for count in counts)
+    return any(count and count.unit in ("", "msec", "ns") for count in counts)
 
 
 def perf_counts(text: str) -> Iterator[Count]:

@@ -47,14 +47,24 @@ _cache_option = click.option(
 
 @click.group()
 def corpus() -> None:
-    """Record the training corpus on this hardware."""
+    """Record the training corpus on this hardware.
+
+    \b
+    Example:
+      lastlap corpus record -o profiles
+    """
 
 
 @corpus.command("list")
 @_workloads_option
 @json_option
 def list_(workloads: Path, as_json: bool) -> None:
-    """List the workloads, and what each needs that is not installed."""
+    """List the workloads, and what each needs that is not installed.
+
+    \b
+    Example:
+      lastlap corpus list
+    """
     apps: dict[str, list[Case]] = {}
     for case in read_cases(workloads):
         apps.setdefault(case.app, []).append(case)
@@ -77,7 +87,12 @@ def list_(workloads: Path, as_json: bool) -> None:
 @_only_option
 @_cache_option
 def prepare(workloads: Path, only: Sequence[str], cache: Path) -> None:
-    """Generate the inputs now, so that recording takes less of a quiet machine's time."""
+    """Generate the inputs now, so that recording takes less of a quiet machine's time.
+
+    \b
+    Example:
+      lastlap corpus prepare --cache /scratch/corpus
+    """
 
     def make(case: Case) -> str:
         return str(prepared(case, cache))
@@ -105,7 +120,12 @@ def prepare(workloads: Path, only: Sequence[str], cache: Path) -> None:
 def record(
     workloads: Path, only: Sequence[str], cache: Path, for_s: float | None, folder: Path
 ) -> None:
-    """Record each workload's runs, one at a time. Run it again to carry on."""
+    """Record each workload's runs, one at a time. Run it again to carry on.
+
+    \b
+    Example:
+      lastlap corpus record --only xz,gromacs --for 10m -o profiles
+    """
 
     def make(run: Run) -> str:
         profile = record_run(run, folder, cache)

@@ -21,7 +21,12 @@ from lastlap.training.summary import Summary, summarise
 
 @click.group()
 def profile() -> None:
-    """Import and inspect profiles."""
+    """Import and inspect profiles.
+
+    \b
+    Example:
+      lastlap profile import perf.csv --app solver -o profiles
+    """
 
 
 @profile.command("import")
@@ -53,7 +58,12 @@ def import_(
     hybrid: Hybrid | None,
     folder: Path,
 ) -> None:
-    """Make a profile from each `perf stat -I` output or table of counters, gzipped or not."""
+    """Make a profile from each `perf stat -I` output or table of counters, gzipped or not.
+
+    \b
+    Example:
+      lastlap profile import run*.csv.gz --app solver --period 50ms -o profiles
+    """
     if not app.strip():
         raise LastlapError("--app needs a name")
     if period_s is not None and period_s < 0.001:
@@ -79,7 +89,12 @@ def import_(
 @click.argument("file", type=PATH)
 @json_option
 def show(file: Path, as_json: bool) -> None:
-    """Summarise a profile: its run, its totals and where its last phase began."""
+    """Summarise a profile: its run, its totals and where its last phase began.
+
+    \b
+    Example:
+      lastlap profile show profiles/solver-6f1c2a9be0.profile.csv.gz
+    """
     summary = summarise(read_profile(file))
     if as_json:
         print_json(summary)

@@ -7,6 +7,7 @@ import io
 import math
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ import msgspec
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Row, Series
+from lastlap.core.text import csv_cell
 from lastlap.core.text_files import read_text
 
 PROFILE_VERSION = 1
@@ -29,13 +31,14 @@ def write_profile(profile: Profile, folder: Path) -> Path:
     del description["series"]
     channels = list(dict.fromkeys(name for series in profile.series for name in series.channels))
     text = io.StringIO()
-    text.write(f"{MAGIC} {PROFILE_VERSION} {msgspec.json.encode(description).decode()}\n")
+    text.write(f"{MAGIC} {PROFILE_VERSION} {_inert_json(description)}\n")
     table = csv.writer(text, lineterminator="\n")
-    table.writerow(["series", "age_s", *channels])
+    table.writerow(["series", "age_s", *map(csv_cell, channels)])
     for series in profile.series:
+        name = csv_cell(series.name)
         for age_s, row in zip(series.ages_s, series.rows, strict=True):
             values = dict(zip(series.channels, row, strict=True))
-            table.writerow([series.name, _cell(age_s), *(_cell(values.get(c)) for c in channels)])
+            table.writerow([name, _cell(age_s), *(_cell(values.get(c)) for c in channels)])
     content = text.getvalue().encode()
     words = (profile.app, profile.input, hashlib.sha256(content).hexdigest()[:10])
     stem = "-".join(re.sub(r"[^A-Za-z0-9_]+", "_", word)[:60] for word in words if word)
@@ -46,6 +49,8 @@ def write_profile(profile: Profile, folder: Path) -> Path:
         draft.write_bytes(gzip.compress(content, mtime=0))
         draft.replace(path)
     except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
         raise LastlapError(f"cannot write {path}: {error.strerror}") from None
     return path
 
@@ -71,7 +76,10 @@ def profile_paths(folder: Path) -> list[Path]:
     """The profiles at any depth under a folder, in a fixed order."""
     if not folder.is_dir():
         raise LastlapError(f"{folder} is not a folder")
-    return sorted([*folder.rglob("*" + SUFFIX), *folder.rglob("*" + SUFFIX.removesuffix(".gz"))])
+    paths = [*folder.rglob("*" + SUFFIX), *folder.rglob("*" + SUFFIX.removesuffix(".gz"))]
+    # `gunzip -k` leaves one run in two files, and macOS adds a `._` twin to each file it copies.
+    runs = {str(path).removesuffix(".gz"): path for path in paths if path.name[0] != "."}
+    return sorted(runs.values())
 
 
 def read_profiles(folder: Path) -> list[Profile]:
@@ -79,6 +87,12 @@ def read_profiles(folder: Path) -> list[Profile]:
     if not paths:
         raise LastlapError(f"no profiles under {folder}; `lastlap record` makes them")
     return [read_profile(path) for path in paths]
+
+
+def _inert_json(description: object) -> str:
+    """A spreadsheet splits this line at its commas too, and must find no formula after one."""
+    text = msgspec.json.encode(description).decode()
+    return re.sub(r"(?<=[,;])( *)([=+@-])", lambda m: f"{m[1]}\\u{ord(m[2]):04x}", text)
 
 
 def _cell(value: float | None) -> str:
@@ -92,6 +106,8 @@ def _series(text: str) -> tuple[Series, ...]:
     header = next(table, [])
     if header[:2] != ["series", "age_s"]:
         raise ValueError("line 2 should begin with series,age_s")
+    if len(set(header[2:])) < len(header) - 2:
+        raise ValueError("line 2 names a channel twice")
     readings: dict[str, tuple[list[float], list[Row]]] = {}
     for cells in table:
         if not any(cell.strip() for cell in cells):
