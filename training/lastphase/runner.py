@@ -11,11 +11,9 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec import Struct
 
 from lastlap import __version__
 from lastlap.core.errors import LastlapError
-from lastlap.forecast.lastphase.models import Classifier
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.fitting import Lesson, fit
 from lastlap.training.lastphase.runs import Run
@@ -30,13 +28,8 @@ _REPORT_EVERY_S = 5.0
 T = TypeVar("T")
 #: A classifier's chances at each moment, by the digest of the run.
 Answers = dict[str, Floats]
-
-
-class Exported(Struct, frozen=True):
-    """A classifier as a bundle holds it."""
-
-    classifier: Classifier
-    onnx: bytes
+#: A classifier to fit, and the runs to try it on.
+Exam = tuple[Lesson, Sequence[Run]]
 
 
 def default_cache() -> Path:
@@ -54,7 +47,7 @@ class Runner:
     report: Callable[[str], None] = lambda line: None
     _known: dict[str, Any] = field(default_factory=dict)
 
-    def answers(self, title: str, exams: Sequence[tuple[Lesson, Sequence[Run]]]) -> list[Answers]:
+    def answers(self, title: str, exams: Sequence[Exam]) -> list[Answers]:
         """For each lesson, its classifier's answers about the runs beside it."""
         keys = [_key("answers", lesson) for lesson, _ in exams]
         wanted = {}
@@ -69,14 +62,14 @@ class Runner:
             for key in keys
         ]
 
-    def exports(self, title: str, lessons: Sequence[Lesson]) -> list[Exported | None]:
-        keys = [_key("export", lesson) for lesson in lessons]
-        wanted = {
-            key: (lesson,)
-            for key, lesson in zip(keys, lessons, strict=True)
-            if self._recall(key, Exported) is None
-        }
-        for key, result in self._compute(title, _export, wanted, len(keys)):
+    def results(
+        self, title: str, work: Callable[..., T | None], kind: type[T], exams: Sequence[Exam]
+    ) -> list[T | None]:
+        """`work(lesson, runs)` for each, which must give a `kind` that msgspec can keep."""
+        keys = [_key([work.__name__, *(r.digest for r in runs)], lesson) for lesson, runs in exams]
+        pairs = zip(keys, exams, strict=True)
+        wanted = {key: exam for key, exam in pairs if self._recall(key, kind) is None}
+        for key, result in self._compute(title, work, wanted, len(keys)):
             self._keep(key, result)
         return [self._known[key] for key in keys]
 
@@ -88,7 +81,7 @@ class Runner:
                     path.unlink()
 
     def _compute(
-        self, title: str, work: Callable[..., T], wanted: dict[str, Any], total: int
+        self, title: str, work: Callable[..., T], wanted: dict[str, Exam], total: int
     ) -> Iterator[tuple[str, T]]:
         done = total - len(wanted)
         if total:
@@ -146,7 +139,7 @@ class Runner:
             ) from None
 
 
-def _key(purpose: str, lesson: Lesson) -> str:
+def _key(purpose: object, lesson: Lesson) -> str:
     # The gate and the folds choose among lessons; they do not change what one teaches.
     settings = replace(lesson.settings, gate=0.0, folds=None)
     runs = [run.digest for run in lesson.runs]
@@ -164,20 +157,11 @@ def _examine(lesson: Lesson, runs: Sequence[Run]) -> dict[str, bytes]:
     return {run.digest: one.astype("<f4").tobytes() for run, one in zip(runs, chances, strict=True)}
 
 
-def _export(lesson: Lesson) -> Exported | None:
-    from lastlap.training.lastphase.network import Network
-
-    fitted = fit(lesson)
-    if fitted is None or not isinstance(fitted.network, Network):
-        return None
-    return Exported(fitted.classifier, fitted.network.export(fitted.examples))
-
-
 def _dask_client(scheduler: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise LastlapError("--dask needs the dask extra: pip install 'lastlap[dask]'") from None
+        raise LastlapError("--dask needs the dask extra: pip install '.[dask]'") from None
     if ":" not in scheduler and not Path(scheduler).is_file():
         raise LastlapError(f"{scheduler} is neither a Dask scheduler's address nor its file")
     try:

@@ -8,7 +8,9 @@ import numpy as np
 from lastlap.core import channels as ch
 from lastlap.forecast.lastphase.yardstick import (
     AGE,
+    MEAN,
     OFFSET_SHARE,
+    PACE,
     RATE,
     SHARES,
     STEPS,
@@ -19,9 +21,11 @@ from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.runs import Run
 
 MOST_COURSES = 8
+#: Runs of one input share a course if their lengths are within this factor.
+_ALIKE = 1.5
 
 _SIZES = (ch.INPUT_BYTES, ch.SIZE_HINT)
-_CLOCKS = (AGE, ch.TASK_CLOCK, ch.SYSTEM_CLOCK)
+_CLOCKS = (ch.TASK_CLOCK, ch.SYSTEM_CLOCK)
 # Spreads, in logarithms, that a handful of runs cannot be trusted to show: for any mark, for those
 # that follow the machine's speed, and for rates, which one second measures poorly.
 _LEAST_SPREAD, _CLOCK_SPREAD, _RATE_SPREAD = 0.005, 0.05, 0.15
@@ -36,15 +40,7 @@ class Courses:
     """An application's runs as marks at each step, from which yardsticks of any subset follow."""
 
     def __init__(self, runs: Sequence[Run], channels: Sequence[str]) -> None:
-        counters = [name for name in channels if name not in ch.GAUGES]
-        names = (
-            AGE,
-            *channels,
-            *(name + RATE for name in counters),
-            *_SIZES,
-            ch.OUTPUT_BYTES,
-            OFFSET_SHARE,
-        )
+        names = _mark_names(channels)
         courses = np.stack([_course(run, names) for run in runs])
         usable = np.isfinite(courses).all(axis=(0, 2)) & (courses.max(axis=(0, 2)) > 0)
         self.runs = runs
@@ -58,11 +54,8 @@ class Courses:
 
     def yardstick(self, places: Sequence[int]) -> Yardstick:
         """The yardstick of the runs at these places."""
-        groups: dict[str, list[int]] = defaultdict(list)
-        for place in places:
-            groups[self.inputs[place]].append(place)
         log_s = np.log([run.profile.duration_s for run in self.runs])
-        members = sorted(groups.values(), key=lambda group: log_s[group].mean())
+        members = sorted(self._alike(places, log_s), key=lambda group: log_s[group].mean())
         means = np.stack([self._courses[group].mean(axis=0) for group in members])
         sizes = np.array([log_s[group].mean() for group in members])
         within = self._within(members, means)
@@ -78,6 +71,16 @@ class Courses:
             ending=tuple(ending.round(3).tolist()),
             tables=tables.astype("<f4").tobytes(),
         )
+
+    def _alike(self, places: Sequence[int], log_s: Floats) -> list[list[int]]:
+        """Groups the runs of each input, apart from those whose lengths show another set-up."""
+        groups: dict[str, list[list[int]]] = defaultdict(list)
+        for place in sorted(places, key=lambda place: log_s[place]):
+            same = groups[self.inputs[place]]
+            if not same or log_s[place] - log_s[same[-1][0]] > np.log(_ALIKE):
+                same.append([])
+            same[-1].append(place)
+        return [group for same in groups.values() for group in same]
 
     def _within(self, members: list[list[int]], means: Floats) -> Floats:
         """The variance of a run around its input's course."""
@@ -109,9 +112,20 @@ class Courses:
                 growth[index] = 1.0
             elif name == ch.RSS_BYTES:
                 growth[index] = 0.5
-            elif name.endswith(RATE) or name == OFFSET_SHARE:
+            elif name.endswith((MEAN, RATE)) or name == OFFSET_SHARE:
                 growth[index] = 0.0
         return np.asarray(growth)
+
+
+def _mark_names(channels: Sequence[str]) -> tuple[str, ...]:
+    """Only one mark follows the machine's speed, or a slow day would outvote the work done."""
+    names = [ch.TASK_CLOCK if ch.TASK_CLOCK in channels else AGE]
+    for name in channels:
+        if name in _CLOCKS:
+            names += [name + MEAN, name + RATE]
+        else:
+            names += [name] if name in ch.GAUGES else [name, name + PACE]
+    return (*names, *_SIZES, ch.OUTPUT_BYTES, OFFSET_SHARE)
 
 
 def _course(run: Run, names: tuple[str, ...]) -> Floats:
@@ -138,9 +152,9 @@ def _input_of(run: Run) -> str:
 
 
 def _least_spread(name: str) -> float:
-    if name.endswith(RATE):
+    if name.endswith((MEAN, RATE, PACE)):
         return _RATE_SPREAD
-    return _CLOCK_SPREAD if name in _CLOCKS else _LEAST_SPREAD
+    return _CLOCK_SPREAD if name in (AGE, ch.TASK_CLOCK) else _LEAST_SPREAD
 
 
 def _smoothed(table: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import click
 
+from lastlap.cli.evaluate_lastphase import lastphase
 from lastlap.cli.evaluate_runtime import runtime, sample
 
 
@@ -10,5 +11,6 @@ def evaluate() -> None:
     """Score the forecasts on held-out profiles."""
 
 
+evaluate.add_command(lastphase)
 evaluate.add_command(runtime)
 evaluate.add_command(sample)

@@ -76,6 +76,7 @@ def windows_at(evidence: Evidence, moments_s: Floats, strategy: Strategy) -> Win
 
     Late nodes are left out, since their held totals would look like a job winding down. A moment
     at which under half of the job's nodes are on time has no window; `select` needs only one.
+    Counts are scaled up to the whole job, so that it matters little how many nodes share it.
     """
     parts = evidence.parts or (Trace((), np.empty(0), np.empty((0, 0))),)
     if len(parts) == 1 and not evidence.silent_nodes:
@@ -84,11 +85,13 @@ def windows_at(evidence: Evidence, moments_s: Floats, strategy: Strategy) -> Win
     channels = tuple(dict.fromkeys(name for part in parts for name in part.channels))
     owners = np.concatenate([node.owners for node in nodes])
     joined = Windows.joined(nodes, channels)
-    windows = Windows(channels, joined.ages_s, joined.values, owners)
+    count = len(parts) + evidence.silent_nodes
+    scale = [1 if name in WHOLE_JOB else count for name in channels]
+    windows = Windows(channels, joined.ages_s, joined.values * scale, owners)
     if strategy == "select":
         return windows.take(np.unique(owners, return_index=True)[1])
     on_time = np.bincount(owners, minlength=len(moments_s))
-    windows = windows.take(2 * on_time[owners] >= len(parts) + evidence.silent_nodes)
+    windows = windows.take(2 * on_time[owners] >= count)
     return _averaged(windows) if strategy == "aggregate" else windows
 
 

@@ -25,7 +25,9 @@ PLACING = ("share done", "share done near the end", "chance by earlier runs", "d
 
 AGE = "age"
 OFFSET_SHARE = "offset-share"
-RATE = "/s"
+#: Suffixes of a counter's name: its mean rate over the job's life, its rate in the window, and the
+#: total that a whole life at that rate would give, which a faster machine leaves unchanged.
+MEAN, RATE, PACE = ":mean", ":rate", ":pace"
 
 # Student's t, so that one mark far off cannot outvote the rest.
 _FREEDOM = 3.0
@@ -47,10 +49,14 @@ def _mark(windows: Windows, name: str) -> Floats:
     if name == OFFSET_SHARE:
         size = windows.column(ch.INPUT_BYTES)[:, -1]
         return windows.column(ch.INPUT_OFFSET)[:, -1] / np.where(size > 0, size, np.nan)
-    if name.endswith(RATE):
-        readings = windows.column(name.removesuffix(RATE))
-        return (readings[:, -1] - readings[:, 0]) / (windows.ages_s[:, -1] - windows.ages_s[:, 0])
-    return windows.column(name)[:, -1]
+    channel, colon, form = name.rpartition(":")
+    if colon + form not in (MEAN, RATE, PACE):
+        return windows.column(name)[:, -1]
+    readings, ages_s = windows.column(channel), windows.ages_s
+    if name.endswith(MEAN):
+        return readings[:, -1] / ages_s[:, -1]
+    rate = (readings[:, -1] - readings[:, 0]) / (ages_s[:, -1] - ages_s[:, 0])
+    return rate * ages_s[:, -1] if name.endswith(PACE) else rate
 
 
 class Yardstick(Struct, frozen=True, kw_only=True, dict=True):

@@ -1,0 +1,229 @@
+"""Scores the last-phase classifiers on held-out runs, inputs or applications."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from lastlap.core.errors import LastlapError
+from lastlap.forecast.lastphase.features import Variant
+from lastlap.forecast.lastphase.models import YES
+from lastlap.training.folds import HoldOut, is_negative
+from lastlap.training.lastphase.runner import Answers
+from lastlap.training.lastphase.runs import Run
+from lastlap.training.lastphase.scores import Confusion, confusion, interval, mean
+from lastlap.training.lastphase.settings import Learner
+from lastlap.training.lastphase.study import Split, Study, by_app, merged
+
+
+class AppScores(Struct, frozen=True, kw_only=True):
+    """One application, with no gate before its classifier."""
+
+    f2: float
+    f2_paper: float
+    f2_xgboost: float
+    f2_always_yes: float
+    precision: float | None
+    recall: float | None
+    runs: int
+    #: Runs whose label came from a phase change, not from the fallback.
+    changes: int
+    #: The share of its windows that the gated workflow answers.
+    answered: float
+
+
+class Workflow(Struct, frozen=True, kw_only=True):
+    """What a job meets live: gates, fitted without the held-out group, then a classifier."""
+
+    answered: float | None
+    #: With "cannot say" counted as no.
+    f2: float | None
+    #: Pooled over the windows that were answered.
+    f2_answered: float
+    precision: float | None
+
+
+class Predictability(Struct, frozen=True, kw_only=True):
+    """The gate for unseen applications, pooled; a predictable application is the positive class."""
+
+    predictable: list[str]
+    f2: float
+    f2_always_yes: float
+    let_through: float | None
+    #: The share of unpredictable applications' windows that it lets through.
+    false_accepts: float | None
+    #: The general classifier on predictable applications alone, as the paper reports it.
+    f2_general_on_predictable: float | None
+
+
+class FalseAlarms(Struct, frozen=True, kw_only=True):
+    """Yeses before the last tenth of a run, or at any time in one that never finished."""
+
+    runs: int
+    answered: float | None
+    #: The share of those windows.
+    rate: float | None
+    runs_with_alarm: int
+    #: The general classifier's share, were there no gate before it.
+    rate_ungated: float | None
+
+
+class Evaluation(Struct, frozen=True, kw_only=True):
+    """Positive-class F2, pooled within each application and averaged over them."""
+
+    hold_out: HoldOut
+    runs: int
+    f2: float
+    f2_interval: tuple[float, float]
+    f2_paper: float
+    f2_xgboost: float
+    f2_always_yes: float
+    #: Pooled over the runs that each labelling rule made.
+    f2_by_origin: dict[str, float]
+    workflow: Workflow
+    predictability: Predictability | None
+    #: By the runs' `negative` tag; `unfinished` for untagged runs that did not complete.
+    false_alarms: dict[str, FalseAlarms]
+    apps: dict[str, AppScores]
+    #: Applications that could not be scored, and why.
+    skipped: dict[str, str]
+
+
+def evaluate(study: Study, hold_out: HoldOut) -> tuple[Evaluation, Answers]:
+    """The scores, and the ungated answers behind `f2`."""
+    splits = study.splits(study.runs, hold_out)
+    apps, skipped = scorable(study, splits, hold_out)
+
+    def answers(variant: Variant, learner: Learner) -> Answers:
+        if hold_out == "app":
+            return merged(study.shared("general", splits, variant=variant, learner=learner))
+        title = f"applications ({variant} inputs, {learner})"
+        return merged(study.own(splits, title=title, variant=variant, learner=learner))
+
+    ours, paper = answers("context", "network"), answers("paper", "network")
+    trees, live = answers("context", "xgboost"), study.workflow(splits)
+    scores = {}
+    for app, runs in apps.items():
+        pooled = confusion(runs, ours)
+        scores[app] = AppScores(
+            f2=pooled.f2,
+            f2_paper=confusion(runs, paper).f2,
+            f2_xgboost=confusion(runs, trees).f2,
+            f2_always_yes=pooled.always_yes.f2,
+            precision=pooled.precision,
+            recall=pooled.recall,
+            runs=len(runs),
+            changes=len(_by_origin(runs).get("change", ())),
+            answered=_answered(runs, live) or 0.0,
+        )
+    scored = [run for runs in apps.values() for run in runs]
+    f2s = [score.f2 for score in scores.values()]
+    evaluation = Evaluation(
+        hold_out=hold_out,
+        runs=len(scored),
+        f2=float(np.mean(f2s)),
+        f2_interval=interval(f2s),
+        f2_paper=float(np.mean([score.f2_paper for score in scores.values()])),
+        f2_xgboost=float(np.mean([score.f2_xgboost for score in scores.values()])),
+        f2_always_yes=float(np.mean([score.f2_always_yes for score in scores.values()])),
+        f2_by_origin={rule: confusion(runs, ours).f2 for rule, runs in _by_origin(scored).items()},
+        workflow=_workflow(apps, live),
+        predictability=_predictability(study, splits, scores) if hold_out == "app" else None,
+        false_alarms=_false_alarms(study, splits, live),
+        apps=scores,
+        skipped=skipped,
+    )
+    return evaluation, ours
+
+
+def scorable(
+    study: Study, splits: Sequence[Split], hold_out: HoldOut
+) -> tuple[dict[str, list[Run]], dict[str, str]]:
+    """The applications that have something left to train on, and why the others do not."""
+    apps = by_app(study.teaching)
+    ordinary = {run.app for run in study.runs if not is_negative(run.profile)}
+    skipped = dict.fromkeys(sorted(ordinary - apps.keys()), "no completed run that is long enough")
+    if not apps:
+        raise LastlapError("too little data: there is no completed run that is long enough")
+    if hold_out == "app" and len(apps) < 3:
+        raise LastlapError(f"too little data: holding out applications takes 3, not {len(apps)}")
+    for split in splits if hold_out != "app" else ():
+        alone = {run.app for run in split.test if run.teaches} - {run.app for run in split.train}
+        skipped |= dict.fromkeys(sorted(alone), f"a single {hold_out}")
+    if not apps.keys() - skipped:
+        hint = "; try --hold-out run" if hold_out == "input" else ""
+        raise LastlapError(f"too little data: no application has a second {hold_out}{hint}")
+    return {app: runs for app, runs in apps.items() if app not in skipped}, skipped
+
+
+def _by_origin(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    origins: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.phase:
+            origins[run.phase.origin].append(run)
+    return origins
+
+
+def _answered(runs: Sequence[Run], answers: Answers) -> float | None:
+    return mean(float(run.weights[~np.isnan(answers[run.digest])].sum()) for run in runs)
+
+
+def _workflow(apps: dict[str, list[Run]], live: Answers) -> Workflow:
+    pooled = Confusion()
+    for run in (run for runs in apps.values() for run in runs):
+        chances = live[run.digest]
+        pooled += Confusion.of(run.labels, chances, run.weights * ~np.isnan(chances))
+    return Workflow(
+        answered=mean(_answered(runs, live) for runs in apps.values()),
+        f2=mean(confusion(runs, live).f2 for runs in apps.values()),
+        f2_answered=pooled.f2,
+        precision=pooled.precision,
+    )
+
+
+def _predictability(
+    study: Study, splits: Sequence[Split], scores: dict[str, AppScores]
+) -> Predictability:
+    (gates,) = study.gates([study.teaching])
+    predictable = study.predictable(gates)
+    answers = merged(study.shared("predictability", splits))
+    pooled = Confusion()
+    for app, runs in by_app(run for run in study.teaching if run.app in gates).items():
+        for run in runs:
+            truth = np.full(len(run.labels), app in predictable)
+            pooled += Confusion.of(truth, answers[run.digest], run.weights / len(runs))
+    return Predictability(
+        predictable=sorted(predictable),
+        f2=pooled.f2,
+        f2_always_yes=pooled.always_yes.f2,
+        let_through=(pooled.hits + pooled.false_alarms) / len(gates) if gates else None,
+        false_accepts=pooled.false_alarm_rate,
+        f2_general_on_predictable=mean(scores[app].f2 for app in predictable),
+    )
+
+
+def _false_alarms(study: Study, splits: Sequence[Split], live: Answers) -> dict[str, FalseAlarms]:
+    kinds = defaultdict(list)
+    for run in study.runs:
+        if len(run.labels) and (is_negative(run.profile) or run.phase is None):
+            kinds[run.profile.tags.get("negative", "unfinished")].append(run)
+    if not kinds:
+        return {}
+    ungated = merged(study.shared("general", splits))
+
+    def alarms(run: Run, answers: Answers) -> float:
+        end_s = study.settings.labels.earliest * run.profile.duration_s if run.phase else np.inf
+        weights = run.weights * (run.moments_s <= end_s)
+        return float(weights[answers[run.digest] >= YES].sum() / (weights.sum() or 1.0))
+
+    return {
+        kind: FalseAlarms(
+            runs=len(runs),
+            answered=_answered(runs, live),
+            rate=mean(alarms(run, live) for run in runs),
+            runs_with_alarm=sum(alarms(run, live) > 0 for run in runs),
+            rate_ungated=mean(alarms(run, ungated) for run in runs),
+        )
+        for kind, runs in sorted(kinds.items())
+    }

@@ -1,0 +1,66 @@
+"""Permutation importance: how much F2 falls on held-out runs when one input is shuffled."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from lastlap.forecast.lastphase.features import stacked
+from lastlap.forecast.lastphase.windows import Windows
+from lastlap.forecast.lastphase.yardstick import PLACING
+from lastlap.training.folds import HoldOut
+from lastlap.training.lastphase.fitting import Lesson, fit
+from lastlap.training.lastphase.runner import Exam
+from lastlap.training.lastphase.runs import Run
+from lastlap.training.lastphase.scores import Confusion
+from lastlap.training.lastphase.study import Study, by_app
+
+SHUFFLES = 3
+
+
+def importance(study: Study, hold_out: HoldOut) -> dict[str, dict[str, float]]:
+    """For each application, or for `general`, the mean fall by input, largest first."""
+    exams: list[Exam] = []
+    splits = study.splits(study.runs, hold_out)
+    for split in splits:
+        test = [run for run in split.test if run.teaches]
+        if hold_out == "app":
+            lessons = study.shared_lessons(split.train, study.gates([split.train])[0])
+            exams += [(lessons["general"], test)] if lessons and test else []
+            continue
+        trained = by_app(split.train)
+        tested = by_app(run for run in test if run.app in trained)
+        exams += [(study.lesson("own", trained[app]), runs) for app, runs in tested.items()]
+    falls: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    results = study.runner.results("importance", _falls, dict[str, float], exams)
+    for (lesson, runs), result in zip(exams, results, strict=True):
+        for name, fall in (result or {}).items():
+            falls[runs[0].app if lesson.kind == "own" else "general"][name].append(fall)
+    means = {app: {n: float(np.mean(f)) for n, f in by.items()} for app, by in falls.items()}
+    return {app: dict(sorted(by.items(), key=lambda item: -item[1])) for app, by in means.items()}
+
+
+def _falls(lesson: Lesson, runs: Sequence[Run]) -> dict[str, float] | None:
+    fitted = fit(lesson)
+    if fitted is None:
+        return None
+    samples = [run.sample(lesson.settings.trained_windows) for run in runs]
+    labels = np.concatenate([r.labels[s.owners] for r, s in zip(runs, samples, strict=True)])
+    columns = fitted.classifier.features.named(Windows.joined(samples, samples[0].channels))
+    inputs = stacked(columns)
+    # Inputs made from one channel stand in for each other, so they are shuffled together.
+    families = defaultdict(list)
+    for index, name in enumerate(columns):
+        families["earlier runs" if name in PLACING else name.split()[0]].append(index)
+
+    def f2(family: list[int], seed: int) -> float:
+        shuffled = inputs.copy()
+        order = np.random.default_rng(seed).permutation(len(inputs))
+        shuffled[:, :, family] = inputs[order][:, :, family]
+        return Confusion.of(labels, fitted.network(shuffled), np.ones(len(labels))).f2
+
+    intact = f2([], 0)
+    return {
+        name: intact - float(np.mean([f2(family, seed) for seed in range(SHUFFLES)]))
+        for name, family in families.items()
+    }

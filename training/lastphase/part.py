@@ -1,0 +1,120 @@
+"""Trains the `lastphase` part of a bundle, by the workflow of the AWTY paper's section 3.2."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lastlap.core.errors import LastlapError
+from lastlap.core.profiles import Profile
+from lastlap.forecast.lastphase.models import PART, Application, Classifier, Models
+from lastlap.training.bundle import Part, card_text, machines_of
+from lastlap.training.lastphase.fitting import REACH, Lesson, fit
+from lastlap.training.lastphase.runner import Runner
+from lastlap.training.lastphase.runs import LEAST_WINDOWS, Run
+from lastlap.training.lastphase.scores import mean
+from lastlap.training.lastphase.settings import Settings
+from lastlap.training.lastphase.study import LEAST_APPS, LEAST_RUNS, Study, by_app
+
+
+class Exported(Struct, frozen=True):
+    """A classifier as a bundle holds it."""
+
+    classifier: Classifier
+    onnx: bytes
+
+
+def train_last_phase(profiles: Sequence[Profile], settings: Settings, runner: Runner) -> Part:
+    study = Study(profiles, settings, runner)
+    apps = by_app(study.teaching)
+    (gates,) = study.gates([study.teaching])
+    if not gates:
+        most = max(map(len, apps.values()), default=0)
+        raise LastlapError(
+            f"too little data: an application needs {LEAST_RUNS} completed runs of at least "
+            f"{LEAST_WINDOWS + 6} samples, and the most that any has is {most}"
+        )
+    passed = sorted(study.predictable(gates))
+    runner.report(
+        f"{len(passed)} of {len(gates)} applications pass the gate of {settings.gate:g}"
+        + (f"; {len(apps) - len(gates)} more have too few runs" if len(apps) > len(gates) else "")
+    )
+    shared = study.shared_lessons(study.teaching, gates)
+    lessons = [*(study.lesson("own", apps[app]) for app in passed), *shared.values()]
+    # The number keeps apart names that differ only in characters that a file name cannot have.
+    names = [f"{n}-{re.sub('[^A-Za-z0-9_]+', '_', app)[:40]}" for n, app in enumerate(passed, 1)]
+    exports = runner.results("final models", _export, Exported, [(one, ()) for one in lessons])
+    files, classifiers = {}, []
+    for name, exported in zip([*names, *shared], exports, strict=True):
+        file = f"{PART}-{name}.onnx"
+        classifiers.append(exported and replace(exported.classifier, file=file))
+        if exported:
+            files[file] = exported.onnx
+    own = dict(zip(passed, classifiers, strict=False))
+    general = dict(zip(shared, classifiers[len(passed) :], strict=True))
+    models = Models(
+        gate=settings.gate,
+        apps={
+            app: Application(f2=round(f2, 4), classifier=own.get(app)) for app, f2 in gates.items()
+        },
+        general=general.get("general") if all(general.values()) else None,
+        predictability=general.get("predictability"),
+    )
+    return Part(
+        name=PART,
+        data=models,
+        models=files,
+        machines=machines_of([run.profile for run in study.teaching]),
+        events=sorted({name for one in classifiers if one for name in one.features.channels}),
+        scores={"f2": mean(gates.values()), "share_predictable": len(passed) / len(gates)},
+        card=_card(models, apps, settings),
+    )
+
+
+def _export(lesson: Lesson, _: Sequence[Run]) -> Exported | None:
+    from lastlap.training.lastphase.network import Network
+
+    fitted = fit(lesson)
+    if fitted is None or not isinstance(fitted.network, Network):
+        return None
+    return Exported(fitted.classifier, fitted.network.export(fitted.examples))
+
+
+def _card(models: Models, apps: dict[str, list[Run]], settings: Settings) -> str:
+    rows = []
+    for app, known in models.apps.items():
+        runs = apps[app]
+        lengths_s = [run.profile.duration_s for run in runs]
+        cells = (
+            card_text(app),
+            len(runs),
+            len({run.profile.input for run in runs}),
+            f"{min(lengths_s):.0f} to {max(lengths_s):.0f} s",
+            sum(run.phase is not None and run.phase.origin == "change" for run in runs),
+            f"{known.f2:.2f}",
+            "yes" if known.classifier else "cannot say",
+        )
+        rows.append(f"| {' | '.join(map(str, cells))} |")
+    if models.general is None:
+        others = f'"cannot say": a general classifier takes {LEAST_APPS} that pass the gate'
+    elif models.predictability is None:
+        others = "the general classifier, unscreened, since every application passed the gate"
+    else:
+        others = "the general classifier, if the predictability classifier lets them through"
+    return "\n".join(
+        [
+            "## Last phase",
+            "",
+            f"Bidirectional LSTMs on the `{settings.variant}` inputs, with seed {settings.seed}.",
+            "The runs are model-labelled by the AWTY paper's phase-change rule.",
+            "F2 is for the positive class on held-out inputs, or on held-out runs where there is a",
+            f"single input. An application gets answers if it scores above {models.gate:g}.",
+            f"Applications that are not listed get {others}.",
+            f"None answers for a job over {REACH['age']:g} times as old as its longest run.",
+            "",
+            "| Application | Runs | Inputs | Length | Labelled by a change | F2 | Answers |",
+            "|---|---|---|---|---|---|---|",
+            *rows,
+        ]
+    )

@@ -1,0 +1,52 @@
+"""Trains every part of a bundle from one set of profiles."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lastlap.core.errors import LastlapError
+from lastlap.core.profiles import Profile
+from lastlap.forecast.bundle import Manifest
+from lastlap.training.bundle import Part, check_target, machines_of, write_bundle
+from lastlap.training.lastphase.part import train_last_phase
+from lastlap.training.lastphase.runner import Runner
+from lastlap.training.lastphase.settings import Settings
+from lastlap.training.runtime.part import train_equations
+
+Trainer = Callable[[Sequence[Profile], Settings, Runner], Part]
+
+
+def _equations(profiles: Sequence[Profile], settings: Settings, runner: Runner) -> Part:
+    return train_equations(profiles, seed=settings.seed, report=runner.report)
+
+
+TRAINERS: dict[str, Trainer] = {"lastphase": train_last_phase, "equations": _equations}
+
+
+def train_bundle(
+    profiles: Sequence[Profile],
+    folder: Path,
+    settings: Settings,
+    runner: Runner,
+    only: Collection[str] = (),
+) -> Manifest:
+    """Writes a new bundle or, given `only`, replaces those parts. A failure changes nothing."""
+    check_target(folder)
+    if len(kinds := [machine.kind for machine in machines_of(profiles)]) > 1:
+        runner.report(f"mixing machine types ({'; '.join(kinds)}); --machine picks one")
+    parts = []
+    for name, trainer in TRAINERS.items():
+        if only and name not in only:
+            continue
+        try:
+            parts.append(trainer(profiles, settings, _announcing(name, runner)))
+        except LastlapError as error:
+            # The last phase asks for the least data; the other parts may wait for more.
+            if only or trainer is train_last_phase:
+                raise
+            runner.report(f"{name}: left out, because {error}")
+    return write_bundle(folder, parts, keep_others=bool(only))
+
+
+def _announcing(name: str, runner: Runner) -> Runner:
+    return replace(runner, report=lambda line: runner.report(f"{name}: {line}"))
