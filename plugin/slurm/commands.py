@@ -21,7 +21,7 @@ _CERTAIN = re.compile(
 
 
 def failure(complaint: str) -> RejectedError | UnreachableError:
-    """Only an answer that we know counts as a no: after any other, the change may have been made."""
+    """Only an answer that we know counts as a no; after any other the change may stand."""
     return (RejectedError if _CERTAIN.search(complaint) else UnreachableError)(complaint)
 
 

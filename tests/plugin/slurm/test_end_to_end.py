@@ -1,0 +1,97 @@
+"""Node daemons, controller and hook as separate processes, with real forecasts and defaults."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.plugin.slurm.cluster import Cluster
+from tests.plugin.stage import wait_for
+
+pytestmark = pytest.mark.live
+
+BYTES_A_SECOND = 100_000
+#: Works through its input by the clock, so that a loaded machine does not slow it.
+DIGEST = f"""
+import hashlib, sys, time
+began, done = time.monotonic(), 0
+with open(sys.argv[1], "rb", buffering=0) as file:
+    while block := file.read({BYTES_A_SECOND} // 20):
+        hashlib.pbkdf2_hmac("sha256", block, b"", 3000)
+        done += len(block)
+        time.sleep(max(began + done / {BYTES_A_SECOND} - time.monotonic(), 0))
+"""
+LESSONS_S = (6, 9, 12)
+
+
+def digest(cluster, seconds):
+    return cluster.sbatch("-t1", command=f"{sys.executable} -S digest.py {seconds}.dat")
+
+
+def listed(cluster):
+    return {row["id"]: row for row in cluster.ask("jobs")["jobs"]}
+
+
+def story(mode, nodes, *runtimes_s):
+    """Teaches the program, then returns what became of one job of each length."""
+    with Cluster(nodes=nodes) as cluster:
+        (cluster.folder / "digest.py").write_text(DIGEST)
+        for seconds in LESSONS_S + runtimes_s:
+            (cluster.folder / f"{seconds}.dat").write_bytes(bytes(seconds * BYTES_A_SECOND))
+        cluster.install("--mode", mode, "--max-extension", "1m")
+        logs = [cluster.folder / f"node-{node}.log" for node in cluster.nodes]
+        wait_for(lambda: all(log.stat().st_size for log in logs))
+        for job in [digest(cluster, seconds) for seconds in LESSONS_S]:
+            cluster.wait_until(job, "COMPLETED")
+
+        jobs = [digest(cluster, seconds) for seconds in runtimes_s]
+        wait_for(lambda: not cluster.run("squeue", "-h"), 200, pause_s=2)
+        ended = ("completed", "timeout")
+        wait_for(lambda: all(map(ended.__contains__, states(cluster, jobs))), pause_s=4)
+        rows, decisions = listed(cluster), cluster.ask("decisions")["decisions"]
+        return [
+            {
+                "slurm": (cluster.field(job, "State"), cluster.field(job, "TimeLimit")),
+                "comment": cluster.field(job, "admin_comment"),
+                "row": rows[job],
+                "decisions": [each for each in decisions if each["job"] == job],
+                "explained": cluster.lastlap("explain", job),
+            }
+            for job in jobs
+        ]
+
+
+def states(cluster, jobs):
+    rows = listed(cluster)
+    return [rows[job]["state"] for job in jobs]
+
+
+def extensions(job):
+    return [each["applied"] for each in job["decisions"] if each["action"] == "extend"]
+
+
+def test_a_nearly_finished_job_is_saved_and_a_hopeless_one_times_out():
+    with ThreadPoolExecutor() as pool:
+        acting = pool.submit(story, "act", 2, 100, 180)
+        observing = pool.submit(story, "observe", 1, 100)
+        (saved, hopeless), (observed,) = acting.result(), observing.result()
+
+    assert saved["slurm"] == ("COMPLETED", "2:00"), saved["explained"]
+    assert extensions(saved) == [True]
+    assert "requested_s=60" in saved["comment"]
+
+    assert hopeless["slurm"] == ("TIMEOUT", "1:00"), hopeless["explained"]
+    assert extensions(hopeless) == []
+    assert (hopeless["decisions"][-1]["action"], hopeless["decisions"][-1]["cause"]) == (
+        "refuse",
+        "forecast",
+    )
+
+    assert observed["slurm"] == ("TIMEOUT", "1:00"), observed["explained"]
+    assert extensions(observed) == [False]
+    assert observed["comment"] == "(null)"
+
+    for job, state in ((saved, "completed"), (hopeless, "timeout"), (observed, "timeout")):
+        assert (job["row"]["state"], job["row"]["app"]) == (state, "digest.py")
+        assert job["row"]["windows"] > 0
+        assert job["decisions"][-1]["reason"] in job["explained"]

@@ -1,0 +1,109 @@
+"""Preemption and backfill on a live Slurm."""
+
+import time
+
+import pytest
+
+from tests.plugin.slurm.cluster import Cluster, slurm_version
+from tests.plugin.slurm.hooked import Hooked
+from tests.plugin.stage import needs, wait_for
+
+pytestmark = pytest.mark.live
+
+URGENT = "urgent Nodes=ALL PriorityTier=5"
+COMMANDS = 'slurm.client = "commands"\n'
+
+
+def needs_slurm(*version):
+    if slurm_version() < version:
+        pytest.skip("this needs Slurm {}.{:02}; see `make test-slurm-24`".format(*version))
+
+
+def two_running(cluster):
+    jobs = [cluster.sbatch("-t30", "-n2") for _ in range(2)]
+    for job in jobs:
+        cluster.wait_until(job, "RUNNING")
+        wait_for(lambda job=job: cluster.field(job, "TimeUsed") >= "0:03")
+    return jobs
+
+
+def test_the_job_with_most_to_lose_is_spared_when_we_requeue():
+    with Cluster(nodes=1, partitions=[URGENT]) as cluster:
+        text = '[preempt]\nmode = "act"\nrequeue = true\nmax_wait = "0"'
+        hook = Hooked(cluster, COMMANDS + text)
+        # Slurm itself would take the first job. That one is to finish; the other would time out.
+        nearly, doomed = two_running(cluster)
+        hook.script |= {nearly: needs(30), doomed: needs(9000)}
+        urgent = cluster.sbatch("-t5", "-n2", "-purgent")
+        cluster.wait_until(urgent, "RUNNING", each=hook.cycle)
+        assert [cluster.field(job, "RestartCnt") for job in (nearly, doomed)] == ["0", "1"]
+        assert cluster.field(nearly, "State") == "RUNNING"
+        assert [(d.job, d.applied) for d in hook.decisions(None, "requeue")] == [(doomed, True)]
+
+
+def test_a_shielded_job_survives_slurms_preemption_until_it_is_released():
+    needs_slurm(23, 2)
+    settings = "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\n"
+    settings += "PriorityType=priority/multifactor\nPreemptParameters=min_exempt_priority=1000000"
+    with Cluster(nodes=1, partitions=[URGENT], settings=settings) as cluster:
+        hook = Hooked(cluster, COMMANDS + 'preempt.mode = "act"')
+        nearly, other = two_running(cluster)
+        hook.script |= {nearly: needs(1), other: needs(1000)}
+        assert hook.decision(nearly, "shield").applied
+        cluster.wait_until(cluster.sbatch("-t5", "-n2", "-purgent"), "RUNNING")
+        assert [cluster.field(job, "RestartCnt") for job in (nearly, other)] == ["0", "1"]
+
+        second = cluster.sbatch("-t5", "-n2", "-purgent")
+        wait_for(lambda: cluster.field(second, "Reason") == "Resources")
+        assert f"job {nearly}: its shield is released" in cluster.lastlap(
+            "release", "--scheduler=slurm"
+        )
+        cluster.wait_until(second, "RUNNING")
+        assert cluster.field(nearly, "RestartCnt") == "1"
+
+
+def blocked_queue(cluster):
+    """One node idles until a wide job starts, and neither job behind that one may use it."""
+    running = cluster.sbatch("-t10", "-N1", "-n4")
+    cluster.wait_until(running, "RUNNING")
+    wide = cluster.sbatch("-t10", "-N2", "-n8")
+    wait_for(lambda: cluster.field(wide, "SchedNodes") == "n[1-2]")
+    long, short = (cluster.sbatch("-t30", "-N1", "-n4") for _ in range(2))
+    # Once backfill has planned it for later, it has passed it over.
+    wait_for(lambda: cluster.field(short, "SchedNodes") not in ("(null)", "N/A"))
+    assert cluster.field(short, "State") == "PENDING"
+    return running, long, short
+
+
+@pytest.mark.parametrize("priorities", ["basic", "multifactor"])
+def test_a_lift_backfills_a_job_that_otherwise_waits(priorities):
+    with Cluster(settings=f"PriorityType=priority/{priorities}") as cluster:
+        running, long, short = blocked_queue(cluster)
+        priority = cluster.field(short, "PriorityLong")
+        hook = Hooked(cluster, COMMANDS + 'backfill.mode = "act"')
+        hook.script |= {running: needs(20), long: 1500, short: 60}
+        hook.cycle()
+        assert not hook.decisions(None, "lift"), "the hole is about to close"
+        hook.script[running] = needs(500)
+        cluster.wait_until(short, "RUNNING", each=hook.cycle)
+        assert hook.decision(short, "release").applied
+        assert cluster.field(short, "TimeLimit") == "30:00"
+        assert cluster.field(short, "PriorityLong") == priority
+        assert cluster.field(long, "State") == "PENDING"
+
+
+def test_time_min_backfills_a_job_and_leaves_its_limit_whole():
+    needs_slurm(23, 11)
+    with Cluster(scheduling="time_min_as_soft_limit") as cluster:
+        _, long, short = blocked_queue(cluster)
+        hook = Hooked(
+            cluster, COMMANDS + '[backfill]\nmode = "act"\ntime_min = true\nexpiry = "1s"'
+        )
+        hook.script |= {long: 1450, short: 100}
+        hook.cycle()
+        cluster.wait_until(short, "RUNNING")
+        assert cluster.field(short, "TimeLimit") == "30:00"
+        assert "TimeMin=00:25:00" in cluster.run("scontrol", "show", "job", long)
+        time.sleep(2)
+        assert long in cluster.lastlap("release", "--scheduler=slurm", "--expired")
+        assert "TimeMin=N/A" in cluster.run("scontrol", "show", "job", long)
