@@ -8,6 +8,11 @@ from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.core.jobs import Job
 
+#: Where a job is lifted into a hole instead: the levels for its runtime, and for the time left
+#: to the jobs that keep the hole open.
+LIFT_LEVEL = 0.65
+HOLE_LEVEL = 0.5
+
 # A revision buys at least this much, so that a job is revised only a few times.
 _LEAST_STEP_S = 60.0
 _LEAST_GROWTH = 1.2
