@@ -54,7 +54,9 @@ def main():
         print(f"{rows:4}  {slow:7,.0f}  {fast:8,.0f}  {fast / slow:5.1f}")
     if full:
         scored, cpu_s = colony(60, PAPER.colony.iterations)
-        print(f"3,600 bees x 10,000 iterations: {scored:,} equations, {cpu_s:.0f} CPU-s (target: 300)")
+        print(
+            f"3,600 bees x 10,000 iterations: {scored:,} equations, {cpu_s:.0f} CPU-s (target: 300)"
+        )
 
 
 if __name__ == "__main__":

@@ -71,7 +71,9 @@ def sample(folder: Path, picture: Path | None, as_json: bool) -> None:
         runs = [{"app": app, "sample": start, "whole": whole} for app, start, whole in rows]
         print_json({"gaps": gaps, "metrics": AXES, "z_scores": runs})
         return
-    click.echo(f"Sample against whole run, in standard deviations, over {len(comparison.apps)} runs")
+    click.echo(
+        f"Sample against whole run, in standard deviations, over {len(comparison.apps)} runs"
+    )
     print_table(
         ["METRIC", "MEDIAN", "P90"],
         ([n, *("-" if g is None else f"{g:.2f}" for g in gap.values())] for n, gap in gaps.items()),

@@ -1,0 +1,70 @@
+"""Builds and starts the small programs that bursts are tested on."""
+
+import json
+import platform
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from lastlap.daemon.node.mica.tally import Tally
+from tests import needs
+
+x86_64_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="bursts need x86-64")
+
+_LOOP = """
+.intel_syntax noprefix
+.globl _start
+.lcomm data, 1 << 24
+_start:
+    mov eax, 1; mov edi, 1; lea rsi, [rip + data]; mov edx, 1; syscall
+    lea rbx, [rip + data]; xor ecx, ecx; mov r8d, 1
+again:
+    {body}
+    jmp again
+"""
+
+
+def build(folder, name, source, *flags):
+    path = folder / name
+    path.write_text(source)
+    subprocess.run([needs.program("gcc"), *flags, path, "-o", folder / "program"], check=True)
+    return folder / "program"
+
+
+@contextmanager
+def looping(folder, body):
+    """Runs `body` for ever, with rbx at 16 MiB of zeros, rcx at 0 and r8 at 1 to begin with."""
+    program = build(folder, "loop.s", _LOOP.format(body=body), "-nostdlib", "-static")
+    with subprocess.Popen([program], stdout=subprocess.PIPE) as job:
+        try:
+            job.stdout.read(1)
+            yield job
+        finally:
+            job.kill()
+
+
+def start_worker():
+    command = [sys.executable, "-m", "lastlap.daemon.node.mica.worker"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def ask(worker, count, pid):
+    print(json.dumps([count, [pid]]), file=worker.stdin, flush=True)
+
+
+def answer(worker):
+    reply = json.loads(worker.stdout.readline())
+    assert reply["problem"] is None
+    return Tally(**reply["tally"])
+
+
+def tally_of(pid, count):
+    """At least `count` bursts from the real worker, however busy the machine is."""
+    tally = Tally()
+    with start_worker() as worker:
+        while tally.bursts < count:
+            ask(worker, count - tally.bursts, pid)
+            tally.add(answer(worker))
+    return tally
