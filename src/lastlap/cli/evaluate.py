@@ -3,6 +3,7 @@
 import click
 
 from lastlap.cli.evaluate_lastphase import lastphase
+from lastlap.cli.evaluate_rescue import rescue
 from lastlap.cli.evaluate_runtime import runtime, sample
 
 
@@ -12,5 +13,6 @@ def evaluate() -> None:
 
 
 evaluate.add_command(lastphase)
+evaluate.add_command(rescue)
 evaluate.add_command(runtime)
 evaluate.add_command(sample)

@@ -1,0 +1,37 @@
+import pytest
+
+from lastlap.forecast.pace.runs import RUNS_PER_USER, USERS_PER_APP, Runs
+from tests.paced import forecast_at, paced, run_of
+
+RUN = run_of(paced(10))
+
+
+def test_a_user_with_runs_of_their_own_is_compared_with_nobody_else():
+    runs, odd = Runs(), run_of(paced(1))
+    for user, run in [("ann", RUN), ("ann", RUN)] + [("odd", odd)] * 20:
+        runs.learn("xz", user, run)
+    assert runs.comparable("xz", "ann") == [RUN, RUN]
+
+
+def test_a_newcomer_borrows_a_few_runs_of_each_user_but_never_of_a_script():
+    runs = Runs()
+    for user in ["ann"] * 2 + ["bob"] * 20:
+        runs.learn("xz", user, RUN)
+    assert len(runs.comparable("xz", "new")) == 2 + 4
+    assert runs.comparable("xz", "new", scripted=True) == []
+
+
+def test_what_is_kept_of_an_application_is_bounded():
+    runs = Runs()
+    for user in range(2 * USERS_PER_APP):
+        for _ in range(2 * RUNS_PER_USER):
+            runs.learn("xz", str(user), RUN)
+    assert runs.counts() == {"xz": USERS_PER_APP * RUNS_PER_USER}
+
+
+def test_a_faster_use_of_the_same_program_is_kept_apart():
+    slow = [paced(length_s, reads_until=0.4) for length_s in (10, 15, 22)]
+    fast = [paced(length_s / 30, speed=3e7) for length_s in (10, 15, 22, 30)]
+    forecast = forecast_at(paced(40, reads_until=0.4), 0.7, slow + fast)
+    assert "against 3 finished runs" in forecast.sources[2].says
+    assert forecast.remaining_s() == pytest.approx(12, rel=0.2)

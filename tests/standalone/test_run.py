@@ -1,0 +1,119 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+# Paced by the clock, so that a busy machine does not change how long it takes.
+READER = """
+import os, sys, time
+began = time.monotonic()
+with open(sys.argv[1], "rb", buffering=0) as source:
+    for count in range(1, os.path.getsize(sys.argv[1]) // 50_000 + 1):
+        source.read(50_000)
+        time.sleep(max(began + count / 20 - time.monotonic(), 0))
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Starts `lastlap run`; the process has `.summary()`."""
+
+    def start(walltime, *command, options=(), **streams):
+        summary = tmp_path / f"summary-{time.monotonic_ns()}.json"
+        flags = ["--walltime", walltime, "--state", tmp_path / "state", "--summary", summary]
+        line = [sys.executable, "-m", "lastlap", "run", *flags, *options, "--", *command]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
+        process = subprocess.Popen(list(map(str, line)), text=True, cwd=tmp_path, **pipes)
+        process.summary = lambda: json.loads(summary.read_text())
+        return process
+
+    return start
+
+
+def reader(folder, seconds):
+    script, source = folder / "reader.py", folder / f"{seconds}.dat"
+    if not script.exists():
+        script.write_text(READER)
+    source.write_bytes(bytes(seconds * 1_000_000))
+    os.utime(source, (time.time() - 60,) * 2)
+    return sys.executable, "-S", script, source
+
+
+def test_streams_and_status_are_the_commands_own(run):
+    process = run("1m", "sh", "-c", "cat; echo oops >&2; exit 7")
+    assert process.communicate("hello\n") == ("hello\n", "oops\n")
+    assert process.returncode == 7
+    assert process.summary()["outcome"] == "failed"
+
+
+def test_a_signal_reaches_the_command(run):
+    process = run("1m", "sh", "-c", "trap 'exit 9' TERM; echo ready; while :; do sleep 0.1; done")
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == 9
+
+
+def test_an_unknown_command_ends_at_its_walltime_and_leaves_nothing_behind(run):
+    process = run("2s", "sh", "-c", "(setsid sleep 300 & echo $!); echo $$; exec sleep 300")
+    out, err = process.communicate()
+    summary = process.summary()
+    assert process.returncode == 124
+    assert (summary["outcome"], summary["granted_s"]) == ("timeout", 0)
+    assert summary["elapsed_s"] >= 2
+    assert "ended after" in err
+    assert [Path(f"/proc/{pid}").exists() for pid in out.split()] == [False, False]
+
+
+def test_a_fault_of_ours_does_not_end_the_command(tmp_path):
+    script = (
+        "import lastlap.cli, lastlap.plugin.hook, lastlap.daemon.node.service as node\n"
+        "lastlap.plugin.hook.Hook.run = node.NodeDaemon.run = lambda *_: 1 / 0\n"
+        "lastlap.cli.main()"
+    )
+    flags = ["run", "--walltime", "1m", "--state", tmp_path, "--", "sh", "-c", "sleep 1; echo done"]
+    done = subprocess.run([sys.executable, "-c", script, *flags], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "done\n")
+    assert "walltime stands" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("walltime", "program", "status", "words"),
+    [
+        ("1m", "no-such-program", 127, "command not found"),
+        ("1m", "/etc/passwd", 126, "Permission denied"),
+        ("90", "true", 2, "not a duration"),
+        ("0s", "true", 2, "above zero"),
+    ],
+)
+def test_bad_input_gets_one_line(run, walltime, program, status, words):
+    process = run(walltime, program)
+    out, err = process.communicate()
+    assert (process.returncode, out, err.count("\n")) == (status, "", 1)
+    assert words in err
+
+
+def test_a_damaged_state_is_named_before_the_command_starts(run, tmp_path):
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state/lastlap.db").write_text("not a database, " * 100)
+    process = run("1m", "echo", "ran")
+    out, err = process.communicate()
+    assert (process.returncode, out, err.count("\n")) == (1, "", 1)
+    assert "damaged" in err
+
+
+@pytest.mark.live
+def test_runs_side_by_side_teach_it_to_save_one_job_and_refuse_another(run, tmp_path):
+    for process in [run("1m", *reader(tmp_path, seconds)) for seconds in (6, 9, 12)]:
+        assert process.wait() == 0, process.stderr.read()
+    saved = run("36s", *reader(tmp_path, 40))
+    refused = run("36s", *reader(tmp_path, 72))
+    assert (saved.wait(), refused.wait()) == (0, 124), (saved.summary(), refused.summary())
+    assert 0 < saved.summary()["granted_s"] <= 9
+    assert saved.summary()["windows"] > 10
+    assert [d["action"] for d in refused.summary()["decisions"]] == ["refuse"]
+    assert refused.summary()["granted_s"] == 0

@@ -1,0 +1,22 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_wheel_holds_the_linked_packages_and_the_bundle_but_no_profiles(tmp_path):
+    source = tmp_path / "source"
+    unwanted = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "tests")
+    shutil.copytree(ROOT, source, symlinks=True, ignore=unwanted)
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source]
+    subprocess.run(build, check=True, capture_output=True)
+    names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+    for folder in ("daemon", "plugin", "training"):
+        modules = {f"lastlap/{path.relative_to(ROOT)}" for path in (ROOT / folder).rglob("*.py")}
+        assert modules and modules <= names
+    bundle = {path.name for path in (ROOT / "onnx_models").iterdir() if path.is_file()}
+    assert {f"lastlap/onnx_models/{name}" for name in bundle} <= names
+    assert not any(".profile." in name for name in names)

@@ -1,0 +1,1 @@
+"""The combiner that makes one forecast of the five sources, and the rescue benchmark."""

@@ -1,0 +1,167 @@
+"""The rescue benchmark: replays held-out runs through the real forecast and extension policy."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from msgspec import Struct
+
+from lastlap.core.config.hook import ExtendConfig
+from lastlap.core.forecasts import LEVELS, Forecast
+from lastlap.forecast.assessment import Assessment, conclude
+from lastlap.forecast.clues import Source
+from lastlap.forecast.combine import Network
+from lastlap.forecast.sources import Findings
+from lastlap.plugin.policy.extend import extension
+from lastlap.training.rescue.subjects import Subject
+
+LIMITS = 20
+_RESAMPLES = 2000
+
+#: The forecast for a run at a moment of it.
+Seer = Callable[[Subject, float], Forecast]
+
+
+class Forecasts:
+    """The real forecast, with each application's combiner and some sources ignored."""
+
+    def __init__(
+        self, combiner: Callable[[str], Network | None], without: Iterable[Source]
+    ) -> None:
+        self._combiner = combiner
+        self._without = frozenset(without)
+        self._made: dict[Findings, Assessment] = {}
+
+    def __call__(self, subject: Subject, moment_s: float) -> Forecast:
+        look = subject.look(moment_s)
+        if look is None:
+            return Forecast(doubt="it has only just been seen")
+        case, findings = look
+        if findings not in self._made:
+            network = self._combiner(subject.profile.app)
+            case = replace(case, distrusted=self._without)
+            self._made[findings] = conclude(case, findings, network)
+        assessment = self._made[findings]
+        return assessment.forecast(moment_s - assessment.age_s)
+
+
+def oracle(subject: Subject, moment_s: float) -> Forecast:
+    return Forecast(quantiles_s=(subject.profile.duration_s - moment_s,) * len(LEVELS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """The terms of a replay; the defaults are the headline's."""
+
+    #: The range of limits, as shares of a run's true length.
+    limits: tuple[float, float] = (0.5, 1.0)
+    #: How long before the limit in force each decision is taken, as a share of the first limit.
+    lead: float = 0.02
+    policy: ExtendConfig = field(default_factory=ExtendConfig)
+
+
+class Score(Struct, frozen=True, kw_only=True):
+    """Against a flat grace of the same cap, which scores 1 and 1."""
+
+    kept: float
+    waste: float
+    #: Of the limits that were long enough already, the share that was extended anyway.
+    needless: float | None = None
+
+
+def final_limit_s(subject: Subject, seer: Seer, requested_s: float, rules: Rules) -> float:
+    """The limit that the policy leaves a run with."""
+    limit_s = requested_s
+    while (moment_s := limit_s - rules.lead * requested_s) < subject.profile.duration_s:
+        grant = extension(
+            seer(subject, moment_s),
+            rules.policy,
+            elapsed_s=moment_s,
+            limit_s=limit_s,
+            requested_s=requested_s,
+            unit_s=requested_s * 1e-4,
+        )
+        if grant.grant_s <= 0:
+            break
+        limit_s += grant.grant_s
+    return limit_s
+
+
+def score_apps(subjects: Sequence[Subject], seer: Seer, rules: Rules) -> dict[str, Score]:
+    """Pools each application's runs. One that never ended is killed whatever it is given."""
+    low, high = rules.limits
+    tallies: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros((3, 2)))
+    for subject in subjects:
+        profile = subject.profile
+        length_s = profile.duration_s
+        needed_s = length_s if profile.outcome == "completed" else np.inf
+        kept, waste, needless = tallies[profile.app]
+        for requested_s in (low + (high - low) * (np.arange(LIMITS) + 0.5) / LIMITS) * length_s:
+            ours_s = final_limit_s(subject, seer, float(requested_s), rules)
+            if requested_s >= needed_s:
+                needless += (ours_s > requested_s, 1)
+                continue
+            limits_s = np.array([ours_s, requested_s + rules.policy.max_extension.of(requested_s)])
+            kept += limits_s >= needed_s
+            waste += (limits_s < needed_s) * (limits_s - requested_s) / length_s
+    return {
+        app: Score(
+            kept=_ratio(*kept), waste=_ratio(*waste), needless=_ratio(*idle) if idle[1] else None
+        )
+        for app, (kept, waste, idle) in sorted(tallies.items())
+    }
+
+
+def averaged(scores: Iterable[Score]) -> Score:
+    scores = list(scores)
+    needless = [score.needless for score in scores if score.needless is not None]
+    return Score(
+        kept=float(np.mean([score.kept for score in scores])),
+        waste=float(np.mean([score.waste for score in scores])),
+        needless=float(np.mean(needless)) if needless else None,
+    )
+
+
+def interval(values: Sequence[float], seed: int) -> tuple[float, float]:
+    """The middle 95% of the mean when applications are resampled."""
+    means = np.random.default_rng(seed).choice(values, (_RESAMPLES, len(values))).mean(axis=1)
+    low, high = np.quantile(means, (0.025, 0.975))
+    return float(low), float(high)
+
+
+class Calibration(Struct, frozen=True, kw_only=True):
+    """Over moments spread evenly through every run, averaged over applications."""
+
+    #: The share of moments that had a forecast.
+    answered: float
+    #: Of those, the share whose true ending lay between the 10% and 90% quantiles.
+    coverage: float | None
+    #: The median error in the share of the run done.
+    error: float | None
+
+
+def calibration(subjects: Sequence[Subject], seer: Seer) -> Calibration:
+    seen = defaultdict(list)
+    for subject in subjects:
+        length_s = subject.profile.duration_s
+        for share in (np.arange(LIMITS) + 0.5) / LIMITS:
+            moment_s = float(share * length_s)
+            forecast = seer(subject, moment_s)
+            low_s, middle_s, high_s = (forecast.remaining_s(level) for level in (0.1, 0.5, 0.9))
+            row = (np.nan, np.nan)
+            if low_s is not None and middle_s is not None and high_s is not None:
+                covered = low_s <= length_s - moment_s <= high_s
+                row = (float(covered), abs(moment_s / (moment_s + middle_s) - share))
+            seen[subject.profile.app].append(row)
+    tables = [np.array(rows) for rows in seen.values()]
+    answers = [known for table in tables if len(known := table[~np.isnan(table[:, 0])])]
+    return Calibration(
+        answered=float(np.mean([np.mean(~np.isnan(table[:, 0])) for table in tables])),
+        coverage=float(np.mean([known[:, 0].mean() for known in answers])) if answers else None,
+        error=float(np.mean([np.median(known[:, 1]) for known in answers])) if answers else None,
+    )
+
+
+def _ratio(ours: float, flat: float) -> float:
+    return float(ours / flat) if flat else 0.0

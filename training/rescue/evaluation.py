@@ -1,0 +1,167 @@
+"""Runs the rescue benchmark on a set of profiles, with everything fitted out of fold."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from msgspec import Struct
+
+from lastlap.core.config.hook import ExtendConfig
+from lastlap.core.errors import LastlapError
+from lastlap.core.profiles import Profile
+from lastlap.forecast.bundle import open_session
+from lastlap.forecast.clues import SOURCES, Source
+from lastlap.forecast.combine import Network
+from lastlap.training.folds import HoldOut, folds, is_negative
+from lastlap.training.rescue.benchmark import (
+    Calibration,
+    Forecasts,
+    Rules,
+    Score,
+    Seer,
+    averaged,
+    calibration,
+    interval,
+    oracle,
+    score_apps,
+)
+from lastlap.training.rescue.examples import examples_of
+from lastlap.training.rescue.network import fit_combiner
+from lastlap.training.rescue.subjects import Fitting, Subject, subjects_of, taught
+
+WASTE_COSTS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
+#: With fewer examples than this, the clues are pooled as they come.
+FEWEST_EXAMPLES = 500
+#: Limits for a job that hung, as shares of its recording; the cap must end within that too.
+_HUNG = Rules(limits=(0.5, 0.8))
+
+
+class Details(Struct, frozen=True, kw_only=True):
+    """The same runs under other terms."""
+
+    #: With each source taken away.
+    without: dict[str, Score]
+    history_alone: Score
+    oracle: Score
+    #: With limits from 0.2 to 1.5 of the true length.
+    wide_limits: Score
+    #: With decisions a tenth of the walltime ahead, as a warning signal demands.
+    early: Score
+    #: With five samples kept in every 25.
+    cruising: Score
+    #: The waste on each application's runs that stalled or never ended.
+    hung: dict[str, float]
+    #: By `waste_cost`, for the whole forecast and for history alone.
+    curve: dict[float, Score]
+    history_curve: dict[float, Score]
+
+
+class Evaluation(Struct, frozen=True, kw_only=True):
+    """The benchmark's result."""
+
+    hold_out: HoldOut
+    sources: tuple[Source, ...]
+    runs: int
+    kept: float
+    waste: float
+    kept_interval: tuple[float, float]
+    waste_interval: tuple[float, float]
+    calibration: Calibration
+    apps: dict[str, Score]
+    details: Details | None
+
+
+def evaluate(
+    profiles: Sequence[Profile], hold_out: HoldOut, fitting: Fitting, detailed: bool = False
+) -> Evaluation:
+    """Scores every complete run but those recorded only as references for a hung one."""
+    scored = _scored(profiles)
+    if not any(scored):
+        raise LastlapError("no profile is of a run that completed, so no true length is known")
+    everyone = subjects_of(profiles, hold_out, fitting)
+    subjects = [subject for subject, kept in zip(everyone, scored, strict=True) if kept]
+    combiner = _combiners(profiles, everyone, fitting)
+    seer = Forecasts(combiner, fitting.without)
+    fitting.runner.report(f"replaying {len(subjects)} runs")
+    apps = score_apps(subjects, seer, Rules())
+    mean, seed = averaged(apps.values()), fitting.settings.seed
+    details = None
+    if detailed:
+        cruised = subjects_of(profiles, hold_out, fitting, cruising=True)
+        cruised = [subject for subject, kept in zip(cruised, scored, strict=True) if kept]
+        details = _details(subjects, cruised, _hung(everyone), combiner, seer, fitting.without)
+    return Evaluation(
+        hold_out=hold_out,
+        sources=tuple(source for source in SOURCES if source not in fitting.without),
+        runs=len(subjects),
+        kept=mean.kept,
+        waste=mean.waste,
+        kept_interval=interval([score.kept for score in apps.values()], seed),
+        waste_interval=interval([score.waste for score in apps.values()], seed),
+        calibration=calibration(subjects, seer),
+        apps=apps,
+        details=details,
+    )
+
+
+def _scored(profiles: Sequence[Profile]) -> list[bool]:
+    hung = {p.app for p in profiles if is_negative(p) and p.outcome != "completed"}
+    return [p.outcome == "completed" and not (is_negative(p) and p.app in hung) for p in profiles]
+
+
+def _combiners(
+    profiles: Sequence[Profile], subjects: Sequence[Subject], fitting: Fitting
+) -> Callable[[str], Network | None]:
+    """For each application, a combiner fitted on other applications' examples alone."""
+    seed, report = fitting.settings.seed, fitting.runner.report
+    report("drawing examples for the combiner")
+    examples = examples_of(profiles, [subjects], seed)
+    fold_of = dict(zip((p.app for p in profiles), folds(profiles, "app"), strict=True))
+    networks: dict[int, Network] = {}
+    for fold in sorted(set(fold_of.values())):
+        others = [example for example in examples if fold_of[example.app] != fold]
+        if len(others) >= FEWEST_EXAMPLES:
+            report(f"fitting combiner {fold + 1} on {len(others)} examples")
+            networks[fold] = open_session(fit_combiner(others, seed), "combiner")
+    return lambda app: networks.get(fold_of[app])
+
+
+def _hung(everyone: Sequence[Subject]) -> list[Subject]:
+    """The runs that were recorded hanging, each knowing its application's healthy runs."""
+    healthy = defaultdict(list)
+    for subject in everyone:
+        if subject.profile.outcome == "completed":
+            healthy[subject.profile.app].append(subject)
+    return [
+        replace(taught(s, healthy[s.profile.app]), phase=s.phase, equations=s.equations)
+        for s in everyone
+        if is_negative(s.profile) and s.profile.outcome != "completed"
+    ]
+
+
+def _details(
+    subjects: Sequence[Subject],
+    cruised: Sequence[Subject],
+    hung: Sequence[Subject],
+    combiner: Callable[[str], Network | None],
+    seer: Seer,
+    without: frozenset[Source],
+) -> Details:
+    def score(seer: Seer, rules: Rules | None = None, of: Sequence[Subject] = subjects) -> Score:
+        return averaged(score_apps(of, seer, rules or Rules()).values())
+
+    def curve(seer: Seer) -> dict[float, Score]:
+        return {c: score(seer, Rules(policy=ExtendConfig(waste_cost=c))) for c in WASTE_COSTS}
+
+    history = Forecasts(combiner, (source for source in SOURCES if source != "history"))
+    return Details(
+        without={s: score(Forecasts(combiner, without | {s})) for s in SOURCES if s not in without},
+        history_alone=score(history),
+        oracle=score(oracle),
+        wide_limits=score(seer, Rules(limits=(0.2, 1.5))),
+        early=score(seer, Rules(lead=0.1)),
+        cruising=score(seer, of=cruised),
+        hung={app: one.waste for app, one in score_apps(hung, seer, _HUNG).items()},
+        curve=curve(seer),
+        history_curve=curve(history),
+    )

@@ -1,0 +1,44 @@
+"""Trains the bundle's combiner."""
+
+from collections.abc import Sequence
+
+from lastlap.core.errors import LastlapError
+from lastlap.core.profiles import Profile
+from lastlap.forecast.combine import FEATURES_VERSION
+from lastlap.forecast.forecaster import COMBINER, CombinerPart
+from lastlap.training.bundle import Part
+from lastlap.training.lastphase.runner import Runner
+from lastlap.training.lastphase.settings import Settings
+from lastlap.training.rescue.examples import examples_of
+from lastlap.training.rescue.network import fit_combiner
+from lastlap.training.rescue.subjects import Fitting, subjects_of
+
+#: What it learns must hold across programs, so a few would only teach it their quirks.
+FEWEST_APPS = 8
+_FILE = f"{COMBINER}.onnx"
+
+
+def train_combiner(profiles: Sequence[Profile], settings: Settings, runner: Runner) -> Part:
+    apps = {profile.app for profile in profiles if profile.outcome == "completed"}
+    if len(apps) < FEWEST_APPS:
+        raise LastlapError(
+            f"it needs completed runs of {FEWEST_APPS} applications and has {len(apps)}; "
+            "the shipped combiner will stand in"
+        )
+    fitting = Fitting(settings=settings, runner=runner)
+    held_out = [subjects_of(profiles, "input", fitting), subjects_of(profiles, "app", fitting)]
+    examples = examples_of(profiles, held_out, settings.seed)
+    if not examples:
+        raise LastlapError("no source has an answer for any run")
+    runner.report(f"fitting on {len(examples)} out-of-fold examples")
+    return Part(
+        name=COMBINER,
+        data=CombinerPart(_FILE, FEATURES_VERSION),
+        models={_FILE: fit_combiner(examples, settings.seed)},
+        card=(
+            "## Combiner\n\n"
+            "Corrects the scale and weight of each source's clues before they are pooled. Fitted "
+            f"on {len(examples):,} out-of-fold moments of {len(apps)} applications. It reads no "
+            "event by name and no absolute time. `lastlap evaluate rescue` scores it."
+        ),
+    )
