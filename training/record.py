@@ -57,8 +57,12 @@ def record(
     mica_whole_run: bool = False,
     progress: bool = True,
     events: Sequence[str] = NodeConfig().events,
+    cancel: threading.Event | None = None,
 ) -> Profile:
-    """Streams, `cwd` and `env` are as for Popen. With no `app`, the payload names the profile."""
+    """Streams, `cwd` and `env` are as for Popen. With no `app`, the payload names the profile.
+
+    Setting `cancel` ends the command, and the profile so far is returned.
+    """
     config = NodeConfig(progress=progress)
     offer = probe(events)
     budget = Budget(config.descriptors)
@@ -94,7 +98,8 @@ def record(
                 ended = exited.wait(min(due_s, walltime_s or due_s) - sensor.age_s())
                 sensor.adopt(strays.new())
                 age_s = readings.take()
-                if ended or (walltime_s and age_s >= walltime_s):
+                cancelled = bool(cancel and cancel.is_set())
+                if ended or cancelled or (walltime_s and age_s >= walltime_s):
                     break
                 if bursts:
                     bursts.step([member.pid for member in sensor.tree.living()], age_s)
@@ -103,10 +108,11 @@ def record(
                 _kill(sensor, strays)
         status = process.wait()
         outcome: State = "timeout" if not ended else "failed" if status else "completed"
+        outcome = "cancelled" if cancelled else outcome
         if bursts:
             bursts.close()
         metrics = bursts.metrics() if bursts else {}
-        absent = offer.absent | ({"perf": counters.trouble} if counters.trouble else {})
+        absent = sensor.absent | offer.absent
         if not metrics:
             absent["mica"] = (bursts.absent or "no burst was taken") if bursts else "not asked for"
         return Profile(

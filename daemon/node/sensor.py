@@ -14,7 +14,7 @@ from lastlap.daemon.node.found import FoundJob
 from lastlap.daemon.node.perf import Event
 from lastlap.daemon.node.survey import Findings, Survey
 from lastlap.daemon.node.surveyor import Surveyor
-from lastlap.daemon.node.tree import Tree
+from lastlap.daemon.node.tree import MAX_PROCESSES, Tree
 from lastlap.daemon.node.usage import Usage
 
 _COUNTERS = (
@@ -74,6 +74,14 @@ class Sensor:
         if self._missed_ms <= _PARTIAL_SHARE * (self._latest.get(channels.TASK_CLOCK) or 0):
             return ()
         return tuple(event.name for event in self.counters.events if event.name not in _COUNTERS)
+
+    @property
+    def absent(self) -> dict[str, str]:
+        """What is not being measured of this job, and why."""
+        reasons = {"perf": self.counters.trouble, "files": self._surveyor.trouble}
+        if len(self.tree.members) >= MAX_PROCESSES:
+            reasons["processes"] = f"only the first {MAX_PROCESSES} are followed"
+        return {name: reason for name, reason in reasons.items() if reason}
 
     def adopt(self, pids: Iterable[int]) -> None:
         """Adds processes, such as those of a new step."""

@@ -25,6 +25,8 @@ class Surveyor:
     """Asks for a look, and waits for it only briefly."""
 
     def __init__(self, survey: Survey, uid: int) -> None:
+        #: Why there will be no findings.
+        self.trouble: str | None = None
         self._survey = survey
         self._uid = uid
         self._requests: SimpleQueue[Sequence[tuple[int, Stat]] | None] = SimpleQueue()
@@ -70,9 +72,15 @@ class Surveyor:
         try:
             if owner:
                 syscalls.become(owner)
+            if self._uid:
+                syscalls.drop_capabilities()
             while (living := self._requests.get()) is not None:
                 self._answers.put(self._survey.look(living))
         except OSError as error:
-            log.warning("cannot look at the files of user %d: %s", self._uid, error.strerror)
+            self.trouble = (
+                f"cannot look at files as user {self._uid}: {error.strerror} "
+                "(it takes root, or CAP_SETUID and CAP_SETGID)"
+            )
+            log.warning("%s", self.trouble)
         finally:
             _threads.release()

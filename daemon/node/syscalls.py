@@ -15,6 +15,7 @@ _NUMBERS = {
     "s390x": (331, 206, 210, 208),
 }
 _HERE = dict(zip(_NAMES, _NUMBERS.get(os.uname().machine, ()), strict=False))
+_CAPABILITY_VERSION = 0x20080522
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -30,7 +31,7 @@ def call(name: str, *arguments: int | bytes) -> int:
 
 
 def become(owner: Identity) -> None:
-    """Gives the calling thread the owner's rights in place of root's.
+    """Gives the calling thread the owner's user and groups in place of the daemon's.
 
     The real and saved ids stay, so the owner can neither signal nor trace the thread.
     """
@@ -38,3 +39,10 @@ def become(owner: Identity) -> None:
     call("setgroups", len(groups), bytes(groups))
     call("setresgid", -1, owner.gid, -1)
     call("setresuid", -1, owner.uid, -1)
+
+
+def drop_capabilities() -> None:
+    """For the calling thread. A change of user does this only if the daemon is root."""
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+    if _libc.capset(header, (ctypes.c_uint32 * 6)()):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

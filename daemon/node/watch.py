@@ -21,7 +21,6 @@ from lastlap.daemon.node.budget import Budget
 from lastlap.daemon.node.found import FoundJob
 from lastlap.daemon.node.perf import Event
 from lastlap.daemon.node.sensor import Sensor
-from lastlap.daemon.node.tree import MAX_PROCESSES
 
 if TYPE_CHECKING:
     from lastlap.daemon.node.mica import Bursts
@@ -158,10 +157,8 @@ class Watch:
         return self._left or not (self._roots or self.job.cgroup)
 
     def _window(self, sensor: Sensor, readings: list[tuple[float, Row]], final: bool) -> Window:
-        reasons = {"perf": sensor.counters.trouble, "mica": self._bursts and self._bursts.absent}
-        if len(sensor.tree.members) >= MAX_PROCESSES:
-            reasons["processes"] = f"only the first {MAX_PROCESSES} are followed"
-        self.absent = {name: reason for name, reason in reasons.items() if reason}
+        no_bursts = self._bursts and self._bursts.absent
+        self.absent = sensor.absent | ({"mica": no_bursts} if no_bursts else {})
         payload = sensor.findings.payload
         return Window(
             key=self.job.key,

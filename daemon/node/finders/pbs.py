@@ -94,13 +94,7 @@ class PbsFinder:
         return jobs
 
     def _by_session(self) -> list[FoundJob]:
-        before, self._records = self._records, {}
-        for name in os.listdir(self._spool):
-            if name.endswith(".JB"):
-                path = self._spool / name
-                stamp = _stamp(path)
-                fresh = path in before and before[path][0] == stamp
-                self._records[path] = before[path] if fresh else (stamp, self._read(path))
+        self._read_records()
         for pid in self._newcomers.pids():
             if stat := proc.stat(pid):
                 self._sessions[pid] = stat.session
@@ -114,6 +108,21 @@ class PbsFinder:
                 if pids and uid is not None:
                     jobs.append(FoundJob(record.key, uid, tuple(pids)))
         return jobs
+
+    def _read_records(self) -> None:
+        """A damaged file is passed over, but if none can be read the fault is printjob's."""
+        paths = [self._spool / name for name in os.listdir(self._spool) if name.endswith(".JB")]
+        self._records = {path: self._records[path] for path in paths if path in self._records}
+        failure = None
+        for path in paths:
+            stamp = _stamp(path)
+            if path not in self._records or self._records[path][0] != stamp:
+                try:
+                    self._records[path] = (stamp, self._read(path))
+                except LastlapError as error:
+                    failure = error
+        if failure and not self._records:
+            raise failure
 
     def _read(self, path: Path) -> Record | None:
         """printjob reads the file itself; it does not call the server."""

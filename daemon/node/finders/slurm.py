@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 _STEPD = b"slurmstepd"
 _TITLE = re.compile(r"slurmstepd: \[(\w{1,64})\.([^\]\s]+)[^\]]*\]")
 _SOCKET = re.compile(r"/([^/]+)_(\w{1,64})\.[0-9]+(?:\.[0-9]+)?$")
-_V1 = re.compile(r"(.*/slurm[^/]*/uid_([0-9]+)/job_([0-9]+))(?:/|$)")
-_V2 = re.compile(r"(.*[/_]slurmstepd\.scope/(?:job_)?(\w+))/step_")
+_V1 = re.compile(r"(.*?/slurm[^/]*/uid_([0-9]+)/job_([0-9]+))(?:/|$)")
+_V2 = re.compile(r"(.*?[/_]slurmstepd\.scope/(?:job_)?(\w+))/step_")
 #: A job's processes are listed at every scan while a step is this young, and seldom otherwise.
 _SETTLING_S, _RELIST_S = 5.0, 30.0
 
@@ -52,13 +52,13 @@ class Step:
 
 def placement(membership: str) -> Placement | None:
     """Reads /proc/PID/cgroup."""
-    for line in membership.splitlines():
+    # Of the version 1 hierarchies, the freezer is the one sure to track every process.
+    for line in sorted(membership.split("\n"), key=lambda line: ":freezer:" not in line):
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers and (match := _V2.match(path)):
             return Placement(cgroups.UNIFIED, match[1], match[2])
-        # Of the version 1 hierarchies, the freezer is the one that tracks every process.
-        if "freezer" in controllers.split(",") and (match := _V1.match(path)):
-            return Placement("freezer", match[1], match[3], int(match[2]))
+        if controllers and (match := _V1.match(path)):
+            return Placement(controllers.partition(",")[0], match[1], match[3], int(match[2]))
     return None
 
 
@@ -82,7 +82,7 @@ class SlurmFinder:
 
     def find(self) -> list[FoundJob]:
         now = time.monotonic()
-        self._steps = {p: s for p, s in self._steps.items() if os.access(f"/proc/{p}/exe", os.F_OK)}
+        self._steps = {p: s for p, s in self._steps.items() if proc.link(f"/proc/{p}/exe")}
         for pid in self._newcomers.pids():
             if pid not in self._steps and (step := self._step(pid, now)):
                 self._steps[pid] = step

@@ -8,38 +8,35 @@ from pathlib import Path
 import click
 
 from lastlap.cli.options import config_option
-from lastlap.cli.service import start_service
-from lastlap.core.config import load_config
-from lastlap.core.errors import LastlapError
-from lastlap.daemon.node.found import Finder
+from lastlap.cli.service import Succession, reload_on_hangup, start_service
+from lastlap.core.config import Config, load_config
+from lastlap.daemon.node.finders.choice import finder_for
 from lastlap.daemon.node.service import NodeDaemon
 
 
-@click.command()
+@click.command(epilog="Example: lastlap node --name n001")
 @config_option
 @click.option("--name", help="The scheduler's name for this node.  [default: the short host name]")
 def node(config_path: Path, name: str | None) -> None:
     """Find the jobs on this node, count what they do, and report to the controller.
 
-    SIGUSR1 makes it look for new jobs at once, which suits a prolog.
+    SIGUSR1 makes it look for new jobs at once, which suits a prolog. SIGHUP reloads the
+    configuration; if [node] or the controller's address has changed, counting starts anew.
     """
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     config = load_config(config_path)
     name = name or os.uname().nodename.partition(".")[0]
-    finder: Finder
-    if config.scheduler == "slurm":
-        from lastlap.daemon.node.finders.slurm import SlurmFinder
-
-        finder = SlurmFinder(name)
-    elif config.scheduler == "pbs":
-        from lastlap.daemon.node.finders.pbs import PbsFinder
-
-        finder = PbsFinder()
-    else:
-        raise LastlapError("the local scheduler has its own node daemon, inside `lastlap run`")
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    daemon = NodeDaemon(config, name, finder)
+    daemons = Succession(NodeDaemon(config, name, finder_for(config.scheduler, name)))
     stop = start_service()
-    signal.signal(signal.SIGUSR1, lambda *_: daemon.wake())
-    daemon.run(stop)
+
+    def take(new: Config) -> None:
+        nonlocal config
+        if (new.node, new.address) != (config.node, config.address):
+            daemons.replace(NodeDaemon(new, name, finder_for(new.scheduler, name)))
+        config = new
+
+    reload_on_hangup(config_path, config, take, ("scheduler", "keys"))
+    signal.signal(signal.SIGUSR1, lambda *_: daemons.current.wake())
+    daemons.run(stop)

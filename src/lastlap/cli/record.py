@@ -1,6 +1,8 @@
 """`lastlap record`: runs a command and saves its profile."""
 
 import os
+import signal
+import threading
 from pathlib import Path
 
 import click
@@ -48,6 +50,10 @@ def record(
     """Run COMMAND and save its profile under DIR.
 
     The streams and exit status are the command's own; 124 means that it reached the walltime.
+
+    \b
+    Example:
+      lastlap record --app xz --input logs -o profiles -- xz -6 -k logs.tar
     """
     if walltime == 0:
         raise click.BadParameter("it must be above zero", param_hint="--walltime")
@@ -55,6 +61,16 @@ def record(
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK | os.X_OK):
         raise LastlapError(f"cannot write in {folder}: Permission denied")
+    cancel = threading.Event()
+    signals: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        signals.append(number)
+        cancel.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, interrupt)
     profile = recorder.record(
         command,
         app=app,
@@ -64,6 +80,7 @@ def record(
         mica=mica,
         mica_whole_run=mica_whole_run,
         progress=progress,
+        cancel=cancel,
         events=[name.strip() for name in events.split(",") if name.strip()],
     )
     path = write_profile(profile, folder)
@@ -71,5 +88,5 @@ def record(
         click.echo(f"lastlap: {profile.absent['perf']}", err=True)
     ending = f"{profile.outcome} after {format_duration(profile.duration_s)}"
     click.echo(printable(f"lastlap: {ending}; saved {path}"), err=True)
-    status = int(profile.tags.get(recorder.STATUS_TAG, 0))
+    status = -signals[0] if signals else int(profile.tags.get(recorder.STATUS_TAG, 0))
     return 124 if profile.outcome == "timeout" else 128 - status if status < 0 else status

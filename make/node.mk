@@ -1,0 +1,6 @@
+.PHONY: bench-node
+
+bench: bench-node
+
+bench-node: install
+	$(BIN)/python -m benchmarks.node

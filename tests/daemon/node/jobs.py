@@ -1,0 +1,84 @@
+"""Real processes that play the parts of jobs and of Slurm's step daemons."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from lastlap.daemon.node import proc
+from tests.daemon.node.listener import until
+
+NOBODY = 65534
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+
+
+def python(code, *arguments):
+    return [sys.executable, "-S", "-u", "-c", code, *map(str, arguments)]
+
+
+class Processes:
+    """Starts each command in a session of its own, and ends them all when closed."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self._started = []
+
+    def start(self, command, **options):
+        options = {
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "cwd": self.folder,
+        } | options
+        options.setdefault("stderr", subprocess.DEVNULL)
+        self._started.append(
+            subprocess.Popen(command, start_new_session=True, bufsize=0, **options)
+        )
+        return self._started[-1]
+
+    def stepd(self, step, command, node="n1", conf=None, program="slurmstepd", **options):
+        """A shell with the name, title and socket of a slurmstepd, running one task."""
+        shell = self.folder / program
+        if not shell.exists():
+            shutil.copy("/bin/sh", shell)
+        with socket.socket(socket.AF_UNIX) as listening:
+            # An abstract name needs no short path, and shows in /proc/net/unix like any other.
+            listening.bind(f"\0{os.urandom(8).hex()}/{node}_{step.partition('.')[0]}.0")
+            stepd = self.start(
+                [f"slurmstepd: [{step}]", "-c", '"$@"; exit $?', "-", *command],
+                executable=shell,
+                pass_fds=[listening.fileno()],
+                env=os.environ | {"SLURM_CONF": str(conf or self.folder / "slurm.conf")},
+                **options,
+            )
+        until(lambda: (pid := task_of(stepd)) and proc.program(pid) != program)
+        return stepd
+
+    def close(self):
+        for process in self._started:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            with process:
+                pass
+        self._started.clear()
+
+
+def task_of(process):
+    return next(iter(proc.children(process.pid, process.pid)), None)
+
+
+def proceed(process):
+    """Lets a process that waits for a line go on, and waits for it to print one."""
+    process.stdin.write(b"\n")
+    return process.stdout.readline()
+
+
+def finish(process):
+    """Closes its input and waits for its exit, leaving it a zombie."""
+    process.stdin.close()
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)

@@ -1,0 +1,262 @@
+import gc
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, closing, contextmanager
+from itertools import pairwise
+
+import pytest
+
+from lastlap.core.config import load_config
+from lastlap.core.errors import LastlapError
+from lastlap.core.wire.node import Cadence, Window
+from lastlap.daemon.node import cadence, outbox, proc
+from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node.mica import Bursts
+from lastlap.daemon.node.service import NodeDaemon
+from tests.daemon.node.jobs import NOBODY, finish, needs_root, proceed, python, task_of
+from tests.daemon.node.listener import Listener, last, until
+
+QUICK = 'scan = "0.02s"\nsample_share = 0.0\n'
+
+
+class Listed:
+    """A finder that finds what the test says."""
+
+    def __init__(self):
+        self.jobs = {}
+        self.error = None
+        self.calls = 0
+
+    def add(self, key, process, **details):
+        self.jobs = self.jobs | {key: FoundJob(key, os.geteuid(), (process.pid,), **details)}
+
+    def find(self):
+        self.calls += 1
+        if self.error:
+            raise self.error
+        return list(self.jobs.values())
+
+
+@contextmanager
+def running(folder, settings=QUICK):
+    finder, stop = Listed(), threading.Event()
+    with closing(Listener(folder, node=settings)) as controller:
+        daemon = NodeDaemon(load_config(controller.config), "n1", finder)
+        thread = threading.Thread(target=daemon.run, args=[stop])
+        thread.start()
+        try:
+            controller.until(lambda: controller.reports)
+            yield controller, finder, daemon
+        finally:
+            stop.set()
+            thread.join()
+
+
+def start_command(processes, controller, folder, launcher=()):
+    command = [*launcher, sys.executable, "-m", "lastlap", "node", "--name", "n1", "--config"]
+    env = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
+    controller.reports.clear()
+    daemon = processes.start([*command, controller.config], env=env)
+    controller.until(lambda: any(report.machine for report in controller.reports))
+    return daemon
+
+
+def test_a_heartbeat_describes_the_machine(folder):
+    with running(folder) as (controller, _, _):
+        assert controller.reports[0].machine.cores == os.cpu_count()
+
+
+def test_continuous_windows_join_up_and_end_with_the_totals(folder, processes):
+    with running(folder, QUICK + 'cruise = "0s"') as (controller, finder, _):
+        job = processes.start(["sh", "-c", "read _; head -c 5000 /dev/zero >/dev/null"])
+        finder.add("7", job, app="named")
+        controller.until(lambda: len(controller.windows()) >= 2)
+        finish(job)
+        final = controller.final("7")
+        calls = finder.calls
+        controller.until(lambda: finder.calls > calls + 5)
+    windows = controller.windows()
+    assert [len(window.rows) for window in windows[:-1]] == [6] * (len(windows) - 1)
+    assert all(a.ages_s[-1] == b.ages_s[0] for a, b in pairwise(windows))
+    assert [window for window in windows if window.final] == [final] == windows[-1:]
+    assert (final.app, last(final)["write-bytes"]) == ("named", 5000)
+
+
+def test_a_cruising_job_is_sampled_when_asked_and_ends_at_once(folder, processes, monkeypatch):
+    monkeypatch.setattr(cadence, "_YOUNG_SHARE", 1e6)
+    with running(folder, QUICK + 'cruise = "1h"') as (controller, finder, _):
+        asked, other = processes.start(["cat"]), processes.start(["cat"])
+        finder.add("asked", asked)
+        finder.add("other", other)
+        controller.until(lambda: len(controller.windows()) == 2)
+        controller.tell(Cadence(keys=("asked", "unknown"), for_s=3600))
+        controller.until(lambda: len(controller.windows("asked")) >= 3)
+        assert len(controller.windows("other")) == 1
+        finish(other)
+        assert controller.final("other").app == "cat"
+
+
+def test_a_job_that_comes_back_is_watched_anew(folder, processes):
+    with running(folder) as (controller, finder, _):
+        for count in (1, 2):
+            job = processes.start(["cat"])
+            finish(job)
+            finder.add("7", job)
+            controller.until(lambda n=count: len(controller.windows()) == n)
+    assert all(window.final for window in controller.windows())
+
+
+def test_a_failed_search_ends_no_job(folder, processes):
+    with running(folder, QUICK + 'cruise = "0s"') as (controller, finder, _):
+        finder.add("7", processes.start(["cat"]))
+        controller.until(controller.windows)
+        finder.error = LastlapError("the spool is unreadable")
+        controller.until(lambda: len(controller.windows()) >= 2)
+        assert not any(window.final for window in controller.windows())
+        finder.jobs, finder.error = {}, None
+        controller.final("7")
+
+
+def test_a_job_that_opts_out_is_not_reported(folder, processes):
+    with running(folder) as (controller, finder, _):
+        for key, wish in {"private": "off", "open": ""}.items():
+            job = processes.start(["cat"], env=os.environ | {"LASTLAP_WATCH": wish})
+            proceed(job)
+            finder.add(key, job)
+        controller.until(lambda: len(controller.windows("open")) >= 2)
+    assert not controller.windows("private")
+
+
+def test_a_thousand_short_jobs_leak_nothing(folder, processes):
+    def held():
+        gc.collect()
+        return len(os.listdir("/proc/self/fd")), threading.active_count()
+
+    with running(folder) as (controller, finder, daemon):
+        idle, spare, blocks = held(), daemon._budget.left, []
+        for batch in range(20):
+            keys = [f"{batch}.{n}" for n in range(50)]
+            for key in keys:
+                finder.add(key, processes.start(["cat"]))
+            until(lambda keys=keys: all(key in daemon._watches for key in keys))
+            processes.close()
+            controller.until(lambda: sum(w.final for w in controller.windows()) == 50)
+            finder.jobs = {}
+            controller.reports.clear()
+            if batch in (3, 19):
+                until(lambda: not daemon._watches and not daemon._leaving)
+                until(lambda: all(now <= then for now, then in zip(held(), idle, strict=True)))
+                blocks.append(sys.getallocatedblocks())
+        assert daemon._budget.left == spare
+    # One object kept for each job would make 800.
+    assert blocks[1] - blocks[0] < 400
+
+
+def test_the_command_finds_a_job_when_woken_and_loads_no_ml_library(folder, processes):
+    with closing(Listener(folder, node='scan = "1h"')) as controller:
+        daemon = start_command(processes, controller, folder)
+        processes.stepd("41.batch", ["cat"])
+        daemon.send_signal(signal.SIGUSR1)
+        assert controller.until(lambda: controller.windows("41"))[0].app == "cat"
+        with open(f"/proc/{daemon.pid}/maps") as maps:
+            assert not [line for line in maps if "numpy" in line or "onnx" in line]
+        daemon.terminate()
+        assert daemon.wait() == 0
+
+
+@needs_root
+def test_a_daemon_with_capabilities_lends_none_to_a_job(folder, processes):
+    for name, mode, size in (("open", 0o644, 100), ("secret", 0o600, 2000)):
+        (folder / name).write_bytes(bytes(size))
+        (folder / name).chmod(mode)
+        os.utime(folder / name, (1e9, 1e9))
+    powers = "+dac_read_search,+sys_ptrace,+setuid,+setgid"
+    launcher = ["setpriv", "--reuid=65533", f"--inh-caps={powers}", f"--ambient-caps={powers}"]
+    if subprocess.run([*launcher, "true"]).returncode:
+        pytest.skip("root lacks some of these capabilities here")
+    as_nobody = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    job = processes.stepd("8.batch", [*as_nobody, "sh", "-c", "echo; read _", "open", "secret"])
+    job.stdout.readline()
+    with closing(Listener(folder, node=QUICK)) as controller:
+        start_command(processes, controller, folder, launcher)
+        window = controller.until(lambda: controller.windows("8"))[0]
+    assert (window.uid, last(window)["input-bytes"]) == (NOBODY, 100)
+    assert last(window)["write-bytes"] == 1
+
+
+def test_sigkill_at_random_moments_leaves_the_job_unchanged(folder, processes):
+    work = """
+import select, sys
+sums = set()
+while not (sums and select.select([0], [], [], 0)[0]):
+    sums.add(sum(n * n % 7919 for n in range(20000)))
+print(sums); sys.exit(3)"""
+    expected = f"{ {sum(n * n % 7919 for n in range(20000))} }\n".encode()
+    chance = random.Random(1)
+    settings = QUICK + 'mica = true\nmica_sample = "2s"'
+    wanted = 0 if Bursts().absent else 3
+    plain = amid_bursts = 0
+    with ExitStack() as stack:
+        controller = stack.enter_context(closing(Listener(folder, node=settings)))
+        while plain < 2 or (amid_bursts < wanted and plain < 8):
+            daemon = start_command(processes, controller, folder)
+            job = processes.stepd("9.batch", python(work))
+            copies = copies_under(daemon.pid, wait_s=3) if wanted and plain >= 2 else []
+            time.sleep(chance.uniform(0, 0.3))
+            daemon.kill()
+            daemon.wait()
+            time.sleep(0.1)
+            until(lambda copies=copies: not any((s := proc.stat(p)) and s.alive for p in copies))
+            assert proc.stat(task_of(job)).alive
+            assert (job.communicate()[0], job.returncode) == (expected, 3)
+            amid_bursts += bool(copies)
+            plain += not copies
+    if wanted and not amid_bursts:
+        pytest.skip("the job was unharmed, but no burst could be taken here")
+
+
+def copies_under(daemon, wait_s):
+    """The throw-away copies that the daemon's workers are stepping."""
+    deadline = time.monotonic() + wait_s
+    while time.monotonic() < deadline:
+        tids = proc.numbered(f"/proc/{daemon}/task")
+        workers = [worker for tid in tids for worker in proc.children(daemon, tid)]
+        if copies := [copy for worker in workers for copy in proc.children(worker, worker)]:
+            return copies
+        time.sleep(0.01)
+    return []
+
+
+@pytest.mark.parametrize(
+    ("setting", "complaint"),
+    [('events = ["cylces"]', "did you mean 'cycles'"), ("sample_share = 2.0", "from 0 to 1")],
+)
+def test_a_bad_setting_is_one_line(folder, lastlap, setting, complaint):
+    with closing(Listener(folder, node=setting)) as controller:
+        done = lastlap("node", "--config", controller.config)
+    assert done.returncode == 1 and complaint in done.stderr and done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("age_s", "cruise_s", "cost_s", "pause_s"),
+    [(2, 30, 0, 0), (40, 30, 0, 9), (9000, 30, 0, 29), (9000, 0, 0, 0), (9000, 0, 0.5, 9)],
+)
+def test_young_jobs_pause_less_and_costly_ones_more(age_s, cruise_s, cost_s, pause_s):
+    assert cadence.pause_s(age_s, cruise_s, cost_s) == pytest.approx(pause_s)
+
+
+def test_the_configured_share_of_jobs_is_sampled_throughout():
+    assert 150 < sum(cadence.is_sampled_throughout(str(n), 0.02) for n in range(10_000)) < 250
+
+
+def test_a_full_outbox_keeps_final_windows():
+    box = outbox.Outbox()
+    for n in range(2 * outbox.MAX_HELD):
+        box.put(Window(key=str(n), uid=0, began=0, channels=(), ages_s=(), rows=(), final=n == 0))
+    assert len(box) == outbox.MAX_HELD
+    assert [window.key for window in box.take()[:2]] == ["0", str(outbox.MAX_HELD + 1)]

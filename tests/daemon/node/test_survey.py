@@ -1,0 +1,160 @@
+import os
+import threading
+
+import pytest
+
+from lastlap.daemon.node import files, survey, surveyor
+from tests.daemon.node.jobs import NOBODY, finish, needs_root, proceed, python
+from tests.daemon.node.listener import until
+
+WAIT = "print(); input()"
+COUNT = 'for i in 1 2 3 4; do printf "step $i/8\\r" >&2; echo; read _; done'
+
+
+def old_file(path, size):
+    with path.open("wb") as file:
+        file.truncate(size)
+    os.utime(path, (1e9, 1e9))
+    return path
+
+
+def first_reading(processes, sense, command, **options):
+    job = processes.start(command, **options)
+    job.stdout.readline()
+    return sense(job.pid).now()
+
+
+def progress_of(job, sensor):
+    job.stdout.readline()
+    for _ in range(3):
+        sensor.now()
+        proceed(job)
+    return sensor.now()["progress"]
+
+
+def test_input_is_what_is_open_mapped_named_or_on_stdin(processes, sense, folder):
+    for name, size in {"open": 1000, "mapped": 2000, "named": 4000, "keyed": 8000}.items():
+        old_file(folder / name, size)
+    code = """
+import ctypes, os, time
+os.read(os.open("op" + "en", os.O_RDONLY), 300); os.read(0, 50)
+descriptor = os.open("map" + "ped", os.O_RDONLY)
+ctypes.CDLL(None).mmap(None, 2000, 1, 1, descriptor, 0); os.close(descriptor)
+print(); time.sleep(999)"""
+    with old_file(folder / "piped", 16000).open() as stdin:
+        command = python(code, "named", f"--data={folder}/keyed", "named")
+        values = first_reading(processes, sense, command, stdin=stdin)
+    assert (values["input-bytes"], values["input-offset"]) == (31000, 350)
+
+
+def test_programs_scripts_and_old_results_are_not_input(processes, sense, folder):
+    old_file(folder / "result", 5000)
+    (folder / "job.py").write_text(WAIT)
+    os.utime(folder / "job.py", (1e9, 1e9))
+    command = python(WAIT, "job.py", "/bin/sh", "/etc/passwd", "-o", "result")
+    assert first_reading(processes, sense, command)["input-bytes"] == 0
+
+
+def test_a_named_file_that_the_job_overwrites_becomes_output(processes, sense, folder):
+    old_file(folder / "result", 5000)
+    job = processes.start(python(f"{WAIT}; open('res' + 'ult', 'w').write('x' * 70)", "result"))
+    job.stdout.readline()
+    sensor = sense(job.pid)
+    assert sensor.now()["input-bytes"] == 5000
+    job.stdin.write(b"\n")
+    finish(job)
+    values = sensor.now()
+    assert (values["input-bytes"], values["output-bytes"]) == (0, 70)
+
+
+def test_what_the_job_wrote_is_output_even_when_it_reads_it_back(processes, sense):
+    code = f"""
+import time
+time.sleep(0.05); file = open("scratch", "w"); {WAIT}
+file.write("x" * 900); file.close(); file = open("scratch"); {WAIT}"""
+    job = processes.start(python(code))
+    job.stdout.readline()
+    sensor = sense(job.pid)
+    sensor.now()
+    proceed(job)
+    values = sensor.now()
+    assert (values["input-bytes"], values["output-bytes"]) == (0, 900)
+
+
+def test_a_fifo_and_a_huge_file_block_nothing(processes, sense, folder):
+    os.mkfifo(folder / "fifo", 0o777)
+    old_file(folder / "huge", 1 << 40).chmod(0o755)
+    assert first_reading(processes, sense, python(WAIT, "fifo", "huge"))["input-bytes"] == 1 << 40
+    assert files.read_span(str(folder / "fifo"), 0, 10) == b""
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"), [("2.5e6", 2.5e6), ("big", None), ("inf", None), ("nan", None), ("-1", None)]
+)
+def test_the_size_hint_is_a_positive_number(processes, sense, text, hint):
+    env = os.environ | {"LASTLAP_SIZE": text}
+    values = first_reading(processes, sense, ["sh", "-c", "echo; read _"], env=env)
+    assert values["size-hint"] == hint
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_progress_is_read_only_where_the_site_allows(processes, sense, folder, allowed):
+    with (folder / "log").open("w") as log:
+        job = processes.start(["sh", "-c", COUNT], stderr=log)
+    assert progress_of(job, sense(job.pid, progress=allowed)) == (0.5 if allowed else None)
+
+
+def test_only_the_end_of_a_very_long_line_is_read(processes, sense, folder, monkeypatch):
+    counts = []
+    monkeypatch.setattr(
+        survey, "read_span", lambda p, s, n, i: counts.append(n) or files.read_span(p, s, n, i)
+    )
+    code = "log = open('log', 'w', 1)\nfor n in range(4):\n"
+    code += f"  log.write('9' * 3000000 + f' {{n}}0%\\n'); {WAIT}"
+    job = processes.start(python(code))
+    assert progress_of(job, sense(job.pid, progress=True)) == 0.3
+    assert max(counts) == survey.TAIL_BYTES
+
+
+def test_a_hung_filesystem_costs_the_file_channels_and_no_more(
+    processes, sense, folder, monkeypatch
+):
+    old_file(folder / "data", 100)
+    job = processes.start(python(f"file = open('data')\nwhile True: {WAIT}"))
+    job.stdout.readline()
+    sensor = sense(job.pid)
+    before = sensor.now()
+    server_back, regular = threading.Event(), files._regular
+    monkeypatch.setattr(files, "_regular", lambda *a: server_back.wait() and regular(*a))
+    monkeypatch.setattr(surveyor, "PATIENCE_S", 0.01)
+    monkeypatch.setattr(surveyor, "STALE_S", 0.05)
+    try:
+        until(lambda: sensor.now()["input-bytes"] is None)
+        proceed(job)
+        assert sensor.now()["write-calls"] > before["write-calls"]
+    finally:
+        server_back.set()
+    until(lambda: sensor.now()["input-bytes"] == 100)
+
+
+@needs_root
+@pytest.mark.parametrize(("mode", "visible"), [(0o600, False), (0o640, False), (0o644, True)])
+def test_root_reads_nothing_that_the_owner_could_not(processes, sense, folder, mode, visible):
+    old_file(folder / "secret", 1234).chmod(mode)
+    with (folder / "log").open("w") as log:
+        os.fchmod(log.fileno(), mode)
+        as_nobody = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+        job = processes.start(["sh", "-c", COUNT, "-", "secret"], stderr=log, **as_nobody)
+    sensor = sense(job.pid, uid=NOBODY, progress=True)
+    assert progress_of(job, sensor) == (0.5 if visible else None)
+    assert sensor.now()["input-bytes"] == (1234 if visible else 0)
+    assert os.geteuid() == 0
+
+
+def test_the_busiest_program_names_the_job(processes, sense, folder):
+    (folder / "solve.py").write_text(f"sum(range(5_000_000)); {WAIT}")
+    job = processes.start(["sh", "-c", f"cat | timeout 999 {python('')[0]} -uS solve.py"])
+    job.stdout.readline()
+    sensor = sense(job.pid)
+    sensor.now()
+    assert sensor.findings.payload[:2] == ("solve.py", True)
