@@ -37,7 +37,12 @@ def runtime(
     seed: int,
     as_json: bool,
 ) -> None:
-    """Score the dwarf classifier and the runtime equations."""
+    """Score the dwarf classifier and the runtime equations.
+
+    \b
+    Example:
+      lastlap evaluate runtime training/corpus/dwarfs --hold-out app
+    """
     from lastlap.training.runtime.evaluation import evaluate, shuffled_times
     from lastlap.training.runtime.selection import PAPER, Settings
 
@@ -59,7 +64,12 @@ def runtime(
 @click.option("--plot", "picture", type=PATH, metavar="FILE", help="Draw Kiviat diagrams here.")
 @json_option
 def sample(folder: Path, picture: Path | None, as_json: bool) -> None:
-    """Compare the start of each run, which the equations read, with the whole of it."""
+    """Compare the start of each run, which the equations read, with the whole of it.
+
+    \b
+    Example:
+      lastlap evaluate sample training/corpus/dwarfs --plot kiviat.png
+    """
     from lastlap.training.runtime.kiviat import AXES, compare, plot
 
     comparison = compare(read_profiles(folder))

@@ -1,0 +1,106 @@
+import json
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from lastlap.core import mica
+from lastlap.core.profile_files import read_profiles, write_profile
+from lastlap.forecast.equation.model import DWARFS
+from lastlap.training.corpus.workloads import read_cases
+from lastlap.training.runtime import dwarfs
+from lastlap.training.runtime.colony import Colony
+from lastlap.training.runtime.evaluation import evaluate, shuffled_times
+from lastlap.training.runtime.kiviat import compare
+from lastlap.training.runtime.part import DWARF_PROFILES, train_equations
+from lastlap.training.runtime.selection import Settings
+from tests.training.runtime.synthetic import corpus, run
+
+QUICK = Settings(colony=Colony(bees=60, iterations=8, searches=1), most_terms=2)
+
+
+def saved(profiles, folder):
+    for profile in profiles:
+        write_profile(profile, folder)
+    return folder
+
+
+def test_known_laws_are_learned_and_the_interval_holds():
+    result = evaluate(corpus(noise=0.1), "input", QUICK)
+    assert result["error_total"] < 0.15 < result["baselines"]["median"]["error_total"]
+    assert result["dwarf_accuracy"] == result["dwarf_accuracy_10_fold"] == 1
+    assert result["coverage"] >= 0.8
+    assert result["interval_ratio"] < 1.8
+
+
+def test_shuffled_runtimes_are_predicted_no_better_than_by_the_median():
+    result = evaluate(shuffled_times(corpus(), 0), "input", QUICK)
+    assert result["error_total"] > 0.9 * result["baselines"]["median"]["error_total"]
+
+
+def test_a_misclassified_program_counts_in_full():
+    # It looks like a graph traversal, but its time grows like that of dense algebra.
+    odd = [run("dense", size, app="odd", mica=run("grapht", size).mica) for size in (400, 450, 500)]
+    result = evaluate(corpus() + odd, "app", QUICK)
+    assert result["confusion"]["dense"]["grapht"] == 3
+    assert result["apps"]["odd"]["error_total"] > 0.7
+
+
+def test_the_command_gives_null_for_dwarfs_that_nobody_tagged(lastlap, tmp_path):
+    profiles = [run("dense", size, tags={}, mica={}) for size in (100, 150, 200, 300)]
+    done = lastlap("evaluate", "runtime", saved(profiles, tmp_path), "--json")
+    result = json.loads(done.stdout)
+    assert result["dwarf_accuracy"] is None
+    assert 0 < result["error_median"] < 0.1
+    assert 0 < result["error_total"] < 0.1
+
+
+def test_the_papers_settings_can_be_selected(lastlap, tmp_path):
+    folder = saved(corpus(programs=1, sizes=(100, 200, 300, 400)), tmp_path)
+    done = lastlap("evaluate", "runtime", folder, "--paper", "--bees", 30, "--iterations", 3)
+    assert "size_alone" in done.stdout
+    assert "stratified 10-fold" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("profiles", "message"),
+    [
+        ([run("dense", 100), run("dense", 200)], "at least two apps"),
+        ([run("dense", 100, tags={"dwarf": "dence"})], "has dwarf 'dence'"),
+    ],
+)
+def test_unusable_profiles_get_one_line(lastlap, tmp_path, profiles, message):
+    done = lastlap("evaluate", "runtime", saved(profiles, tmp_path), "--hold-out", "app")
+    assert done.returncode != 0
+    assert message in done.stderr
+    assert len(done.stderr.splitlines()) == 1
+
+
+def test_the_sample_is_compared_with_the_whole_run_in_z_scores(lastlap, tmp_path):
+    whole = mica.WHOLE_RUN + mica.MULTIPLY_SHARE
+    profiles = [
+        run("dense", size, app="$x^$", mica={mica.MULTIPLY_SHARE: share + 0.05, whole: share})
+        for size, share in ((100, 0.1), (200, 0.3))
+    ]
+    gaps = compare(profiles).gaps()
+    assert gaps[mica.MULTIPLY_SHARE]["median"] == pytest.approx(0.5)
+    assert gaps["page-faults"]["median"] == pytest.approx(0, abs=1e-9)
+    assert gaps[mica.WORKING_SET]["median"] is None
+    done = lastlap("evaluate", "sample", saved(profiles, tmp_path), "--plot", tmp_path / "k.png")
+    assert "multiply-share" in done.stdout
+    assert (tmp_path / "k.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_dwarf_corpus_is_recorded_as_listed_with_three_programs_a_dwarf():
+    cases = read_cases(Path(dwarfs.__file__).with_name("workloads.toml"))
+    profiles = read_profiles(DWARF_PROFILES)
+    assert {(p.app, p.input) for p in profiles} == {(case.app, case.input) for case in cases}
+    programs = {profile.app: profile.tags["dwarf"] for profile in profiles}
+    assert Counter(programs.values()) == dict.fromkeys(DWARFS, 3)
+    assert min(Counter(profile.app for profile in profiles).values()) >= 5
+
+
+def test_a_site_without_dwarf_tags_gets_the_shipped_classes():
+    untagged = [msgspec.structs.replace(profile, tags={}) for profile in corpus(programs=1)]
+    assert set(train_equations(untagged, settings=QUICK).data.classes.names) == set(DWARFS)
