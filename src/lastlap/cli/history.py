@@ -1,0 +1,125 @@
+"""`lastlap history`: shows what is read from accounting logs, and gives it to the controller."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lastlap.cli.logs import left_aside, log_argument, reading, tell_problems
+from lastlap.cli.options import config_option, csv_option, json_option
+from lastlap.cli.output import print_csv, print_json, print_table
+from lastlap.core.config import load_config
+from lastlap.core.durations import format_duration
+from lastlap.core.errors import LastlapError
+from lastlap.core.jobs import Job
+from lastlap.core.keys import load_credentials
+from lastlap.core.wire import codec
+from lastlap.core.wire.client import Client
+from lastlap.core.wire.history import MAX_IMPORTED_JOBS, Imported, ImportJobs
+from lastlap.training.accounting.log import Log
+from lastlap.training.accounting.tally import Tally
+
+_COLUMNS = ("id", "user", "name", "outcome", "requested_s", "runtime_s", "submit", "start", "cores")
+#: A controller that is learning from an earlier import may be slow to answer.
+_PATIENCE_S = 60.0
+
+
+@click.group()
+def history() -> None:
+    """Read and import accounting logs: sacct's parsable output, PBS, SWF or CSV."""
+
+
+@history.command()
+@json_option
+@csv_option
+@log_argument
+def show(log: Log, as_json: bool, as_csv: bool) -> None:
+    """List the attempts in a log that started and ended. Needs no configuration."""
+    with reading(log) as advance:
+        jobs = list(log.distinct_jobs(advance))
+    tally = log.tally
+    tell_problems(tally, len(jobs))
+    if as_json:
+        print_json({"jobs": [_record(job) for job in jobs], **_findings(tally)})
+    elif as_csv:
+        print_csv(_COLUMNS, map(_record, jobs))
+    else:
+        header = ("JOB", "USER", "OUTCOME", "STARTED", "RAN", "ASKED", "CORES", "NAME")
+        print_table(header, map(_line, jobs))
+        outcomes = Counter(job.state for job in jobs).most_common()
+        counts = "".join(f", {count:,} {state}" for state, count in outcomes)
+        click.echo(
+            f"\nAttempts in this {tally.format} log: {len(jobs):,}{counts}.{left_aside(tally)}"
+        )
+
+
+@history.command("import")
+@config_option
+@json_option
+@log_argument
+def import_(log: Log, config_path: Path, as_json: bool) -> None:
+    """Teach the running controller from logs. Importing a job again changes nothing."""
+    config = load_config(config_path)
+    added = known = 0
+    with (
+        reading(log) as advance,
+        Client(config.address, load_credentials(config.keys, "admin")) as client,
+    ):
+        jobs = (job for job in log.jobs(advance) if _usable(job, log.tally))
+        while chunk := tuple(islice(jobs, MAX_IMPORTED_JOBS)):
+            answer = _send(client, chunk)
+            added += answer.added
+            known += answer.known
+    tell_problems(log.tally, added + known)
+    if not added + known and log.tally.ignored[_UNUSABLE]:
+        raise LastlapError("nothing can be imported without a State column, and Start or End")
+    if as_json:
+        print_json({"added": added, "known": known, **_findings(log.tally)})
+    else:
+        click.echo(f"Attempts added: {added:,}; known already: {known:,}.{left_aside(log.tally)}")
+
+
+_UNUSABLE = "attempts with no start or no outcome"
+
+
+def _usable(job: Job, tally: Tally) -> bool:
+    usable = job.start is not None and job.state != "unknown"
+    if not usable:
+        tally.ignored[_UNUSABLE] += 1
+    return usable
+
+
+def _send(client: Client, jobs: Sequence[Job]) -> Imported:
+    request = ImportJobs(tuple(jobs))
+    if len(codec.encode(request)) < codec.MAX_MESSAGE_BYTES - 16:
+        return client.ask(request, Imported, _PATIENCE_S)
+    first, second = _send(client, jobs[: len(jobs) // 2]), _send(client, jobs[len(jobs) // 2 :])
+    return Imported(first.added + second.added, first.known + second.known)
+
+
+def _findings(tally: Tally) -> dict[str, Any]:
+    return {"skipped": tally.skipped, "problems": tally.problems, "ignored": dict(tally.ignored)}
+
+
+def _record(job: Job) -> dict[str, Any]:
+    texts = (job.id, job.user or None, job.name or None, job.state)
+    numbers = (job.requested_s, job.elapsed_s, job.submit, job.start, job.cores)
+    plain = (int(number) if number and number % 1 == 0 else number for number in numbers)
+    return dict(zip(_COLUMNS, (*texts, *plain), strict=True))
+
+
+def _line(job: Job) -> tuple[str, ...]:
+    return (
+        job.id,
+        job.user or "-",
+        job.state,
+        "-" if job.start is None else f"{datetime.fromtimestamp(job.start):%Y-%m-%d %H:%M}",
+        format_duration(job.elapsed_s),
+        "-" if job.requested_s is None else format_duration(job.requested_s),
+        str(job.cores),
+        job.name,
+    )

@@ -1,0 +1,90 @@
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+
+HEADER = "JobID|User|State|Submit|Start|Elapsed|Timelimit|NCPUS|JobName\n"
+
+
+def row(number, name="sim", state="COMPLETED", elapsed="00:10:00"):
+    start = 1_790_000_000 + 500 * number
+    return f"{number}|u1|{state}|{start - 9}|{start}|{elapsed}|{1 + number % 2}:00:00|2|{name}\n"
+
+
+@pytest.fixture
+def log(tmp_path):
+    path = tmp_path / "sacct.txt"
+    hostile = row(1, "=cmd\x1b[2J")
+    path.write_text(HEADER + hostile + "torn|row\n" + row(2, state="TIMEOUT", elapsed="01:00:20"))
+    return path
+
+
+@pytest.fixture
+def config(lastlap, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        listen = f"127.0.0.1:{probe.getsockname()[1]}"
+    lastlap("init", tmp_path / "site", "--scheduler", "slurm", "--listen", listen, check=True)
+    return tmp_path / "site/lastlap.toml"
+
+
+def test_show_gives_the_attempts_and_the_line_of_each_bad_row(lastlap, log):
+    done = lastlap("history", "show", log, "--json")
+    result = json.loads(done.stdout)
+    assert result["jobs"][1] == {
+        "id": "2",
+        "user": "u1",
+        "name": "sim",
+        "outcome": "timeout",
+        "requested_s": 3600,
+        "runtime_s": 3620,
+        "submit": 1_790_000_991,
+        "start": 1_790_001_000,
+        "cores": 2,
+    }
+    assert result["skipped"] == 1
+    assert done.stderr == f"lastlap: skipped {log}, line 3: it has 2 fields, not 9\n"
+
+
+def test_a_jobs_name_stays_text_and_the_csv_can_be_read_back(lastlap, log, tmp_path):
+    assert "=cmd\\x1b[2J" in lastlap("history", "show", log).stdout
+    text = lastlap("history", "show", log, "--csv").stdout
+    assert ",'=cmd\\x1b[2J," in text
+    (tmp_path / "again.csv").write_text(text)
+    assert lastlap("history", "show", tmp_path / "again.csv", "--csv").stdout == text
+
+
+def test_importing_twice_adds_nothing(lastlap, config, log):
+    # These names make a chunk too large for one message.
+    log.write_text(HEADER + "".join(row(n, "\U0001f600" * 250) for n in range(2500)))
+    command = [sys.executable, "-m", "lastlap", "controller", "--config", config]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as controller:
+        try:
+            controller.stderr.readline()
+            done = [lastlap("history", "import", log, "--config", config, "--json") for _ in "12"]
+        finally:
+            controller.terminate()
+    results = [json.loads(each.stdout) for each in done]
+    assert [(each["added"], each["known"]) for each in results] == [(2500, 0), (0, 2500)]
+
+
+def test_an_import_without_outcomes_says_what_is_missing(lastlap, config, log):
+    log.write_text("JobID|Start|Elapsed\n1|1790000000|00:01:00\n")
+    done = lastlap("history", "import", log, "--config", config)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "State column" in done.stderr
+
+
+def test_the_replay_summary_compares_the_cases_and_states_its_assumptions(lastlap, log):
+    text = " ".join(lastlap("replay", log).stdout.split())
+    assert "Jobs that hit their limit: 1, with 2 core-hours (86% of all)" in text
+    for phrase in ("Without lastlap", "A flat grace for all", "LANL CM-5", "`slurm-lift`"):
+        assert phrase in text
+
+
+def test_one_replayed_case_gives_the_waits_as_json(lastlap, log):
+    done = lastlap("replay", log, "--predictor", "last2", "--order", "sjbf", "--procs", 2, "--json")
+    result = json.loads(done.stdout)
+    assert (result["jobs"], result["mean_wait_s"], result["max_wait_s"]) == (2, 50, 100)
+    assert result["mean_bounded_slowdown"] == pytest.approx((1 + 3700 / 3600) / 2)

@@ -1,0 +1,1 @@
+"""Reads accounting logs: sacct's parsable output, PBS accounting, SWF and CSV."""

@@ -1,0 +1,186 @@
+"""Splits sacct's parsable output or a CSV file into rows, mending those that free text broke."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from lastlap.core.errors import FormatError
+from lastlap.core.jobs import Job
+from lastlap.training.accounting.columns import Columns, is_header
+from lastlap.training.accounting.lines import Line
+from lastlap.training.accounting.tally import Tally
+from lastlap.training.accounting.values import Calendar
+
+#: The most lines that one row may span.
+MAX_ROW_LINES = 200
+
+_DELIMITERS = ("|", ",", "\t", ";")
+_BETWEEN_NAMES = re.compile(r"(?<=[A-Za-z])[^\w\s\"]+(?=[A-Za-z])")
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: tuple[str, ...]
+    delimiter: str
+    #: The header's line, which is zero if the names came from an option.
+    line: int = 0
+    #: Whether fields may be in quotes. sacct never quotes.
+    quoted: bool = False
+
+
+def find_header(head: Sequence[Line]) -> Layout | None:
+    """The first line that names columns, past any title above it."""
+    for number, text in head:
+        # sacct's --delimiter takes any string, such as `|#`.
+        own = _BETWEEN_NAMES.search(text)
+        layouts = []
+        for delimiter in (*([own[0]] if own else ()), *_DELIMITERS):
+            quoted = len(delimiter) == 1 and ("|" not in delimiter or '"' in text)
+            names = (_quoted(text, delimiter) if quoted else None) or text.split(delimiter)
+            if is_header(names):
+                layouts.append(Layout(tuple(names), delimiter, number, quoted))
+        if layouts:
+            return max(layouts, key=lambda layout: len(layout.names))
+    return None
+
+
+def given_layout(names: Sequence[str], head: Sequence[Line]) -> Layout:
+    """The layout of a file with no header, checked against its first lines."""
+    widths = {
+        delimiter: [text.count(delimiter) + 1 for _, text in head if text.strip()]
+        for delimiter in _DELIMITERS
+    }
+    for delimiter in _DELIMITERS:
+        if len(names) in widths[delimiter] or len(names) + 1 in widths[delimiter]:
+            # `sacct --parsable` ends each line with the delimiter.
+            closed = len(names) not in widths[delimiter]
+            if not closed or any(text.endswith(delimiter) for _, text in head):
+                return Layout((*names, *[""] * closed), delimiter, quoted=delimiter != "|")
+    found = max((width for each in widths.values() for width in each[:1]), default=0)
+    raise FormatError(f"--columns names {len(names)} columns, but its first row has {found}")
+
+
+def read_table(
+    lines: Iterator[Line], layout: Layout, calendar: Calendar, tally: Tally
+) -> Iterator[Job]:
+    """The ended attempts in the lines below the header."""
+    table = _Table(lines, layout, calendar)
+    while line := table.next_line():
+        number, text = line
+        if number <= layout.line:
+            continue
+        try:
+            found = table.read(text)
+        except FormatError as error:
+            if not table.is_decoration(text):
+                tally.skip(number, error)
+            continue
+        if isinstance(found, Job):
+            yield found
+        else:
+            tally.ignored[found] += 1
+
+
+class _Table:
+    def __init__(self, lines: Iterator[Line], layout: Layout, calendar: Calendar) -> None:
+        self._lines = lines
+        self._ahead: deque[Line] = deque()
+        self._calendar = calendar
+        self._delimiter = layout.delimiter
+        self._quoted = layout.quoted
+        self._columns = Columns(layout.names, calendar, sacct=not layout.quoted)
+        self._after_row = False
+
+    def next_line(self) -> Line | None:
+        return self._ahead.popleft() if self._ahead else next(self._lines, None)
+
+    def read(self, text: str) -> Job | str:
+        """Reads the row that begins with this line. A bad one takes no other line with it."""
+        columns = self._columns
+        taken: list[Line] = []
+        try:
+            if self._quoted and '"' in text:
+                row = self._quoted_row(text, taken)
+            else:
+                row = text.split(self._delimiter)
+                if len(row) < columns.width and not self._quoted:
+                    row = self._continued(row, taken)
+            found = columns.read(row) if len(row) == columns.width else self._mended(row)
+        except FormatError:
+            self._ahead.extendleft(reversed(taken))
+            raise
+        self._after_row = True
+        return found
+
+    def is_decoration(self, text: str) -> bool:
+        """Whether a line that is no row is blank, a comment, a new header or the end of a field."""
+        row = text.split(self._delimiter)
+        if not text.strip(self._delimiter + ' \t"\x1a') or text.startswith("#"):
+            return True
+        if is_header(row) and not any(cell.strip().isdigit() for cell in row):
+            # Outputs that were joined may differ in their columns.
+            try:
+                self._columns = Columns(row, self._calendar, sacct=not self._quoted)
+            except FormatError:
+                return False
+            return True
+        runs_on = self._columns.ends_in_lines and self._after_row and not self._quoted
+        return runs_on and len(row) <= self._columns.width // 2 and not row[0].isdigit()
+
+    def _quoted_row(self, text: str, taken: list[Line]) -> list[str]:
+        while (row := _quoted(text, self._delimiter)) is None:
+            if len(taken) == MAX_ROW_LINES or (line := self.next_line()) is None:
+                raise FormatError("a quotation mark is out of place")
+            taken.append(line)
+            text += "\n" + line[1]
+        return row
+
+    def _continued(self, row: list[str], taken: list[Line]) -> list[str]:
+        """Joins the lines of a row that has line breaks in its free text."""
+        width, free_text = self._columns.width, self._columns.free_text
+        whole = list(row)
+        while free_text and free_text[0] < len(whole) < width and len(taken) < MAX_ROW_LINES:
+            if (line := self.next_line()) is None:
+                break
+            taken.append(line)
+            more = line[1].split(self._delimiter)
+            if len(more) >= width and len(whole) > 1:
+                break  # That is a row by itself, so this one was cut short.
+            whole[-1] += "\n" + more[0]
+            whole += more[1:]
+        return whole if len(whole) >= width else row
+
+    def _mended(self, row: list[str]) -> Job | str:
+        """Reads a row with the delimiter in its free text, if that can be done in only one way."""
+        columns = self._columns
+        surplus = len(row) - columns.width
+        if surplus > 0 and self._quoted and not "".join(row[columns.width :]).strip():
+            return columns.read(row[: columns.width])
+        readings: list[Job | str] = []
+        for place in columns.free_text if surplus > 0 else ():
+            rest = place + surplus + 1
+            try:
+                text = self._delimiter.join(row[place:rest])
+                readings.append(columns.read([*row[:place], text, *row[rest:]]))
+            except FormatError:
+                continue
+        jobs = [each for each in readings if isinstance(each, Job)]
+        if len({replace(job, name="") for job in jobs}) > 1:
+            raise FormatError(
+                f"{self._delimiter!r} is inside one of several text fields, and which is unclear: "
+                "give sacct a rarer --delimiter"
+            )
+        if not readings:
+            raise FormatError(f"it has {len(row)} fields, not {columns.width}")
+        return (jobs or readings)[0]
+
+
+def _quoted(text: str, delimiter: str) -> list[str] | None:
+    try:
+        return next(csv.reader([text], delimiter=delimiter, strict=True, skipinitialspace=True), [])
+    except csv.Error:
+        return None

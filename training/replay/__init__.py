@@ -1,0 +1,1 @@
+"""Replays an accounting log under EASY backfilling, with and without lastlap."""

@@ -1,0 +1,300 @@
+"""An EASY backfilling scheduler on one pool of cores, driven by events.
+
+Ties follow pyss, the simulator behind the published figures. Within one second come corrections,
+then submissions, then ends in order of start, with a pass after each submission and each end.
+"""
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from itertools import count
+from operator import attrgetter
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from lastlap.core.jobs import Job
+from lastlap.plugin.policy.backfill import HOLE_LEVEL
+from lastlap.training.replay.predictors import Hindsight, Predictor
+from lastlap.training.replay.workload import Task
+
+_OUTLIVED, _SUBMITTED, _ENDED, _ESTIMATED, _WOKEN = range(5)
+#: Slowdown counts a shorter job as this long, so that trivial jobs do not make the mean.
+_SHORTEST_S = 10.0
+
+
+class Extender(Protocol):
+    def grant_s(self, task: Task, easy: "Easy") -> float:
+        """The time to add for a job that is at its limit and not done."""
+
+    def ended(self, task: Task, ran_s: float) -> None:
+        """Told of each job's end."""
+
+
+class Preemptor(Protocol):
+    def victims(self, urgent: Task, easy: "Easy") -> tuple[list[Task], float | None]:
+        """The jobs to requeue now, or else the time until which to wait for jobs to end."""
+
+
+@dataclass
+class Waits:
+    """Totals over the jobs that have ended."""
+
+    jobs: int = 0
+    slowdown: float = 0.0
+    wait_s: float = 0.0
+    max_wait_s: float = 0.0
+    error_s: float = 0.0
+    urgent_jobs: int = 0
+    urgent_wait_s: float = 0.0
+    preempted: int = 0
+    preempted_core_s: float = 0.0
+
+
+class Easy:
+    """Starts jobs in order, and lets others pass the first that must wait if it loses nothing."""
+
+    def __init__(
+        self,
+        cores: int,
+        predictor: Predictor,
+        *,
+        shortest_first: bool = False,
+        hindsight: Hindsight | None = None,
+        extender: Extender | None = None,
+        preemptor: Preemptor | None = None,
+    ) -> None:
+        self.now = -math.inf
+        self.free = cores
+        self.queue: list[Task] = []
+        #: The running jobs as (planned end, serial, task), soonest first.
+        self.plan: list[tuple[float, int, Task]] = []
+        self.waits = Waits()
+        self.imitation = predictor.imitation
+        self._predictor = predictor
+        self._shortest_first = shortest_first
+        self._hindsight = hindsight
+        self._extender = extender
+        self._preemptor = preemptor
+        self._events: list[tuple[float, int, int, Task]] = []
+        self._serials = count(1)
+        #: Waiting jobs that the hook has not seen yet.
+        self._unseen: set[Task] = set()
+        #: Whether a job that could not start in the last pass might now.
+        self._changed = False
+        self._started: Callable[[Task], None] | None = None
+
+    def run(self, tasks: Iterable[Task], started: Callable[[Task], None] | None = None) -> Waits:
+        """Replays tasks that come in order of submission, until all have ended."""
+        self._started = started
+        for task in tasks:
+            self._until((task.submit, _SUBMITTED))
+            self.now = task.submit
+            self._submit(task)
+        self._until((math.inf, 0))
+        return self.waits
+
+    def shadow(self) -> tuple[float, int]:
+        """When the first waiting job is planned to start, and the cores that it leaves over."""
+        spare = self.free - self.queue[0].cores
+        start = self.now
+        for end, _, task in self.plan:
+            if spare >= 0 and end > start:
+                break
+            spare += task.cores
+            start = end
+        return start, spare
+
+    def _until(self, moment: tuple[float, int]) -> None:
+        events = self._events
+        while events and events[0][:2] < moment:
+            self.now, kind, serial, task = heappop(events)
+            if kind == _ESTIMATED:
+                self._estimate(task)
+            elif kind == _WOKEN:
+                self._changed = True
+                self._schedule()
+            elif serial != task.serial:
+                continue  # That attempt was preempted.
+            elif kind == _OUTLIVED:
+                self._outlive(task)
+            else:
+                self._end(task)
+
+    def _submit(self, task: Task) -> None:
+        if self._hindsight:
+            self._hindsight.submitted(task)
+        self._predictor.submitted(task)
+        self.waits.error_s += abs(task.hope_s - min(task.needs_s, task.request_s))
+        cycle_s = self.imitation.cycle_s
+        if cycle_s and self._predictor.foreign:
+            self._unseen.add(task)
+            seen = (self.now // cycle_s + 1) * cycle_s
+            heappush(self._events, (seen, _ESTIMATED, next(self._serials), task))
+        else:
+            task.plan_s = self._predictor.waiting_s(task)
+        self._enqueue(task)
+        self._schedule(task)
+
+    def _estimate(self, task: Task) -> None:
+        if task in self._unseen:
+            self._unseen.remove(task)
+            task.plan_s = self._predictor.waiting_s(task)
+            self._schedule(task)
+
+    def _enqueue(self, task: Task) -> None:
+        if self._preemptor is None:
+            self.queue.append(task)
+        else:
+            insort(self.queue, task, key=lambda each: (not each.urgent, each.submit))
+            self._changed = True
+
+    def _schedule(self, newcomer: Task | None = None) -> None:
+        # A job that ends just as planned frees its cores from the start of that second.
+        while self.plan and self.plan[0][0] <= self.now:
+            self.free += self.plan.pop(0)[2].cores
+            self._changed = True
+        queue = self.queue
+        while queue:
+            if self._predictor.guard(queue, self.now):
+                self._replan()
+            first = queue[0]
+            if first.cores > self.free and first.urgent and self._preempt_for(first):
+                return
+            if first.cores > self.free:
+                break
+            self._start(queue.pop(0))
+            self._changed = True
+        if len(queue) > 1 and self.free:
+            # Time alone helps no job to fit, so without a change only a newcomer can.
+            started = self._backfill(queue if self._changed or newcomer is None else [newcomer])
+            while started and self.imitation.lifts:
+                # The plan now holds their whole limits, which opens a longer gap for the others.
+                started = self._backfill(queue)
+        self._changed = False
+
+    def _replan(self) -> None:
+        for task in self.queue:
+            if task not in self._unseen:
+                task.plan_s = self._predictor.waiting_s(task)
+        self._changed = True
+
+    def _backfill(self, waiting: list[Task]) -> bool:
+        free = self.free
+        fitting = [task for task in waiting if task.cores <= free]
+        if not fitting:
+            return False
+        shadow, spare = self.shadow()
+        gap_s = shadow - self.now
+        fitting = [task for task in fitting if task.plan_s <= gap_s or task.cores <= spare]
+        if self._shortest_first:
+            fitting.sort(key=attrgetter("plan_s"))
+        hole_s = None if self.imitation.lifts and self._predictor.foreign else gap_s
+        for task in fitting:
+            if task.cores > self.free:
+                continue
+            if hole_s is None and task.plan_s <= gap_s < task.limit_s:
+                hole_s = self._hole_s(shadow)
+            if task.limit_s > gap_s and task.plan_s > (hole_s or 0.0):
+                if task.cores > spare:
+                    continue
+                spare -= task.cores
+            self.queue.remove(task)
+            self._start(task)
+        return self.free < free
+
+    def _hole_s(self, shadow: float) -> float:
+        """How long the idle cores should stay so, by the forecasts of the jobs in the way."""
+        hole_s = 0.0
+        for end, _, task in reversed(self.plan[: bisect_left(self.plan, (shadow, math.inf))]):
+            if end - self.now <= hole_s:
+                break
+            age_s = self.now - task.start
+            total_s = task.runtimes.quantile(HOLE_LEVEL, age_s) if task.runtimes else math.inf
+            hole_s = max(hole_s, min(total_s - age_s, end - self.now))
+        return hole_s
+
+    def _start(self, task: Task) -> None:
+        self._unseen.discard(task)
+        task.start = self.now
+        task.serial = next(self._serials)
+        if self.imitation.lifts:
+            task.plan_s = task.limit_s
+        task.first_plan_s = task.plan_s
+        self._occupy(task)
+        if self._started:
+            self._started(task)
+
+    def _occupy(self, task: Task) -> None:
+        self.free -= task.cores
+        insort(self.plan, (task.start + task.plan_s, task.serial, task))
+        if task.needs_s > task.plan_s:
+            heappush(self._events, (task.start + task.plan_s, _OUTLIVED, task.serial, task))
+        else:
+            heappush(self._events, (task.start + task.needs_s, _ENDED, task.serial, task))
+
+    def _vacate(self, task: Task) -> None:
+        place = bisect_left(self.plan, (task.start + task.plan_s, task.serial))
+        if place < len(self.plan) and self.plan[place][2] is task:
+            del self.plan[place]
+            self.free += task.cores
+        self._changed = True
+
+    def _outlive(self, task: Task) -> None:
+        if task.plan_s < task.limit_s:
+            plan_s = self._predictor.outlived_s(task, self.now)
+        elif self._extender and (grant_s := self._extender.grant_s(task, self)) > 0:
+            plan_s = task.limit_s = task.limit_s + grant_s
+        else:
+            heappush(self._events, (self.now, _ENDED, task.serial, task))
+            return
+        self._vacate(task)
+        task.plan_s = plan_s
+        self._occupy(task)
+
+    def _end(self, task: Task) -> None:
+        self._vacate(task)
+        task.serial = 0
+        ran_s = min(task.needs_s, task.limit_s)
+        wait_s = task.start - task.submit
+        waits = self.waits
+        waits.jobs += 1
+        waits.slowdown += max(1.0, (wait_s + ran_s) / max(ran_s, _SHORTEST_S))
+        waits.wait_s += wait_s
+        waits.max_wait_s = max(waits.max_wait_s, wait_s)
+        if task.urgent:
+            waits.urgent_jobs += 1
+            waits.urgent_wait_s += wait_s
+        if self._extender:
+            self._extender.ended(task, ran_s)
+        job = _as_ended(task, ran_s)
+        self._predictor.ended(job)
+        if self._hindsight:
+            self._hindsight.ended(job)
+        self._schedule()
+
+    def _preempt_for(self, urgent: Task) -> bool:
+        """Makes room if it can; true if the free cores are to be kept while jobs finish."""
+        if self._preemptor is None:
+            return False
+        victims, until = self._preemptor.victims(urgent, self)
+        for task in victims:
+            self._vacate(task)
+            self.waits.preempted += 1
+            self.waits.preempted_core_s += task.cores * (self.now - task.start)
+            task.serial = task.revisions = 0
+            task.limit_s = task.request_s
+            task.plan_s = self._predictor.waiting_s(task)
+            self._enqueue(task)
+        if until is not None:
+            heappush(self._events, (until, _WOKEN, next(self._serials), urgent))
+        return until is not None
+
+
+def _as_ended(task: Task, ran_s: float) -> Job:
+    if task.limit_s == task.request_s:
+        return task.logged
+    state = "timeout" if task.needs_s > ran_s else "completed"
+    return replace(task.logged, state=state, elapsed_s=ran_s, limit_s=task.limit_s)

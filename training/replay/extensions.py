@@ -1,0 +1,165 @@
+"""What a replay does with a job at its limit: a flat grace, or lastlap's policy and rules."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from lastlap.core.config import Config
+from lastlap.core.forecasts import LEVELS, Forecast
+from lastlap.core.jobs import Job
+from lastlap.plugin.policy.bounds import Bound, Surroundings
+from lastlap.plugin.policy.budgets import Purse
+from lastlap.plugin.policy.extend import cap_bound, extension, whole_units
+from lastlap.plugin.policy.rules import Rules
+from lastlap.plugin.scheduler import Partition, Snapshot
+from lastlap.training.replay.easy import Easy
+from lastlap.training.replay.workload import Task
+
+#: The policy thinks in nodes, and a replay has one pool.
+_POOL = ("pool",)
+
+
+@dataclass
+class Rescues:
+    """What became of the jobs that reached their limit. Work is in core-seconds."""
+
+    at_limit: int = 0
+    at_limit_core_s: float = 0.0
+    #: Those that needed no more than the cap.
+    possible: int = 0
+    rescued: int = 0
+    #: The work up to the request that rescues kept, and the extra time that was given in vain.
+    saved_core_s: float = 0.0
+    wasted_core_s: float = 0.0
+    #: The possible rescues that were missed, by the cause of the last refusal.
+    blocked: Counter[str] = field(default_factory=Counter)
+
+
+class NoGrace:
+    """Kills each job at its limit, and keeps the count for the policies that do not."""
+
+    def __init__(self, config: Config, maxima_s: dict[str, float]) -> None:
+        self.rescues = Rescues()
+        self._config = config
+        self._rules = Rules(config)
+        self._partitions = {name: Partition(max_s=max_s) for name, max_s in maxima_s.items()}
+        self._causes: dict[Task, str] = {}
+
+    def grant_s(self, task: Task, easy: Easy) -> float:
+        return 0.0
+
+    def ended(self, task: Task, ran_s: float) -> None:
+        cause = self._causes.pop(task, None)
+        if not task.overrun_s:
+            return
+        rescues = self.rescues
+        rescues.at_limit += 1
+        rescues.at_limit_core_s += task.cores * task.request_s
+        possible = task.overrun_s <= self._cap_s(task)
+        rescues.possible += possible
+        if task.request_s < task.needs_s <= ran_s:
+            rescues.rescued += 1
+            rescues.saved_core_s += task.cores * task.request_s
+        else:
+            rescues.wasted_core_s += task.cores * max(ran_s - task.request_s, 0.0)
+            if possible and cause:
+                rescues.blocked[cause] += 1
+
+    def _cap_s(self, task: Task) -> float:
+        return self._rules.terms(task.job).max_extension.of(task.request_s)
+
+
+class FlatGrace(NoGrace):
+    """Gives every job the whole cap, whoever waits: Slurm's `OverTimeLimit`."""
+
+    def grant_s(self, task: Task, easy: Easy) -> float:
+        return self._cap_s(task) if task.limit_s == task.request_s else 0.0
+
+
+class ByHistory(NoGrace):
+    """The hook's policy, on the only forecast that a log allows."""
+
+    def __init__(self, config: Config, maxima_s: dict[str, float]) -> None:
+        super().__init__(config, maxima_s)
+        self._purse = Purse(config.budgets)
+        self._draws: deque[tuple[float, Job, float]] = deque()
+
+    def grant_s(self, task: Task, easy: Easy) -> float:
+        job = replace(task.running(easy.now), elapsed_s=task.limit_s, nodes=_POOL)
+        terms = self._rules.terms(job)
+        if terms.never or terms.self_timed or terms.extend == "off":
+            self._causes[task] = "rule"
+            return 0.0
+        while self._draws and self._draws[0][0] < easy.now - self._config.budgets.window:
+            _, payer, core_s = self._draws.popleft()
+            self._purse.draw(payer, -core_s)
+        unit_s = easy.imitation.unit_s
+        bounds = [
+            cap_bound(self._cap_s(task), task.limit_s - task.request_s, unit_s),
+            *self._surroundings(task, easy).bounds(job),
+            *self._purse.bounds(job, terms, job.cores),
+        ]
+        grant = extension(
+            self._forecast(task),
+            self._config.extend,
+            elapsed_s=task.limit_s,
+            limit_s=task.limit_s,
+            requested_s=task.request_s,
+            unit_s=unit_s,
+            bounds=bounds,
+        )
+        if grant.grant_s:
+            self._purse.draw(job, grant.grant_s * job.cores)
+            self._draws.append((easy.now, job, grant.grant_s * job.cores))
+        else:
+            self._causes[task] = _blame(bounds, task.needs_s - task.limit_s, unit_s)
+        return grant.grant_s
+
+    def _forecast(self, task: Task) -> Forecast:
+        return task.forecast_at(task.limit_s)
+
+    def _surroundings(self, task: Task, easy: Easy) -> Surroundings:
+        planned = [
+            replace(waiting.job, planned_start=start, planned_nodes=_POOL)
+            for waiting, start in _planned_on(task, easy)
+        ]
+        snapshot = Snapshot(jobs=planned, partitions=self._partitions, plan_error_s=1.0)
+        return Surroundings(snapshot, self._config.extend, easy.now)
+
+
+class ByOracle(ByHistory):
+    """The same policy and rules on a perfect forecast: the most that counters could add."""
+
+    def _forecast(self, task: Task) -> Forecast:
+        return Forecast(quantiles_s=(task.needs_s - task.limit_s,) * len(LEVELS))
+
+
+def _planned_on(task: Task, easy: Easy) -> Iterator[tuple[Task, float]]:
+    """The waiting jobs that count on the cores of a job which is due to end now."""
+    if not easy.queue:
+        return
+    start, spare = easy.shadow()
+    if task.cores > spare:
+        yield easy.queue[0], start
+    if easy.imitation.plans_deep:
+        for waiting in easy.queue:
+            passes = waiting.plan_s <= start - easy.now or waiting.cores <= spare
+            if passes and easy.free < waiting.cores <= easy.free + task.cores:
+                yield waiting, easy.now
+                return
+
+
+def _blame(bounds: list[Bound], needed_s: float, unit_s: float) -> str:
+    """The tightest rule, if it left less than the job needed; otherwise the forecast."""
+    tightest = min(bounds, key=lambda bound: bound.room_s)
+    return tightest.cause if whole_units(tightest.room_s, unit_s) < needed_s else "forecast"
+
+
+EXTENDERS: dict[str, type[NoGrace]] = {
+    "none": NoGrace,
+    "flat": FlatGrace,
+    "lastlap": ByHistory,
+    "oracle": ByOracle,
+}

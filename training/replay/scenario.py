@@ -1,0 +1,128 @@
+"""Sets up one replay of a workload, runs it, and gives its figures."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from random import Random
+
+from lastlap.core.config import Config
+from lastlap.plugin.policy.backfill import BackfillSettings
+from lastlap.plugin.policy.preempt import PreemptSettings
+from lastlap.training.replay.easy import Easy
+from lastlap.training.replay.extensions import EXTENDERS
+from lastlap.training.replay.overruns import Overrun
+from lastlap.training.replay.predictors import IMITATIONS, PREDICTORS, Hindsight
+from lastlap.training.replay.preemption import PREEMPTORS
+from lastlap.training.replay.workload import Task, Workload
+
+_JITTER = 0.01
+_HOUR_S = 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    """The names are those of `PREDICTORS`, `IMITATIONS`, `EXTENDERS` and `PREEMPTORS`."""
+
+    predictor: str = "requested"
+    order: str = "fcfs"
+    scheduler: str = "ideal"
+    extend: str = "none"
+    preempt: str = "youngest"
+    #: The share of jobs, drawn by lot, that may preempt the others.
+    urgent: float = 0.0
+    overrun: Overrun = field(default_factory=Overrun)
+    #: Any seed but zero also moves each first estimate by up to 1%.
+    seed: int = 0
+    #: The site's caps, budgets and rules. Its modes do not count, except for `off`.
+    config: Config = field(
+        default_factory=lambda: Config(scheduler="local", state=Path(), keys=Path())
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """The outcome of one replay."""
+
+    jobs: int
+    mean_bounded_slowdown: float
+    mean_wait_s: float
+    max_wait_s: float
+    #: Of the predictor's first estimates, whether or not the guard let them be used.
+    mean_absolute_error_s: float
+    at_limit_jobs: int
+    at_limit_core_hours: float
+    possible_rescues: int
+    rescues: int
+    saved_core_hours: float
+    wasted_core_hours: float
+    #: The share of the possible rescues that was missed, by cause.
+    blocked: dict[str, float]
+    preempted_jobs: int
+    preempted_core_hours: float
+    urgent_mean_wait_s: float | None
+
+
+def replay(
+    workload: Workload, scenario: Scenario, advance: Callable[[int], None] = lambda _: None
+) -> Figures:
+    """`advance` is told of jobs as they are submitted."""
+    config = scenario.config
+    predictor = PREDICTORS[scenario.predictor](
+        IMITATIONS[scenario.scheduler], BackfillSettings(guard_wait_s=config.backfill.guard)
+    )
+    extender = EXTENDERS[scenario.extend](config, maxima_s(workload))
+    preemptor = PREEMPTORS[scenario.preempt](PreemptSettings(max_wait_s=config.preempt.max_wait))
+    forecasting = (scenario.predictor, scenario.extend, scenario.urgent and scenario.preempt)
+    waits = Easy(
+        workload.cores,
+        predictor,
+        shortest_first=scenario.order == "sjbf",
+        hindsight=Hindsight() if "lastlap" in forecasting else None,
+        extender=extender,
+        preemptor=preemptor if scenario.urgent else None,
+    ).run(_tasks(workload, scenario, advance))
+    rescues = extender.rescues
+    return Figures(
+        jobs=waits.jobs,
+        mean_bounded_slowdown=waits.slowdown / waits.jobs,
+        mean_wait_s=waits.wait_s / waits.jobs,
+        max_wait_s=waits.max_wait_s,
+        mean_absolute_error_s=waits.error_s / waits.jobs,
+        at_limit_jobs=rescues.at_limit,
+        at_limit_core_hours=rescues.at_limit_core_s / _HOUR_S,
+        possible_rescues=rescues.possible,
+        rescues=rescues.rescued,
+        saved_core_hours=rescues.saved_core_s / _HOUR_S,
+        wasted_core_hours=rescues.wasted_core_s / _HOUR_S,
+        blocked={cause: n / rescues.possible for cause, n in rescues.blocked.most_common()},
+        preempted_jobs=waits.preempted,
+        preempted_core_hours=waits.preempted_core_s / _HOUR_S,
+        urgent_mean_wait_s=waits.urgent_wait_s / waits.urgent_jobs if waits.urgent_jobs else None,
+    )
+
+
+def maxima_s(workload: Workload) -> dict[str, float]:
+    """Each partition's maximum walltime, taken to be the longest that was asked for in it."""
+    longest: dict[str, float] = {}
+    for job in workload.jobs:
+        name = job.partition.partition(",")[0]
+        longest[name] = max(longest.get(name, 0.0), job.requested_s or 0.0)
+    return longest
+
+
+def _tasks(
+    workload: Workload, scenario: Scenario, advance: Callable[[int], None]
+) -> Iterator[Task]:
+    # One stream each, so that every scenario with a seed meets the same overruns and urgent jobs.
+    jitter, overruns, lots = (Random(3 * scenario.seed + i) for i in range(3))
+    for number, job in enumerate(workload.jobs, 1):
+        task = Task(job, 1 + jitter.uniform(-_JITTER, _JITTER) if scenario.seed else 1.0)
+        if job.state == "timeout":
+            task.overrun_s = scenario.overrun.draw_s(task.request_s, overruns)
+            if scenario.extend != "none":
+                task.needs_s = task.request_s + task.overrun_s
+        task.urgent = lots.random() < scenario.urgent
+        yield task
+        if number % 1000 == 0:
+            advance(1000)
+    advance(len(workload.jobs) % 1000)
