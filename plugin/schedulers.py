@@ -17,4 +17,8 @@ def open_scheduler(config: Config) -> Scheduler:
         from lastlap.plugin.slurm.adapter import Slurm
 
         return Slurm(config)
+    if config.scheduler == "pbs":
+        from lastlap.plugin.pbs.adapter import Pbs
+
+        return Pbs(config)
     raise LastlapError(f"there is no hook for the scheduler {config.scheduler!r}")

@@ -1,0 +1,1 @@
+"""PBS behind the scheduler interface, through its commands."""

@@ -1,0 +1,64 @@
+"""Says what this PBS lets us do, and what would have to change where it does not."""
+
+import os
+import pwd
+import socket
+from fnmatch import fnmatchcase
+
+from lastlap.plugin.pbs.fields import is_true
+from lastlap.plugin.pbs.formats import Record
+from lastlap.plugin.pbs.holds import FOLDER
+from lastlap.plugin.pbs.site import Site
+from lastlap.plugin.scheduler import Ability
+
+_UNPLANNED = (
+    "PBS plans no starts; put `strict_ordering: true ALL` in sched_config and HUP pbs_sched"
+)
+
+
+def lacks(site: Site) -> dict[Ability, str]:
+    """Why each ability is missing; empty where it is there."""
+    folder = site.server.get(FOLDER)
+    absent = "" if folder else "lastlap's PBS hooks are not installed; run deploy/pbs/install.sh"
+    estimate = absent or ("" if site.allows("strict_ordering") else _UNPLANNED)
+    steer = absent or ("" if site.express() else "no queue preempts another")
+    writable = folder and os.access(folder, os.W_OK | os.X_OK)
+    shield = steer or ("" if writable else f"this account cannot write to {folder} on this host")
+    return {"estimate": estimate, "revise": estimate, "shield": shield, "steer": steer}
+
+
+def problems(site: Site) -> dict[str, str]:
+    """What is wrong with the site's settings, by subject; empty where nothing is."""
+    user, host = pwd.getpwuid(os.geteuid()).pw_name, socket.getfqdn()
+    rights = f'{user} is not a PBS manager; run qmgr -c "set server managers += {user}@{host}"'
+    history = (
+        'nothing is learned from jobs that end; run qmgr -c "set server job_history_enable = true"'
+    )
+    unread = "; ".join(site.gaps)
+    if "dedicated time" in unread:
+        unread += "; run the hook on the scheduler's host, and let its account read sched_priv"
+    ordering = "" if site.allows("strict_ordering") else _UNPLANNED
+    return {
+        "manager": "" if is_manager(site.server, user, host) else rights,
+        "strict_ordering": "sched_config cannot be read" if site.policy is None else ordering,
+        "job history": "" if is_true(site.server.get("job_history_enable")) else history,
+        "dedicated time": unread and f"no job is extended while we cannot read {unread}",
+    }
+
+
+def is_manager(server: Record, user: str, host: str) -> bool:
+    """By the server's list, in which the first match decides. Root on its own host always is."""
+    host = host.lower()
+    if user == "root" and _short(server.get("server_host", "").lower()) == _short(host):
+        return True
+    for entry in server.get("managers", "").split(","):
+        name, _, pattern = entry.strip().lstrip("+-").partition("@")
+        if name == user and any(
+            fnmatchcase(h, pattern.lower() or "*") for h in (host, _short(host))
+        ):
+            return not entry.strip().startswith("-")
+    return False
+
+
+def _short(host: str) -> str:
+    return host.partition(".")[0]

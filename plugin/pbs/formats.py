@@ -1,0 +1,195 @@
+"""Reads what PBS's commands print, in either JSON dialect or as text, into flat records.
+
+qstat writes a job's environment into its JSON unchecked, so one job can make the whole listing
+invalid. The environment is cut out first, the rest is repaired, and what still fails is read job
+by job.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from lastlap.core.errors import FormatError
+
+#: Values are text, and resources have dotted names such as `Resource_List.walltime`.
+Record = dict[str, str]
+
+#: With this in a job's environment, its owner wants no more time than was asked for.
+FIRM = "LASTLAP_FIRM"
+JOB_ID = re.compile(r"[0-9]{1,20}(?:\[[0-9]{0,10}\])?(?:\.[\w.-]{1,255})?(?:@[\w.:-]{1,255})?")
+
+_ENVIRONMENT = re.compile(r'\n([ \t]+)"Variable_List":[ \t]*\{(?=\r?\n)')
+_FIRM = re.compile(rf'(?:^|[,"]){FIRM}(?:=|":\s*"?)(?:1|true|yes)\b', re.IGNORECASE)
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[^\s"{}\[\]:,]++')
+_ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
+_JOB = re.compile(rf'^(?:\t\t| {{8}})"({JOB_ID.pattern})":[ \t]*(?=\{{)', re.MULTILINE)
+_WHOLE = re.compile(r"\n\}\s*\Z")
+_ATTRIBUTE = re.compile(r"(?: {4})?([A-Za-z_][\w.-]*) = ?(.*)")
+_DECODE_ERRORS = (ValueError, RecursionError)
+
+
+@dataclass
+class Listing:
+    """One command's records, by the name or id of what each describes."""
+
+    records: dict[str, Record] = field(default_factory=dict)
+    unreadable: int = 0
+    #: When it was printed. Text does not say.
+    timestamp: float | None = None
+
+
+def read_jobs(text: str) -> Listing:
+    """Reads `qstat -f`, whichever form it took."""
+    if not text.lstrip().startswith("{"):
+        return read_text(text, "Job Id:")
+    text = "".join(_without_environments(text))
+    try:
+        document = _decode(text)
+    except _DECODE_ERRORS:
+        return _salvage(text)
+    # With no jobs there is only the header.
+    if "Jobs" not in document and set(document) != {"timestamp", "pbs_version", "pbs_server"}:
+        raise FormatError("qstat printed JSON that is not a list of jobs")
+    return _listing(document, "Jobs")
+
+
+def read_section(text: str, section: str) -> dict[str, Record]:
+    """Reads the servers, queues or nodes of a JSON document: all of them, or none."""
+    with suppress(*_DECODE_ERRORS):
+        listing = _listing(_decode(text), section)
+        if listing.records and not listing.unreadable:
+            return listing.records
+    raise FormatError(f"PBS's answer holds no readable {section!r} section")
+
+
+def read_text(text: str, heading: str) -> Listing:
+    """Reads records that start with `heading`, and whose long values go on after a tab."""
+    listing = Listing()
+    first, *blocks = ("\n" + text.replace("\r\n", "\n")).split("\n" + heading)
+    if first.strip() and not blocks:
+        raise FormatError(f"expected {heading!r} from PBS, not {first.strip()[:60]!r}")
+    repeated = set()
+    for block in blocks:
+        name, *lines = block.replace("\n\t", "").split("\n")
+        name = name.strip()
+        if name in listing.records:
+            repeated.add(name)
+        pairs = [(match[1], match[2]) for match in map(_ATTRIBUTE.fullmatch, lines) if match]
+        listing.records[name] = _flat(_merged(pairs))
+    # A value with a line break can pose as another job, and there is no telling which is real.
+    for name in repeated:
+        del listing.records[name]
+    listing.unreadable = len(repeated)
+    return listing
+
+
+def _without_environments(text: str) -> Iterator[str]:
+    """No value holds a bare line break, so the environment ends at a brace of its own depth."""
+    at = 0
+    while match := _ENVIRONMENT.search(text, at):
+        end = text.find(f"\n{match[1]}}}", match.end())
+        if end < 0:
+            break
+        yield text[at : match.end()]
+        if text.find(FIRM, match.end(), end) >= 0 and _FIRM.search(text, match.end(), end):
+            yield f'"{FIRM}":1'
+        at = end
+    yield text[at:]
+
+
+def _decode(text: str) -> dict[str, Any]:
+    try:
+        document, _ = _DECODER.raw_decode(text.lstrip())
+    except ValueError:
+        document, _ = _DECODER.raw_decode(_TOKEN.sub(_repaired, text).lstrip())
+    if not isinstance(document, dict):
+        raise ValueError("not an object")
+    return document
+
+
+def _repaired(match: re.Match[str]) -> str:
+    """Quotes a bare word such as `nan` or `0042`, and doubles a backslash that escapes nothing."""
+    token = match[0]
+    if not token.startswith('"'):
+        return json.dumps(token)
+    return _ESCAPE.sub(lambda each: each[0] if each[1] else "\\\\", token)
+
+
+def _merged(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """PBS repeats a key for each entry of a list. A repeated job is not to be believed."""
+    members = dict(pairs)
+    if len(members) == len(pairs):
+        return members
+    members = {}
+    for key, value in pairs:
+        if key not in members:
+            members[key] = value
+        elif JOB_ID.fullmatch(key):
+            members[key] = None
+        elif isinstance(value, dict) and isinstance(members[key], dict):
+            members[key] = _merged([*members[key].items(), *value.items()])
+        else:
+            members[key] = f"{members[key]},{value}"
+    return members
+
+
+# Numbers stay as they were written: a job may be named `1.50`.
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_merged, parse_float=str, parse_int=str, parse_constant=str, strict=False
+)
+
+
+def _listing(document: dict[str, Any], section: str) -> Listing:
+    members = document.get(section, {})
+    if not isinstance(members, dict):
+        raise FormatError(f"PBS's {section!r} section is not a table")
+    records = {name: _flat(each) for name, each in members.items() if isinstance(each, dict)}
+    return Listing(records, len(members) - len(records), _timestamp(document.get("timestamp")))
+
+
+def _timestamp(value: object) -> float | None:
+    return float(value) if isinstance(value, str) and re.fullmatch("[0-9]{1,11}", value) else None
+
+
+def _flat(members: dict[str, Any]) -> Record:
+    record = {}
+    for key, value in members.items():
+        if key == "Variable_List":
+            if _FIRM.search(value if isinstance(value, str) else f'"{FIRM}":{_firm(value)}'):
+                record[FIRM] = "1"
+        elif isinstance(value, dict):
+            record.update({f"{key}.{name}": _word(each) for name, each in value.items()})
+        else:
+            record[key] = _word(value)
+    return record
+
+
+def _firm(environment: object) -> object:
+    return environment.get(FIRM) if isinstance(environment, dict) else None
+
+
+def _word(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    return ",".join(map(str, value)) if isinstance(value, list) else json.dumps(value)
+
+
+def _salvage(text: str) -> Listing:
+    head, *parts = _JOB.split(text)
+    if not parts:
+        raise FormatError("qstat printed JSON that cannot be read")
+    jobs: list[tuple[str, Any]] = []
+    for job_id, body in zip(parts[::2], parts[1::2], strict=True):
+        try:
+            jobs.append((job_id, _decode(body)))
+        except _DECODE_ERRORS:
+            jobs.append((job_id, None))
+    stamp = re.search(r'"timestamp":\s*([0-9]+)', head)
+    listing = _listing({"Jobs": _merged(jobs), "timestamp": stamp and stamp[1]}, "Jobs")
+    if not _WHOLE.search(text):
+        # It was cut short, and any number of jobs may be missing.
+        listing.unreadable = max(listing.unreadable, 1)
+    return listing

@@ -1,0 +1,123 @@
+"""Turns the record that qstat lists for a job into a `Job`."""
+
+import pwd
+import re
+from functools import lru_cache
+
+from lastlap.core.jobs import ENDED, Job, State
+from lastlap.plugin.pbs.fields import count, duration_s, instant, is_true, label, places
+from lastlap.plugin.pbs.formats import FIRM, JOB_ID, Record
+from lastlap.plugin.pbs.site import POLL_S, Site
+
+_STATES: dict[str, State] = {
+    # B is an array whose subjobs have begun. They are listed apart, and the array runs nothing.
+    **dict.fromkeys("QHWTB", "pending"),
+    **dict.fromkeys("SU", "suspended"),
+    "R": "running",
+    "E": "completing",
+}
+_FINISHED = ("F", "X", "C")
+_DELETED = "91"
+_BY_EXIT_STATUS: dict[int, State] = {0: "completed", -29: "timeout", -11: "requeued"}
+_SUBSCRIPT = re.compile(r"\[[0-9]*\]")
+_PLAIN_CHUNKS = re.compile(r"[0-9]+(?::(?:ncpus|mem|mpiprocs|ompthreads)=\w+)*")
+
+
+def read_job(job_id: str, record: Record, now: float, site: Site) -> Job:
+    """Raises ValueError if a field makes no sense."""
+    if not JOB_ID.fullmatch(job_id):
+        raise ValueError(f"{job_id[:40]!r} is not a job id")
+    get = record.get
+    # An array and its waiting subjobs show the start and exit status of a subjob that has run.
+    ran = "exec_host" in record or "exec_vnode" in record
+    state = _state(record, ran)
+    started = state != "pending" and (ran or state not in ENDED)
+    start = instant(get("stime")) if started else None
+    queue, runs = label(get("queue", "")), count(get("run_count"))
+    user = label((get("euser") or get("Job_Owner", "")).partition("@")[0])
+    eligible = get("job_state") == "Q" and "[]" not in job_id and queue not in site.stopped
+    # An estimated start stays on a job that is no longer a top job.
+    planned = get("job_state") == "Q" and is_true(get("topjob", "True"))
+    planned_nodes = site.hosts(get("estimated.exec_vnode", "")) if planned else ()
+    return Job(
+        id=job_id,
+        raw_id=job_id,
+        state=state,
+        name=label(get("Job_Name", "")),
+        user=user,
+        uid=_uid(user),
+        account=label(
+            get("Account_Name") or get("project", "").replace("_pbs_project_default", "")
+        ),
+        partition=queue,
+        array=_SUBSCRIPT.sub("[]", job_id) if "[" in job_id else None,
+        submit=instant(get("ctime")),
+        start=start,
+        end=instant(get("obittime") or get("mtime")) if state in ENDED else None,
+        elapsed_s=_elapsed_s(record, state, start, now) if started else 0.0,
+        limit_s=duration_s(get("Resource_List.walltime")),
+        nodes=_nodes(record, site) if started else (),
+        cores=max(count(get("Resource_List.ncpus")), 1),
+        gpus=count(get("Resource_List.ngpus")),
+        restarts=max(runs - 1, 0) if started else runs,
+        reservation=queue if queue in site.reserved_queues else "",
+        firm=FIRM in record,
+        fixed=_fixed(job_id, record),
+        requeueable=is_true(get("Rerunable")),
+        priority=count(get("Priority")),
+        node_count=max(count(get("Resource_List.nodect")), 1),
+        exclusive="excl" in get("Resource_List.place", ""),
+        particular=not _PLAIN_CHUNKS.fullmatch(get("Resource_List.select", "1")),
+        eligible=eligible,
+        planned_start=instant(get("estimated.start_time")) if planned_nodes else None,
+        planned_nodes=planned_nodes,
+        estimate_s=duration_s(get("Resource_List.soft_walltime")),
+    )
+
+
+def _state(record: Record, ran: bool) -> State:
+    letter = record.get("job_state", "").strip()
+    if len(letter) != 1:
+        raise ValueError("it has no state")
+    if letter not in _FINISHED:
+        return _STATES.get(letter, "unknown")
+    status = record.get("Exit_status", record.get("exit_status"))
+    if status is not None and count(status) == -29 and ran:
+        return "timeout"
+    # A job that catches qdel's signal may exit 0, and has not run to its end.
+    if record.get("substate") == _DELETED or not (ran or is_true(record.get("array"))):
+        return "cancelled"
+    return "unknown" if status is None else _BY_EXIT_STATUS.get(count(status), "failed")
+
+
+def _elapsed_s(record: Record, state: State, start: float | None, now: float) -> float:
+    """The clock counts suspensions and the usage figure is stale, so each bounds the other."""
+    used_s = duration_s(record.get("resources_used.walltime"))
+    if state != "running" or start is None:
+        return used_s or 0.0
+    by_clock_s = max(now - start, 0.0)
+    return by_clock_s if used_s is None else max(used_s, min(by_clock_s, used_s + POLL_S))
+
+
+def _nodes(record: Record, site: Site) -> tuple[str, ...]:
+    if "exec_vnode" in record and (site.vnodes or "exec_host" not in record):
+        return site.hosts(record["exec_vnode"])
+    return tuple(map(label, places(record.get("exec_host", ""))))
+
+
+def _fixed(job_id: str, record: Record) -> str:
+    if "[]" in job_id:
+        return "it stands for a whole array"
+    if "[" in job_id:
+        return "PBS cannot alter an array subjob"
+    if "Resource_List.min_walltime" in record:
+        return "it is a shrink-to-fit job, whose walltime PBS chooses"
+    return ""
+
+
+@lru_cache(maxsize=1 << 16)
+def _uid(user: str) -> int | None:
+    try:
+        return pwd.getpwnam(user).pw_uid
+    except (KeyError, ValueError):
+        return None

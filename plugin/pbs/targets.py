@@ -1,0 +1,61 @@
+"""Makes shields work: the file that tells PBS's submission hook which jobs may be preempted.
+
+PBS preempts within a second of qsub, so the choice must be in place beforehand. While any job is
+shielded, each new job in an urgent queue is given a `preempt_targets` that names all the others.
+
+    lastlap-targets 1 EXPIRES UNTIL
+    URGENT_QUEUE ...
+    TARGET,...
+
+The file is void after EXPIRES, and a list that was taken from it lapses at UNTIL.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from lastlap.core.errors import LastlapError
+from lastlap.core.jobs import Job
+
+VERSION = 1
+NAME = "targets"
+#: Past this many entries no list is made, since PBS compares each with every running job.
+MOST_TARGETS = 2000
+
+
+def targets(
+    running: Sequence[Job], tags: Mapping[str, str], shielded: Iterable[str], queues: Iterable[str]
+) -> list[str]:
+    """Names every job but the shielded ones; by its queue, where that spares nobody."""
+    spared = set(shielded)
+    split = {job.partition for job in running if job.id in spared}
+    # A job that we cannot name would be spared by accident.
+    split -= {job.partition for job in running if job.id not in spared and job.id not in tags}
+    named = (tags[job.id] for job in running if job.partition in split and job.id not in spared)
+    return [f"queue={name}" for name in queues if name not in split] + list(dict.fromkeys(named))
+
+
+def write_targets(
+    folder: Path, urgent: Sequence[str], entries: Sequence[str], expires: float, until: float
+) -> None:
+    """Replaces the file in one step, so that a reader never sees half of it."""
+    header = f"lastlap-targets {VERSION} {min(expires, until):.0f} {until:.0f}"
+    try:
+        handle, draft = tempfile.mkstemp(dir=folder, prefix=f".{NAME}.")
+        try:
+            with open(handle, "w") as file:
+                file.write(f"{header}\n{' '.join(urgent)}\n{','.join(entries) or 'NONE'}\n")
+            os.replace(draft, folder / NAME)
+        except OSError:
+            os.unlink(draft)
+            raise
+    except OSError as error:
+        raise LastlapError(f"cannot write {folder / NAME}: {error.strerror}") from None
+
+
+def remove_targets(folder: Path) -> None:
+    try:
+        (folder / NAME).unlink(missing_ok=True)
+    except OSError as error:
+        raise LastlapError(f"cannot remove {folder / NAME}: {error.strerror}") from None
