@@ -223,7 +223,7 @@ class Stage:
 
 
 def failing(on, error=UnreachableError, skip=0):
-    """A fault that strikes once: before the first such call takes effect or, with `skip=1`, after."""
+    """Strikes once: before the first such call takes effect or, with `skip=1`, after it."""
     seen = []
 
     def fault(what):

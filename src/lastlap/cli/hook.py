@@ -7,21 +7,29 @@ from pathlib import Path
 import click
 
 from lastlap.cli.options import config_option
-from lastlap.cli.service import start_service
-from lastlap.core.config import load_config
+from lastlap.cli.service import reload_on_hangup, start_service
+from lastlap.core.config import Config, load_config
 from lastlap.core.keys import load_credentials
 from lastlap.core.wire.client import Client
 from lastlap.plugin.hook import Hook
 from lastlap.plugin.schedulers import open_scheduler
 
+#: The connection and the scheduler's adapter read these once.
+_FIXED = (
+    *("scheduler", "keys", "controller.listen", "controller.address"),
+    *("hook.timeout", "backfill.time_min", "slurm"),
+)
 
-@click.command()
+
+@click.command(epilog="Example: lastlap hook --config /etc/lastlap/lastlap.toml")
 @config_option
 def hook(config_path: Path) -> None:
     """Run the hook beside the scheduler.
 
     It needs a Slurm administrator's or a PBS manager's rights, and changes nothing while its modes
     are `observe`. A second hook stands by until the first has gone.
+
+    SIGHUP reloads modes, caps, budgets and rules; the log names what must wait for a restart.
     """
     config = load_config(config_path)
     credentials = load_credentials(config.keys, "hook")
@@ -30,9 +38,13 @@ def hook(config_path: Path) -> None:
         closing(open_scheduler(config)) as scheduler,
         Client(config.address, credentials) as client,
     ):
-        logging.info(
-            "hook for %s: extend %s, end %s, preempt %s, backfill %s",
-            config.scheduler,
-            *(table.mode for table in (config.extend, config.end, config.preempt, config.backfill)),
-        )
-        Hook(config, scheduler, client).run(stop)
+        service = Hook(config, scheduler, client)
+
+        def take(new: Config) -> None:
+            service.reconfigure(new)
+            modes = ", ".join(f"{feature} {mode}" for feature, mode in new.modes.items())
+            logging.info("hook for %s: %s", new.scheduler, modes)
+
+        reload_on_hangup(config_path, config, take, _FIXED)
+        take(config)
+        service.run(stop)

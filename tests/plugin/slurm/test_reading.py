@@ -1,0 +1,172 @@
+"""Slurm's output, without a Slurm."""
+
+import json
+import math
+import os
+import sys
+from contextlib import closing, suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lastlap.core.errors import FormatError, LastlapError
+from lastlap.plugin.programs import Programs
+from lastlap.plugin.scheduler import Marker
+from lastlap.plugin.slurm import site
+from lastlap.plugin.slurm.commands import Commands
+from lastlap.plugin.slurm.fields import duration_s, hosts, limit_s
+from lastlap.plugin.slurm.library import Library
+from lastlap.plugin.slurm.listing import FIELDS, read_job
+from lastlap.plugin.slurm.markers import read_marker, with_marker
+from tests.plugin.slurm.rows import CONFIG, row
+
+MARKER = Marker(requested_s=600, limit_s=660, hold="shield", until=99, was=1, value=2, reason="So.")
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("7:30", 450), ("3-06", 280800), ("45", 2700), ("1-00:30", 88200), ("40-00:00:01", 3456001)],
+)
+def test_durations_are_read_as_slurm_means_them(text, seconds):
+    assert duration_s(text) == seconds
+
+
+def test_a_bad_limit_is_never_taken_for_no_limit():
+    assert limit_s("UNLIMITED") is limit_s("Partition_Limit") is None
+    with pytest.raises(ValueError, match="3-xx"):
+        limit_s("3-xx")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("r7-[098-101]", "r7-098 r7-099 r7-100 r7-101"),
+        ("io02,io7", "io02 io7"),
+        ("c[1-2]n[07,09],fat3", "c1n07 c1n09 c2n07 c2n09 fat3"),
+        ("None assigned", ""),
+    ],
+)
+def test_host_lists_expand(text, names):
+    assert sorted(hosts(text)) == names.split()
+
+
+@pytest.mark.parametrize("text", ["n[1-99999999999]", "a[1-9999]b[1-9999]", "n[2-1]", "n[1"])
+def test_a_huge_or_broken_host_list_is_refused(text):
+    with pytest.raises(ValueError, match="hosts"):
+        hosts(text)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"ArrayJobID": "5200", "ArrayTaskID": "2"}, {"id": "5200_2", "raw_id": "5217"}),
+        ({"HetJobID": "5216", "HetJobOffset": "1"}, {"id": "5216+1", "leader": "5216"}),
+        ({"State": "CANCELLED", "NodeList": "", "TimeUsed": "0:00"}, {"start": None, "nodes": ()}),
+        ({"State": "COMPLETING", "RestartCnt": "1", "TimeUsed": "0:00"}, {"state": "pending"}),
+        ({"State": "CONFIGURING"}, {"state": "pending", "eligible": False}),
+        ({"State": "LEVITATING"}, {"state": "unknown"}),
+        ({"TimeLimit": "UNLIMITED", "TimeUsed": "2:10:00"}, {"limit_s": None, "elapsed_s": 7800}),
+        ({"NumCPUs": "2K", "NumNodes": "2-4"}, {"cores": 2048, "node_count": 2}),
+        ({"tres-alloc": "cpu=8,gres/gpu:a100=2,gres/gpu=2"}, {"gpus": 2}),
+        ({"Name": "caf\udce9"}, {"name": "caf?"}),
+    ],
+)
+def test_a_row_becomes_a_job(fields, expected):
+    job = read_job(row(**fields))
+    assert {key: getattr(job, key) for key in expected} == expected
+
+
+@given(st.dictionaries(st.sampled_from(FIELDS), st.text(max_size=12) | st.just("infK")))
+def test_any_row_is_read_or_refused(fields):
+    with suppress(ValueError, OverflowError):
+        assert read_job(row(**fields)).cores >= 1
+
+
+@given(st.text(max_size=60), st.text(max_size=400))
+def test_a_marker_comes_and_goes_without_touching_other_text(comment, reason):
+    marked = with_marker(with_marker(comment, Marker(reason=reason)), MARKER)
+    assert read_marker(marked) == MARKER
+    assert with_marker(marked, None) == comment
+
+
+@pytest.mark.parametrize("comment", ["{}", '{"a": {"b": 1}}\n'])
+def test_a_comment_in_json_stays_json(comment):
+    marked = with_marker(comment, MARKER)
+    assert read_marker(json.loads(marked)["lastlap"]) == MARKER
+    assert with_marker(marked, None) == comment
+
+
+@pytest.mark.parametrize("comment", ["[lastlap/2 x=1]", "[lastlap/1 limit_s=60]", "[lastlap/1 cut"])
+def test_a_marker_that_cannot_be_trusted_is_an_error(comment):
+    with pytest.raises(ValueError, match="marker"):
+        read_marker(comment)
+
+
+def test_an_old_slurm_that_ignores_an_option_is_not_taken_to_have_it():
+    options = (
+        "SchedulerParameters = time_min_as_soft_limit\nPreemptParameters = min_exempt_priority=9\n"
+    )
+    old = site.read_settings(CONFIG + options + "OverTimeLimit = UNLIMITED")
+    new = site.read_settings(CONFIG + options + "SLURM_VERSION = 24.11.5")
+    assert (old.soft_time_min, old.exempt_priority, old.grace_s) == (False, None, math.inf)
+    assert (new.soft_time_min, new.exempt_priority) == (True, 9)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "Segmentation fault", "ReservationName=r StartTime=12:00 Nodes=n1"]
+)
+def test_garbled_reservations_are_not_no_reservations(text):
+    with pytest.raises(FormatError):
+        site.read_reservations(text)
+
+
+def programs(folder, script, timeout_s=60):
+    (folder / "squeue").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "squeue").chmod(0o755)
+    return Programs(timeout_s, {"PATH": f"{folder}:/usr/bin:/bin", "PYTHONPATH": str(folder)})
+
+
+@pytest.mark.parametrize(
+    ("script", "timeout_s", "complaint"),
+    [
+        ("echo JOBID PARTITION", 60, "garbled"),
+        ("echo no controller >&2; exit 1", 60, "no controller"),
+        ("echo 'squeue: error: Invalid job format specification: Nice' >&2", 60, "Nice"),
+        ("exec sleep 100", 0.2, "did not answer"),
+    ],
+)
+def test_a_failed_listing_is_not_an_empty_queue(tmp_path, script, timeout_s, complaint):
+    with pytest.raises(LastlapError, match=complaint):
+        Commands(programs(tmp_path, script, timeout_s)).rows()
+
+
+@pytest.mark.parametrize(
+    ("module", "timeout_s", "complaint"),
+    [
+        ("import os; os._exit(1)", 60, "process ended"),
+        ("import time; time.sleep(99)", 0.5, "no answer"),
+    ],
+)
+def test_a_library_that_exits_or_hangs_costs_only_its_own_process(
+    tmp_path, module, timeout_s, complaint
+):
+    (tmp_path / "pyslurm.py").write_text(module)
+    runner = programs(tmp_path, "", timeout_s)
+    with closing(Library(runner)) as library:
+        with pytest.raises(LastlapError, match=complaint):
+            library.rows()
+        (tmp_path / "pyslurm.py").write_text("print('noise'); __version__ = '22.5.3'")
+        runner.timeout_s = 60
+        assert library.version() == (22, 5)
+
+
+def test_without_slurm_the_queue_command_says_so_in_one_line(lastlap):
+    done = lastlap(
+        "queue",
+        "--scheduler=slurm",
+        "--json",
+        env={"PATH": os.path.dirname(sys.executable) + "/none"},
+    )
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr == "lastlap: cannot run scontrol: No such file or directory\n"

@@ -1,0 +1,250 @@
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from lastlap.core.errors import LastlapError, UnreachableError
+from lastlap.core.wire.hook import AskForecasts, Lease, Record, Settle, SnapshotChunk
+from lastlap.plugin.scheduler import RejectedError
+from tests.plugin.stage import Crash, failing, needs
+
+GRACE = 'extend.on_unknown = "grace"\n'
+
+
+def sent(s):
+    chunks = [each for each in s.controller.asked if isinstance(each, SnapshotChunk)]
+    s.controller.asked.clear()
+    return [(j.id, j.state) for c in chunks for j in c.jobs], [a for c in chunks for a in c.gone]
+
+
+@pytest.mark.parametrize("markers", [True, False])
+@pytest.mark.parametrize("error", [Crash, UnreachableError])
+@pytest.mark.parametrize("skip", [0, 1])
+@pytest.mark.parametrize("point", [Record, "set_limit", Settle])
+def test_an_extension_takes_effect_once_wherever_it_is_cut_off(stage, point, skip, error, markers):
+    s = stage()
+    s.queue.keeps_markers = markers
+    s.add("1", 3700)
+    s.queue.fault = s.controller.fault = failing(point, error, skip)
+    try:
+        s.run()
+    except Crash:
+        s.restart_hook()
+    except UnreachableError:
+        pass
+    s.run(90)
+    assert s.queue.changes == [("set_limit", "1", 3780)]
+    assert [d.after_s for d in s.decisions() if d.applied] == [3780]
+    assert not any(decision.pending for decision in s.decisions())
+    assert s.controller.journal.spent("user", 0) == {"ann": 180}
+
+
+def test_where_reading_back_proves_nothing_the_limit_is_sent_again(stage):
+    s = stage()
+    s.queue.site["reading_confirms"] = False
+    s.add("1", 3700)
+    s.queue.fault = failing("set_limit", skip=1)
+    s.run(45)
+    assert s.queue.changes == [("set_limit", "1", 3780)] * 2
+    assert [decision.applied for decision in s.decisions()] == [True]
+
+
+def test_an_intent_whose_job_has_vanished_stays_charged(stage):
+    s = stage()
+    s.add("1", 3700)
+    s.queue.fault = failing("set_limit", skip=1)
+    s.run()
+    del s.queue.jobs["1"]
+    s.run()
+    assert [(d.pending, d.applied) for d in s.decisions()] == [(False, False)]
+    assert s.controller.journal.spent("user", 0) == {"ann": 180}
+
+
+def test_a_change_that_keeps_being_rejected_is_tried_ever_less_often(stage):
+    def reject(verb):
+        if verb == "set_limit":
+            raise RejectedError("no rights")
+
+    s = stage('extend.short_lead = "100%"')
+    s.add("1", 3700, elapsed_s=2700)
+    s.queue.fault = reject
+    s.run(900)
+    assert [decision.error for decision in s.decisions()] == ["no rights"] * 7
+    assert s.controller.journal.spent("user", 0) == {}
+
+
+@pytest.mark.parametrize("point", ["snapshot", Lease, SnapshotChunk, AskForecasts])
+def test_a_failed_query_causes_no_action_even_with_a_flat_grace(stage, point):
+    s = stage(GRACE)
+    s.add("1")
+    s.queue.fault = s.controller.fault = failing(point)
+    with pytest.raises(UnreachableError):
+        s.run()
+    assert (s.queue.changes, s.decisions()) == ([], [])
+
+
+def test_the_service_outlives_faults_and_gives_up_its_lease(stage):
+    s, stop = stage('hook.cycle = "10ms"'), threading.Event()
+    s.add("1", 3700)
+    faults = [ZeroDivisionError(), UnreachableError("down")]
+
+    def fault(verb):
+        if faults:
+            raise faults.pop()
+        if s.queue.changes:
+            stop.set()
+
+    s.queue.fault = fault
+    s.hook.run(stop)
+    assert (s.limit("1"), s.controller.status.failed_cycles) == (3780, 2)
+    s.new_hook().cycle()
+
+
+def test_a_second_hook_stands_by_and_knows_what_the_first_did_when_it_takes_over(stage):
+    s = stage(GRACE + 'extend.max_extension = "3m"')
+    s.queue.keeps_markers = False
+    first, second = s.hook, s.new_hook()
+    s.add("1", elapsed_s=3100)
+    first.cycle()
+    with pytest.raises(LastlapError, match="standing by"):
+        second.cycle()
+    s.queue.advance(300)
+    second.cycle()
+    s.queue.advance(300)
+    first.cycle()
+    assert s.queue.changes == [("set_limit", "1", 3780)]
+
+
+def test_the_lease_of_a_dead_process_on_this_host_need_not_run_out(stage):
+    s = stage()
+    code = "import os, socket; print(f'{socket.gethostname()}:{os.getpid()}:0')"
+    holder = subprocess.check_output([sys.executable, "-S", "-c", code], text=True).strip()
+    s.controller.journal.handle(Lease(holder=holder, for_s=100), s.queue.now)
+    s.add("1", 3700)
+    s.run()
+    assert s.limit("1") == 3780
+
+
+def test_writes_are_capped_and_go_by_deadline_then_work_at_risk(stage):
+    s = stage("hook.max_writes = 2")
+    s.add("later", 3700, elapsed_s=3300, cores=64)
+    for job_id, cores in (("small", 1), ("large", 8), ("medium", 2)):
+        s.add(job_id, 3700, elapsed_s=3590, cores=cores)
+    s.run()
+    assert [job_id for _, job_id, _ in s.queue.changes] == ["large", "medium"]
+    s.queue.advance(45)
+    s.run()
+    assert s.said("small") == [("refuse", "missed")]
+    assert (s.controller.status.missed_deadlines, s.limit("later")) == (1, 3780)
+
+
+def test_while_paused_the_hook_only_observes(stage):
+    s = stage()
+    s.add("1", 3700)
+    s.controller.journal.set_paused(True, "root", s.queue.now)
+    s.run(30)
+    assert s.queue.changes == []
+    s.controller.journal.set_paused(False, "root", s.queue.now)
+    s.run()
+    assert s.limit("1") == 3780
+
+
+def test_a_requeued_job_gets_its_owners_limit_and_what_is_left_of_its_cap(stage):
+    s = stage(GRACE + 'extend.max_extension = "5m"')
+    s.add("1")
+    s.run()
+    s.queue.send_back("1")
+    s.run()
+    assert s.limit("1") == 3600
+    s.queue.start("1")
+    s.queue.advance(3400)
+    s.run(300)
+    assert s.limit("1") == 3720
+
+
+@pytest.mark.parametrize("markers", [True, False])
+def test_time_inherited_while_we_were_down_counts_against_the_cap(stage, markers):
+    s = stage(GRACE + 'extend.max_extension = "7m"')
+    s.queue.keeps_markers = markers
+    s.add("1")
+    s.run()
+    s.queue.send_back("1")
+    if not markers:
+        s.queue.edit("1", submit=s.decisions()[0].submit)
+    s.queue.start("1")
+    s.queue.advance(3500)
+    s.restart_hook()
+    s.run(400)
+    assert s.limit("1") == 3840
+    assert s.controller.journal.spent("user", 0) == {"ann": 420}
+
+
+def test_a_recycled_id_never_gets_a_strangers_limit(stage):
+    s = stage()
+    s.add("1", 3700)
+    s.run()
+    s.queue.advance(9000)
+    s.add("1", state="pending", limit_s=3780, restarts=1)
+    s.run(30)
+    assert s.limit("1") == 3780
+
+
+@pytest.mark.parametrize("extended", [True, False])
+def test_a_limit_that_someone_has_lowered_is_left_alone(stage, extended):
+    s = stage()
+    s.add("1", 3700 if extended else 9000)
+    s.run()
+    s.queue.edit("1", limit_s=3540)
+    s.script["1"] = 3700
+    s.run()
+    s.restart_hook()
+    s.run(60)
+    assert (s.limit("1"), s.said("1")[-1]) == (3540, ("refuse", "exempt"))
+
+
+def test_only_changes_are_sent_to_the_controller(stage):
+    s = stage()
+    s.add("1", elapsed_s=10)
+    s.add("2", state="pending")
+    s.run()
+    assert len(sent(s)[0]) == 2
+    s.queue.edit("2", priority=7)
+    s.run(60)
+    assert sent(s) == ([], [])
+    attempt = s.queue.jobs["1"].attempt
+    s.queue.send_back("1")
+    s.queue.start("2")
+    s.run()
+    assert sent(s) == ([("1", "pending"), ("2", "running"), ("1", "requeued")], [attempt, "2@0"])
+
+
+def test_a_restarted_controller_gets_the_whole_queue_in_bounded_chunks(stage):
+    s = stage()
+    nodes = tuple(f"node{i:05}" for i in range(10_000))
+    for i in range(2100):
+        s.add(str(i), elapsed_s=10, nodes=nodes if i < 30 else ("n1",))
+    s.run()
+    s.controller.restart()
+    s.run(15)
+    assert len(s.controller.jobs) == 2100
+
+
+def test_a_job_that_may_only_be_unreadable_is_not_reported_gone(stage):
+    s = stage()
+    s.add("1", elapsed_s=10)
+    s.run()
+    del s.queue.jobs["1"]
+    s.queue.site["unreadable"] = 1
+    s.run(300)
+    assert len(s.controller.jobs) == 1
+    s.run(400)
+    assert not s.controller.jobs
+
+
+def test_nodes_are_told_before_the_decision_is_due(stage):
+    s = stage()
+    s.add("1", needs(400), elapsed_s=3220)
+    s.run()
+    assert [each.near for each in s.controller.asked if isinstance(each, AskForecasts)] == [True]
+    assert s.decisions() == []

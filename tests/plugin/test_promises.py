@@ -1,0 +1,158 @@
+"""No sequence of forecasts, crashes, restarts, requeues and administrators breaks a promise."""
+
+import contextlib
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lastlap.core.errors import LastlapError, UnreachableError
+from lastlap.core.forecasts import Forecast
+from lastlap.core.wire.hook import AskForecasts, AskLedger, Record, Settle
+from lastlap.plugin.scheduler import Partition, Reservation
+from tests.plugin.stage import Crash, Stage, failing, needs
+
+ASKED_S, CAP_S, BUDGET_CORE_S, MAX_S, GRACE_S = 600, 300, 720, 840, 60
+SETTINGS = """
+budgets.user = 0.2
+[extend]
+mode = "{mode}"
+max_extension = "5m"
+on_unknown = "{on_unknown}"
+short_lead = "30%"
+[end]
+mode = "{mode}"
+cancel = true
+"""
+#: The first has the cap alone to stop it, the second a reservation, the third a maximum.
+JOBS = {"1": {}, "2": {"nodes": ("n2",)}, "3": {"partition": "short"}}
+STALE = needs(200, data_age_s=999)
+
+ids = st.sampled_from(list(JOBS))
+forecasts = st.sampled_from([needs(150), needs(260), needs(330), needs(9999), STALE, Forecast()])
+faults = st.tuples(
+    st.sampled_from([Record, Settle, AskLedger, AskForecasts, "snapshot", "set_limit", "cancel"]),
+    st.sampled_from([Crash, UnreachableError]),
+    st.integers(0, 3),
+)
+cycles = st.tuples(st.just("cycle"), st.sampled_from([0, 15, 45, 90]), st.none() | faults)
+events = st.one_of(
+    cycles,
+    cycles.map(tuple),
+    st.tuples(st.just("forecast"), ids, forecasts),
+    st.tuples(st.just("requeue"), ids, st.booleans()),
+    st.tuples(st.just("administrator"), ids, st.sampled_from([551, 1001])),
+    st.tuples(st.sampled_from(["restart_controller", "rival_hook"])),
+)
+
+
+class World:
+    """Checks each change at the moment that the scheduler gets it, by its own records."""
+
+    def __init__(self, folder, mode, on_unknown):
+        self.stage = Stage(folder, SETTINGS.format(mode=mode, on_unknown=on_unknown))
+        self.queue, self.mode, self.on_unknown = self.stage.queue, mode, on_unknown
+        self.reserved_at = self.queue.now + 400
+        self.queue.site |= {
+            "abilities": frozenset({"cancel"}),
+            "partitions": {"main": Partition(grace_s=GRACE_S), "short": Partition(max_s=MAX_S)},
+            "reservations": [
+                Reservation(name="r", start=self.reserved_at, end=1e9, nodes=frozenset({"n2"}))
+            ],
+        }
+        for job_id, fields in JOBS.items():
+            self.stage.add(job_id, needs(330), limit_s=ASKED_S, elapsed_s=450, **fields)
+        self.granted_s = Counter()
+        #: Limits that an administrator set, and that we must not replace.
+        self.theirs = set()
+        self.change, self.queue._change = self.queue._change, self.checked
+
+    def checked(self, verb, job, marker, value=None, **fields):
+        before = self.queue.jobs[job.id]
+        try:
+            self.change(verb, job, marker, value, **fields)
+        finally:
+            if self.queue.jobs[job.id] != before:
+                self.check(before, self.queue.jobs[job.id])
+
+    def check(self, before, after):
+        assert self.mode == "act"
+        assert before.id not in self.theirs
+        intents = [d for d in self.stage.decisions(before.id) if d.pending]
+        assert [(d.attempt, d.after_s) for d in intents] == [(before.attempt, after.limit_s)]
+        forecast = self.stage.script[before.id]
+        fresh = forecast.quantiles_s and forecast is not STALE
+        if before.state == "pending":
+            assert after.limit_s == ASKED_S
+        elif after.limit_s > before.limit_s:
+            assert fresh or self.on_unknown == "grace"
+            assert (after.limit_s - before.limit_s) % 60 == 0
+            self.granted_s[before.id] += after.limit_s - before.limit_s
+            assert self.granted_s[before.id] <= CAP_S
+            assert self.granted_s.total() <= BUDGET_CORE_S
+            assert before.partition != "short" or after.limit_s <= MAX_S
+            gone = self.queue.now + after.limit_s - after.elapsed_s + GRACE_S + 35
+            assert "n2" not in after.nodes or gone <= self.reserved_at
+        else:
+            assert fresh
+            assert before.elapsed_s > ASKED_S
+            assert after.limit_s >= ASKED_S
+
+    def cycle(self, seconds, fault):
+        self.queue.advance(seconds)
+        self.queue.fault = self.stage.controller.fault = failing(*fault or [None])
+        try:
+            with contextlib.suppress(LastlapError):
+                self.stage.run()
+        except Crash:
+            self.stage.restart_hook()
+        for job in list(self.queue.jobs.values()):
+            if job.state == "pending":
+                self.start(job.id)
+
+    def start(self, job_id):
+        self.queue.start(job_id)
+        start = self.queue.now - 450
+        self.queue.edit(job_id, elapsed_s=450, start=start, **JOBS[job_id])
+
+    def forecast(self, job_id, forecast):
+        self.stage.script[job_id] = forecast
+
+    def requeue(self, job_id, unseen):
+        self.queue.send_back(job_id)
+        if unseen:
+            self.start(job_id)
+
+    def administrator(self, job_id, limit_s):
+        """A change that no hook could have noticed is a new request, so those are left out."""
+        marker = self.queue.markers.get(job_id)
+        if marker and marker.limit_s and self.queue.jobs[job_id].state == "running":
+            self.queue.edit(job_id, limit_s=limit_s)
+            self.theirs.add(job_id)
+
+    def restart_controller(self):
+        self.stage.controller.restart()
+
+    def rival_hook(self):
+        with contextlib.suppress(LastlapError, Crash):
+            self.stage.new_hook().cycle()
+
+
+@settings(max_examples=max(settings().max_examples, 150))
+@given(
+    st.sampled_from(["act", "act", "act", "observe"]),
+    st.sampled_from(["nothing", "grace"]),
+    st.lists(events, min_size=15, max_size=50),
+)
+def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, sequence):
+    with tempfile.TemporaryDirectory() as folder:
+        world = World(Path(folder), mode, on_unknown)
+    for name, *arguments in sequence:
+        getattr(world, name)(*arguments)
+    world.stage.restart_hook()
+    world.cycle(0, None)
+    assert not any(decision.pending for decision in world.stage.decisions())
+    charged = world.stage.controller.journal.spent("user", 0).get("ann", 0)
+    assert charged >= world.granted_s.total()
