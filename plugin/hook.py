@@ -226,8 +226,7 @@ class Hook:
                 unconfirmed = unconfirmed + 1 if tried[-1].pending else 0
                 made += tried
         made += [intent.decision for batch in batched(notes) for intent in self._record(batch)]
-        if writes:
-            self._scheduler.flush()
+        self._scheduler.flush()
         _tell(made)
         return made
 

@@ -154,7 +154,7 @@ class Scheduler(ABC):
         return {}
 
     def flush(self) -> None:  # noqa: B027
-        """Called after a cycle's changes, for a scheduler that must be told to look again."""
+        """Called at the end of each cycle, for a scheduler that must be told to look again."""
 
     def close(self) -> None:  # noqa: B027
         """Frees what the scheduler holds."""
