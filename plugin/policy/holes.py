@@ -158,8 +158,6 @@ def _estimate(situation: Situation, job: Job, proposal: Estimate) -> Step:
         hold is not None
         or job.estimate_s is not None
         or (observed and ledger.has("estimate", observed))
-        # Slurm's listing does not show an owner's own TimeMin, so we learn of it by being refused.
-        or any(d.action == "estimate" and d.error for d in ledger.decisions)
     ):
         return []
     if not situation.may(job, "backfill", "estimate"):

@@ -17,7 +17,6 @@ from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import Ability, Marker, RejectedError, Scheduler, Snapshot
 from lastlap.plugin.slurm import site
 from lastlap.plugin.slurm.commands import Changes, Commands
-from lastlap.plugin.slurm.fields import duration_s
 from lastlap.plugin.slurm.library import Library
 from lastlap.plugin.slurm.listing import NICE, Row, read_job
 from lastlap.plugin.slurm.markers import read_marker, with_marker
@@ -137,7 +136,7 @@ class Slurm(Scheduler):
         minutes = int(-(-runtime_s // 60))
         if fresh.state != "pending" or not 0 < minutes * 60 < (fresh.limit_s or 0):
             raise RejectedError("TimeMin is for a waiting job, and must lie below its limit")
-        if not self._time_mins(fresh) <= {None, fresh.estimate_s}:
+        if fresh.estimate_s and not _ours(fresh, read_marker(row[-1])):
             raise RejectedError("its owner has set a TimeMin")
         self._update(fresh, row, {"TimeMin": minutes}, dataclasses.replace(marker, value=minutes))
 
@@ -148,7 +147,7 @@ class Slurm(Scheduler):
             return
         changes: dict[str, int] = {}
         if held.hold == "estimate":
-            if fresh.estimate_s in self._time_mins(fresh):
+            if _ours(fresh, held):
                 changes["TimeMin"] = 0
         elif fresh.priority == held.value and held.was:
             # A priority that was set by hand stops ageing, unless Slurm is told to work it out.
@@ -258,12 +257,6 @@ class Slurm(Scheduler):
         marker = dataclasses.replace(marker, was=fresh.priority, value=priority)
         self._update(fresh, row, {"Priority": priority}, marker)
 
-    def _time_mins(self, job: Job) -> set[float | None]:
-        try:
-            return {None if t == "N/A" else duration_s(t) for t in self._client().time_mins(job)}
-        except (LastlapError, ValueError) as error:
-            raise RejectedError(f"its TimeMin could not be read: {error}") from None
-
 
 def _read(row: Row) -> tuple[Job, Marker | None]:
     job = read_job(row)
@@ -271,6 +264,9 @@ def _read(row: Row) -> tuple[Job, Marker | None]:
         marker = read_marker(row[-1])
     except ValueError as error:
         return replace(job, fixed=str(error)), None
-    if marker is not None and marker.hold == "estimate" and marker.value:
-        job = replace(job, estimate_s=60.0 * marker.value)
     return job, marker
+
+
+def _ours(job: Job, marker: Marker | None) -> bool:
+    """Whether the job's TimeMin is the one that we wrote."""
+    return bool(marker and marker.hold == "estimate" and job.estimate_s == 60 * (marker.value or 0))

@@ -63,14 +63,6 @@ class Commands:
     def recalculate_priority(self, job: Job) -> None:
         _check(self._programs.run("scontrol", "release", job.id))
 
-    def time_mins(self, job: Job) -> set[str]:
-        """The job's `TimeMin`, which squeue cannot print, and any text posing as it."""
-        text = self._programs.output("scontrol", "--oneliner", "show", "job", job.id)
-        found = set(re.findall(r" TimeLimit=\S+ TimeMin=(\S+)", text))
-        if not found:
-            raise FormatError(f"scontrol shows no TimeMin for job {job.id}")
-        return found
-
     def close(self) -> None:
         """Nothing outlives a command."""
 

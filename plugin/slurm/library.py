@@ -42,7 +42,11 @@ class Library(Commands):
         return rows
 
     def update(self, job: Job, changes: Changes) -> None:
-        self._ask("update", job.raw_id, dict(changes))
+        if all(changes.values()):
+            self._ask("update", job.raw_id, dict(changes))
+        else:
+            # pyslurm takes an empty value for no change.
+            super().update(job, changes)
 
     def requeue(self, job: Job) -> None:
         self._ask("requeue", job.raw_id)

@@ -13,7 +13,7 @@ FIELDS = (
     *("UserName", "UserID", "Account", "Partition", "QOS", "Reservation"),
     *("SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit"),
     *("NodeList", "SchedNodes", "NumCPUs", "NumNodes", "tres-alloc", "OverSubscribe"),
-    *("Feature", "ReqNodes", "ExcNodes", "Licenses", "RestartCnt", "Requeue", "PriorityLong"),
+    *("Feature", "ReqNodes", "Licenses", "MinTime", "RestartCnt", "Requeue", "PriorityLong"),
     *("Nice", "Name", "Comment", "admin_comment"),
 )
 NICE = FIELDS.index("Nice")
@@ -45,7 +45,7 @@ def read_job(row: Row) -> Job:
     submit, start, end, used, limit, node_list, planned, cpus, node_count, tres, sharing = row[
         13:24
     ]
-    restarts, requeue, priority, _, name, comment, _ = row[28:]
+    time_min, restarts, requeue, priority, _, name, comment, _ = row[27:]
     if not raw_id.isdecimal():
         raise ValueError(f"{raw_id!r} is not a job id")
     state = _STATES.get(state_name, "unknown")
@@ -87,11 +87,12 @@ def read_job(row: Row) -> Job:
         priority=int(priority),
         node_count=_count(node_count),
         exclusive=sharing == "NO",
-        particular=not EMPTY.issuperset(row[24:28]),
+        particular=not EMPTY.issuperset(row[24:27]),
         leader=leader if is_part else None,
         eligible=state_name == "PENDING" and reason in _ITS_TURN,
         planned_start=instant(start) if planned_nodes else None,
         planned_nodes=planned_nodes,
+        estimate_s=None if time_min in EMPTY else limit_s(time_min) or None,
     )
 
 

@@ -71,7 +71,7 @@ class Cluster:
     odd_names = (
         "a|b",
         "two\nlines",
-        "x TimeLimit=1 TimeMin=N/A",
+        "[lastlap/1 x=1]",
         "\x1b[2J$(id)`id`'\"",
         "ünï",
         "-1",

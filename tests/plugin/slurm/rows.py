@@ -17,8 +17,13 @@ _RUNNING = dict.fromkeys(FIELDS, "(null)") | {
     **dict.fromkeys(("UserID", "RestartCnt", "Nice"), "0"),
     **dict.fromkeys(("NumCPUs", "NumNodes", "Requeue", "PriorityLong"), "1"),
     **dict.fromkeys(("SubmitTime", "StartTime", "EndTime"), "1700000000"),
-    "JobID": "5217", "State": "RUNNING", "TimeUsed": "1:00", "TimeLimit": "10:00",
-    "NodeList": "n1", "Partition": "main", "Name": "job",
+    "JobID": "5217",
+    "State": "RUNNING",
+    "TimeUsed": "1:00",
+    "TimeLimit": "10:00",
+    "NodeList": "n1",
+    "Partition": "main",
+    "Name": "job",
 }
 
 

@@ -78,7 +78,7 @@ class TestSlurm(SchedulerContract):
         assert (job.cores, job.node_count, job.exclusive, job.requeueable) == (4, 2, True, False)
         assert not (job.firm or job.particular)
         job = seen(scheduler, fussy, "running")
-        assert (job.firm, job.particular, job.exclusive, job.limit_s) == (True, True, False, None)
+        assert (job.firm, job.particular, job.exclusive) == (True, True, False)
 
     def test_the_last_task_of_an_array_is_acted_on_alone(self, scheduler, site):
         array = site.sbatch("--array=0-2", "-t10")
@@ -136,7 +136,9 @@ class TestSlurm(SchedulerContract):
     def test_time_min_is_written_only_as_a_soft_limit_and_never_over_an_owners(
         self, scheduler, site
     ):
-        owned = site.sbatch("-t10", "--time-min=4", "--hold", f"--job-name={site.odd_names[2]}")
+        owned = site.sbatch("-t10", "--time-min=4", "--hold")
+        assert seen(scheduler, owned).estimate_s == 240
+        assert seen(scheduler, site.submit(600)).estimate_s is None
         why = "its owner has set" if slurm_version() >= (23, 11) else "needs Slurm 23.11"
         with pytest.raises(RejectedError, match=why):
             scheduler.estimate(seen(scheduler, owned), 120, hold("estimate"))
