@@ -2,7 +2,7 @@
 -- It reads one local file, and accepts the job whatever goes wrong.
 
 -- The same path as `backfill.estimates_file`.
-local ESTIMATES = "/var/lib/lastlap/estimates"
+local ESTIMATES = "/var/lib/lastlap-hook/estimates"
 local MOST_BYTES = 262144
 
 local function estimate(job, uid)

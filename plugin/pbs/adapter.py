@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from lastlap.core.config import Config
 from lastlap.core.errors import FormatError, LastlapError, UnreachableError
 from lastlap.core.jobs import Job
+from lastlap.plugin.markers import with_marker
 from lastlap.plugin.pbs import checks, holds, targets
 from lastlap.plugin.pbs.commands import Commands, pbs_programs
 from lastlap.plugin.pbs.endings import Endings
@@ -24,7 +25,6 @@ from lastlap.plugin.pbs.jobs import read_job
 from lastlap.plugin.pbs.site import Site
 from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import Ability, Marker, RejectedError, Scheduler, Snapshot
-from lastlap.plugin.slurm.markers import with_marker
 
 log = logging.getLogger(__name__)
 

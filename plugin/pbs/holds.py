@@ -11,9 +11,9 @@ import re
 import zlib
 
 from lastlap.core.jobs import Job
+from lastlap.plugin.markers import read_marker
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.scheduler import Hold, Marker
-from lastlap.plugin.slurm.markers import read_marker
 
 HOLD = "lastlap_hold"
 #: Names a job in `preempt_targets`. PBS's submission hook sets it.

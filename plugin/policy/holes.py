@@ -6,15 +6,20 @@ from dataclasses import dataclass
 
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.backfill import BackfillSettings, Estimate, estimate, revise, starving
+from lastlap.plugin.policy.backfill import (
+    HOLE_LEVEL,
+    LIFT_LEVEL,
+    BackfillSettings,
+    Estimate,
+    estimate,
+    revise,
+    starving,
+)
 from lastlap.plugin.policy.situation import Intent, Situation, Step
 from lastlap.plugin.policy.upkeep import held, lapsed, release
 
 #: A lifted job that does not start blocks the queue, so it gets only a few scheduling passes.
 _LIFT_S = 120.0
-# A lift goes over the scheduler's head, so the job should end late and the hole early.
-_JOB_LEVEL = 0.8
-_HOLE_LEVEL = 0.25
 #: Planned jobs looked at for one hole; beyond them the scheduler's plan is too long to trust.
 _MOST_PLANS = 50
 
@@ -104,7 +109,7 @@ def lifts(situation: Situation, holes: Sequence[Hole]) -> Iterator[Step]:
         openings = {job.id: _opening_s(situation, job, each) for job, each in hole.planned}
         fits = []
         for job in hole.fitting:
-            runtime_s = situation.forecast(job).remaining_s(_JOB_LEVEL)
+            runtime_s = situation.forecast(job).remaining_s(LIFT_LEVEL)
             ahead = [(openings[other.id], other.id) for other, _ in hole.planned if other != job]
             observed = situation.observed(job, "backfill")
             if (
@@ -120,7 +125,7 @@ def lifts(situation: Situation, holes: Sequence[Hole]) -> Iterator[Step]:
         decision = situation.decide(
             job,
             "lift",
-            f"It should take at most {format_duration(runtime_s)}, and job {planned} cannot use "
+            f"It should end within {format_duration(runtime_s)}, and job {planned} cannot use "
             f"the idle cores for about {format_duration(hole_s)}.",
             observed=situation.observed(job, "backfill"),
             cause="backfill",
@@ -220,7 +225,7 @@ def _opening_s(situation: Situation, planned: Job, blockers: Sequence[Job]) -> f
     ends_s = []
     for job in blockers:
         left_s = (job.limit_s or 0.0) - job.elapsed_s
-        likely_s = situation.forecast(job).remaining_s(_HOLE_LEVEL)
+        likely_s = situation.forecast(job).remaining_s(HOLE_LEVEL)
         ends_s.append(left_s if likely_s is None else min(likely_s, left_s))
     by_plan_s = (planned.planned_start or 0.0) - situation.now
     return min(max(ends_s, default=by_plan_s), by_plan_s)

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from lastlap.core.config import Config
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.jobs import Job
+from lastlap.plugin.markers import read_marker, with_marker
 from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import Ability, Marker, RejectedError, Scheduler, Snapshot
 from lastlap.plugin.slurm import site
 from lastlap.plugin.slurm.commands import Changes, Commands
 from lastlap.plugin.slurm.library import Library
 from lastlap.plugin.slurm.listing import NICE, Row, read_job
-from lastlap.plugin.slurm.markers import read_marker, with_marker
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import pytest
 
 from lastlap.core.jobs import Job
 from lastlap.plugin.estimates import FILE_LIFE_S, write_estimates
-from lastlap.plugin.slurm.markers import read_marker
+from lastlap.plugin.markers import read_marker
 from tests.plugin.slurm.cluster import Cluster
 from tests.plugin.stage import wait_for
 
@@ -21,7 +21,7 @@ LIKE = Job(id="1", raw_id="1", state="pending", name="mesh%d", uid=os.getuid(), 
 
 @pytest.fixture(scope="module")
 def cluster():
-    script = (DEPLOY / "job_submit.lua").read_text().replace("/var/lib/lastlap", "{folder}")
+    script = (DEPLOY / "job_submit.lua").read_text().replace("/var/lib/lastlap-hook", "{folder}")
     settings = "JobSubmitPlugins=lua\nProlog={folder}/prolog\nEpilog={folder}/prolog"
     cluster = Cluster(nodes=1, settings=settings, files={"job_submit.lua": script})
     # The stand-in for systemctl notes its arguments, and then hangs.

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.core.errors import FormatError, LastlapError
+from lastlap.plugin.markers import read_marker, with_marker
 from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import Marker
 from lastlap.plugin.slurm import site
@@ -18,7 +19,6 @@ from lastlap.plugin.slurm.commands import Commands
 from lastlap.plugin.slurm.fields import duration_s, hosts, limit_s
 from lastlap.plugin.slurm.library import Library
 from lastlap.plugin.slurm.listing import FIELDS, read_job
-from lastlap.plugin.slurm.markers import read_marker, with_marker
 from tests.plugin.slurm.rows import CONFIG, row
 
 MARKER = Marker(requested_s=600, limit_s=660, hold="shield", until=99, was=1, value=2, reason="So.")
@@ -97,7 +97,15 @@ def test_a_comment_in_json_stays_json(comment):
     assert with_marker(marked, None) == comment
 
 
-@pytest.mark.parametrize("comment", ["[lastlap/2 x=1]", "[lastlap/1 limit_s=60]", "[lastlap/1 cut"])
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "[lastlap/2 x=1]",
+        "[lastlap/1 limit_s=60]",
+        "[lastlap/1 cut",
+        "[lastlap/1 was=9 value=1 hold=lift]",
+    ],
+)
 def test_a_marker_that_cannot_be_trusted_is_an_error(comment):
     with pytest.raises(ValueError, match="marker"):
         read_marker(comment)

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.core.errors import FormatError
+from lastlap.plugin.markers import with_marker
 from lastlap.plugin.scheduler import Marker
-from lastlap.plugin.slurm.markers import with_marker
 
 ROW = {
     "JobID": "5200_2",
@@ -192,3 +192,10 @@ def test_a_spreadsheets_csv_reads_like_a_clean_one(read):
 def test_nonsense_in_a_row_never_costs_the_next(read, texts, names):
     jobs, _ = read(sacct(dict(zip(names, texts, strict=False)), {"JobID": "77777"}))
     assert jobs[-1].id == "77777"
+
+
+def test_array_tasks_that_share_an_id_in_a_csv_are_all_kept(read):
+    rows = [(7, 0, 50), (7, 0, 50), (7, 50, 9), (8, 0, 50), (8, 0, 60), (8, 0, 60)]
+    text = "".join(f"{id},{1_700_000_000 + start},{ran_s}\n" for id, start, ran_s in rows)
+    jobs, _ = read("job_id,start_time,run_time\n" + text)
+    assert [job.id for job in jobs] == ["7", "7", "8", "8#2", "8#3"]

@@ -1,4 +1,4 @@
-"""Keeps our marker in a job's `AdminComment`, beside whatever others have written there.
+"""Keeps our marker in a comment on a job, beside whatever others have written there.
 
 [lastlap/1 requested_s=3600 limit_s=3900: It needs about 4m more, ...]
 """
@@ -30,6 +30,11 @@ def read_marker(comment: str) -> Marker | None:
         raise ValueError("its marker names an unknown hold")
     if ("limit_s" in values) != bool(values.get("requested_s")):
         raise ValueError("its marker lacks the owner's request")
+    # Some sites copy an owner's text into the comment. Undoing must never be a way to gain.
+    if values.get("requested_s", 0) > values.get("limit_s", 0) or (
+        words.get("hold") in ("lift", "shield") and values.get("was", 0) > values.get("value", 0)
+    ):
+        raise ValueError("its marker is not one that we would write")
     return Marker(hold=words.get("hold"), reason=match[3] or "", **values)
 
 
