@@ -1,5 +1,6 @@
 """Works a PBS server as its administrator would, be it the stand-in or a real one."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -14,18 +15,11 @@ from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.commands import Commands, pbs_programs
 from lastlap.plugin.schedulers import default_config
 from tests.plugin.pbs.stand_in import CORES, DEPLOY, StandIn
+from tests.plugin.stage import wait_for
 
 LASTLAP = str(Path(sys.executable).with_name("lastlap"))
 #: No server has this many, so such a job waits.
 TOO_MANY = f"ncpus={CORES + 1}"
-
-
-def until(check, patience_s=60):
-    deadline = time.monotonic() + patience_s
-    while not (result := check()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.25)
-    return result
 
 
 class Server:
@@ -66,7 +60,7 @@ class Server:
             # In substate 41 it has yet to reach its node.
             return record["job_state"] == state and record.get("substate") != "41" and record
 
-        return until(reached, patience_s)
+        return wait_for(reached, patience_s, pause_s=0.25)
 
     def look(self, job_id):
         """The job and its marker, from a new snapshot."""
@@ -79,7 +73,7 @@ class Server:
     def clear(self):
         if self.submitted:
             self.programs.run("qdel", *self.submitted)
-            until(lambda: not set(self.submitted) & set(Commands(self.programs).queue().records))
+            wait_for(lambda: not set(self.submitted) & set(Commands(self.programs).queue().records))
         self.submitted = []
 
 
@@ -99,6 +93,13 @@ def live_server(folder, cores=CORES):
     if not user:
         pytest.skip("LASTLAP_TEST_PBS does not name the account that submits to a scratch PBS")
     assert os.geteuid() == 0 and shutil.which("qmgr"), "this needs root, and PBS on PATH"
+    # Test files run side by side, and there is one server.
+    with open(shutil.which("qmgr")) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield from _borrowed(folder, cores, user)
+
+
+def _borrowed(folder, cores, user):
     programs = pbs_programs(60, os.environ)
     site = Commands(programs).site()
     assert len(site.vnodes) == 1 and not Commands(programs).queue().records, "PBS is in use"

@@ -223,9 +223,10 @@ class StandIn(Programs):
             self.in_force[job_id] = limit and seconds(limit)
 
     def do_qsub(self, *arguments):
-        options = arguments[: arguments.index("--")]
+        options = [word for word in arguments[: arguments.index("--")] if word != "-h"]
         job = {"Job_Name": "STDIN", "Job_Owner": "alice@pbs1", "job_state": "Q", "queue": "workq"}
         job |= {"ctime": ctime(self.clock()), "Rerunable": "True", "Resource_List.ncpus": 1}
+        job |= {"job_state": "H"} if "-h" in arguments else {}
         number = len(self.jobs)
         ids = [f"{number}.pbs1"]
         for flag, value in zip(options[::2], options[1::2], strict=True):
@@ -259,6 +260,7 @@ class StandIn(Programs):
         self.find(job_id).update(job_state="Q", comment="Not Running")
         for key in ("exec_host", "exec_vnode"):
             del self.jobs[job_id][key]
+        self.schedule()
 
     def do_qsig(self, flag, signal, job_id):
         assert (flag, signal) == ("-s", "suspend")
