@@ -15,8 +15,8 @@ NOT_SUPPORTED = "<not supported>"
 _LONGEST_LINE = 4096
 _MARKED = (NOT_COUNTED, NOT_SUPPORTED)
 #: perf's own time stamps have nine decimals; a line with one must be understood.
-_STAMPED = re.compile(r'[0-9]+\.[0-9]{9}(?![0-9])|\{ ?"interval"')
-_CSV = re.compile(r'"?[0-9]+(?:[.,][0-9]{9}|\.[0-9]+|,[0-9]+(?="?[;\t]))?"? *([,;\t|:])')
+_STAMPED = re.compile(r'"? *[0-9]+\.[0-9]{9}(?![0-9])|\{ ?"interval"')
+_CSV = re.compile(r'"? *[0-9]+(?:[.,][0-9]{9}|\.[0-9]+|,[0-9]+(?="?[;\t]))?"? *([,;\t|:])')
 _PLAIN = re.compile(
     r"(?P<time>[0-9]+\.[0-9]{9})\s+"
     r"(?:(?P<part>CPU[0-9]+|\S.{0,30}?-[0-9]+)\s+|(?P<group>[SN][0-9][-A-Z0-9]*)\s+[0-9]+\s+)??"
@@ -99,7 +99,7 @@ def _parsed(index: int, line: str) -> Count | None:
 def _only_metric(line: str) -> bool:
     """perf gives an event's second derived metric a line of its own, with no count."""
     if line.startswith("{"):
-        return '"metric-value"' in line and '"counter-value"' not in line
+        return '"metric-value"' in line and '"event"' not in line
     return bool(_PLAIN_METRIC.match(line) or re.search(r"([,;\t|:])\1\1", line[:80]))
 
 

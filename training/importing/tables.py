@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from statistics import median_low
 
 from lastlap.core.channels import GAUGES
@@ -22,6 +22,9 @@ _TIME = re.compile(r"(?:time|timestamp|t|age|elapsed|seconds)[ _-]*[(\[]?(s|sec|
 _SECONDS = {"ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _ROW_NUMBERS = {"", "index", "row", "sample", "unnamed: 0"}
 _FOOTERS = re.compile(r"(?:grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[]?(?:-*|s|m?sec|ms|seconds|counts?|events|bytes|%)[)\]]?", re.IGNORECASE)
+#: A spreadsheet's errors begin with `#` too.
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)")
 _EPOCH_FROM_S = 1e8
 
 
@@ -56,6 +59,9 @@ def _table(text: str) -> tuple[list[str], list[Line], list[str]]:
     notes: list[str] = []
     footer: Line | None = None
     for line, cells in _lines(text):
+        if names and not body and all(_UNIT.fullmatch(cell) for cell in cells):
+            names = [_with_unit(*pair) for pair in zip_longest(names, cells, fillvalue="")]
+            continue
         if not any(map(is_number, cells)) and not all(c.lower() in _MISSING for c in cells):
             if not body:
                 names = cells if _filled(cells) >= _filled(names) else names
@@ -85,6 +91,10 @@ def _table(text: str) -> tuple[list[str], list[Line], list[str]]:
 
 def _lines(text: str) -> Iterator[Line]:
     lines = text.split("\n")
+    # NumPy writes its header as a comment, right above the first row.
+    first = next((index for index, line in enumerate(lines) if not line.startswith("#")), 0)
+    if first and is_number(re.split(r"[\s,;|]", lines[first].strip())[0]):
+        lines[first - 1] = lines[first - 1].lstrip("# ")
     # Commas come last, since they also turn up inside the numbers of the other kinds of table.
     some = [line for line in lines[:200] if line.strip() and not line.startswith("#")]
     separator = next((s for s in "\t;|," if 2 * sum(s in line for line in some) > len(some)), " ")
@@ -96,10 +106,14 @@ def _lines(text: str) -> Iterator[Line]:
     try:
         for row in table:
             cells = [cell.strip() for cell in row]
-            if any(cells) and (not cells[0].startswith("#") or cells[0].lower() in _MISSING):
+            if any(cells) and not _COMMENT.match(cells[0]):
                 yield table.line_num, cells
     except csv.Error as error:
         raise FormatError(f"line {table.line_num}: {error}") from None
+
+
+def _with_unit(name: str, unit: str) -> str:
+    return "time_ms" if _TIME.fullmatch(name.lower()) and "ms" in unit.lower() else name
 
 
 def _filled(cells: list[str]) -> int:

@@ -62,6 +62,7 @@ def test_switches_counted_in_user_space_only_are_missing_and_not_zero():
     [
         ("0.200000000;187,25;msec;task-clock;187250000;100,00;;", {"task-clock": 187.25}),
         ("0.200000000,187250000,,task-clock,187250000,100.00,,", {"task-clock": 187.25}),
+        ('"  0.200000000","7","","cs","200000000","100.00"', {"context-switches": 7}),
         ("0.400512;81000;;branch-misses;200000000;100.00", {"branch-misses": 81000}),
         ("0.400512;CPU3;81000;;branch-misses;200000000;100.00", {"branch-misses": 81000}),
         ("0.200000000\t7\t\tcs\t200000000\t100.00\t\t", {"context-switches": 7}),

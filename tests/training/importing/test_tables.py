@@ -23,6 +23,8 @@ COLUMNS = {"instructions": [1234567, 2000, 30], "l3miss": [4, 0, 6]}
         "Node 7,\n# made on Monday\n\ninstructions,l3miss\n1234567,4\n2000,0\n30,6\nEnd of run,\n",
         "instructions,l3miss\n1234567,4\ninstructions,l3miss\n2000,0\n30,6\n",
         ",instructions,l3miss\n0,1234567,4\n1,2000,0\n2,30,6\nTotal,1236597,10\n",
+        "instructions,l3miss\n-,count\n1234567,4\n2000,0\n30,6\n",
+        "# instructions l3miss\n1.234567e+06 4.0e+00\n2e3 0\n30 6\n",
         "host,instructions,l3miss\nn1,1234567,4\nn1,2000,0\nn1,30,6\n",
     ],
 )
@@ -46,6 +48,10 @@ def test_a_time_column_takes_the_place_of_the_period(read, name, times):
     assert (table.columns, table.ends_s) == ({"cycles": [7, 7, 7]}, [0.5, 1.0, 1.5])
 
 
+def test_a_row_of_units_can_put_the_time_in_milliseconds(read):
+    assert read("time,cycles\nms,count\n500,7\n").ends_s == [0.5]
+
+
 def test_counters_become_running_totals_but_gauges_and_gaps_stay(read):
     profile = read("cycles,rss-bytes\n5,100\nNA,300\n7,200\n", period_s=1).profile("solver")
     assert profile.series[0].rows == ((0, None), (5, 100), (None, 300), (12, 200))
@@ -63,6 +69,7 @@ def test_a_table_of_running_totals_draws_a_warning(read):
         ("1,2\n3,4\n", "row of names"),
         ("time,b\n", "row of names"),
         ("time,b\n1,2\n2,-3\n", "line 3: '-3' under b is not a count"),
+        ("a,time\n#DIV/0!,1\n2,2\n", "line 2: '#DIV/0!'"),
         ("time,b\n1,2\n2,1e999\n", "line 3"),
         ("time,b\n1,2\n2\n3,4\n", "line 3 has 1 fields"),
         ("time,b\n1,2\n2,3,4\n", "line 3 has 3 fields"),
