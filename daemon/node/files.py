@@ -64,22 +64,23 @@ class Files:
             if inode not in self.writing and (status := _regular(file.path, inode)):
                 file.size = status.st_size
 
-    def see_open(self, pid: int, descriptor: int) -> None:
+    def see_open(self, pid: int, descriptor: int) -> bool:
+        """False if it is no file of data: a pipe, a socket, a device or a library."""
         handle = f"/proc/{pid}/fd/{descriptor}"
         path = proc.link(handle)
         if not path.startswith("/"):
             self.holds_counters |= path == "anon_inode:[perf_event]"
-            return
+            return False
         # Shells keep their script on descriptor 255.
         if descriptor == 255 or not self._is_data(path) or not (status := _regular(handle)):
-            return
+            return False
         inode = (status.st_dev, status.st_ino)
         if inode in self.outputs and (inode in self._was_writing or inode in self.writing):
             self._output(path, status, descriptor in (1, 2))
-            return
+            return True
         words = proc.read(f"/proc/{pid}/fdinfo/{descriptor}").split(None, 4)
         if len(words) < 4:
-            return
+            return True
         mode = int(words[3], 8) & os.O_ACCMODE
         if mode == os.O_WRONLY or (mode == os.O_RDWR and not self._is_old(status)):
             # Shared memory is how ranks talk, not what they produce.
@@ -87,6 +88,7 @@ class Files:
                 self._output(path, status, descriptor in (1, 2))
         elif file := self._input(path, status):
             file.offset = max(file.offset, min(int(words[1]), file.size))
+        return True
 
     def see_output(self, path: str) -> None:
         if status := _regular(path):

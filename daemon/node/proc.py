@@ -10,6 +10,8 @@ PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 #: The most that is read of a command line, an environment or a memory map.
 MAX_TEXT_BYTES = 256 << 10
 
+LOAD = "/proc/loadavg"
+
 _SIGCHLD_BIT = 1 << 16
 
 
@@ -151,6 +153,9 @@ def uptime_s() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def newest_pid() -> bytes:
-    """While this stays the same, no thread or process has been born on the machine."""
-    return read("/proc/loadavg").rpartition(b" ")[2]
+def newest_pid(held: int | None = None) -> bytes:
+    """While this stays the same, no thread or process has been born on the machine.
+
+    `held` is a descriptor of LOAD, for those who ask often.
+    """
+    return (read(LOAD) if held is None else os.pread(held, 128, 0)).rpartition(b" ")[2]

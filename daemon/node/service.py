@@ -162,7 +162,7 @@ class NodeDaemon:
         ready = dict(zmq.zmq_poll([(client.socket, wanted), (bell, zmq.POLLIN)], wait_ms))
         if bell in ready:
             self._bell.hush()
-        if ready.get(client.socket, 0) & zmq.POLLIN:
+        if any(events & zmq.POLLIN for source, events in ready.items() if source != bell):
             try:
                 self._obey(client.receive(Cadence))
             except LastlapError as error:

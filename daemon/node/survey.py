@@ -23,6 +23,7 @@ TAILS_PER_LOOK = 8
 TAIL_BYTES = 2048
 _MAX_NAMES = 256
 _LONGEST_PAUSE_S = 30.0
+_CENSUS_S = 0.9
 
 Consent = Literal["all", "software", "off"]
 
@@ -42,7 +43,10 @@ class _Process:
     image: tuple[int, bytes] | None = None
     payload: Payload | None = None
     ticks: int = 0
-    open_files: int = 0
+    descriptors: list[int] = field(default_factory=list)
+    #: Those that lead to data. The rest get a look when the list changes, or at `census_due`.
+    data: list[int] = field(default_factory=list)
+    census_due: float = 0.0
     looked_at: float = 0.0
     first_seen: float = field(default_factory=time.monotonic)
     maps_due: float = 0.0
@@ -93,7 +97,7 @@ class Survey:
         if files.holds_counters and self._consent == "all":
             self._consent = "software"
         values: dict[str, float | None] = {
-            channels.OPEN_FILES: sum(process.open_files for process in known.values()),
+            channels.OPEN_FILES: sum(len(process.descriptors) for process in known.values()),
             channels.INPUT_BYTES: sum(file.size for file in files.inputs.values()),
             channels.INPUT_OFFSET: sum(file.offset for file in files.inputs.values()),
             channels.OUTPUT_BYTES: sum(file.size for file in files.outputs.values()),
@@ -111,14 +115,16 @@ class Survey:
         # The command line is empty for a moment during exec.
         if process.image != image and (arguments := proc.arguments(pid)):
             process.image, process.first_seen, process.maps_due = image, now, now
+            process.census_due = now
             self._meet(pid, process, arguments)
         if now >= process.maps_due:
             self._files.see_mapped(pid)
             process.maps_due = now + min(now - process.first_seen, _LONGEST_PAUSE_S)
         descriptors = proc.numbered(f"/proc/{pid}/fd", DESCRIPTORS_PER_LOOK)
-        process.open_files = len(descriptors)
-        for descriptor in descriptors[: max(room, 16)]:
-            self._files.see_open(pid, descriptor)
+        if descriptors != process.descriptors or now >= process.census_due:
+            process.descriptors, process.data = descriptors, descriptors[: max(room, 16)]
+            process.census_due = now + _CENSUS_S
+        process.data = [number for number in process.data if self._files.see_open(pid, number)]
         return len(descriptors)
 
     def _meet(self, pid: int, process: _Process, arguments: list[str]) -> None:

@@ -43,6 +43,7 @@ class Tree:
         self._budget = budget
         self._held = 0
         self._waiting: deque[tuple[Member, int]] = deque()
+        self._load = os.open(proc.LOAD, os.O_RDONLY)
         self._newest_pid = b""
         self._walked_at = 0.0
 
@@ -72,7 +73,7 @@ class Tree:
                 # It has run another program, which may be one that its owner cannot inspect.
                 self.release(member)
             member.stat = stat
-        newest_pid = proc.newest_pid()
+        newest_pid = proc.newest_pid(self._load)
         if newest_pid != self._newest_pid or time.monotonic() > self._walked_at + 2:
             self._newest_pid = newest_pid
             self.walk()
@@ -129,6 +130,7 @@ class Tree:
         member.held.clear()
 
     def close(self) -> None:
+        os.close(self._load)
         for member in self.members.values():
             self.release(member)
 

@@ -50,6 +50,9 @@ class Watch:
         self._left = self._stopped = self._saw_the_end = False
         self._bursts: Bursts | None = None
         self._bell = Bell()
+        self._waiting = select.poll()
+        self._waiting.register(self._bell, select.POLLIN)
+        self._exit = _ExitSign(self._waiting)
         self.thread = threading.Thread(target=self._run, name="watch", daemon=True)
         self.thread.start()
 
@@ -83,6 +86,7 @@ class Watch:
         try:
             with ExitStack() as stack:
                 stack.callback(self._bell.close)
+                stack.callback(self._exit.follow, None)
                 sensor = Sensor(self.job, self._config, self._events, self._budget)
                 stack.callback(sensor.close)
                 if self._config.mica and sensor.age_s() < self._config.mica_sample:
@@ -130,20 +134,11 @@ class Watch:
                 due = min(due, max(earliest, now))
             if now >= due or self._stopped or self._is_gone(sensor):
                 return due
-            waiting = select.poll()
-            waiting.register(self._bell, select.POLLIN)
-            exit_sign = None
-            if self._roots:
-                # Before Linux 5.3 there is none, and the finder brings the news.
-                with suppress(OSError, AttributeError):
-                    exit_sign = os.pidfd_open(min(self._roots))
-                    waiting.register(exit_sign, select.POLLIN)
-            woken = waiting.poll(math.ceil((due - now) * 1000))
-            if exit_sign is not None:
-                os.close(exit_sign)
-            if not woken:
+            self._exit.follow(min(self._roots, default=None))
+            if not self._waiting.poll(math.ceil((due - now) * 1000)):
                 return due
             self._bell.hush()
+            self._exit.follow(None)
             self._roots = {pid for pid in self._roots if (stat := proc.stat(pid)) and stat.alive}
 
     def _is_gone(self, sensor: Sensor) -> bool:
@@ -174,3 +169,24 @@ class Watch:
             mica=self._bursts.metrics() if self._bursts else {},
             final=final,
         )
+
+
+class _ExitSign:
+    """Ends a poll when a process exits. Before Linux 5.3 it cannot, and the finder tells."""
+
+    def __init__(self, waiting: "select.poll") -> None:
+        self._waiting = waiting
+        self._pid: int | None = None
+        self._descriptor: int | None = None
+
+    def follow(self, pid: int | None) -> None:
+        if pid == self._pid:
+            return
+        if self._descriptor is not None:
+            self._waiting.unregister(self._descriptor)
+            os.close(self._descriptor)
+        self._pid, self._descriptor = pid, None
+        if pid is not None:
+            with suppress(OSError, AttributeError):
+                self._descriptor = os.pidfd_open(pid)
+                self._waiting.register(self._descriptor, select.POLLIN)
