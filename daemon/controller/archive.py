@@ -10,6 +10,7 @@ from msgspec import Struct
 from lastlap.core import channels as ch
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
+from lastlap.core.wire.admin import Outlook
 from lastlap.core.wire.node import Window
 from lastlap.daemon.controller.readings import Readings
 
@@ -44,7 +45,7 @@ ENDING_WINDOWS = 120
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """An attempt as it is stored. The last three fields are filled in once it is settled."""
+    """An attempt as it is stored. The last four fields are filled in once it is settled."""
 
     job: Job
     read_at: float
@@ -53,6 +54,7 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     windows: int = 0
     forecast: Forecast | None = None
     rates: dict[str, tuple[float | None, ...]] = {}
+    outlooks: tuple[Outlook, ...] = ()
 
 
 class StoredWindow(Struct, frozen=True):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.node import Window
+from lastlap.daemon.controller.outlooks import Outlooks
 from lastlap.daemon.controller.readings import Readings
 from lastlap.forecast.assessment import Assessment, Claim
 
@@ -42,6 +43,7 @@ class Attempt:
     forecast: Forecast | None = None
     #: What each source said, by the age at which it did.
     claims: list[tuple[float, dict[str, Claim]]] = field(default_factory=list)
+    outlooks: Outlooks = field(default_factory=Outlooks)
     #: Until when its nodes have been told to sample continuously.
     near_until: float = 0.0
 

@@ -10,7 +10,7 @@ from lastlap.core.wire.admin import (
     AskExplanation,
     AskJobs,
     AskModels,
-    JobRows,
+    OversightRequest,
 )
 from lastlap.core.wire.admin import Models as ModelsAnswer
 from lastlap.core.wire.codec import Message, Refusal
@@ -26,6 +26,7 @@ from lastlap.daemon.controller.intake import Intake
 from lastlap.daemon.controller.journal import Journal
 from lastlap.daemon.controller.lessons import Lessons
 from lastlap.daemon.controller.models import Models
+from lastlap.daemon.controller.oversight import Oversight
 from lastlap.daemon.controller.past import Past
 from lastlap.daemon.controller.queue import Queue
 from lastlap.daemon.controller.trust import Trust
@@ -56,11 +57,20 @@ class Desk:
         self.forecasting = Forecasting(
             self.attempts, self.models, self.lessons, self.past, self.trust
         )
-        self.inquiries = Inquiries(self.attempts, self.archive, self.forecasting, self.journal)
+        self.inquiries = Inquiries(db, self.attempts, self.archive, self.forecasting, self.journal)
+        self.oversight = Oversight(
+            db, self.attempts, self.queue, self.intake, self.journal, self.inquiries
+        )
         #: The attempt that was closed last; `run` waits for its own to be.
         self.last_settled = ""
         for attempt in self.queue.restore():
             self.intake.restore(attempt)
+
+    def reconfigure(self, config: Config) -> None:
+        """Takes new settings, or raises and keeps the old."""
+        self.models.reconfigure(config.controller)
+        self.endings.reconfigure(config)
+        self._config = config
 
     def answer(self, message: Message, now: float) -> Message:
         """Serves a request of the hook or of an administrator."""
@@ -74,15 +84,11 @@ class Desk:
             case AskForecasts():
                 return self._forecasts(message, now)
             case AskJobs():
-                heard_at = self.queue.heard_at
-                return JobRows(
-                    jobs=self.inquiries.jobs(message, now),
-                    queue_age_s=None if heard_at is None else now - heard_at,
-                )
+                return self.inquiries.jobs(message, now, self.queue.heard_at)
             case AskExplanation():
                 return self.inquiries.explain(message.id, now)
             case AskDecisions():
-                return self.inquiries.decisions(message)
+                return self.inquiries.decisions(message, now)
             case AskModels():
                 return ModelsAnswer(
                     bundles=self.models.rows(),
@@ -92,6 +98,8 @@ class Desk:
             case ImportJobs():
                 added = self.past.take_import(message.jobs, now)
                 return Imported(added, len(message.jobs) - added)
+        if isinstance(message, OversightRequest):
+            return self.oversight.answer(message, now)
         if isinstance(message, JournalRequest):
             return self.journal.handle(message, now)
         return Refusal(f"{type(message).__name__} is not a request")

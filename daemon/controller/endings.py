@@ -41,6 +41,9 @@ class Endings:
         self._past = past
         self._trust = trust
 
+    def reconfigure(self, config: Config) -> None:
+        self._config = config
+
     def settle(self, attempt: Attempt, now: float) -> None:
         job, trace = attempt.job, whole_trace(attempt)
         self._past.observe(job)
@@ -53,6 +56,7 @@ class Endings:
             windows=attempt.windows,
             forecast=attempt.forecast,
             rates=rates_of(trace),
+            outlooks=attempt.outlooks.all(),
         )
         self._archive.keep(record, settled=True)
 

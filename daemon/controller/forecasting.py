@@ -53,6 +53,7 @@ class Forecasting:
             for (attempt, _), assessment in zip(batch, assessments, strict=True):
                 attempt.assessment, attempt.assessed_at = assessment, _newest(attempt)
                 attempt.forecast = assessment.forecast()
+                attempt.outlooks.note(assessment)
                 _remember(attempt, assessment)
 
     def forecast(self, attempt: Attempt, now: float) -> Forecast:

@@ -1,12 +1,18 @@
 """Answers an administrator's questions about jobs and decisions."""
 
+import sqlite3
 import time
+from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from lastlap.core.decisions import Decision
 from lastlap.core.errors import LastlapError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
-from lastlap.core.wire.admin import AskDecisions, AskJobs, Explanation, JobRow
+from lastlap.core.wire.admin import AskDecisions, AskJobs, Explanation, Footing, JobRow, JobRows
 from lastlap.core.wire.hook import Entries
+from lastlap.daemon.controller import audit
 from lastlap.daemon.controller.archive import Archive, Record
 from lastlap.daemon.controller.attempts import Attempt, Attempts, short_name
 from lastlap.daemon.controller.endings import rates_of, whole_trace
@@ -23,14 +29,20 @@ class Inquiries:
     """Reads only."""
 
     def __init__(
-        self, attempts: Attempts, archive: Archive, forecasting: Forecasting, journal: Journal
+        self,
+        db: sqlite3.Connection,
+        attempts: Attempts,
+        archive: Archive,
+        forecasting: Forecasting,
+        journal: Journal,
     ) -> None:
+        self._db = db
         self._attempts = attempts
         self._archive = archive
         self._forecasting = forecasting
         self._journal = journal
 
-    def jobs(self, ask: AskJobs, now: float) -> tuple[JobRow, ...]:
+    def jobs(self, ask: AskJobs, now: float, heard_at: float | None) -> JobRows:
         present = [attempt for attempt in self._attempts if _matches(attempt.job, ask)]
         outdated = sorted(filter(is_outdated, present), key=lambda attempt: attempt.assessed_at)
         deadline = time.monotonic() + _LISTING_S
@@ -39,29 +51,41 @@ class Inquiries:
                 break
             self._forecasting.assess(outdated[first : first + _BATCH])
         ended = self._archive.settled_since(now - ask.ended_within_s, MOST_ENDED)
-        return (
-            *(_row(record) for record in ended if _matches(record.job, ask)),
-            *(_row(self._record(attempt, now)) for attempt in present),
+        records = [record for record in ended if _matches(record.job, ask)]
+        records += (self._record(attempt, now) for attempt in present)
+        running = [record for record in records if record.job.state == "running"]
+        decisions = audit.by_raw_id(self._db, [record.job for record in running])
+        return JobRows(
+            jobs=tuple(map(_row, records)),
+            queue_age_s=None if heard_at is None else now - heard_at,
+            paused=self._journal.paused,
+            footings={r.job.id: _footing(r, decisions[r.job.raw_id]) for r in running},
         )
 
     def explain(self, job_id: str, now: float) -> Explanation:
         found = self.find(job_id)
         if isinstance(found, Attempt):
             self._forecasting.assess([found])
-            record, rates = self._record(found, now), rates_of(whole_trace(found))
+            rates, outlooks = rates_of(whole_trace(found)), found.outlooks.all()
+            record = replace(self._record(found, now), rates=rates, outlooks=outlooks)
         else:
-            record, rates = found, found.rates
+            record = found
+        decisions = self.decisions(AskDecisions(id=job_id), now).decisions
         return Explanation(
             row=_row(record),
             job=record.job,
             forecast=record.forecast or Forecast(doubt="none was made while it ran"),
-            decisions=tuple(self._journal.decisions(record.job.attempt)),
-            rates=rates,
+            decisions=decisions,
+            rates=record.rates,
+            outlooks=record.outlooks,
+            footing=_footing(record, decisions) if record.job.state == "running" else None,
         )
 
-    def decisions(self, ask: AskDecisions) -> Entries:
-        attempt = None if ask.id is None else self.find(ask.id).job.attempt
-        return Entries(tuple(self._journal.decisions(attempt, ask.limit)))
+    def decisions(self, ask: AskDecisions, now: float) -> Entries:
+        if ask.id is None:
+            return Entries(tuple(audit.search(self._db, ask, None, now)))
+        job = self.find(ask.id).job
+        return Entries(tuple(_own(job, audit.search(self._db, ask, job, now))))
 
     def find(self, job_id: str) -> Attempt | Record:
         """The latest attempt with this id. A PBS id may leave out its server."""
@@ -94,6 +118,23 @@ def _matches(job: Job, ask: AskJobs) -> bool:
     )
 
 
+def _own(job: Job, decisions: Sequence[Decision]) -> list[Decision]:
+    """Leaves out those on an older job that had the same id. A requeue changes `submit` too."""
+    return [
+        each
+        for each in decisions
+        if each.attempt == job.attempt or each.submit == job.submit or each.restarts < job.restarts
+    ]
+
+
+def _footing(record: Record, decisions: Sequence[Decision]) -> Footing:
+    return Footing(
+        job=replace(record.job, nodes=()),
+        quantiles_s=record.forecast.quantiles_s if record.forecast else (),
+        decisions=tuple(decisions),
+    )
+
+
 def _row(record: Record) -> JobRow:
     job = record.job
     forecast = (job.state in ("running", "pending") and record.forecast) or Forecast()
@@ -115,4 +156,5 @@ def _row(record: Record) -> JobRow:
         p_finish=forecast.chance_within(left_s),
         last_phase=forecast.last_phase,
         activity=forecast.activity,
+        data_age_s=forecast.data_age_s,
     )

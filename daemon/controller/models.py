@@ -19,10 +19,12 @@ class Models:
     """Raises at the start if a bundle is bad; later a bad one only leaves the old in place."""
 
     def __init__(self, config: ControllerConfig) -> None:
+        self.reconfigure(config)
+
+    def reconfigure(self, config: ControllerConfig) -> None:
+        paths = config.bundles or [shipped_bundle_path()]
+        self._loaded = {path: self._load(path, config) for path in paths}
         self._config = config
-        self._loaded = {
-            path: self._load(path) for path in config.bundles or [shipped_bundle_path()]
-        }
         self._problems: dict[Path, str] = {}
 
     def refresh(self) -> None:
@@ -30,7 +32,7 @@ class Models:
         for path, old in self._loaded.items():
             try:
                 if read_manifest(path).version != old.bundle.version:
-                    self._loaded[path] = new = self._load(path)
+                    self._loaded[path] = new = self._load(path, self._config)
                     log.info("bundle %s is now version %s", path, new.bundle.version)
                 self._problems.pop(path, None)
             except LastlapError as error:
@@ -58,6 +60,6 @@ class Models:
             for path, loaded in self._loaded.items()
         )
 
-    def _load(self, path: Path) -> Forecaster:
+    def _load(self, path: Path, config: ControllerConfig) -> Forecaster:
         bundle = load_bundle(path)
-        return Forecaster(bundle, LastPhase(bundle, strategy=self._config.multi_node))
+        return Forecaster(bundle, LastPhase(bundle, strategy=config.multi_node))

@@ -9,9 +9,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
+from msgspec.structs import replace
+
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import ANY
+from lastlap.core.wire.admin import Signed
 from lastlap.core.wire.codec import Refusal
 from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.attempts import Attempt, short_name
@@ -39,7 +42,7 @@ class Controller:
     """One thread does everything, so nothing needs a lock."""
 
     def __init__(self, config: Config, db: sqlite3.Connection, server: Server) -> None:
-        self._db = db
+        self.db = db
         self.server = server
         self.desk = desk = Desk(config, db, server.send)
         self._unasked: Iterator[Attempt] = iter(())
@@ -54,6 +57,9 @@ class Controller:
             _Chore(30, lambda _: server.reload_keys()),
             _Chore(3600, desk.prune),
         ]
+
+    def add_chore(self, every_s: float, do: Callable[[float], object]) -> None:
+        self._chores.append(_Chore(every_s, do))
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -84,10 +90,13 @@ class Controller:
                 self.server.refuse(request, "format", f"{report.node}: {error}")
 
     def _answer(self, request: Request) -> None:
-        answer = None
+        answer, message = None, request.message
+        if isinstance(message, Signed) and request.holder.name != ANY:
+            # The asker's word for who they are is not proof; the name of their key is.
+            message = replace(message, by=f"{request.holder.name} ({message.by})")
         with self._surviving("a request"):
             try:
-                answer = self.desk.answer(request.message, time.time())
+                answer = self.desk.answer(message, time.time())
             except LastlapError as error:
                 answer = Refusal(str(error))
         failed = Refusal("the controller could not serve this; its log says why")

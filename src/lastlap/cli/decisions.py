@@ -1,25 +1,34 @@
 """`lastlap decisions`."""
 
 from pathlib import Path
+from typing import get_args
 
 import click
 import msgspec
 
 from lastlap.cli.asking import ask
-from lastlap.cli.options import config_option, csv_option, json_option
+from lastlap.cli.options import DURATION, config_option, csv_option, json_option
 from lastlap.cli.output import print_csv, print_json, print_table
-from lastlap.cli.wording import action_of, instant, reason_of
-from lastlap.core.decisions import Decision
+from lastlap.cli.wording import UNKNOWN, action_of, instant, reason_of
+from lastlap.core.decisions import Action, Decision
 from lastlap.core.wire.admin import AskDecisions
 from lastlap.core.wire.hook import Entries
 
 
-@click.command(epilog="Example: lastlap decisions --last 20")
+@click.command(epilog="Example: lastlap decisions --action extend --since 1d")
 @click.argument("job", required=False)
+@click.option("-u", "--user", help="Only those on this user's jobs.")
+@click.option(
+    "--action",
+    type=click.Choice(get_args(Action)),
+    metavar="ACTION",
+    help="Only this action, such as extend or refuse.",
+)
+@click.option("--since", type=DURATION, help="Only those made within this time.")
 @click.option(
     "-n",
     "--last",
-    type=click.IntRange(1, 1_000_000),
+    type=click.IntRange(1, 100_000),
     default=1000,
     show_default=True,
     help="How many of the latest to list.",
@@ -27,9 +36,19 @@ from lastlap.core.wire.hook import Entries
 @config_option
 @json_option
 @csv_option
-def decisions(job: str | None, last: int, config_path: Path, as_json: bool, as_csv: bool) -> None:
+def decisions(
+    job: str | None,
+    user: str | None,
+    action: Action | None,
+    since: float | None,
+    last: int,
+    config_path: Path,
+    as_json: bool,
+    as_csv: bool,
+) -> None:
     """List what was decided and why, for JOB or for all jobs, oldest first."""
-    entries = ask(config_path, AskDecisions(id=job, limit=last), Entries).decisions
+    request = AskDecisions(id=job, user=user, action=action, within_s=since, limit=last)
+    entries = ask(config_path, request, Entries).decisions
     if as_json:
         print_json({"decisions": entries})
     elif as_csv:
@@ -37,5 +56,9 @@ def decisions(job: str | None, last: int, config_path: Path, as_json: bool, as_c
     else:
         print_table(
             ("TIME", "JOB", "ACTION", "REASON"),
-            ((instant(d.time), d.job, action_of(d), reason_of(d)) for d in entries),
+            (
+                (instant(d.time), d.job.partition(".")[0] or UNKNOWN, action_of(d), reason_of(d))
+                for d in entries
+            ),
+            colours={number: "red" for number, d in enumerate(entries) if d.error},
         )

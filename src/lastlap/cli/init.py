@@ -1,12 +1,16 @@
 """`lastlap init`."""
 
+import json
 import shlex
 import socket
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
 from lastlap.cli.options import CAP, PATH
+from lastlap.cli.output import warn
 from lastlap.core.config import CONFIG_VERSION, load_config
 from lastlap.core.config.controller import ControllerConfig, check_address
 from lastlap.core.durations import Cap
@@ -15,9 +19,10 @@ from lastlap.core.keys import create_keys
 
 _TEMPLATE = """\
 # Relative paths start from this file's folder. Durations are written like 90s, 20m or 1h30m.
+# deploy/lastlap.toml, in lastlap's source, shows every key with its default.
 version = {version}
 scheduler = "{scheduler}"
-state = "state"
+state = {state}
 keys = "keys"
 
 [controller]
@@ -65,10 +70,30 @@ on_unknown = "{on_unknown}"
     show_default=True,
     help="What a job with no forecast gets.",
 )
+@click.option("--state", type=PATH, metavar="DIR", help="For the database.  [default: DIR/state]")
+@click.option(
+    "--history",
+    "logs",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    multiple=True,
+    help="Import this accounting log.",
+)
 def init(
-    folder: Path, scheduler: str, listen: str, mode: str, max_extension: Cap, on_unknown: str
+    folder: Path,
+    scheduler: str,
+    listen: str,
+    mode: str,
+    max_extension: Cap,
+    on_unknown: str,
+    state: Path | None,
+    logs: tuple[Path, ...],
 ) -> None:
-    """Write DIR/lastlap.toml and the keys, ready to run. Nothing that exists is replaced."""
+    """Write DIR/lastlap.toml and the keys, ready to run. Nothing that exists is replaced.
+
+    On a terminal it offers to import the scheduler's accounting history, so that there are
+    forecasts from the first day.
+    """
     try:
         check_address(listen)
     except ValueError as error:
@@ -79,11 +104,12 @@ def init(
     host, _, port = listen.rpartition(":")
     everywhere = host in ("*", "0.0.0.0", "[::]")
     create_keys(folder / "keys")
-    (folder / "state").mkdir(mode=0o750, exist_ok=True)
+    (state or folder / "state").mkdir(mode=0o750, parents=True, exist_ok=True)
     path.write_text(
         _TEMPLATE.format(
             version=CONFIG_VERSION,
             scheduler=scheduler,
+            state=json.dumps(str(state.absolute()) if state else "state", ensure_ascii=False),
             listen=listen,
             address=f'address = "{socket.gethostname()}:{port}"\n' if everywhere else "",
             mode=mode,
@@ -91,11 +117,38 @@ def init(
             on_unknown=on_unknown,
         )
     )
-    load_config(path)
+    config = load_config(path)
+    imported = _import_history(scheduler, config.state, logs)
     option = f"--config {shlex.quote(str(path))}"
     click.echo(
         f"Wrote {path} and its keys, in {mode} mode. Next, start\n"
         f"  lastlap controller {option}\n"
         f"  lastlap hook {option}   (where the scheduler's commands work)\n"
-        f"  lastlap node {option}   (on each compute node)"
+        f"  lastlap node {option}   (on each compute node)\n"
+        f"and check them with\n  lastlap doctor {option}"
     )
+    if not imported:
+        click.echo(f"To learn from past jobs too:\n  lastlap history import {option} FILE")
+
+
+def _import_history(scheduler: str, state: Path, logs: tuple[Path, ...]) -> bool:
+    """A failure here leaves a sound installation, so it is only a warning."""
+    if not logs and not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return False
+    from lastlap.admin import seeding
+    from lastlap.cli.logs import left_aside, tell_problems
+    from lastlap.training.accounting.log import Log
+
+    question = f"Import the last {seeding.DAYS} days of accounting history?"
+    if not logs and not (seeding.has_accounting(scheduler) and click.confirm(question, True)):
+        return False
+    try:
+        with nullcontext(list(logs)) if logs else seeding.accounting(scheduler) as paths:
+            log = Log(paths)
+            added = seeding.seed(state, log)
+        tell_problems(log.tally, added)
+    except LastlapError as error:
+        warn(f"no history was imported: {error}")
+        return False
+    click.echo(f"Attempts imported: {added:,}.{left_aside(log.tally)}")
+    return True

@@ -1,23 +1,55 @@
 """`lastlap jobs`."""
 
+import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
 
-from lastlap.cli.asking import ask
+from lastlap.admin.standing import Next, Standing
+from lastlap.cli.asking import Line
 from lastlap.cli.options import DURATION, config_option, csv_option, json_option
 from lastlap.cli.output import print_csv, print_json, print_table
-from lastlap.cli.wording import UNKNOWN, clipped, percent, span
+from lastlap.cli.watching import watch
+from lastlap.cli.wording import UNKNOWN, brief, percent, span
 from lastlap.core.wire.admin import AskJobs, JobRow, JobRows
 
-_STALE_QUEUE_S = 120.0
+Listed = tuple[JobRow, Next | None]
+
+_HEADER = ("JOB", "USER", "APP", "ST", "TIME", "LIMIT", "LEFT", "RANGE", "FIN", "PHASE", "NEXT")
+_STATES = {
+    "pending": "PD",
+    "running": "R",
+    "suspended": "S",
+    "completing": "CG",
+    "completed": "CD",
+    "failed": "F",
+    "timeout": "TO",
+    "cancelled": "CA",
+    "requeued": "RQ",
+    "preempted": "PR",
+}
+_PHASES = {"idle": "idle", "stalled": "stall", "yes": "last", "no": "main"}
+_SORTS: dict[str, Callable[[JobRow], Any]] = {
+    "id": lambda row: _numbers(row.id),
+    "user": lambda row: row.user,
+    "app": lambda row: row.app,
+    "time": lambda row: row.elapsed_s,
+    "deadline": lambda row: _to_limit_s(row),
+    "left": lambda row: row.remaining_s,
+    "finish": lambda row: row.p_finish,
+}
+_COLUMNS = (*JobRow.__struct_fields__, "next_action", "next_action_in_s")
 
 
-@click.command(epilog="Example: lastlap jobs --partition batch")
+@click.command(epilog="Example: lastlap jobs --at-risk --sort deadline --watch")
 @click.option("-u", "--user", help="Only this user's jobs.")
 @click.option("-p", "--partition", help="Only jobs in this partition or queue.")
 @click.option("-w", "--node", help="Only jobs on this node.")
+@click.option("--at-risk", is_flag=True, help="Only running jobs that are likely to time out.")
 @click.option(
     "--ended",
     type=DURATION,
@@ -25,6 +57,9 @@ _STALE_QUEUE_S = 120.0
     show_default=True,
     help="Also the jobs that ended within this time.",
 )
+@click.option("-S", "--sort", type=click.Choice(list(_SORTS)), default="id", help="The order.")
+@click.option("-r", "--reverse", is_flag=True, help="Largest first.")
+@click.option("--watch", "live", is_flag=True, help="Refresh every two seconds, until Ctrl-C.")
 @config_option
 @json_option
 @csv_option
@@ -32,38 +67,96 @@ def jobs(
     user: str | None,
     partition: str | None,
     node: str | None,
+    at_risk: bool,
     ended: float,
+    sort: str,
+    reverse: bool,
+    live: bool,
     config_path: Path,
     as_json: bool,
     as_csv: bool,
 ) -> None:
     """List jobs with their forecasts.
 
-    LEFT is the time that a job still needs, and FINISH its chance of ending within its limit.
+    LEFT is the time that a job still needs, RANGE where that lies four times in five, and FIN
+    its chance of finishing within its limit. NEXT is what the hook would do at the limit on this
+    forecast; in brackets, it will only be recorded.
     """
+    if live and (as_json or as_csv):
+        raise click.UsageError("--watch shows a table, so it cannot go with --json or --csv")
     request = AskJobs(user=user, partition=partition, node=node, ended_within_s=ended)
-    answer = ask(config_path, request, JobRows)
-    if answer.queue_age_s is None or answer.queue_age_s > _STALE_QUEUE_S:
-        since = "yet" if answer.queue_age_s is None else f"for {span(answer.queue_age_s)}"
-        click.echo(f"lastlap: the hook has not reported the queue {since}", err=True)
-    if as_json:
-        print_json({"jobs": answer.jobs, "queue_age_s": answer.queue_age_s})
-    elif as_csv:
-        print_csv(JobRow.__struct_fields__, map(msgspec.structs.asdict, answer.jobs))
-    else:
-        header = ("JOB", "USER", "APP", "STATE", "ELAPSED", "LIMIT", "LEFT", "FINISH", "PHASE")
-        print_table(header, map(_cells, answer.jobs))
+    with Line(config_path) as line:
+
+        def show(most: int = sys.maxsize) -> None:
+            answer = line.ask(request, JobRows)
+            line.warn_of_silence(answer.queue_age_s)
+            rows = _sorted([r for r in answer.jobs if not at_risk or _at_risk(r)], sort, reverse)
+            standing = Standing(line.config, answer.paused)
+            listed = [(row, standing.next(row, answer.footings.get(row.id))) for row in rows[:most]]
+            if as_json:
+                state = {"queue_age_s": answer.queue_age_s, "paused": answer.paused}
+                print_json({"jobs": [job_fields(*each) for each in listed], **state})
+            elif as_csv:
+                print_csv(_COLUMNS, (job_fields(*each) for each in listed))
+            else:
+                if live:
+                    paused = "; actions are paused" if answer.paused else ""
+                    click.echo(f"{time.strftime('%T')}  {len(listed)} of {len(rows)} jobs{paused}")
+                _print(listed)
+
+        if live:
+            watch(show)
+        else:
+            show()
 
 
-def _cells(row: JobRow) -> tuple[str, ...]:
+def job_fields(row: JobRow, coming: Next | None) -> dict[str, Any]:
+    if row.state != "running":
+        coming = None
+    foreseen = {"next_action": coming and coming.action, "next_action_in_s": coming and coming.in_s}
+    return msgspec.structs.asdict(row) | foreseen
+
+
+def _at_risk(row: JobRow) -> bool:
+    return row.state == "running" and row.p_finish is not None and row.p_finish < 0.5
+
+
+def _to_limit_s(row: JobRow) -> float | None:
+    return row.limit_s - row.elapsed_s if row.state == "running" and row.limit_s else None
+
+
+def _numbers(job_id: str) -> list[tuple[int, str]]:
+    """Puts `9_2` before `9_10`, and both before `10`."""
+    return [(len(part), part) for part in job_id.replace("[", "_").replace("+", "_").split("_")]
+
+
+def _sorted(rows: list[JobRow], sort: str, reverse: bool) -> list[JobRow]:
+    """Those without the value come last either way."""
+    rows, key = sorted(rows, key=_SORTS["id"]), _SORTS[sort]
+    known = sorted((row for row in rows if key(row) is not None), key=key, reverse=reverse)
+    return known + [row for row in rows if key(row) is None]
+
+
+def _print(listed: list[Listed]) -> None:
+    colours = {number: "yellow" for number, (row, _) in enumerate(listed) if _at_risk(row)}
+    print_table(_HEADER, (_cells(*each) for each in listed), ("USER", "APP"), colours)
+
+
+def _cells(row: JobRow, coming: Next | None) -> tuple[str, ...]:
+    action = UNKNOWN
+    if coming is not None and row.state == "running":
+        action = f"({coming.action})" if coming.observed else coming.action
+    low, high = brief(row.remaining_low_s), brief(row.remaining_high_s)
     return (
-        row.id,
-        clipped(row.user, 8),
-        clipped(row.app or UNKNOWN, 10),
-        row.activity if row.activity in ("idle", "stalled") else row.state,
+        row.id.partition(".")[0],
+        row.user or UNKNOWN,
+        row.app or UNKNOWN,
+        _STATES.get(row.state, "?"),
         span(row.elapsed_s),
         span(row.limit_s),
-        span(row.remaining_s),
+        brief(row.remaining_s),
+        UNKNOWN if row.remaining_s is None else f"{low}-{high}",
         percent(row.p_finish),
-        {"yes": "last", "no": "main"}.get(row.last_phase, UNKNOWN),
+        _PHASES.get(row.activity) or _PHASES.get(row.last_phase, UNKNOWN),
+        action,
     )

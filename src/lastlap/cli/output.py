@@ -2,15 +2,19 @@
 
 import csv
 import json
+import os
 import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import click
 import msgspec
 
 from lastlap.core.text import csv_cell, printable
+
+#: A column that may be clipped keeps this much, and one that wraps this much.
+_NARROWEST, _NARROWEST_WRAPPED = 5, 20
 
 
 def print_json(result: Any) -> None:
@@ -26,18 +30,76 @@ def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None
         table.writerow(csv_cell(cell) if isinstance(cell, str) else cell for cell in cells)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Prints aligned columns. On a terminal the last one wraps; in a pipe a row is one line."""
+def print_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    clip: Collection[str] = (),
+    colours: Mapping[int, str] | None = None,
+) -> None:
+    """Prints aligned columns, cutting those named in `clip` as the width demands.
+
+    On a terminal, or with COLUMNS set, the last column wraps; in a pipe a row is one line.
+    `colours` are by the number of the row, from 0.
+    """
     lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(len(line[i]) for line in lines) for i in range(len(header) - 1)]
-    indent = sum(widths) + 2 * len(widths)
-    room = shutil.get_terminal_size().columns - indent if sys.stdout.isatty() else 0
-    for line in lines:
-        last = line[-1]
-        if 20 <= room < len(last):
-            last = click.wrap_text(last, room).replace("\n", "\n" + " " * indent)
-        cells = (cell.ljust(width) for cell, width in zip(line, widths, strict=False))
-        click.echo("  ".join([*cells, last]).rstrip())
+    columns = shutil.get_terminal_size().columns
+    widths = [max(_width(line[i]) for line in lines) for i in range(len(header))]
+    gap = "  " if not clip or sum(widths) + 2 * (len(widths) - 1) <= columns else " "
+    spare = [i for i, name in enumerate(header) if name in clip]
+    for _ in range(sum(widths) + len(gap) * (len(widths) - 1) - columns):
+        widest = max(spare, key=widths.__getitem__, default=None)
+        if widest is None or widths[widest] <= _NARROWEST:
+            break
+        widths[widest] -= 1
+    indent = sum(widths[:-1]) + len(gap) * (len(widths) - 1)
+    room = columns - indent if sys.stdout.isatty() or "COLUMNS" in os.environ else 0
+    painting, texts = paints(), []
+    for number, line in enumerate(lines, -1):
+        cells = [_fitted(cell, width) for cell, width in zip(line, widths, strict=False)]
+        if _NARROWEST_WRAPPED <= room < len(last := cells[-1].rstrip()):
+            cells[-1] = click.wrap_text(last, room).replace("\n", "\n" + " " * indent)
+        text = gap.join(cells).rstrip()
+        colour = (colours or {}).get(number)
+        if painting and (colour or number < 0):
+            text = click.style(text, fg=colour, bold=number < 0)
+        texts.append(text)
+    click.echo("\n".join(texts))
+
+
+def print_fields(fields: Mapping[str, str]) -> None:
+    """Prints names and values, one pair a line."""
+    indent = max(map(len, fields), default=0) + 2
+    room = max(shutil.get_terminal_size().columns - indent, _NARROWEST_WRAPPED)
+    for name, value in fields.items():
+        text = click.wrap_text(printable(value), room).replace("\n", "\n" + " " * indent)
+        click.echo(f"{name + ':':<{indent}}{text}")
+
+
+def warn(message: str) -> None:
+    click.echo(f"lastlap: {printable(message)}", err=True)
+
+
+def paints() -> bool:
+    dumb = os.environ.get("TERM") == "dumb"
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and not dumb
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _fitted(text: str, width: int) -> str:
+    """Pads, or cuts and marks the cut as `sacct` does."""
+    if _width(text) > width:
+        text = text[:width]
+        while _width(text) >= width:
+            text = text[:-1]
+        text += "+"
+    return text + " " * (width - _width(text))
 
 
 def _plain(value: Any) -> Any:

@@ -1,9 +1,15 @@
-"""What the three services share as processes: their log, and stopping on a signal."""
+"""What the three services share as processes: their log, and what signals do."""
 
 import logging
 import signal
 import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Generic, Protocol, TypeVar
 
+from lastlap.core.config import Config, keeping, load_config
+from lastlap.core.errors import LastlapError
 from lastlap.core.text import printable
 
 
@@ -21,3 +27,61 @@ def start_service() -> threading.Event:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     return stop
+
+
+def reload_on_hangup(
+    path: Path, config: Config, apply: Callable[[Config], object], fixed: Sequence[str]
+) -> None:
+    """On SIGHUP, reads the file again and calls `apply` from another thread.
+
+    A file that is bad, or that `apply` raises on, changes nothing. The settings and tables named
+    in `fixed` keep their values until a restart.
+    """
+    hangups: SimpleQueue[int] = SimpleQueue()
+
+    def serve() -> None:
+        while hangups.get():
+            try:
+                new, held = keeping(load_config(path), config, fixed)
+                apply(new)
+            except (LastlapError, OSError) as error:
+                logging.error("keeping the old configuration: %s", error)
+                continue
+            logging.info("reloaded %s", path)
+            if held:
+                logging.warning("only a restart changes %s", ", ".join(held))
+
+    threading.Thread(target=serve, name="reload", daemon=True).start()
+    # Of the ways to wake a thread, only this queue is safe inside a signal handler.
+    signal.signal(signal.SIGHUP, lambda number, _: hangups.put(number))
+
+
+class Service(Protocol):
+    def run(self, stop: threading.Event) -> None: ...
+
+
+S = TypeVar("S", bound=Service)
+
+
+class Succession(Generic[S]):
+    """Runs a service that cannot change its settings, and then whichever replaces it."""
+
+    def __init__(self, first: S) -> None:
+        self.current = first
+        self._turn = threading.Event()
+
+    def replace(self, service: S) -> None:
+        self.current = service
+        self._turn.set()
+
+    def run(self, stop: threading.Event) -> None:
+        def relay() -> None:
+            stop.wait()
+            self._turn.set()
+
+        threading.Thread(target=relay, name="relay", daemon=True).start()
+        while True:
+            self._turn = threading.Event()
+            if stop.is_set():
+                return
+            self.current.run(self._turn)

@@ -40,3 +40,26 @@ def action_of(decision: Decision) -> str:
 
 def reason_of(decision: Decision) -> str:
     return f"{decision.reason} ({decision.error})" if decision.error else decision.reason
+
+
+def brief(seconds: float | None) -> str:
+    """A duration in one unit and at most four characters."""
+    if seconds is None:
+        return UNKNOWN
+    for unit, size, below in (("s", 1, 99.5), ("m", 60, 99.5), ("h", 3600, 47.5)):
+        if seconds / size < below:
+            return _figure(seconds / size) + unit
+    return _figure(seconds / 86400) + "d"
+
+
+def core_hours(core_s: float) -> str:
+    hours = core_s / 3600
+    return f"{hours:,.0f}" if hours >= 99.5 else f"{hours:.3g}" if hours >= 1 else f"{hours:.2g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def _figure(value: float) -> str:
+    return f"{round(value, 1):g}" if value < 9.95 else f"{value:.0f}"

@@ -5,9 +5,13 @@
     keys/authorized/ROLE/NAME.public  the keys that the controller accepts
 
 A node key named `any` may speak for any node; one with another name, for that node alone.
+While a key is rotated, its predecessor is kept as `NAME@old.public`.
 """
 
+import logging
 import os
+import re
+import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -20,6 +24,7 @@ from lastlap.core.errors import FormatError, LastlapError
 Role = Literal["node", "hook", "admin"]
 ROLES: tuple[Role, ...] = ("node", "hook", "admin")
 ANY = "any"
+OLD = "@old"
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,16 @@ def create_key(secret_path: Path, public_path: Path) -> None:
         with open(os.open(secret_path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(zmq.curve_keypair()[1] + b"\n")
     public_path.write_bytes(zmq.curve_public(read_key(secret_path)) + b"\n")
+    # The controller's account must be able to read it, whatever the administrator's umask.
+    public_path.chmod(0o644)
 
 
 def read_key(path: Path) -> bytes:
     try:
-        key = path.read_bytes().strip()
+        with path.open("rb") as file:
+            saved = file.read(1024)
+        # An editor may have added a byte-order mark, or saved it as UTF-16.
+        key = saved.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff").strip()
     except OSError as error:
         raise LastlapError(f"cannot read the key {path}: {error.strerror}") from None
     if len(key) != 40 or not set(key) <= set(z85.Z85CHARS):
@@ -70,10 +80,64 @@ def load_credentials(folder: Path, role: Role) -> Credentials:
     return Credentials(read_key(folder / "controller.public"), zmq.curve_public(secret), secret)
 
 
-def load_holders(folder: Path) -> dict[bytes, Holder]:
-    """The accepted public keys."""
-    return {
-        read_key(path): Holder(role, path.stem)
+def authorized(folder: Path) -> list[tuple[Role, Path]]:
+    """The files of the accepted keys."""
+    return [
+        (role, path)
         for role in ROLES
-        for path in sorted((folder / "authorized" / role).glob("*.public"))
-    }
+        for path in sorted((folder / "authorized" / role).glob("[!.]*.public"))
+    ]
+
+
+def load_holders(folder: Path) -> dict[bytes, Holder]:
+    """The accepted public keys. A damaged one is left out: it must not hold up a revocation."""
+    holders = {}
+    for role, path in authorized(folder):
+        try:
+            holders[read_key(path)] = Holder(role, path.stem.removesuffix(OLD))
+        except LastlapError as error:
+            logging.getLogger(__name__).warning("not accepted: %s", error)
+    return holders
+
+
+def add_key(folder: Path, role: Role, name: str, output: Path) -> None:
+    """Accepts a new key, and writes what its holder needs to `output`."""
+    public_path, secret_path = _accepted(folder, role, name), output / f"{role}.secret"
+    controller = read_key(folder / "controller.public")
+    for path in (public_path, secret_path):
+        if path.exists():
+            raise LastlapError(f"{path} exists already, and a key is never replaced")
+    output.mkdir(parents=True, exist_ok=True)
+    (output / "controller.public").write_bytes(controller + b"\n")
+    create_key(secret_path, public_path)
+
+
+def revoke_key(folder: Path, role: Role, name: str) -> None:
+    path = _accepted(folder, role, name)
+    if not path.exists():
+        raise LastlapError(f"there is no {role} key {name!r}; `lastlap keys list` shows them")
+    path.unlink()
+
+
+def rotate_key(folder: Path, role: Role | Literal["controller"]) -> None:
+    """Replaces a shared secret, keeping its file's owner and mode."""
+    secret_path, public_path = folder / f"{role}.secret", folder / "controller.public"
+    before = secret_path.stat()
+    if role != "controller":
+        public_path, old = _accepted(folder, role, ANY), _accepted(folder, role, ANY + OLD)
+        if old.exists():
+            raise LastlapError(f"finish the last rotation: lastlap keys revoke {role} {old.stem}")
+        if public_path.exists():
+            public_path.rename(old)
+    draft = folder / f".{role}.secret"
+    draft.unlink(missing_ok=True)
+    create_key(draft, public_path)
+    os.chown(draft, before.st_uid, before.st_gid)
+    draft.chmod(stat.S_IMODE(before.st_mode))
+    draft.replace(secret_path)
+
+
+def _accepted(folder: Path, role: Role, name: str) -> Path:
+    if not re.fullmatch(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,99}}({OLD})?", name):
+        raise LastlapError(f"{name!r} is not a key's name: use letters, digits, '.', '_' and '-'")
+    return folder / "authorized" / role / f"{name}.public"

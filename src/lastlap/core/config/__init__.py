@@ -3,6 +3,8 @@
 import difflib
 import re
 import tomllib
+from collections.abc import Iterable
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -16,6 +18,7 @@ from lastlap.core.config.hook import (
     EndConfig,
     ExtendConfig,
     HookConfig,
+    Mode,
     PreemptConfig,
     Rule,
     SlurmConfig,
@@ -27,6 +30,7 @@ from lastlap.core.errors import FormatError, LastlapError
 
 CONFIG_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 20
+_FEATURES = ("extend", "end", "preempt", "backfill")
 
 
 class Config(Section, frozen=True, kw_only=True):
@@ -52,6 +56,22 @@ class Config(Section, frozen=True, kw_only=True):
         """Where clients find the controller."""
         return self.controller.address or self.controller.listen
 
+    @property
+    def modes(self) -> dict[str, Mode]:
+        """By feature, before any rule."""
+        return {feature: getattr(self, feature).mode for feature in _FEATURES}
+
+    @property
+    def acts(self) -> bool:
+        """Whether any table or rule lets the hook change a job."""
+        by_rule = (getattr(rule, feature) for rule in self.rules for feature in _FEATURES)
+        return "act" in (*self.modes.values(), *by_rule)
+
+    @property
+    def hook_silent_s(self) -> float:
+        """A hook that has not reported for this long has failed more than once."""
+        return 4 * self.hook.cycle + 2 * self.hook.timeout
+
 
 def load_config(path: Path) -> Config:
     """Reads the file, or raises one line that names the key at fault."""
@@ -75,9 +95,14 @@ def load_config(path: Path) -> Config:
         )
 
     def convert(kind: type, value: Any) -> Any:
+        if kind is not Path and type(value) is int and value == 0:
+            value = "0"
         if not isinstance(value, str):
-            raise TypeError(f"expected text in quotes, got {value!r}")
+            example = "" if kind is Path else ', with a unit, like "90s"'
+            raise TypeError(f"expected text in quotes{example}, got {value!r}")
         if kind is Path:
+            if "\0" in value:
+                raise ValueError("a path cannot hold a null character")
             return path.absolute().parent / value
         try:
             return Cap(value) if kind is Cap else Duration(parse_duration(value))
@@ -90,6 +115,18 @@ def load_config(path: Path) -> Config:
         )
     except msgspec.ValidationError as error:
         raise FormatError(f"{path}: {_explained(str(error))}") from None
+
+
+def keeping(new: Config, old: Config, names: Iterable[str]) -> tuple[Config, list[str]]:
+    """`new` with the named settings or tables as in `old`, and the names of those that differed."""
+    changed = [name for name in names if attrgetter(name)(new) != attrgetter(name)(old)]
+    for name in changed:
+        table, _, key = name.partition(".")
+        value = attrgetter(name)(old)
+        if key:
+            value = msgspec.structs.replace(getattr(new, table), **{key: value})
+        new = msgspec.structs.replace(new, **{table: value})
+    return new, changed
 
 
 def known_keys(section: type[Section] = Config) -> dict[str, Any]:
@@ -109,16 +146,29 @@ def _explained(error: str) -> str:
     """Rewords msgspec's message around the key, suggesting the nearest for a misspelt one."""
     problem, _, place = error.partition(" - at `$.")
     place = place.rstrip("`")
-    keys = known_keys()
+    # People count their rules from 1, as the journal does.
+    rule = re.match(r"rules\[([0-9]+)\]", place)
+    where = f"rule {int(rule[1]) + 1}: " if rule else ""
+    place = re.sub(r"\[[0-9]+\]", "", place)
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         key = f"{place}.{unknown[1]}".lstrip(".")
-        tables = {name.partition(".")[0] for name in keys}
-        moved = [name for name in keys if name.endswith(f".{unknown[1]}")]
-        near = difflib.get_close_matches(key, [*keys, *tables], 1, 0.8) or moved
-        near = near or difflib.get_close_matches(key, [*keys, *tables], 1)
-        return f"unknown key {key!r}" + (f"; did you mean {near[0]!r}?" if near else "")
-    if problem.startswith("Invalid enum value") and place in keys:
-        choices = ", ".join(c for c in get_args(keys[place]) if isinstance(c, str))
+        near = _nearest(key)
+        return f"{where}unknown key {key!r}" + (f"; did you mean {near!r}?" if near else "")
+    if problem.startswith("Invalid enum value"):
+        kinds = get_args(known_keys().get(place))
+        choices = ", ".join(c for k in kinds for c in get_args(k) or [k] if isinstance(c, str))
         problem = f"{problem.removeprefix('Invalid enum value ')} is not one of {choices}"
+    if place == "rules" and not rule:
+        problem = "write each rule under its own [[rules]], with double brackets"
     problem = problem.replace("Object missing required field", "missing key")
-    return f"{place}: {problem}" if place else problem
+    return where + (f"{place}: {problem}" if place else problem)
+
+
+def _nearest(key: str) -> str | None:
+    """A key that is spelt almost so; else one of that name in another table; else any near one."""
+    keys = known_keys()
+    names = [*keys, *{name.partition(".")[0] for name in keys}]
+    key = key.lower().replace("-", "_")
+    moved = [name for name in keys if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    near = difflib.get_close_matches(key, names, 1, 0.85) or moved
+    return next(iter(near or difflib.get_close_matches(key, names, 1)), None)

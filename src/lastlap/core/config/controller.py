@@ -23,10 +23,17 @@ class ControllerConfig(Section, frozen=True, kw_only=True):
     multi_node: Literal["aggregate", "vote", "select"] = "aggregate"
     #: How many profiles of each application are kept for training.
     profiles_per_app: int = 50
+    #: `HOST:PORT` at which Prometheus metrics are served; empty for none.
+    metrics: str = "127.0.0.1:7812"
+    #: A program and its arguments, run on each decision.
+    on_decision: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for address in filter(None, (self.listen, self.address)):
+        for address in filter(None, (self.address, self.metrics)):
             check_address(address)
+        check_address(self.listen)
+        if self.metrics.startswith("ipc://"):
+            raise ValueError("metrics must be HOST:PORT")
         if self.retention < 3600:
             raise ValueError("retention must be at least 1h")
         if self.profiles_per_app < 0:

@@ -1,13 +1,14 @@
 """What an administrator's commands ask the controller."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from lastlap.core.decisions import Decision
+from lastlap.core.decisions import Action, Decision
 from lastlap.core.forecasts import Activity, Forecast, Verdict
 from lastlap.core.jobs import Job, State
 from lastlap.core.wire.codec import Message
+from lastlap.core.wire.hook import HookStatus, Payer, Seconds
 
 Name = Annotated[str, Meta(max_length=512)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
@@ -34,6 +35,15 @@ class JobRow(Struct, frozen=True, kw_only=True):
     p_finish: float | None
     last_phase: Verdict
     activity: Activity
+    data_age_s: float | None = None
+
+
+class Footing(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What it takes to work out a running job's next action."""
+
+    job: Job
+    quantiles_s: tuple[float, ...] = ()
+    decisions: tuple[Decision, ...] = ()
 
 
 class AskJobs(Message, frozen=True, kw_only=True):
@@ -51,12 +61,24 @@ class JobRows(Message, frozen=True, kw_only=True):
     jobs: tuple[JobRow, ...]
     #: How long ago the hook last reported; `None` if it has not since the controller started.
     queue_age_s: float | None
+    paused: bool = False
+    #: By id, for the jobs that are running.
+    footings: dict[str, Footing] = {}
 
 
 class AskExplanation(Message, frozen=True):
     """Asks about the latest attempt with this id, printed or raw. Answered with `Explanation`."""
 
     id: Name
+
+
+class Outlook(Struct, frozen=True, array_like=True):
+    """The time that a job was thought to need at one age: 10%, median and 90%."""
+
+    age_s: float
+    low_s: float
+    middle_s: float
+    high_s: float
 
 
 class Explanation(Message, frozen=True, kw_only=True):
@@ -69,12 +91,17 @@ class Explanation(Message, frozen=True, kw_only=True):
     decisions: tuple[Decision, ...]
     #: The main channels' rates (gauges' values) over equal spans of the job's life.
     rates: dict[str, tuple[float | None, ...]]
+    outlooks: tuple[Outlook, ...] = ()
+    footing: Footing | None = None
 
 
 class AskDecisions(Message, frozen=True, kw_only=True):
     """Asks for the latest decisions, of one job or of all. Answered with `Entries`."""
 
     id: Name | None = None
+    user: Name | None = None
+    action: Action | None = None
+    within_s: Seconds | None = None
     limit: Count = 1000
 
 
@@ -118,4 +145,123 @@ class Models(Message, frozen=True, kw_only=True):
     sources: tuple[SourceScore, ...]
 
 
-AdminRequest = AskJobs | AskExplanation | AskDecisions | AskModels
+class AskStatus(Message, frozen=True):
+    """Answered with `Status`."""
+
+
+class Status(Message, frozen=True, kw_only=True):
+    """The controller's release and clock, and what it knows of the hook."""
+
+    version: str
+    time: float
+    paused: bool
+    queue_age_s: float | None
+    #: How far the controller's clock is ahead of the hook's.
+    hook_skew_s: float | None
+    hook: HookStatus | None
+
+
+class NodeRow(Struct, frozen=True, kw_only=True):
+    """One line of `lastlap nodes`."""
+
+    name: str
+    #: `missing` runs a job, but no daemon of that name has reported.
+    state: Literal["up", "silent", "missing"]
+    jobs: int
+    #: How many of those it has reported on lately.
+    watched: int
+    heard_s: float | None = None
+    #: How far the controller's clock is ahead of the node's.
+    skew_s: float | None = None
+    machine: str | None = None
+    #: What it cannot measure, and why.
+    absent: dict[str, str] = {}
+
+
+class AskNodes(Message, frozen=True):
+    """Answered with `Nodes`."""
+
+
+class Nodes(Message, frozen=True):
+    """In no particular order."""
+
+    nodes: tuple[NodeRow, ...]
+
+
+class AskBudgets(Message, frozen=True):
+    """Asks what has been drawn within a window. Answered with `Budgets`."""
+
+    window_s: Seconds
+
+
+class Drawn(Struct, frozen=True):
+    """What one user, account or array has drawn, and what `observe` mode would have on top."""
+
+    payer: Payer
+    name: str
+    core_s: float
+    observed_core_s: float
+
+
+class Budgets(Message, frozen=True):
+    """One that has drawn nothing is left out."""
+
+    drawn: tuple[Drawn, ...]
+
+
+class SetPaused(Message, frozen=True):
+    """Answered with the `Status` from before it."""
+
+    paused: bool
+    by: Name
+
+
+class PlaceOrder(Message, frozen=True, kw_only=True):
+    """Leaves an order for the hook's next cycle. Answered with `Ordered`."""
+
+    id: Name
+    action: Literal["extend", "exempt"]
+    by: Name
+    extra_s: Seconds = 0.0
+
+
+class Ordered(Message, frozen=True):
+    """The decision that answers the order will have a serial above `after`."""
+
+    id: str
+    after: int
+    status: Status
+
+
+class AskEndings(Message, frozen=True, kw_only=True):
+    """Asks for the attempts that ended within a period. Answered with `EndingsPage`."""
+
+    since: Seconds
+    until: Seconds
+    #: Where the page before left off, among those that ended just at `since`.
+    after: Annotated[int, Meta(ge=0, le=2**62)] = 0
+
+
+class Ending(Struct, frozen=True, kw_only=True):
+    """An ended attempt, with what was foreseen and decided."""
+
+    job: Job
+    app: str = ""
+    windows: int = 0
+    #: The last forecast that was made while it ran.
+    quantiles_s: tuple[float, ...] = ()
+    outlooks: tuple[Outlook, ...] = ()
+    decisions: tuple[Decision, ...] = ()
+
+
+class EndingsPage(Message, frozen=True):
+    """Oldest first, and the request for the rest, if there is more."""
+
+    endings: tuple[Ending, ...]
+    rest: AskEndings | None
+
+
+#: These are journalled with who asked.
+Signed = SetPaused | PlaceOrder
+OversightRequest = AskStatus | AskNodes | AskBudgets | AskEndings | Signed
+AdminRequest = AskJobs | AskExplanation | AskDecisions | AskModels | OversightRequest

@@ -1,0 +1,116 @@
+"""The controller's state as Prometheus metrics. No label names a job, a user or a node."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+import msgspec
+from prometheus_client import Metric
+
+from lastlap import __version__
+from lastlap.core.decisions import Action, Decision
+from lastlap.core.wire.hook import HookStatus
+from lastlap.daemon.controller.notifier import outcome_of
+from lastlap.daemon.controller.service import Controller
+
+_HOOK_COUNTS = {
+    "cycles": "Cycles that the hook has begun.",
+    "failed_cycles": "Cycles that it could not finish.",
+    "scheduler_calls": "Its calls to the scheduler.",
+    "writes": "Changes that it has tried to make to jobs.",
+    "failed_writes": "Changes that were rejected or not confirmed.",
+    "missed_deadlines": "Jobs that reached their limit while their extension waited.",
+}
+_OUTCOMES = ("applied", "observed", "failed", "noted")
+
+
+class Metrics:
+    """Measured in the controller's thread, and collected from any other."""
+
+    def __init__(self, controller: Controller, notified: Mapping[str, int]) -> None:
+        self._controller = controller
+        self._notified = notified
+        # A counter that first appears at 1 shows no increase, so these start at zero.
+        self._decisions = Counter({(a, o): 0 for a in get_args(Action) for o in _OUTCOMES})
+        self._refusals: Counter[str] = Counter()
+        self._granted_core_s = {"applied": 0.0, "observed": 0.0}
+        self._latest: list[Metric] = []
+
+    def count(self, decision: Decision) -> None:
+        outcome = outcome_of(decision)
+        self._decisions[decision.action, outcome] += 1
+        if decision.action == "refuse":
+            self._refusals[decision.cause] += 1
+        if decision.action == "extend" and outcome in self._granted_core_s:
+            self._granted_core_s[outcome] += decision.core_s
+
+    def measure(self, now: float) -> None:
+        self._latest = [*self._cluster(now), *self._models(), *self._hook(), *self._journal()]
+
+    def collect(self) -> list[Metric]:
+        return self._latest
+
+    def _cluster(self, now: float) -> Iterator[Metric]:
+        desk = self._controller.desk
+        status, nodes = desk.oversight.status(now), desk.oversight.nodes(now)
+        running = [attempt for attempt in desk.attempts if attempt.job.state == "running"]
+        jobs = {
+            "running": len(running),
+            "watched": sum(bool(attempt.windows) for attempt in running),
+            "forecast": sum(bool(a.forecast and a.forecast.quantiles_s) for a in running),
+        }
+        states = {s: sum(node.state == s for node in nodes) for s in ("up", "silent", "missing")}
+        windows = {fate: desk.intake.counts[fate] for fate in ("joined", "late", "unmatched")}
+        refused = {"key": 0, "format": 0, **self._controller.server.refused}
+        yield _family("build_info", "The controller's release.", {__version__: 1}, "version")
+        yield _family("measured_timestamp_seconds", "When these were measured.", now)
+        yield _family("paused", "1 while an administrator has paused actions.", status.paused)
+        yield _family("queue_age_seconds", "Time since the hook reported.", status.queue_age_s)
+        yield _family("jobs", "Running jobs, and how far each has come.", jobs, "stage")
+        yield _family("nodes", "Nodes by the state of their daemon.", states, "state")
+        yield _family(
+            "quiet_jobs",
+            "Jobs held back for going quiet together.",
+            desk.forecasting.quiet_together,
+        )
+        yield _family("windows_total", "Windows by what became of them.", windows, "fate")
+        yield _family("refused_messages_total", "Messages turned away.", refused, "cause")
+
+    def _models(self) -> Iterator[Metric]:
+        desk = self._controller.desk
+        bundles, scores = desk.models.rows(), desk.trust.summary()
+        stuck = sum(bundle.problem is not None for bundle in bundles)
+        yield _family("bundle_info", "Bundles in use.", {b.version: 1 for b in bundles}, "version")
+        yield _family("bundle_problems", "Bundles whose new version cannot be loaded.", stuck)
+        for name, field, text in (
+            ("scored_endings", "endings", "Completed jobs that the scores rest on."),
+            ("coverage_ratio", "covered", "Endings inside the 10-90% range."),
+            ("error_ratio", "error", "Median error in the share of the run done."),
+            ("recent_error_ratio", "recent_error", "That error over the latest fifth."),
+        ):
+            values = {score.source: getattr(score, field) for score in scores}
+            yield _family(f"forecast_{name}", text, values, "source")
+
+    def _hook(self) -> Iterator[Metric]:
+        counts = msgspec.structs.asdict(self._controller.desk.queue.status or HookStatus())
+        yield _family("hook_unreadable_jobs", "Jobs that it could not read.", counts["unreadable"])
+        for name, text in _HOOK_COUNTS.items():
+            yield _family(f"hook_{name}_total", text, counts[name])
+
+    def _journal(self) -> Iterator[Metric]:
+        granted = self._granted_core_s
+        yield _family("decisions_total", "Decisions.", self._decisions, "action", "outcome")
+        yield _family("refusals_total", "Refused extensions.", self._refusals, "cause")
+        yield _family("granted_core_seconds_total", "Time added to limits.", granted, "outcome")
+        yield _family("notifications_total", "Runs of on_decision.", self._notified, "outcome")
+
+
+def _family(name: str, text: str, values: Any, *labels: str) -> Metric:
+    """`values` is one number, or numbers by their labels' values. `None` is left out."""
+    kind = "counter" if name.endswith("_total") else "gauge"
+    family = Metric(f"lastlap_{name.removesuffix('_total')}", text, kind)
+    for key, value in (values if labels else {(): values}).items():
+        if value is not None:
+            named = dict(zip(labels, (key,) if isinstance(key, str) else key, strict=True))
+            family.add_sample(f"lastlap_{name}", named, float(value))
+    return family

@@ -1,0 +1,45 @@
+"""Checks an installation from this host, and says how to mend what is wrong."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from lastlap.admin.doctor import cluster, files, node, scheduler
+from lastlap.core.checks import Check
+from lastlap.core.config import Config
+from lastlap.core.errors import LastlapError
+
+PARTS = ("controller", "hook", "node", "admin")
+
+
+def examine(
+    config: Config, path: Path, parts: Collection[str], node_name: str, connect_s: float
+) -> Iterator[Check]:
+    """Without `parts`, checks those whose secret key this account can read."""
+    parts = parts or files.parts_here(config.keys, PARTS)
+    groups: dict[str, Callable[[], Iterable[Check]]] = {
+        "configuration": partial(files.configuration, config, path),
+        "keys": partial(files.keys, config, parts),
+        "controller": partial(cluster.checks, config, parts, connect_s),
+    }
+    if "controller" in parts:
+        groups["state"] = partial(files.state, config)
+        groups["bundle"] = partial(files.bundles, config)
+    if "node" in parts:
+        groups["node"] = partial(node.checks, config, node_name)
+    if "hook" in parts:
+        groups["scheduler"] = partial(scheduler.checks, config)
+    # Side by side, so that the waits for a dead controller and a dead scheduler do not add up.
+    with ThreadPoolExecutor(len(groups)) as pool:
+        for checks in pool.map(_surviving, groups, groups.values()):
+            yield from checks
+
+
+def _surviving(name: str, group: Callable[[], Iterable[Check]]) -> list[Check]:
+    checks: list[Check] = []
+    try:
+        checks.extend(group())
+    except (LastlapError, OSError) as error:
+        checks.append(Check(name, "fail", str(error), "mend that, and run `lastlap doctor` again"))
+    return checks

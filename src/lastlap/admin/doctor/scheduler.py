@@ -1,0 +1,85 @@
+"""Checks that this account could read the scheduler's queue and, in `act` mode, change jobs."""
+
+import os
+import pwd
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+
+from lastlap.core.checks import Check
+from lastlap.core.config import Config
+from lastlap.core.errors import LastlapError
+from lastlap.plugin.programs import Programs
+from lastlap.plugin.schedulers import open_scheduler
+
+#: With whether no job can be extended without it.
+_PBS_SETTINGS = {
+    "manager": True,
+    "dedicated time": True,
+    "job history": False,
+    "strict_ordering": False,
+}
+
+
+def checks(config: Config) -> Iterator[Check]:
+    try:
+        with closing(open_scheduler(config)) as scheduler:
+            features, snapshot = dict(scheduler.features()), scheduler.snapshot()
+    except LastlapError as error:
+        fix = "see that the scheduler is up, and that its commands are on this account's PATH"
+        yield Check("scheduler", "fail", str(error), fix)
+        return
+    version = features.pop("version", "of an unknown version")
+    allowed = ", ".join(sorted(snapshot.abilities))
+    says = f"{config.scheduler} {version}; jobs listed: {len(snapshot.jobs)}"
+    yield Check("scheduler", "ok", says + (f"; it also allows {allowed}" if allowed else ""))
+    if snapshot.reservations is None:
+        says = "reservations cannot be read, so no job will be extended"
+        yield Check("scheduler", "fail", says, "let this account list the reservations")
+    if config.scheduler == "slurm":
+        yield _slurm_rights(config)
+    else:
+        yield from pbs_settings(config.acts, features)
+
+
+def pbs_settings(acts: bool, features: Mapping[str, str]) -> Iterator[Check]:
+    """The adapter words a missing feature as `no: WHAT; FIX`."""
+    for name, needed in _PBS_SETTINGS.items():
+        state = features.get(name, "yes")
+        says, _, fix = state.removeprefix("no: ").partition("; ")
+        if state == "yes":
+            yield Check(name, "ok", "as lastlap needs it")
+        else:
+            yield Check(name, "fail" if acts and needed else "warn", says, fix or "see docs/pbs.md")
+
+
+def _slurm_rights(config: Config) -> Check:
+    programs, uid = Programs(config.hook.timeout, os.environ), os.geteuid()
+    try:
+        user = pwd.getpwuid(uid).pw_name
+    except KeyError:
+        user = str(uid)
+    settings = programs.output("scontrol", "show", "config")
+    users = programs.run("scontrol", "-o", "show", "assoc_mgr", "flags=users", f"users={user}").out
+    return slurm_rights(config.acts, user, uid, settings, users)
+
+
+def slurm_rights(acts: bool, user: str, uid: int, settings: str, users: str) -> Check:
+    """From the output of `scontrol show config` and of `scontrol show assoc_mgr`."""
+    owner = re.search(r"^SlurmUser *= (\S+)\(([0-9]+)\)", settings, re.MULTILINE)
+    found = re.search(rf"UserName=\S*\({uid}\) .*?AdminLevel=(\w+)", users)
+    level = found[1] if found else "None"
+    if uid == 0 or (owner and int(owner[2]) == uid) or level == "Administrator":
+        return Check("hook rights", "ok", f"{user} is a Slurm administrator")
+    fix = (
+        f"run `sacctmgr add user {user} Account=root AdminLevel=Administrator`, "
+        f"or run the hook as {owner[1] if owner else 'SlurmUser'}"
+    )
+    if level == "Operator":
+        says = f"{user} is an operator, who can raise limits but cannot mark the jobs"
+        return Check("hook rights", "warn", says, fix)
+    if re.search(r"^PrivateData *=.*\b(jobs|reservations)\b", settings, re.MULTILINE):
+        return Check("hook rights", "fail", f"PrivateData hides part of Slurm from {user}", fix)
+    if acts:
+        return Check("hook rights", "fail", f"a mode is act, but {user} may not change jobs", fix)
+    return Check("hook rights", "ok", f"{user} may read the queue, which is all that observe needs")

@@ -1,0 +1,38 @@
+"""Runs the rescue benchmark on the profiles that a site's controller has kept."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from lastlap.core.config.hook import ExtendConfig
+from lastlap.core.errors import LastlapError
+from lastlap.core.profile_files import profile_paths, read_profile
+from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
+from lastlap.forecast.forecaster import combiner_of
+from lastlap.training.rescue.benchmark import Forecasts, Rules, Score, averaged, score_apps
+from lastlap.training.rescue.subjects import subjects_of
+
+#: The newest so many, which keeps the report to about a minute.
+MOST_RUNS = 200
+
+
+class Rehearsal(NamedTuple):
+    """The scores, over all applications and for each."""
+
+    runs: int
+    overall: Score
+    apps: dict[str, Score]
+
+
+def rehearse(folder: Path, policy: ExtendConfig) -> Rehearsal:
+    """Pace and history learn without each run's fold; the trained sources take no part.
+
+    The combiner is the shipped one, since a site's own may have been fitted on these very runs.
+    """
+    paths = sorted(profile_paths(folder), key=lambda path: path.stat().st_mtime)[-MOST_RUNS:]
+    profiles = [p for p in map(read_profile, paths) if p.outcome == "completed"]
+    if len(profiles) < 3:
+        raise LastlapError(f"it needs three completed runs, and {folder} has {len(profiles)}")
+    combiner = combiner_of(load_bundle(shipped_bundle_path()))
+    seer = Forecasts(lambda _: combiner, without=["progress"])
+    apps = score_apps(subjects_of(profiles, "run"), seer, Rules(policy=policy))
+    return Rehearsal(len(profiles), averaged(apps.values()), apps)

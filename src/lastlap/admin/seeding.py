@@ -1,0 +1,61 @@
+"""Gives a new installation the site's accounting history, before any controller runs."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lastlap.core.errors import LastlapError
+from lastlap.daemon.controller.database import open_database
+from lastlap.daemon.controller.past_jobs import PastJobs
+from lastlap.daemon.node.finders.pbs import settings
+from lastlap.training.accounting.log import Log
+
+DAYS = 180
+_SACCT_TIMEOUT_S = 600
+_FIELDS = "JobID,JobIDRaw,User,State,Submit,Start,End,Elapsed,Timelimit,AllocCPUS,JobName"
+
+
+def has_accounting(scheduler: str) -> bool:
+    return bool(shutil.which("sacct") if scheduler == "slurm" else _pbs_logs())
+
+
+@contextmanager
+def accounting(scheduler: str) -> Iterator[list[Path]]:
+    """The files that hold the last `DAYS` of the scheduler's own accounting."""
+    if scheduler == "pbs":
+        yield _pbs_logs()
+        return
+    since = time.strftime("%Y-%m-%d", time.localtime(time.time() - DAYS * 86400))
+    command = ["sacct", "--allusers", "--allocations", "--duplicates", "--parsable2"]
+    with tempfile.NamedTemporaryFile(prefix="sacct-") as file:
+        try:
+            done = subprocess.run(
+                [*command, "--starttime", since, "--format", _FIELDS],
+                env=os.environ | {"SLURM_TIME_FORMAT": "%s"},
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=subprocess.PIPE,
+                timeout=_SACCT_TIMEOUT_S,
+            )
+        except subprocess.TimeoutExpired:
+            raise LastlapError("sacct did not finish within ten minutes") from None
+        if done.returncode:
+            raise LastlapError(f"sacct failed: {os.fsdecode(done.stderr).strip()[:300]}")
+        yield [Path(file.name)]
+
+
+def seed(state: Path, log: Log) -> int:
+    """Returns how many attempts were added."""
+    with open_database(state) as db:
+        past = PastJobs(db)
+        return sum(len(past.add([job])) for job in log.jobs())
+
+
+def _pbs_logs() -> list[Path]:
+    folder = Path(settings()["PBS_HOME"], "server_priv", "accounting")
+    return sorted(folder.glob("[0-9]" * 8))[-DAYS:] if os.access(folder, os.R_OK) else []

@@ -1,0 +1,162 @@
+"""Adds up what became of the jobs of a period, one at a time, for the report."""
+
+import heapq
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lastlap.admin.standing import Standing
+from lastlap.core.decisions import NOTES, Decision
+from lastlap.core.forecasts import Forecast
+from lastlap.core.wire.admin import Ending
+
+#: The refusals that rest on the forecast. Any other is the site's or the owner's own bar.
+_JUDGEMENTS = ("forecast", "unknown", "stalled")
+_LARGEST = 25
+
+
+@dataclass
+class Amount:
+    """Jobs and their work. Where it is an expectation, jobs need not be whole."""
+
+    jobs: float = 0.0
+    core_s: float = 0.0
+
+    def add(self, core_s: float, jobs: float = 1.0) -> None:
+        self.jobs += jobs
+        self.core_s += jobs * core_s
+
+
+@dataclass
+class Balance:
+    """The walltime's worth of work in jobs that were saved, and the extra time of the others."""
+
+    saved: Amount = field(default_factory=Amount)
+    wasted: Amount = field(default_factory=Amount)
+
+    def add(self, work_core_s: float, extra_core_s: float, chance: float) -> None:
+        self.saved.add(work_core_s, chance)
+        self.wasted.add(extra_core_s, 1 - chance)
+
+
+class Case(NamedTuple):
+    """A job that reached its walltime. The serial number breaks ties."""
+
+    core_s: float
+    serial: int
+    ending: Ending
+    fate: str
+
+
+class Tally:
+    """Its size does not grow with the number of jobs."""
+
+    def __init__(self, standing: Standing) -> None:
+        self._standing = standing
+        self.ended = Amount()
+        self.timed_out = Amount()
+        #: Of the jobs that reached their walltime; each stage is within the one before.
+        self.stages = {name: Amount() for name in ("reached", "watched", "forecast", "permitted")}
+        self.fates: defaultdict[str, Amount] = defaultdict(Amount)
+        self.ours = Balance()
+        #: What a flat grace of the same cap would have done at worst, as forecast, and at best.
+        self.flat = {name: Balance() for name in ("worst", "forecast", "best")}
+        #: Of the jobs that `observe` mode would have extended: those that then timed out, what
+        #: their last forecasts expect of them, and those that did not need it.
+        self.would_extend, self.would_save, self.needless = Amount(), Balance(), Amount()
+        #: Changes other than extensions, by action and whether they were only observed.
+        self.others: Counter[tuple[str, bool]] = Counter()
+        #: By level: how many forecasts could be checked, and how many jobs had ended by then.
+        self.calibration = {level: [0, 0] for level in (0.1, 0.5, 0.9)}
+        self._largest: list[Case] = []
+
+    @property
+    def largest(self) -> list[Case]:
+        return sorted(self._largest, reverse=True)
+
+    def add(self, ending: Ending) -> None:
+        job = ending.job
+        self.ended.add(job.cores * job.elapsed_s)
+        self._calibrate(ending)
+        self.others.update(
+            (d.action, d.observed)
+            for d in ending.decisions
+            if d.action not in (*NOTES, "extend") and (d.applied or d.observed)
+        )
+        grants = [d for d in ending.decisions if d.action == "extend"]
+        requested_s = job.requested_s or job.limit_s or job.elapsed_s
+        extended = any(grant.stands for grant in grants) and job.elapsed_s > requested_s
+        if job.state == "timeout":
+            self.timed_out.add(job.cores * job.elapsed_s)
+        if job.state == "timeout" or extended:
+            self._reached(ending, requested_s, extended)
+        elif any(grant.observed for grant in grants):
+            self.needless.add(job.cores * job.elapsed_s)
+
+    def _reached(self, ending: Ending, requested_s: float, extended: bool) -> None:
+        job = ending.job
+        work_core_s, extra_s = job.cores * requested_s, max(job.elapsed_s - requested_s, 0.0)
+        fate = _fate(ending, extended)
+        self.fates[fate].add(work_core_s)
+        passed = (True, ending.windows, _was_forecast(ending), not fate.startswith("barred"))
+        for stage, through in zip(self.stages.values(), passed, strict=True):
+            if not through:
+                break
+            stage.add(work_core_s)
+        keep = heapq.heappush if len(self._largest) < _LARGEST else heapq.heappushpop
+        keep(self._largest, Case(work_core_s, int(self.ended.jobs), ending, fate))
+
+        cap_s = self._standing.terms(job, ending.app).max_extension.of(requested_s)
+        if extended:
+            self.ours.add(work_core_s, job.cores * extra_s, fate == "saved")
+        if job.state == "timeout" and extra_s < cap_s:
+            # It was cut off, so nobody knows how much more it needed.
+            chance = Forecast(quantiles_s=ending.quantiles_s).chance_within(cap_s - extra_s) or 0.0
+            chances, used_s = (0.0, chance, 1.0), cap_s
+        else:
+            chances = (float(fate == "saved" and extra_s <= cap_s),) * 3
+            used_s = min(extra_s, cap_s)
+        for balance, each in zip(self.flat.values(), chances, strict=True):
+            balance.add(work_core_s, job.cores * used_s, each)
+        if fate == "observed":
+            self.would_extend.add(work_core_s)
+            self.would_save.add(work_core_s, job.cores * used_s, chances[1])
+
+    def _calibrate(self, ending: Ending) -> None:
+        """Only instants within the job's limit count, since only there is the truth always seen."""
+        job = ending.job
+        if job.state not in ("completed", "timeout"):
+            return
+        for outlook in ending.outlooks:
+            spans_s = (outlook.low_s, outlook.middle_s, outlook.high_s)
+            for counts, span_s in zip(self.calibration.values(), spans_s, strict=True):
+                by_s = outlook.age_s + span_s
+                if job.limit_s is None or by_s <= job.limit_s:
+                    counts[0] += 1
+                    counts[1] += job.state == "completed" and job.elapsed_s <= by_s
+
+
+def _on_limit(ending: Ending) -> list[Decision]:
+    return [d for d in ending.decisions if d.action in ("extend", "refuse", "leave")]
+
+
+def _was_forecast(ending: Ending) -> bool:
+    chances = [decision.chance for decision in _on_limit(ending)]
+    return any(chance is not None for chance in chances) if chances else bool(ending.quantiles_s)
+
+
+def _fate(ending: Ending, extended: bool) -> str:
+    """In a word, why a job that reached its walltime ended as it did."""
+    if extended:
+        return "saved" if ending.job.state == "completed" else "extended"
+    decisions = _on_limit(ending)
+    if any(decision.action == "extend" and decision.observed for decision in decisions):
+        return "observed"
+    if not decisions:
+        return "undecided"
+    last = decisions[-1]
+    if last.action != "refuse":
+        return "left" if last.action == "leave" else "failed"
+    if last.cause not in _JUDGEMENTS:
+        return "missed" if last.cause == "missed" else f"barred {last.cause}"
+    return last.cause if ending.windows else "unwatched"
