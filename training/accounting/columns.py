@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import ENDED, Job, State
-from lastlap.plugin.slurm.markers import read_marker
+from lastlap.plugin.markers import read_marker
 from lastlap.training.accounting.values import BLANKS, Calendar, count, duration_s, shown
 
 MAX_TEXT = 256

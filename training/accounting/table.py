@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -69,6 +69,7 @@ def read_table(
 ) -> Iterator[Job]:
     """The ended attempts in the lines below the header."""
     table = _Table(lines, layout, calendar)
+    tasks = _ArrayTasks()
     while line := table.next_line():
         number, text = line
         if number <= layout.line:
@@ -80,9 +81,36 @@ def read_table(
                 tally.skip(number, error)
             continue
         if isinstance(found, Job):
-            yield found
+            yield tasks.told_apart(found) if layout.quoted else found
         else:
             tally.ignored[found] += 1
+
+
+class _ArrayTasks:
+    """Some exports give every task of an array the array's id. This numbers them: `52#2`."""
+
+    _REMEMBERED = 50_000
+
+    def __init__(self) -> None:
+        #: By id: its last row, and how many tasks have shared it.
+        self._last: OrderedDict[str, tuple[Job, int]] = OrderedDict()
+
+    def told_apart(self, job: Job) -> Job:
+        last, tasks = self._last.pop(job.id, (job, 1))
+        # The attempts of one job follow each other, so two at once are two jobs.
+        tasks += tasks > 1 or (last != job and _overlap(last, job))
+        self._last[job.id] = job, tasks
+        if len(self._last) > self._REMEMBERED:
+            self._last.popitem(last=False)
+        if tasks == 1:
+            return job
+        return replace(job, id=f"{job.id}#{tasks}", raw_id=f"{job.id}#{tasks}", array=job.id)
+
+
+def _overlap(one: Job, other: Job) -> bool:
+    if one.start is None or other.start is None:
+        return False
+    return -other.elapsed_s < other.start - one.start < one.elapsed_s
 
 
 class _Table:

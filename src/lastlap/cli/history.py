@@ -28,12 +28,12 @@ _COLUMNS = ("id", "user", "name", "outcome", "requested_s", "runtime_s", "submit
 _PATIENCE_S = 60.0
 
 
-@click.group()
+@click.group(epilog="Example: lastlap history show jobs.txt")
 def history() -> None:
     """Read and import accounting logs: sacct's parsable output, PBS, SWF or CSV."""
 
 
-@history.command()
+@history.command(epilog="Example: lastlap history show jobs.txt --json")
 @json_option
 @csv_option
 @log_argument
@@ -57,7 +57,7 @@ def show(log: Log, as_json: bool, as_csv: bool) -> None:
         )
 
 
-@history.command("import")
+@history.command("import", epilog="Example: lastlap history import jobs.txt")
 @config_option
 @json_option
 @log_argument

@@ -26,7 +26,7 @@ from lastlap.training.replay.workload import Workload, workload
 _BY_FORMAT = {"sacct": "slurm-lift", "pbs": "pbs"}
 
 
-@click.command()
+@click.command(epilog="Example: lastlap replay jobs.txt --procs 4096")
 @click.option("--predictor", type=click.Choice(PREDICTORS), help="What backfill plans with.")
 @click.option("--extend", type=click.Choice(EXTENDERS), help="What a job at its limit gets.")
 @click.option("--preempt", type=click.Choice(PREEMPTORS), help="Who makes room for urgent jobs.")

@@ -90,8 +90,8 @@ def test_rubbish_after_a_log_loses_none_of_it(read, text, rubbish):
         ("slurm/gcm/sample-sacct-one-multiline.txt", "", 2),
         ("slurm/gcm/sample-sacct-running-output.txt", "", 0),
         ("slurm/nrel-eagle/sample_eagle_data.csv", "", 1000),
-        ("slurm/xdmod/phillips.log", XDMOD, 4285),
-        ("pbs/qhist/testdata", "", 4),
+        ("slurm/xdmod/phillips.log", XDMOD, 4046),
+        ("pbs/qhist/testdata", "", 5),
     ],
 )
 def test_other_sites_logs_have_no_bad_rows(public_data, name, columns, attempts):
