@@ -87,7 +87,7 @@ def rules(tree: Node, attributes: Sequence[str], classes: Sequence[str]) -> list
         tests = [
             f"{attributes[a]} {'<=' if low else '>'} {t:.4g}" for (a, low), t in bounds.items()
         ]
-        cover = f"{leaf.weights.max():.4g} of {leaf.weights.sum():.4g} runs"
+        cover = f"{leaf.weights.max():.4g} of {leaf.weights.sum():.4g} cases"
         name = classes[int(leaf.weights.argmax())]
         lines.append(f"{name} if {' and '.join(tests) or 'anything'} ({cover})")
     return sorted(lines)

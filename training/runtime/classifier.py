@@ -11,8 +11,11 @@ from lastlap.forecast.trace import Floats
 from lastlap.training.runtime import c45
 from lastlap.training.runtime.runs import Run, column
 
-#: A job is of no known dwarf if a metric is this far beyond every training run of its class.
-_UNLIKE = 0.5
+#: Another sample of the same run gives slightly other metrics. With few runs the tree would cut
+#: close to single ones, so each is joined by copies, moved by this share of a metric's spread.
+_JITTER = 0.1
+_MOST_COPIES = 8
+_ENOUGH_CASES = 1000
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Classifier:
         return c45.chances(self.tree, metrics)
 
 
-def fit_classifier(runs: Sequence[Run]) -> Classifier | None:
+def fit_classifier(runs: Sequence[Run], seed: int) -> Classifier | None:
     """`None` unless runs of at least two dwarfs have MICA metrics."""
     labelled = [run for run in runs if run.label and run.has_mica]
     names = sorted({run.label for run in labelled if run.label})
@@ -32,10 +35,13 @@ def fit_classifier(runs: Sequence[Run]) -> Classifier | None:
         return None
     labels = [names.index(run.label or "") for run in labelled]
     table = np.column_stack([column(labelled, metric) for metric in METRICS])
-    tree = c45.grow(table, labels)
+    copies = min(_MOST_COPIES, _ENOUGH_CASES // len(table))
+    spread = np.ma.masked_invalid(table).std(axis=0).filled(0)
+    noise = np.random.default_rng(seed % 2**32).normal(size=(copies, *table.shape))
+    tree = c45.grow(np.vstack([table, *(table + _JITTER * spread * noise)]), labels * (copies + 1))
     bounds = {
         name: {
-            metric: (float(np.nanmin(seen)) - _UNLIKE, float(np.nanmax(seen)) + _UNLIKE)
+            metric: (float(np.nanmin(seen)), float(np.nanmax(seen)))
             for metric, seen in zip(METRICS, table[np.equal(labels, index)].T, strict=True)
             if np.isfinite(seen).any()
         }

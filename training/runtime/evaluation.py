@@ -23,6 +23,8 @@ from lastlap.training.runtime.selection import Settings
 
 _MOST_FOLDS = 25
 _STRATIFIED_FOLDS = 10
+#: One dealing of a hundred runs into folds moves the accuracy by a point or two.
+_DEALINGS = 5
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,16 @@ def stratified_accuracy(runs: Sequence[Run], seed: int) -> float | None:
     labelled = [run for run in runs if run.label and run.has_mica]
     if len({run.label for run in labelled}) < 2:
         return None
+    seeds = range(seed * _DEALINGS, (seed + 1) * _DEALINGS)
+    return float(np.mean([_dealt_accuracy(labelled, one) for one in seeds]))
+
+
+def _dealt_accuracy(labelled: Sequence[Run], seed: int) -> float:
     shuffled = [labelled[i] for i in np.random.default_rng(seed).permutation(len(labelled))]
     ordered = sorted(shuffled, key=lambda run: run.label or "")
     right = 0
     for seen, asked in _splits(ordered, [i % _STRATIFIED_FOLDS for i in range(len(ordered))]):
-        if classifier := fit_classifier(seen):
+        if classifier := fit_classifier(seen, seed):
             for run in asked:
                 values = run.sample.values
                 chances = classifier.chances(np.array([values.get(m, np.nan) for m in METRICS]))

@@ -61,7 +61,7 @@ def fit_equations(
 
 
 def fit_runs(runs: Sequence[Run], sample_s: float, seed: int, settings: Settings) -> Fitted:
-    classifier = fit_classifier(runs)
+    classifier = fit_classifier(runs, seed)
     classes = classifier.classes if classifier else None
     bare = Fitted(Model(sample_s=sample_s, classes=classes, equations=()), classifier)
     fits = {}

@@ -15,8 +15,8 @@ def column(*values):
 def test_a_continuous_split_falls_between_the_classes_and_prints_as_rules():
     tree = c45.grow(column(1, 2, 3, 4, 8, 9, 10, 11), [0] * 4 + [1] * 4)
     assert c45.rules(tree, ["x"], ["low", "high"]) == [
-        "high if x > 6 (4 of 4 runs)",
-        "low if x <= 6 (4 of 4 runs)",
+        "high if x > 6 (4 of 4 cases)",
+        "low if x <= 6 (4 of 4 cases)",
     ]
 
 

@@ -28,6 +28,8 @@ Positive = Annotated[float, Meta(gt=0)]
 REACH = 4.0
 #: The same for a MICA metric, as a difference.
 _METRIC_REACH = 0.25
+#: A job is of no known dwarf if its metrics lie this far, added up, outside those of its class.
+_UNLIKE = 1.0
 #: Logarithms are taken of no less than this, since a share or a count can be zero.
 _FLOORS = dict.fromkeys(METRICS, 1e-3) | dict.fromkeys(PERF, 1.0)
 
@@ -116,15 +118,19 @@ class Classes(Struct, frozen=True, kw_only=True):
 
     names: tuple[str, ...]
     rules: tuple[str, ...]
-    #: For each class and MICA metric, the bounds outside which a job is unlike that class.
+    #: For each class and MICA metric, the least and most seen in training.
     bounds: dict[str, dict[str, tuple[float, float]]]
 
     def dwarf(self, chances: Floats, values: Mapping[str, float]) -> str:
         best = int(np.argmax(chances))
         name = self.names[best]
         bounds = self.bounds.get(name, {}).items()
-        alike = all(low <= values.get(metric, low) <= high for metric, (low, high) in bounds)
-        return name if alike and chances[best] >= 0.5 else UNKNOWN
+        beyond = sum(
+            max(low - values[metric], values[metric] - high, 0)
+            for metric, (low, high) in bounds
+            if metric in values
+        )
+        return name if beyond <= _UNLIKE and chances[best] >= 0.5 else UNKNOWN
 
 
 class Model(Struct, frozen=True, kw_only=True):
