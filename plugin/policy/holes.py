@@ -188,12 +188,13 @@ def _hole(situation: Situation, jobs: Sequence[Job]) -> Hole | None:
     tier = snapshot.partition(first).tier
     if not planned or any(snapshot.partition(job).tier > tier for job in planned):
         return None
-    head = max(job.priority for job in planned)
+    head = max(planned, key=lambda job: job.priority)
     soonest_s = (planned[0].planned_start or 0.0) - situation.now
     fitting = [
         job
         for job in jobs
-        if job.priority < head
+        if job.priority <= head.priority
+        and job.raw_id != head.raw_id
         # The scheduler needs no help with a job whose whole limit fits.
         and (job.limit_s or 0) > soonest_s
         and not situation.ledger(job).has("lift", situation.observed(job, "backfill"))

@@ -25,4 +25,7 @@ class Hooked:
 
     def decision(self, job_id, *actions, timeout_s=60):
         """Cycles until there is one."""
-        return wait_for(lambda: self.decisions(job_id, *actions), timeout_s, self.cycle)[-1]
+        try:
+            return wait_for(lambda: self.decisions(job_id, *actions), timeout_s, self.cycle)[-1]
+        except AssertionError as error:
+            raise AssertionError(f"no {actions} among {self.decisions(job_id)}") from error

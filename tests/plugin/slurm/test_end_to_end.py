@@ -55,7 +55,7 @@ def story(mode, nodes, *runtimes_s):
                 "comment": cluster.field(job, "admin_comment"),
                 "row": rows[job],
                 "decisions": [each for each in decisions if each["job"] == job],
-                "explained": cluster.lastlap("explain", job),
+                "explained": " ".join(cluster.lastlap("explain", job).split()),
             }
             for job in jobs
         ]

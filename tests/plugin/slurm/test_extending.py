@@ -86,12 +86,14 @@ def test_a_planned_start_stops_an_extension_until_that_job_has_gone(cluster):
     assert hook.decision(job, "extend").applied
 
 
-def test_a_spent_budget_stops_the_next_extension(cluster):
-    hook = Hooked(cluster, EAGER + "[budgets]\nuser = 0.02")
-    first, second = started(cluster), started(cluster)
-    hook.script[first] = 640
-    hook.decision(first, "extend")
-    hook.script[second] = 640
-    hook.cycle()
-    assert hook.decisions(second)[-1].cause == "budget"
-    assert [cluster.field(job, "TimeLimit") for job in (first, second)] == ["11:00", "10:00"]
+def test_a_spent_budget_stops_the_next_extension():
+    # On the shared cluster, the other tests' extensions would be charged too.
+    with Cluster(nodes=1) as cluster:
+        hook = Hooked(cluster, EAGER + "[budgets]\nuser = 0.02")
+        first, second = started(cluster), started(cluster)
+        hook.script[first] = 640
+        hook.decision(first, "extend")
+        hook.script[second] = 640
+        hook.cycle()
+        assert hook.decisions(second)[-1].cause == "budget"
+        assert [cluster.field(job, "TimeLimit") for job in (first, second)] == ["11:00", "10:00"]
