@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from lastlap.core.decisions import Decision
+from lastlap.core.decisions import LIMITS, Decision
 from lastlap.core.errors import LastlapError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
@@ -52,9 +52,9 @@ class Inquiries:
             self._forecasting.assess(outdated[first : first + _BATCH])
         ended = self._archive.settled_since(now - ask.ended_within_s, MOST_ENDED)
         records = [record for record in ended if _matches(record.job, ask)]
-        records += (self._record(attempt, now) for attempt in present)
+        decisions = audit.by_raw_id(self._db, [a.job for a in present if a.job.state == "running"])
+        records += (self._record(a, now, decisions.get(a.job.raw_id, ())) for a in present)
         running = [record for record in records if record.job.state == "running"]
-        decisions = audit.by_raw_id(self._db, [record.job for record in running])
         return JobRows(
             jobs=tuple(map(_row, records)),
             queue_age_s=None if heard_at is None else now - heard_at,
@@ -64,13 +64,13 @@ class Inquiries:
 
     def explain(self, job_id: str, now: float) -> Explanation:
         found = self.find(job_id)
+        decisions = self.decisions(AskDecisions(id=job_id), now).decisions
         if isinstance(found, Attempt):
             self._forecasting.assess([found])
             rates, outlooks = rates_of(whole_trace(found)), found.outlooks.all()
-            record = replace(self._record(found, now), rates=rates, outlooks=outlooks)
+            record = replace(self._record(found, now, decisions), rates=rates, outlooks=outlooks)
         else:
             record = found
-        decisions = self.decisions(AskDecisions(id=job_id), now).decisions
         return Explanation(
             row=_row(record),
             job=record.job,
@@ -95,10 +95,10 @@ class Inquiries:
             raise LastlapError(f"the controller knows no job {job_id!r}; `lastlap jobs` lists them")
         return max(found, key=lambda one: (one.job.id == job_id, one.job.start or float("inf")))
 
-    def _record(self, attempt: Attempt, now: float) -> Record:
+    def _record(self, attempt: Attempt, now: float, decisions: Sequence[Decision]) -> Record:
         live = attempt.job.state in ("running", "pending")
         return Record(
-            job=attempt.job_at(now),
+            job=replace(attempt.job_at(now), limit_s=_limit_s(attempt, decisions)),
             read_at=now,
             app=attempt.app,
             windows=attempt.windows,
@@ -116,6 +116,16 @@ def _matches(job: Job, ask: AskJobs) -> bool:
         and (ask.partition is None or ask.partition in job.partition.split(","))
         and (ask.node is None or short_name(ask.node) in map(short_name, job.nodes))
     )
+
+
+def _limit_s(attempt: Attempt, decisions: Sequence[Decision]) -> float | None:
+    """A limit that the hook has just set reaches us only with its next reading of the queue."""
+    job, last = attempt.job, decisions[-1] if decisions else None
+    if last is not None and last.applied and last.action in LIMITS:
+        unseen = last.time > attempt.read_at - attempt.skew_s - 0.001
+        if unseen and (last.attempt, last.before_s) == (job.attempt, job.limit_s):
+            return last.after_s
+    return job.limit_s
 
 
 def _own(job: Job, decisions: Sequence[Decision]) -> list[Decision]:

@@ -61,7 +61,7 @@ def print_table(
         text = gap.join(cells).rstrip()
         colour = (colours or {}).get(number)
         if painting and (colour or number < 0):
-            text = click.style(text, fg=colour, bold=number < 0)
+            text = click.style(text, fg=colour, bold=number < 0 or None)
         texts.append(text)
     click.echo("\n".join(texts))
 

@@ -1,0 +1,19 @@
+# The wheel to install, on the machine that runs Ansible. `pip wheel --no-deps .` builds it.
+lastlap_wheel: ""
+# Python 3.11 or later, in a place that every account can read.
+lastlap_python: /usr/bin/python3
+lastlap_scheduler: slurm
+lastlap_mode: observe
+lastlap_controller_host: "{{ groups['lastlap_controller'] | first }}"
+lastlap_listen: "*:7811"
+lastlap_address: "{{ lastlap_controller_host }}:7811"
+# TOML to add to the configuration. It follows `mode`, so it begins inside [extend].
+lastlap_settings: ""
+# Files of deploy/systemd/drop-ins, by service, such as {hook: hook-as-slurm.conf}.
+lastlap_drop_ins: {}
+# False sets everything up and starts nothing, as for an image.
+lastlap_start: true
+
+lastlap_deploy: "{{ role_path }}/../../../systemd"
+lastlap_parts: "{{ ['controller', 'hook', 'node', 'admin'] | select('in', group_names | select('match', 'lastlap_') | map('replace', 'lastlap_', '') | list) | list }}"
+lastlap_services: "{{ lastlap_parts | reject('eq', 'admin') | list }}"

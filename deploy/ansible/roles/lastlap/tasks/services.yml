@@ -1,0 +1,54 @@
+- name: Make systemd's folders
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: directory
+    mode: "0755"
+  loop: >-
+    {{ ['/etc/sysusers.d', '/etc/tmpfiles.d']
+       + lastlap_services | select('in', lastlap_drop_ins)
+       | map('regex_replace', '^(.+)$', '/etc/systemd/system/lastlap-\1.service.d') | list }}
+
+- name: Describe the accounts and the keys' owners
+  ansible.builtin.copy:
+    src: "{{ lastlap_deploy }}/{{ item }}.conf"
+    dest: /etc/{{ item }}.d/lastlap.conf
+    mode: "0644"
+  loop: [sysusers, tmpfiles]
+
+- name: Make the accounts
+  ansible.builtin.command: systemd-sysusers /etc/sysusers.d/lastlap.conf
+  register: lastlap_accounts
+  changed_when: "'Creating' in lastlap_accounts.stderr"
+
+- name: Give each key to its account
+  ansible.builtin.command: systemd-tmpfiles --create /etc/tmpfiles.d/lastlap.conf
+  changed_when: false
+
+- name: Copy the units
+  ansible.builtin.copy:
+    src: "{{ lastlap_deploy }}/lastlap-{{ item }}.service"
+    dest: /etc/systemd/system/
+    mode: "0644"
+  loop: "{{ lastlap_services }}"
+  notify: Restart lastlap
+
+- name: Copy the drop-ins
+  ansible.builtin.copy:
+    src: "{{ lastlap_deploy }}/drop-ins/{{ lastlap_drop_ins[item] }}"
+    dest: /etc/systemd/system/lastlap-{{ item }}.service.d/
+    mode: "0644"
+  loop: "{{ lastlap_services | select('in', lastlap_drop_ins) | list }}"
+  notify: Restart lastlap
+
+- name: Undo expired changes even when the hook is dead
+  ansible.builtin.import_tasks: release.yml
+  when: lastlap_scheduler == 'slurm' and 'hook' in lastlap_services
+
+- name: Start the services
+  ansible.builtin.systemd:
+    name: lastlap-{{ item }}
+    enabled: true
+    state: started
+    daemon_reload: true
+  loop: "{{ lastlap_services }}"
+  when: lastlap_start | bool

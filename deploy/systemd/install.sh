@@ -1,0 +1,57 @@
+#!/bin/sh
+# Sets this host up around /opt/lastlap: command, manuals, accounts, units and the keys' owners.
+# It starts nothing, and is safe to run again. With --remove it undoes all that, and leaves
+# /opt/lastlap, /etc/lastlap and the state folders for you to delete.
+set -eu
+umask 022
+here=$(dirname "$0")
+lastlap=/opt/lastlap/bin/lastlap
+share=/usr/local/share
+units=/etc/systemd/system
+
+fail() {
+    echo "install.sh: $*" >&2
+    exit 1
+}
+
+# An image that is being built has no systemd running.
+if_booted() {
+    [ ! -d /run/systemd/system ] || systemctl "$@"
+}
+
+set_up() {
+    [ -x $lastlap ] || fail "$lastlap is missing; see docs/install.md"
+    ln -sf $lastlap /usr/local/bin/lastlap
+    $lastlap manuals $share
+    install -D -m 644 "$here/sysusers.conf" /etc/sysusers.d/lastlap.conf
+    install -D -m 644 "$here/tmpfiles.conf" /etc/tmpfiles.d/lastlap.conf
+    install -D -m 644 -t $units "$here"/lastlap-*.service "$here"/../slurm/lastlap-release.*
+    systemd-sysusers /etc/sysusers.d/lastlap.conf
+    systemd-tmpfiles --create /etc/tmpfiles.d/lastlap.conf
+    if_booted daemon-reload
+}
+
+remove() {
+    for unit in node.service hook.service controller.service release.timer release.service; do
+        unit=lastlap-$unit
+        [ ! -e $units/$unit ] || if_booted disable --now $unit
+        rm -rf "${units:?}/$unit" "${units:?}/$unit.d"
+    done
+    if_booted daemon-reload
+    rm -f /etc/sysusers.d/lastlap.conf /etc/tmpfiles.d/lastlap.conf /usr/local/bin/lastlap \
+        $share/man/man1/lastlap.1 $share/man/man1/lastlap-*.1 \
+        $share/bash-completion/completions/lastlap $share/zsh/site-functions/_lastlap \
+        $share/fish/vendor_completions.d/lastlap.fish
+    for name in lastlap lastlap-hook lastlap-node lastlap-admin; do
+        ! getent passwd $name >/dev/null || userdel $name
+        ! getent group $name >/dev/null || groupdel $name
+    done
+}
+
+case "$*" in
+"") action=set_up ;;
+--remove) action=remove ;;
+*) fail "usage: install.sh [--remove]" ;;
+esac
+[ "$(id -u)" = 0 ] || fail "run this as root"
+$action

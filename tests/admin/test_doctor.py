@@ -1,0 +1,111 @@
+import json
+
+import pytest
+
+from lastlap.admin.doctor import node, scheduler
+from lastlap.cli import doctor
+from lastlap.core.keys import create_key
+from tests.cli.rig import Rig, cli, initialised
+from tests.plugin.stage import wait_for
+
+SETTINGS = "SlurmUser               = slurm(64030)\nPrivateData             = none\n"
+USER = "UserName=hook(900) DefAccount=root DefWckey=(null) AdminLevel={}\n"
+
+
+def problems(path, *parts):
+    done = cli("doctor", "--json", "--config", path, *(f"--part={part}" for part in parts))
+    answer = json.loads(done.out)
+    found = [check for check in answer["checks"] if check["state"] != "ok"]
+    assert all(check["fix"] for check in found)
+    assert done.status == (not answer["ok"]) == any(check["state"] == "fail" for check in found)
+    return {(check["name"], check["state"]): f"{check['says']}. {check['fix']}" for check in found}
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with Rig(tmp_path) as rig:
+        yield rig
+
+
+def test_a_sound_installation_fails_nothing(rig):
+    assert ("hook", "fail") in problems(rig.path, "controller", "admin")
+    rig.hook.cycle()
+    assert problems(rig.path, "controller", "admin").keys() == {("nodes", "warn")}
+    assert "Fix: start `lastlap node`" in rig.cli("doctor", "--part=admin").out
+
+
+def test_it_finds_missing_daemons_wrong_clocks_foreign_hardware_and_a_pause(rig):
+    rig.add("1", elapsed_s=1.0, nodes=("n2", "n3"))
+    rig.hook.cycle()
+    rig.report(node="n7", ahead_s=60)
+    rig.cli("pause")
+    wait_for(lambda: rig.controller.desk.intake.nodes, pause_s=0.01)
+    found = problems(rig.path, "admin")
+    assert "n[2-3]" in found["nodes", "warn"] and "n7" in found["clocks", "warn"]
+    assert "n7" in found["bundle fit", "warn"] and ("pause", "warn") in found
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "fix"),
+    [
+        ("keys/hook.secret", 0o644, "chmod o="),
+        ("keys/authorized/admin", 0o777, "chmod o-w"),
+        ("lastlap.toml", 0o666, "chmod o-w"),
+    ],
+)
+def test_it_finds_files_that_are_open_to_all(tmp_path, name, mode, fix):
+    path = initialised(tmp_path)
+    assert not problems(path, "controller")
+    (tmp_path / name).chmod(mode)
+    (found,) = problems(path, "controller").values()
+    assert f"{fix} {tmp_path / name}" in found
+
+
+def test_it_tells_a_key_that_is_not_accepted_from_a_dead_controller(rig, tmp_path):
+    (rig.config.keys / "node.secret").unlink()
+    create_key(rig.config.keys / "node.secret", tmp_path / "unknown.public")
+    assert "this node key" in problems(rig.path, "admin", "node")["controller", "fail"]
+
+
+def test_it_reports_a_dead_controller_and_missing_commands(tmp_path, monkeypatch):
+    monkeypatch.setattr(doctor, "CONNECT_S", 0.05)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    found = problems(initialised(tmp_path), "hook")
+    assert "cannot reach" in found["controller", "fail"] and "PATH" in found["scheduler", "fail"]
+
+
+def test_a_bad_configuration_or_bundle_is_a_failed_check(tmp_path):
+    path = initialised(tmp_path)
+    path.write_text(path.read_text().replace("metrics", 'bundles = ["none"]\nmetrics'))
+    assert "not a model bundle" in problems(path, "controller")["bundle", "fail"]
+    path.write_text(path.read_text().replace("max_extension", "max_extention"))
+    assert "'extend.max_extension'?" in problems(path)["configuration", "fail"]
+
+
+@pytest.mark.parametrize(
+    ("acts", "uid", "settings", "level", "state"),
+    [
+        (True, 0, SETTINGS, "None", "ok"),
+        (True, 64030, SETTINGS, "None", "ok"),
+        (True, 900, SETTINGS, "Administrator", "ok"),
+        (True, 901, SETTINGS, "Administrator", "fail"),
+        (True, 900, SETTINGS, "Operator", "warn"),
+        (True, 900, SETTINGS, "None", "fail"),
+        (False, 900, SETTINGS, "None", "ok"),
+        (False, 900, SETTINGS.replace("none", "jobs,usage"), "None", "fail"),
+    ],
+)
+def test_slurm_rights_are_demanded_only_where_needed(acts, uid, settings, level, state):
+    assert scheduler.slurm_rights(acts, "hook", uid, settings, USER.format(level)).state == state
+
+
+def test_a_pbs_manager_is_demanded_only_to_act():
+    features = {"manager": "no: hook is not a PBS manager; run qmgr"}
+    first, *_ = scheduler.pbs_settings(True, features)
+    assert (first.state, first.fix) == ("fail", "run qmgr")
+    assert {check.state for check in scheduler.pbs_settings(False, features)} == {"ok", "warn"}
+
+
+def test_missing_capabilities_are_named():
+    assert node.rights("CapEff:\t00000040000800c4\n").state == "ok"
+    assert "CAP_SETGID, CAP_SETUID," in node.rights("CapEff:\t0000004000080004\n").says

@@ -1,0 +1,92 @@
+import pytest
+
+from lastlap.admin.standing import Standing
+from lastlap.admin.tally import Amount, Tally
+from lastlap.core.decisions import Decision
+from lastlap.core.jobs import Job
+from lastlap.core.wire.admin import Ending, Outlook
+from lastlap.plugin.schedulers import default_config
+from tests.plugin.stage import needs
+
+
+def decided(action, cause="forecast", chance=0.5, **fields):
+    return Decision(
+        time=0,
+        job="1",
+        attempt="1@0",
+        action=action,
+        reason="",
+        cause=cause,
+        chance=chance,
+        **fields,
+    )
+
+
+def ended(state, elapsed_s, *decisions, **fields):
+    limits = {"requested_s": 1000.0, "limit_s": max(elapsed_s, 1000.0)}
+    job = Job(id="1", raw_id="1", state=state, elapsed_s=elapsed_s, cores=2, **limits)
+    return Ending(job=job, decisions=decisions, **{"windows": 9} | fields)
+
+
+def tallied(*endings):
+    tally = Tally(Standing(default_config("slurm")))
+    for ending in endings:
+        tally.add(ending)
+    return tally
+
+
+GRANT = decided("extend", applied=True)
+
+
+def test_only_a_job_that_used_its_extension_and_finished_is_saved():
+    tally = tallied(
+        ended("completed", 1100, GRANT),
+        ended("completed", 990, GRANT),
+        ended("completed", 1020),
+        ended("failed", 1030, GRANT),
+        ended("timeout", 1250, GRANT),
+    )
+    assert tally.ours.saved == Amount(1, 2000)
+    assert tally.ours.wasted == Amount(2, 2 * (30 + 250))
+    assert tally.flat["worst"] == tally.flat["best"] == tally.ours
+
+
+def test_flat_grace_is_bounded_where_the_truth_was_cut_off():
+    near = ended("timeout", 1000, quantiles_s=needs(100).quantiles_s)
+    flat = tallied(near, ended("timeout", 1000)).flat
+    assert (flat["worst"].saved.jobs, flat["worst"].wasted.core_s) == (0, 2 * 2 * 250)
+    assert (flat["best"].saved.core_s, flat["best"].wasted.core_s) == (4000, 0)
+    assert flat["forecast"].saved.jobs == pytest.approx(0.99)
+
+
+def test_each_job_that_reached_its_walltime_has_one_fate_and_the_stages_narrow():
+    tally = tallied(
+        ended("timeout", 1000, decided("refuse", "unknown", None), windows=0),
+        ended("timeout", 1000, decided("refuse", "unknown", None)),
+        ended("timeout", 1000, decided("leave"), decided("refuse", "reservation")),
+        ended("timeout", 1000, decided("extend", error="denied")),
+        ended("timeout", 1000, decided("leave")),
+    )
+    assert list(tally.fates) == ["unwatched", "unknown", "barred reservation", "failed", "left"]
+    assert [stage.jobs for stage in tally.stages.values()] == [5, 4, 3, 2]
+
+
+def test_what_was_only_observed_is_never_counted_as_saved():
+    would = decided("extend", observed=True)
+    tally = tallied(
+        ended("timeout", 1000, would, quantiles_s=needs(100).quantiles_s),
+        ended("completed", 1010, would),
+    )
+    assert (tally.ours.saved.jobs, tally.would_extend.jobs, tally.needless.jobs) == (0, 1, 1)
+    assert tally.would_save.saved.core_s == pytest.approx(0.99 * 2000)
+
+
+def test_calibration_counts_timeouts_against_a_forecast_and_skips_what_cannot_be_seen():
+    outlooks = (Outlook(500, 100, 300, 600),)
+    tally = tallied(
+        *(
+            ended(s, e, outlooks=outlooks)
+            for s, e in (("completed", 700), ("timeout", 1000), ("cancelled", 550))
+        )
+    )
+    assert tally.calibration == {0.1: [2, 0], 0.5: [2, 1], 0.9: [0, 0]}

@@ -1,0 +1,82 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lastlap.core.config import keeping, known_keys, load_config
+from lastlap.core.errors import FormatError
+
+
+def loaded(folder, text, encoding="utf-8"):
+    (folder / "lastlap.toml").write_text(f'scheduler = "slurm"\n{text}', encoding)
+    return load_config(folder / "lastlap.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[extend]\nmax_extention = '1h'", "did you mean 'extend.max_extension'"),
+        ("[extend]\nMax-Extension = '1h'", "did you mean 'extend.max_extension'"),
+        ("[hook]\nretention = '9d'", "did you mean 'controller.retention'"),
+        ("mode = 'act'", "did you mean 'extend.mode'"),
+        ("[extnd]", "did you mean 'extend'"),
+        (
+            "[[rules]]\n[[rules]]\nusr = 'a'",
+            "rule 2: unknown key 'rules.usr'; did you mean 'rules.user'",
+        ),
+        ("[[rules]]\nextend = 'on'", "rule 1: rules.extend: 'on' is not one of off, observe, act"),
+        ("[rules]\nuser = 'a'", "double brackets"),
+        ("[hook]\ncycle = 15", 'hook.cycle: expected text in quotes, with a unit, like "90s"'),
+        ("[controller]\nlisten = ''", "is not HOST:PORT"),
+        ("[controller]\nmetrics = '9811'", "is not HOST:PORT"),
+        ("version = 2", "this release reads 1"),
+        ("[extend\n", "line 2"),
+    ],
+)
+def test_a_mistake_is_named_with_its_remedy(tmp_path, text, message):
+    with pytest.raises(FormatError) as error:
+        loaded(tmp_path, text)
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_from_windows_reads_like_a_clean_one(tmp_path, encoding):
+    text = "# café\r\n[extend]\r\nmode = 'act'\r\nmax_delay = 0\r\n"
+    assert loaded(tmp_path, text, encoding) == loaded(tmp_path, "[extend]\nmode = 'act'")
+
+
+def test_a_rule_alone_can_make_a_site_act(tmp_path):
+    assert not loaded(tmp_path, "").acts
+    assert loaded(tmp_path, "[[rules]]\nuser = 'a'\npreempt = 'act'").acts
+
+
+def test_a_reload_keeps_what_only_a_restart_can_change(tmp_path):
+    old, new = loaded(tmp_path, ""), loaded(tmp_path, "state='b'\n[hook]\ntimeout='1s'\ncycle='2s'")
+    kept, held = keeping(new, old, ("state", "keys", "hook.timeout"))
+    assert held == ["state", "hook.timeout"]
+    assert (kept.state, kept.hook.timeout, kept.hook.cycle) == (old.state, old.hook.timeout, 2)
+
+
+@given(
+    key=st.sampled_from(sorted(known_keys())),
+    value=st.sampled_from(
+        [
+            "-1",
+            "nan",
+            "inf",
+            "1e99",
+            "true",
+            "''",
+            "'9x'",
+            "[1]",
+            "['(']",
+            "{}",
+            "1979-05-27",
+            '"\\u0000"',
+        ]
+    ),
+)
+def test_any_value_is_taken_or_refused_in_one_line(tmp_path_factory, key, value):
+    try:
+        loaded(tmp_path_factory.getbasetemp(), f"{key} = {value}")
+    except FormatError as error:
+        assert "\n" not in str(error)

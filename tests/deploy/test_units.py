@@ -1,0 +1,92 @@
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from lastlap.admin.doctor.node import CAPABILITIES
+from tests import needs
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+UNITS = sorted(DEPLOY.glob("systemd/*.service"))
+
+
+def analysed(*arguments):
+    command = [needs.program("systemd-analyze"), *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.stem)
+def test_a_unit_is_valid_with_its_drop_ins(unit, tmp_path):
+    text = unit.read_text().replace("/opt/lastlap/bin/lastlap", shutil.which("true"))
+    for drop_in in DEPLOY.glob(f"systemd/drop-ins/{unit.stem.removeprefix('lastlap-')}-*"):
+        text += drop_in.read_text()
+    (tmp_path / unit.name).write_text(text)
+    done = analysed("verify", "--man=no", "--recursive-errors=no", tmp_path / unit.name)
+    assert done.returncode == 0 and unit.name not in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize(("name", "most"), [("controller", 20), ("hook", 20), ("node", 35)])
+def test_a_unit_stays_hardened(name, most):
+    unit = DEPLOY / f"systemd/lastlap-{name}.service"
+    done = analysed("security", "--offline=true", f"--threshold={most}", unit)
+    assert done.returncode == 0, done.stdout[-200:] + done.stderr
+
+
+def test_the_node_unit_grants_what_doctor_asks_for():
+    text = (DEPLOY / "systemd/lastlap-node.service").read_text()
+    granted = re.search("^AmbientCapabilities=(.*)", text, re.MULTILINE)[1].split()
+    assert set(granted) == {*CAPABILITIES, "CAP_PERFMON"}
+
+
+def test_each_service_has_an_account_that_alone_may_read_its_key():
+    accounts = re.findall(r"^u (\S+)", (DEPLOY / "systemd/sysusers.conf").read_text(), re.M)
+    owners = (DEPLOY / "systemd/tmpfiles.conf").read_text()
+    groups = dict(re.findall(r"/(\w+)\.secret +0640 root (\S+)", owners))
+    for unit in UNITS:
+        user = re.search("^User=(.*)", unit.read_text(), re.MULTILINE)[1]
+        assert user in accounts and groups[unit.stem.removeprefix("lastlap-")] == user
+    assert len(set(groups.values())) == 4
+
+
+def test_the_dashboard_has_a_query_in_every_panel():
+    panels = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())["panels"]
+    assert all("lastlap_" in target["expr"] for panel in panels for target in panel["targets"])
+    assert len({panel["id"] for panel in panels}) == len(panels)
+
+
+def test_the_example_command_mails_the_owner_of_an_extended_job_alone():
+    needs.program("curl")
+    said = []
+
+    def serve(server):
+        with server.accept()[0] as peer, peer.makefile("rb") as lines:
+            peer.sendall(b"220 ready\r\n")
+            in_body = False
+            for line in lines:
+                said.append(line.decode().strip())
+                in_body = line == b"DATA\r\n" or (in_body and line != b".\r\n")
+                peer.sendall(
+                    b"354 go\r\n" if line == b"DATA\r\n" else b"250 ok\r\n" * (not in_body)
+                )
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        thread = threading.Thread(target=serve, args=[server], daemon=True)
+        thread.start()
+        values = {"JOB": "7", "USER": "ann", "ACTION": "extend", "REASON": "It needs $(5m)."}
+        variables = {f"LASTLAP_{name}": value for name, value in values.items()}
+        variables |= {
+            "PATH": os.environ["PATH"],
+            "SMTP_URL": "smtp://{}:{}".format(*server.getsockname()),
+        }
+        for outcome in ("observed", "applied"):
+            script = DEPLOY / "monitoring/mail-owner.sh"
+            subprocess.run([script], env=variables | {"LASTLAP_OUTCOME": outcome}, check=True)
+            assert bool(said) == (outcome == "applied")
+        thread.join()
+    assert "RCPT TO:<ann>" in said and "It needs $(5m)." in said
