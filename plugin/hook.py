@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from lastlap.core.config import Config
-from lastlap.core.decisions import Decision, Order
+from lastlap.core.decisions import UNCONFIRMED, Decision, Order
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
 from lastlap.core.wire.client import Client
@@ -240,6 +240,11 @@ class Hook:
         settled, unknown = [], []
         for intent in intents:
             decision = intent.decision
+            # Stopped for a while, we may have lost the lease, and the rules were checked long ago.
+            if abs(self._clock() - situation.now) > self._config.hook.stale:
+                expired = UNCONFIRMED if decision.time < situation.now else "it expired unsent"
+                settled.append((decision, Outcome(decision.serial, expired)))
+                continue
             self._counts["writes"] += 1
             try:
                 carry_out(

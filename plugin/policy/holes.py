@@ -17,6 +17,7 @@ from lastlap.plugin.policy.backfill import (
 )
 from lastlap.plugin.policy.situation import Intent, Situation, Step
 from lastlap.plugin.policy.upkeep import held, lapsed, release
+from lastlap.plugin.scheduler import Node
 
 #: A lifted job that does not start blocks the queue, so it gets only a few scheduling passes.
 _LIFT_S = 120.0
@@ -190,6 +191,8 @@ def _hole(situation: Situation, jobs: Sequence[Job]) -> Hole | None:
         return None
     head = max(planned, key=lambda job: job.priority)
     soonest_s = (planned[0].planned_start or 0.0) - situation.now
+    roomiest = sorted((snapshot.nodes[name] for name in idle), key=lambda node: -node.free)
+    empty = [node for node in roomiest if node.free == node.cores]
     fitting = [
         job
         for job in jobs
@@ -198,18 +201,16 @@ def _hole(situation: Situation, jobs: Sequence[Job]) -> Hole | None:
         # The scheduler needs no help with a job whose whole limit fits.
         and (job.limit_s or 0) > soonest_s
         and not situation.ledger(job).has("lift", situation.observed(job, "backfill"))
-        and _fits(situation, job, idle)
+        and _fits(job, roomiest, empty)
     ]
     return Hole(fitting, [(job, _awaited(situation, job)) for job in planned]) if fitting else None
 
 
-def _fits(situation: Situation, job: Job, idle: Sequence[str]) -> bool:
-    roomy = 0
-    for name in idle:
-        roomy += situation.snapshot.nodes[name].free >= situation.cores_wanted(job, name)
-        if roomy >= job.node_count:
-            return True
-    return False
+def _fits(job: Job, idle: Sequence[Node], empty: Sequence[Node]) -> bool:
+    """Both lists have the roomiest node first."""
+    nodes = empty if job.exclusive else idle
+    count = job.node_count
+    return len(nodes) >= count and nodes[count - 1].free * count >= job.cores
 
 
 def _awaited(situation: Situation, planned: Job) -> list[Job]:

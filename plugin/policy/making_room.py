@@ -11,6 +11,8 @@ from lastlap.plugin.policy.situation import Intent, Situation, Step
 
 #: Nodes weighed for an urgent job, beyond as many as it needs.
 _SPARE_NODES = 200
+#: Urgent jobs looked at in one cycle, and how many of those get a search of every node.
+_DEPTH, _MOST_TRIES = 200, 3
 #: How long a job that we made room for gets to start, before we turn to the next.
 _ADMISSION_S = 120.0
 _STEER_S = 300.0
@@ -77,9 +79,14 @@ def demand(situation: Situation) -> Demand | None:
     tiers = [p.tier for p in situation.snapshot.partitions.values() if p.preemptible]
     if action is None or not tiers:
         return None
-    for job in situation.waiting[:20]:
+    partitions, tries = set(), 0
+    for job in situation.waiting[:_DEPTH]:
         if situation.snapshot.partition(job).tier <= min(tiers):
             break
+        # Cores freed for a job that is not first in its partition would go to the one that is.
+        if action == "requeue" and job.partition in partitions:
+            continue
+        partitions.add(job.partition)
         earlier = [d for d in situation.ledger(job).decisions if d.action == "admit"]
         if earlier and situation.now - earlier[-1].time < _ADMISSION_S:
             break
@@ -92,6 +99,8 @@ def demand(situation: Situation) -> Demand | None:
         nodes = _suitable(situation, job, action)
         if len(nodes) >= job.node_count:
             return Demand(job, nodes)
+        if (tries := tries + 1) == _MOST_TRIES:
+            break
     return None
 
 

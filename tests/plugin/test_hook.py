@@ -61,6 +61,14 @@ def test_an_intent_whose_job_has_vanished_stays_charged(stage):
     assert s.controller.journal.spent("user", 0) == {"ann": 180}
 
 
+def test_a_hook_that_was_stopped_after_journalling_sends_nothing_when_it_wakes(stage):
+    s = stage()
+    s.add("1", 3700, elapsed_s=3250)
+    s.controller.fault = lambda request: isinstance(request, Record) and s.queue.advance(100)
+    s.run()
+    assert (s.queue.changes, [d.error for d in s.decisions()]) == ([], ["it expired unsent"])
+
+
 def test_a_change_that_keeps_being_rejected_is_tried_ever_less_often(stage):
     def reject(verb):
         if verb == "set_limit":

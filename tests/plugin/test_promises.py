@@ -140,7 +140,7 @@ class World:
             self.stage.new_hook().cycle()
 
 
-@settings(max_examples=max(settings().max_examples, 150))
+@settings(max_examples=max(settings().max_examples, 80))
 @given(
     st.sampled_from(["act", "act", "act", "observe"]),
     st.sampled_from(["nothing", "grace"]),

@@ -53,6 +53,14 @@ def test_nobody_is_requeued_for_a_job_that_might_not_start(full, fields):
     assert s.queue.changes == []
 
 
+def test_nobody_is_requeued_for_a_job_that_is_stuck_behind_another(full):
+    s = full("requeue", "preempt.requeue = true")
+    urgent(s)
+    s.add("ahead", state="pending", partition="top", priority=9, gpus=1)
+    s.run(30)
+    assert s.queue.changes == []
+
+
 def test_a_job_that_may_not_be_requeued_is_passed_over(full):
     s = full("requeue", 'preempt.requeue = true\n[[rules]]\nuser = "vip"\nnever = true')
     s.queue.edit("young", requeueable=False)
