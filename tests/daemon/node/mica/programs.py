@@ -33,10 +33,14 @@ def build(folder, name, source, *flags):
     return folder / "program"
 
 
+def build_loop(folder, body):
+    """It runs `body` for ever, with rbx at 16 MiB of zeros, rcx at 0 and r8 at 1 to begin with."""
+    return build(folder, "loop.s", _LOOP.format(body=body), "-nostdlib", "-static")
+
+
 @contextmanager
 def looping(folder, body):
-    """Runs `body` for ever, with rbx at 16 MiB of zeros, rcx at 0 and r8 at 1 to begin with."""
-    program = build(folder, "loop.s", _LOOP.format(body=body), "-nostdlib", "-static")
+    program = build_loop(folder, body)
     with subprocess.Popen([program], stdout=subprocess.PIPE) as job:
         try:
             job.stdout.read(1)
