@@ -63,6 +63,7 @@ class Sensor:
         self._inherited = counters is not None
         self._attach_due = not self._inherited
         self._missed_ms = 0.0
+        self._presence: dict[str, float | None] = {}
         self._latest: dict[str, float | None] = {}
 
     def age_s(self) -> float:
@@ -88,7 +89,7 @@ class Sensor:
         if self.tree.adopt(pids) and not (self._inherited or self.counters.by_cgroup):
             self._attach_due = True
 
-    def read(self) -> tuple[float, Row]:
+    def read(self, last: bool = False) -> tuple[float, Row]:
         """The job's age, and a value for each of `channels`."""
         self.tree.refresh()
         totals = self._usage.read()
@@ -111,11 +112,12 @@ class Sensor:
             values[channels.RSS_BYTES] = sum(member.stat.rss_bytes for member in living)
             values[channels.THREADS] = sum(member.stat.threads for member in living)
             values[channels.PROCESSES] = len(living)
-        elif self._job.cgroup:
+            self._presence = {name: values.get(name) for name in _PRESENCE}
+        elif self._job.cgroup and not last:
             values |= dict.fromkeys(_PRESENCE, 0)
         else:
             # The last reading describes the job as it ended, not the nothing that it left.
-            values |= {name: self._latest.get(name) for name in _PRESENCE}
+            values |= self._presence
         self._latest = values
         return age_s, tuple(map(values.get, self.channels))
 

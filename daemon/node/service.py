@@ -109,7 +109,12 @@ class NodeDaemon:
                 return f"only the first {MAX_JOBS} jobs are watched"
             try:
                 self._watches[job.key] = Watch(
-                    job, self._config.node, self._offer.events, self._budget, self._publish
+                    job,
+                    self._config.node,
+                    self._offer.events,
+                    self._budget,
+                    self._publish,
+                    self.wake,
                 )
             except (OSError, RuntimeError) as error:
                 return f"cannot watch every job: {error}"

@@ -38,12 +38,15 @@ class Watch:
         events: Sequence[Event],
         budget: Budget,
         publish: Callable[[Window], None],
+        rescan: Callable[[], None],
     ) -> None:
         self.job = job
         #: What could not be measured of this job, and why.
         self.absent: dict[str, str] = {}
         self._config, self._events, self._budget, self._publish = config, events, budget, publish
+        self._rescan = rescan
         self._roots = set(job.pids)
+        self._vacant = False
         self._arrivals: deque[int] = deque()
         throughout = cadence.is_sampled_throughout(job.key, config.sample_share)
         self._hurry_until = math.inf if throughout else 0.0
@@ -102,7 +105,7 @@ class Watch:
         due, cpu_s, rest_until = time.monotonic(), time.thread_time(), 0.0
         while not self._stopped:
             gone = self._is_gone(sensor)
-            age_s, row = sensor.read()
+            age_s, row = sensor.read(last=gone)
             if sensor.findings.consent == "off":
                 log.info("job %s has opted out", self.job.key)
                 return
@@ -149,6 +152,10 @@ class Watch:
         self._roots = {
             pid for pid in (*self._roots, *arrivals) if pid in members and members[pid].stat.alive
         }
+        if not (self._roots or self._vacant):
+            # Only the finder knows whether its cgroup has gone too, or another step has come.
+            self._rescan()
+        self._vacant = not self._roots
         return self._left or not (self._roots or self.job.cgroup)
 
     def _window(self, sensor: Sensor, readings: list[tuple[float, Row]], final: bool) -> Window:

@@ -130,7 +130,7 @@ class SlurmFinder:
     def _job(self, key: str, steps: list[Step], known: FoundJob | None) -> FoundJob | None:
         tasks = [pid for step in steps if not step.extern for pid in _children(step.pid)]
         tasks = [pid for pid in tasks if not _is_stepd(pid)]
-        uid = known.uid if known and known.uid else cgroups.owner_of(tasks)
+        uid = known.uid if known and (known.uid or not tasks) else cgroups.owner_of(tasks)
         # The stepd's own cgroup, or failing that a task's: neither is the job's to change.
         texts = (proc.read(f"/proc/{pid}/cgroup") for pid in (*(s.pid for s in steps), *tasks[:1]))
         place = next(filter(None, (placement(os.fsdecode(text)) for text in texts)), None)
@@ -142,7 +142,7 @@ class SlurmFinder:
                 folder = mount / place.path.lstrip("/")
                 checked = {*tasks, *(known.pids if known else ())}
                 tasks += (p for p in tasks_in(folder, place) if p in checked or _is_task(p, uid))
-        if uid is None or not (tasks or known):
+        if uid is None or not (tasks or (known and folder)):
             return None
         return FoundJob(key, uid, tuple(sorted(set(tasks))), cgroup=folder)
 

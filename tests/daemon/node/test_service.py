@@ -111,6 +111,20 @@ def test_a_job_that_comes_back_is_watched_anew(folder, processes):
     assert all(window.final for window in controller.windows())
 
 
+def test_a_job_with_a_cgroup_lasts_until_that_goes(folder, processes):
+    with running(folder, 'scan = "1h"\ncruise = "0s"') as (controller, finder, daemon):
+        job = processes.start(["cat"])
+        finder.add("7", job, cgroup=folder)
+        daemon.wake()
+        controller.until(controller.windows)
+        finish(job)
+        controller.until(lambda: last(controller.windows()[-1])["processes"] == 0)
+        assert not any(window.final for window in controller.windows())
+        finder.jobs = {}
+        daemon.wake()
+        assert last(controller.final("7"))["processes"] == 1
+
+
 def test_a_failed_search_ends_no_job(folder, processes):
     with running(folder, QUICK + 'cruise = "0s"') as (controller, finder, _):
         finder.add("7", processes.start(["cat"]))
