@@ -15,6 +15,7 @@ _NO_LIMIT = BLANKS | {"unlimited", "infinite", "partition_limit"}
 
 _NUMBER = re.compile(r"[0-9]{1,15}(?:[.,][0-9]{1,20})?(?:[eE]\+?[0-9]{1,2})?")
 _GROUPED = re.compile(r"[0-9]{1,3}([,. '\u2019\xa0\u202f])[0-9]{3}(?:\1[0-9]{3})*([.,][0-9]+)?")
+_THOUSANDS = re.compile(r"[0-9]{1,3}(?:,[0-9]{3}|\.(?!000)[0-9]{3})")
 _CLOCK = re.compile(
     r"(?:([0-9]{1,5})(?:-| days?,? ))?([0-9]{1,7})(?::([0-5]?[0-9]))?(?::([0-5]?[0-9]))?"
     r"([.,][0-9]{1,9})?"
@@ -45,6 +46,8 @@ def number(text: str) -> float:
 
 def count(text: str) -> int:
     """A number of cores, which sacct shortens to `2K` from 1024 up."""
+    if _THOUSANDS.fullmatch(text):
+        text = text[:-4] + text[-3:]  # Cores are whole, so this is no fraction.
     value = number(text[:-1]) * 1024 if text.endswith("K") else number(text)
     if value > 1e9:
         raise FormatError(f"{shown(text)} is too many")

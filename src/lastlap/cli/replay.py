@@ -129,7 +129,7 @@ def _report(rows: dict[str, Figures], figures: Figures, assumptions: list[str]) 
         "WASTED is extra time for jobs that were killed anyway."
     )
     if len(rows) > 1:
-        _say("A log has no counters. With them, lastlap lies between the last two rows.")
+        _say("A log has no counters. The last row is the most that they could add.")
     if figures.blocked:
         click.echo("\nShare of the possible rescues that lastlap missed, because")
         click.echo("\n".join(summary.blocked(figures)))

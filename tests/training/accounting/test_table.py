@@ -199,3 +199,8 @@ def test_array_tasks_that_share_an_id_in_a_csv_are_all_kept(read):
     text = "".join(f"{id},{1_700_000_000 + start},{ran_s}\n" for id, start, ran_s in rows)
     jobs, _ = read("job_id,start_time,run_time\n" + text)
     assert [job.id for job in jobs] == ["7", "7", "8", "8#2", "8#3"]
+
+
+@pytest.mark.parametrize("text", ["2048", "2K", "2,048", "2.048", "2 048", "2048.0"])
+def test_cores_are_read_however_thousands_are_written(read, text):
+    assert read(sacct({"AllocCPUS": text}))[0][0].cores == 2048
