@@ -10,7 +10,7 @@ _SAFE = 0.95
 #: A job is clearly not near its end if its chance is at most this.
 _HOPELESS = 0.05
 #: Whatever the costs, a job with less of a chance than this gets nothing.
-_LEAST_CHANCE = 0.1
+_LEAST_CHANCE = 0.02
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ Source = Literal["last phase", "equation", "pace", "history", "progress"]
 SOURCES: tuple[Source, ...] = get_args(Source)
 
 #: How a clue was obtained. The combiner learns how far each kind can be believed.
-Kind = Literal["level", "sized by memory", "shape", "extrapolated", "equation", "history", "phase"]
+Kind = Literal[
+    "level", "gain", "sized by memory", "shape", "extrapolated", "equation", "history", "phase"
+]
 #: What a clue measures; hardware events are `other`.
 Family = Literal[
     "other", "age", "clock", "read", "write", "faults", "switches", "memory", "offset", "progress"

@@ -1,7 +1,8 @@
 """Pools the sources' clues into one distribution of the share done, and so of the time left.
 
-Each clue is a heavy-tailed likelihood, so one that is far out is outvoted. A small network
-(the bundle's `combiner`) looks at all clues together and corrects each one's scale and weight.
+Each clue is a heavy-tailed likelihood, so one that is far out is outvoted. A fitted model
+(the bundle's `combiner`) corrects each one's scale and weight, by its kind, its footing and how
+it stands to the others.
 """
 
 from collections.abc import Sequence
@@ -19,16 +20,19 @@ Singles = NDArray[np.float32]
 
 #: Raised whenever the features below change meaning; a combiner fitted on others is refused.
 FEATURES_VERSION = 1
-FEATURES = len(KINDS) + len(FAMILIES) + NOTES + 7
+_STANDING = 7
+FEATURES = len(KINDS) + len(FAMILIES) + NOTES + _STANDING
 FAMILY_COLUMNS = slice(len(KINDS), len(KINDS) + len(FAMILIES))
 #: The chance kept for every clue being wrong together.
 DOUBT = 0.01
-_FREEDOM = 3.0
+FREEDOM = 3.0
+#: The likelihood of a clue that is simply wrong, against one that fits exactly.
+STRAY = 0.02
 _LOG_PRIOR = np.log(PRIOR).astype(np.float32)
 
 
 class Network(Protocol):
-    """An onnxruntime session: `features` and `present` in, two corrections a clue out."""
+    """An onnxruntime session: `features` in, two corrections a clue out."""
 
     def run(self, outputs: None, inputs: dict[str, Singles]) -> Sequence[Any]: ...
 
@@ -53,13 +57,13 @@ class Hearing:
             row[len(KINDS) + FAMILIES.index(clue.family)] = clue.family != "other"
             row[FAMILY_COLUMNS.stop : FAMILY_COLUMNS.stop + len(clue.notes)] = clue.notes
         # What each clue says alone, and how it stands to the uncorrected verdict of all.
-        support = log_support(np, misfit, scale, weight)
+        support = log_support(misfit, scale, weight)
         together = _normalised(_LOG_PRIOR + support.sum(axis=0))
         alone = _normalised(_LOG_PRIOR + support / weight[:, None])
         share = alone @ SHARES
         spread = np.sqrt(np.maximum(alone @ SHARES**2 - share**2, 1e-6))
         strain = np.log1p(np.abs(misfit) / scale)
-        features[:, -7:] = np.column_stack(
+        features[:, -_STANDING:] = np.column_stack(
             [
                 np.log(scale @ together) / 2 + 1,
                 np.log(spread) / 2 + 1,
@@ -73,15 +77,15 @@ class Hearing:
         return Hearing(misfit, scale, weight, np.nan_to_num(features).clip(-3, 3))
 
 
-def log_support(xp: Any, misfit: Any, scale: Any, weight: Any) -> Any:
-    """Each clue's weighted Student-t log-likelihood. `xp` is numpy or, in training, tf.math."""
-    surprise = (_FREEDOM + 1) / 2 * xp.log1p(xp.square(misfit / scale) / _FREEDOM)
-    return -weight[..., None] * (surprise + xp.log(scale))
+def log_support(misfit: Singles, scale: Singles, weight: Singles) -> Singles:
+    """Each clue's weighted log-likelihood. Its floor bounds the harm that a wrong clue can do."""
+    fit = (1 + np.square(misfit / scale) / FREEDOM) ** -2
+    return np.asarray(weight[:, None] * np.log(fit + STRAY))
 
 
-def corrected(xp: Any, scale: Any, weight: Any, corrections: Any) -> tuple[Any, Any]:
-    """Applies the network's output: the logs of a factor for the scale and one for the weight."""
-    return scale * xp.exp(corrections[..., :1]), weight * xp.exp(corrections[..., 1])
+def corrected(scale: Singles, weight: Singles, corrections: Singles) -> tuple[Singles, Singles]:
+    """Applies the combiner's output: the logs of a factor for the scale and one for the weight."""
+    return scale * np.exp(corrections[:, :1]), weight * np.exp(corrections[:, 1])
 
 
 def weigh_clues(clues: Sequence[Clue], network: Network | None) -> Floats:
@@ -89,10 +93,9 @@ def weigh_clues(clues: Sequence[Clue], network: Network | None) -> Floats:
     hearing = Hearing.of(clues)
     scale, weight = hearing.scale, hearing.weight
     if network is not None:
-        present = np.ones((1, len(clues)), dtype=np.float32)
-        inputs = {"features": hearing.features[None], "present": present}
-        scale, weight = corrected(np, scale, weight, network.run(None, inputs)[0][0])
-    return np.asarray(log_support(np, hearing.misfit, scale, weight), dtype=np.float64)
+        (corrections,) = network.run(None, {"features": hearing.features})
+        scale, weight = corrected(scale, weight, corrections)
+    return np.asarray(log_support(hearing.misfit, scale, weight), dtype=np.float64)
 
 
 def belief(support: Floats) -> Floats:

@@ -57,9 +57,10 @@ def test_a_job_that_vanishes_has_an_unknown_outcome(site):
 
 
 def test_an_application_that_only_times_out_is_flagged(site):
-    site.teach(*MERGING[:2], state="timeout")
-    assert site.forecast(site.start(LARGE, 0.9)).always_times_out
-    assert not site.forecast(site.start(LARGE, 0.9, user="bob")).always_times_out
+    asked = {"limit_s": 60.0, "requested_s": 60.0}
+    site.teach(LARGE, LARGE, state="timeout", **asked)
+    assert site.forecast(site.start(LARGE, 0.9, **asked)).always_times_out
+    assert not site.forecast(site.start(LARGE, 0.9, user="bob", **asked)).always_times_out
 
 
 def test_a_job_that_ends_between_two_snapshots_is_still_learned_once(site):

@@ -4,7 +4,7 @@ import numpy as np
 
 from lastlap.core import channels as ch
 from lastlap.forecast.clues import SHARES, Clue, Family, Kind
-from lastlap.forecast.pace.kinship import MOST_KIN, Sizes, carry_over, same_use
+from lastlap.forecast.pace.kinship import STEADY_AT, Kin, Sizes, carry_over, repeated
 from lastlap.forecast.pace.runs import AGE, OFFSET_SHARE, STAGES, Run, work_at, work_of
 from lastlap.forecast.trace import Floats, Trace
 
@@ -30,6 +30,10 @@ _SHARES_OF_WHOLE = (OFFSET_SHARE, ch.PROGRESS)
 _PAST = np.array([0.15, 0.3, 0.45, 0.6, 0.72, 0.82, 0.9, 0.96])
 #: Added to work, as a share of its total, so that none at all has a logarithm.
 _FLOOR = 0.03
+#: How far, as a share of the run, any feature of it may come early or late.
+_JITTER = 0.005
+#: A program that computes for more than this in each second is bound by its cores.
+_BUSY_MS = 300
 
 
 def _interpolation(points: Floats) -> Floats:
@@ -39,65 +43,80 @@ def _interpolation(points: Floats) -> Floats:
 
 _TO_SHARES = _interpolation(SHARES)
 _TO_PAST = _interpolation(np.outer(STAGES, _PAST).ravel())
+_TO_START = _interpolation(STAGES * _PAST[0])
 
 
 def compare(trace: Trace, runs: list[Run]) -> tuple[list[Clue], list[Run]]:
     """The clues, and the runs that they rest on."""
     work = work_of(trace)
     now = {name: float(values[-1]) for name, values in work.items()}
-    runs = same_use(now, runs)
-    size = Sizes.of(ch.SIZE_HINT, now, runs) or Sizes.of(ch.INPUT_BYTES, now, runs)
-    memory = Sizes.of(ch.RSS_BYTES, now, runs)
-
-    alike = np.ones(len(runs))
-    for measure, tolerance in ((size, 0.002), (memory, 0.04)):
-        alike *= measure.within(tolerance) if measure else 1.0
-    repeat = alike.sum() >= 2
-    # Repeats of the same input make the other runs beside the point; else take the nearest.
-    remoteness = 1 - alike if repeat or size is None else np.abs(size.gaps)
-    kept = sorted(range(len(runs)), key=lambda i: (remoteness[i], -i))
-    kept = kept[: min(MOST_KIN, int(alike.sum()) if repeat else len(runs))]
-    runs = [runs[i] for i in kept]
-    size, memory = (measure.only(kept) if measure else None for measure in (size, memory))
-
+    kin = Kin.of(now, runs)
     names = [
         name
         for name in work
         if name not in (ch.INPUT_BYTES, ch.SIZE_HINT)
-        and all(name in run.work and run.work[name][-1] > 0 for run in runs)
+        and all(name in run.work and run.work[name][-1] > 0 for run in kin.runs)
     ]
-    curves = np.array([[run.work[name] for name in names] for run in runs])
+    curves = np.array([[run.work[name] for name in names] for run in kin.runs])
+    curves[:, :, 0] = 0.0
     done = np.array([now[name] for name in names])
-    clues = _levels("level", names, curves, done, None if repeat else size, repeat)
-    if memory and not repeat and np.ptp(memory.gaps) > 0.03:
+    past = np.array([work_at(trace.ages_s, work[name], _PAST * now[AGE]) for name in names])
+
+    def levels(kind: Kind, rows: list[int], of: Floats, at: Floats, size: Sizes | None) -> list[Clue]:
+        chosen = [names[i] for i in rows]
+        return _levels(kind, chosen, of[:, rows], at[rows], kin, size) if rows else []
+
+    shares = [i for i, name in enumerate(names) if name in _SHARES_OF_WHOLE]
+    amounts = [i for i in range(len(names)) if i not in shares]
+    clues = levels("level", amounts, curves, done, kin.size)
+    clues += levels("level", shares, curves, done, None)
+    if kin.memory and not kin.repeat and np.ptp(kin.memory.gaps) > 0.03:
         # A size given on the command line shows only in the memory that the job takes.
         clocks = [i for i, name in enumerate(names) if name in (AGE, ch.TASK_CLOCK)]
-        clock_names = [names[i] for i in clocks]
-        clues += _levels("sized by memory", clock_names, curves[:, clocks], done[clocks], memory)
-    moments_s = _PAST * now[AGE]
-    past = np.array([work_at(trace.ages_s, work[name], moments_s) for name in names])
-    return clues + _shapes(names, curves, done, past, repeat), runs
+        clues += levels("sized by memory", clocks, curves, done, kin.memory)
+
+    # Where start-up does most of some work, the steady part shows only once that is taken off.
+    gains = np.maximum(curves - curves @ _TO_START, 0.0)
+    steady, whole = gains[:, :, STEADY_AT], curves[:, :, STEADY_AT]
+    masked = ((steady > 1e-6 * whole) & (steady < 0.6 * whole)).all(axis=0)
+    rows = [i for i in amounts if masked[i] and _FAMILY.get(names[i]) != "switches"]
+    clues += levels("gain", rows, gains, done - past[:, 0], kin.size)
+    return clues + _shapes(names, curves, done, past, kin.repeat), kin.runs
+
+
+def _floors(curves: Floats) -> Floats:
+    """A little of each run's work. A last burst of output must not drown all that came before."""
+    steady, total = curves[:, :, STEADY_AT], curves.max(axis=2)
+    return _FLOOR * np.where((steady > 0).all(axis=0), steady, total)[:, :, None]
+
+
+def _jitter(curves: Floats) -> Floats:
+    """What a slight shift in time does to a curve: a step is never met at quite the same stage."""
+    steps = np.abs(np.diff(curves, axis=1, prepend=curves[:, :1], append=curves[:, -1:]))
+    return np.asarray(_JITTER * len(STAGES) * np.maximum(steps[:, :-1], steps[:, 1:]))
 
 
 def _levels(
-    kind: Kind,
-    names: list[str],
-    curves: Floats,
-    done: Floats,
-    size: Sizes | None,
-    repeat: bool = False,
+    kind: Kind, names: list[str], curves: Floats, done: Floats, kin: Kin, size: Sizes | None
 ) -> list[Clue]:
     """One clue for each channel: the work done against the work expected at each stage."""
+    repeat = kin.repeat
     gaps = size.gaps if size else np.zeros(len(curves))
-    sized = np.array([name not in _SHARES_OF_WHOLE for name in names], dtype=np.float64)
-    carried = carry_over(np.log(curves + _FLOOR * curves[:, :, -1:]), gaps, sized)
-    totals = np.exp(np.clip(carried.mean[:, -1], -80, 80)) / (1 + _FLOOR)
-    misfits = (np.log(done + _FLOOR * totals)[:, None] - carried.mean) @ _TO_SHARES
+    logs = np.log(curves + _floors(curves))
+    carried = repeated(logs) if repeat else carry_over(logs, kin.averages, gaps, size is not None)
+    # Nothing is done at the first stage, so what is expected there is the floor itself.
+    floors, totals = np.exp(np.clip(carried.mean[:, [0, -1]], -80, 80)).T
+    misfits = np.log(done + floors)[:, None] - carried.mean
     unsettled = np.abs(carried.exponent)[:, None] * size.drift if size else 0.0
-    scales = np.sqrt(carried.sigma**2 + unsettled**2 + 0.004**2) @ _TO_SHARES
-    sizes_seen = len(np.unique(np.round(gaps, 2)))
+    doubts = carried.sigma**2 + unsettled**2 + 0.004**2
+    if AGE in names and ch.TASK_CLOCK in names:
+        # With more or fewer cores than the earlier runs had, their elapsed time is no guide.
+        age, clock = names.index(AGE), names.index(ch.TASK_CLOCK)
+        if totals[clock] > _BUSY_MS * totals[age]:
+            doubts[age] += (misfits[age] - misfits[clock]) ** 2
+    misfits, scales = misfits @ _TO_SHARES, np.sqrt(doubts + _jitter(carried.mean) ** 2) @ _TO_SHARES
     beyond = max(0.0, gaps.min(), -gaps.max())
-    growth = carried.mean[:, -1] - carried.mean[:, len(STAGES) // 2]
+    growth = carried.mean[:, STEADY_AT] - carried.mean[:, len(STAGES) // 2]
     return [
         Clue(
             kind=kind,
@@ -108,7 +127,7 @@ def _levels(
             notes=(
                 float(repeat),
                 1 / len(curves),
-                1 / sizes_seen,
+                1 / len(kin.averages),
                 beyond,
                 abs(carried.exponent[i] - 1),
                 abs(carried.exponent[i]),
@@ -128,7 +147,7 @@ def _shapes(
     If earlier runs stopped reading at 40% of their time and this job stopped at half its present
     age, it is 80% done.
     """
-    floor = _FLOOR * curves[:, :, -1:]
+    floor = _floors(curves)
     theirs = (curves @ _TO_PAST).reshape(*curves.shape, len(_PAST)) + floor[..., None]
     theirs /= (curves + floor)[..., None]
     usual = theirs.mean(axis=0)

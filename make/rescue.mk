@@ -1,0 +1,15 @@
+RESCUE := $(BIN)/lastlap evaluate rescue training/corpus/profiles
+
+.PHONY: evaluate-rescue trials
+
+evaluate-rescue: install
+	$(RESCUE) --hold-out input --plot docs/rescue.png
+	$(RESCUE) --hold-out input --with progress
+	$(RESCUE) --hold-out input --scale 1000
+	$(RESCUE) --hold-out run
+	$(RESCUE) --hold-out app --with progress
+
+# Live runs of real programs; keep the machine quiet.
+trials: install
+	$(BIN)/python benchmarks/trials.py xz
+	$(BIN)/python benchmarks/trials.py gzip awk sed perl --rounds 1 --overruns 0.08 0.16 0.4 0.6 1
