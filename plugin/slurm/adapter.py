@@ -33,7 +33,7 @@ _PREFERENCES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", 
 
 
 class Slurm(Scheduler):
-    """Five bulk queries a cycle, and for each change one more to check the job first."""
+    """A few bulk queries a cycle, and for each change one more to check the job first."""
 
     def __init__(self, config: Config, environment: Mapping[str, str] = os.environ) -> None:
         self._config = config
@@ -67,19 +67,21 @@ class Slurm(Scheduler):
             reservations = None
 
         # The jobs come last, so that their elapsed times are as fresh as can be.
-        rows = self._client().rows()
-        jobs, markers = [], {}
-        for row in rows:
-            with contextlib.suppress(ValueError, OverflowError):
+        jobs, markers, unreadable = [], {}, 0
+        for row in self._client().rows():
+            try:
                 job, marker = _read(row)
-                jobs.append(job)
-                if marker is not None:
-                    markers[job.raw_id] = marker
-        if rows and not jobs:
-            raise FormatError(f"none of the {len(rows)} jobs that Slurm lists can be read")
+            except (ValueError, OverflowError):
+                unreadable += 1
+                continue
+            jobs.append(job)
+            if marker is not None:
+                markers[job.raw_id] = marker
+        if unreadable and not jobs:
+            raise FormatError(f"none of the {unreadable} jobs that Slurm lists can be read")
         return Snapshot(
             jobs=jobs,
-            unreadable=len(rows) - len(jobs),
+            unreadable=unreadable,
             markers=markers,
             reservations=reservations,
             partitions=partitions,

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from lastlap.core.errors import FormatError, UnreachableError
 from lastlap.core.jobs import Job
@@ -33,7 +33,7 @@ class Commands:
     def __init__(self, programs: Programs) -> None:
         self._programs = programs
 
-    def rows(self, raw_id: str | None = None) -> list[Row]:
+    def rows(self, raw_id: str | None = None) -> Iterable[Row]:
         """All jobs, or those that answer to one id, which for an array is every task."""
         # Names and comments may hold anything, newlines too, but not a word made up just now.
         between, after = f"|{secrets.token_hex(4)}|", f"|{secrets.token_hex(4)}|"
@@ -47,7 +47,7 @@ class Commands:
         *records, rest = reply.out.split(after + "\n")
         if rest:
             raise FormatError(f"squeue's listing is cut short or garbled: {rest[-60:]!r}")
-        return [record.split(between) for record in records]
+        return (record.split(between) for record in records)
 
     def update(self, job: Job, changes: Changes) -> None:
         # The printed id names one array task or one part of a job; the raw id may name them all.

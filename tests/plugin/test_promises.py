@@ -14,9 +14,9 @@ from lastlap.core.wire.hook import AskForecasts, AskLedger, Record, Settle
 from lastlap.plugin.scheduler import Partition, Reservation
 from tests.plugin.stage import Crash, Stage, failing, needs
 
-ASKED_S, CAP_S, BUDGET_CORE_S, MAX_S, GRACE_S = 600, 300, 720, 840, 60
+ASKED_S, CAP_S, MAX_S, GRACE_S = 600, 300, 840, 60
 SETTINGS = """
-budgets.user = 0.2
+budgets.user = {budget}
 [extend]
 mode = "{mode}"
 max_extension = "5m"
@@ -37,22 +37,21 @@ faults = st.tuples(
     st.sampled_from([Crash, UnreachableError]),
     st.integers(0, 3),
 )
-cycles = st.tuples(st.just("cycle"), st.sampled_from([0, 15, 45, 90]), st.none() | faults)
+cycles = st.tuples(st.sampled_from([45, 15, 0, 90]), st.none() | faults)
 events = st.one_of(
-    cycles,
-    cycles.map(tuple),
+    st.tuples(st.sampled_from(["restart_controller", "rival_hook"])),
     st.tuples(st.just("forecast"), ids, forecasts),
     st.tuples(st.just("requeue"), ids, st.booleans()),
     st.tuples(st.just("administrator"), ids, st.sampled_from([551, 1001])),
-    st.tuples(st.sampled_from(["restart_controller", "rival_hook"])),
 )
 
 
 class World:
     """Checks each change at the moment that the scheduler gets it, by its own records."""
 
-    def __init__(self, folder, mode, on_unknown):
-        self.stage = Stage(folder, SETTINGS.format(mode=mode, on_unknown=on_unknown))
+    def __init__(self, folder, mode, on_unknown, budget):
+        self.budget_s = budget * 3600
+        self.stage = Stage(folder, SETTINGS.format(mode=mode, on_unknown=on_unknown, budget=budget))
         self.queue, self.mode, self.on_unknown = self.stage.queue, mode, on_unknown
         self.reserved_at = self.queue.now + 400
         self.queue.site |= {
@@ -91,7 +90,7 @@ class World:
             assert (after.limit_s - before.limit_s) % 60 == 0
             self.granted_s[before.id] += after.limit_s - before.limit_s
             assert self.granted_s[before.id] <= CAP_S
-            assert self.granted_s.total() <= BUDGET_CORE_S
+            assert self.granted_s.total() <= self.budget_s
             assert before.partition != "short" or after.limit_s <= MAX_S
             gone = self.queue.now + after.limit_s - after.elapsed_s + GRACE_S + 35
             assert "n2" not in after.nodes or gone <= self.reserved_at
@@ -144,12 +143,14 @@ class World:
 @given(
     st.sampled_from(["act", "act", "act", "observe"]),
     st.sampled_from(["nothing", "grace"]),
-    st.lists(events, min_size=15, max_size=50),
+    st.sampled_from([0.07, 10]),
+    st.lists(st.tuples(cycles, events), min_size=12, max_size=30),
 )
-def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, sequence):
+def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budget, sequence):
     with tempfile.TemporaryDirectory() as folder:
-        world = World(Path(folder), mode, on_unknown)
-    for name, *arguments in sequence:
+        world = World(Path(folder), mode, on_unknown, budget)
+    for cycle, (name, *arguments) in sequence:
+        world.cycle(*cycle)
         getattr(world, name)(*arguments)
     world.stage.restart_hook()
     world.cycle(0, None)

@@ -129,6 +129,12 @@ def test_garbled_reservations_are_not_no_reservations(text):
         site.read_reservations(text)
 
 
+def test_qos_maxima_are_read_in_minutes():
+    text = "QOS Records\nQOS=normal(1) UsageRaw=0.0 MaxWallPJ= MaxTRESPJ=\n"
+    text += "QOS=short(2) UsageRaw=0.0 GrpWall=N(0.00) MaxWallPJ=12 MaxTRESPJ=\n"
+    assert site.read_qos(text) == {"short": 720}
+
+
 def programs(folder, script, timeout_s=60):
     (folder / "squeue").write_text(f"#!/bin/sh\n{script}\n")
     (folder / "squeue").chmod(0o755)
