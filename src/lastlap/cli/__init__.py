@@ -1,6 +1,7 @@
 """The `lastlap` command: finds the subcommand, and turns expected errors into one line."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -50,6 +51,9 @@ def lastlap() -> None:
 
 def main() -> None:
     """Runs the command line and exits."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A job's name may hold characters that the locale has no way to print.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = lastlap.main(prog_name="lastlap", standalone_mode=False)
         sys.stdout.flush()
