@@ -23,7 +23,7 @@ def rig(tmp_path_factory):
         rig.start("9_2", 8000, 0.25, limit_s=3600.0, raw_id="21", name=HOSTILE, user=HOSTILE)
         rig.start("9_10", 2400, 0.25, limit_s=7200.0, raw_id="22", partition="long")
         rig.add("12345678_1000", raw_id="23", user="nobody", nodes=("n2",))
-        rig.add("30", state="pending")
+        rig.add("30", state="pending", name="café")
         rig.hook.cycle()
         rig.hook.cycle()
         yield rig
@@ -150,6 +150,11 @@ def test_colour_is_for_terminals_that_want_it(rig):
 def test_watch_redraws_what_fits_the_screen(rig):
     shown = on_terminal(rig, "jobs", "--watch", until=lambda s: s.count(b"NEXT") > 1, LINES="6")
     assert shown.count(b"\x1b[H") == 2 and b"2 of 8 jobs" in shown
+
+
+def test_a_name_that_the_locale_cannot_write_is_escaped(rig, lastlap):
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert "caf\\xe9" in lastlap("jobs", "--csv", "--config", rig.path, env=ascii_only).stdout
 
 
 def test_json_is_one_object_whatever_the_names(rig):

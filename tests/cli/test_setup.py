@@ -146,6 +146,12 @@ def test_the_manuals_are_clean_and_completion_works(tmp_path):
     assert subprocess.check_output(["bash", "-c", script], text=True) == "budgets\ndeadline\n"
 
 
+def test_the_manuals_need_no_training_library(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lastlap.cli.train", None)
+    assert cli("manuals", tmp_path).status == 0
+    assert "extra" in (tmp_path / "man/man1/lastlap-train.1").read_text()
+
+
 def test_no_command_loads_a_training_library_until_it_trains():
     script = """
 import sys, click

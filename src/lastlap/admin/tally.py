@@ -141,8 +141,11 @@ def _on_limit(ending: Ending) -> list[Decision]:
 
 
 def _was_forecast(ending: Ending) -> bool:
-    chances = [decision.chance for decision in _on_limit(ending)]
-    return any(chance is not None for chance in chances) if chances else bool(ending.quantiles_s)
+    """A job that a rule bars is refused without a look at its forecast."""
+    decisions = _on_limit(ending)
+    if any(decision.chance is not None for decision in decisions):
+        return True
+    return bool(ending.quantiles_s) and not any(d.cause in ("unknown", "grace") for d in decisions)
 
 
 def _fate(ending: Ending, extended: bool) -> str:

@@ -48,7 +48,11 @@ def _children(context: click.Context) -> Iterator[click.Context]:
     group = context.command
     if isinstance(group, click.Group):
         for name in group.list_commands(context):
-            if command := group.get_command(context, name):
+            try:
+                command = group.get_command(context, name)
+            except ModuleNotFoundError:
+                command = click.Command(name, help="It needs lastlap's `train` extra.")
+            if command is not None:
                 yield click.Context(command, context, name)
 
 

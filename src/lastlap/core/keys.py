@@ -69,7 +69,8 @@ def read_key(path: Path) -> bytes:
         # An editor may have added a byte-order mark, or saved it as UTF-16.
         key = saved.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff").strip()
     except OSError as error:
-        raise LastlapError(f"cannot read the key {path}: {error.strerror}") from None
+        hint = "; use sudo, or join its group" if isinstance(error, PermissionError) else ""
+        raise LastlapError(f"cannot read the key {path}: {error.strerror}{hint}") from None
     if len(key) != 40 or not set(key) <= set(z85.Z85CHARS):
         raise FormatError(f"{path} is not a key: it should hold 40 Z85 characters")
     return key

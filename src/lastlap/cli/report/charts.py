@@ -7,7 +7,7 @@ from lastlap.cli.wording import span
 from lastlap.core.wire.admin import Explanation
 
 #: The plot within a picture of 760 by 300.
-LEFT, RIGHT, TOP, BOTTOM = 120, 730, 12, 256
+LEFT, RIGHT, TOP, BOTTOM = 120, 730, 32, 256
 _TICKS_S = (
     *(0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30),
     *(60 * minutes for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720)),

@@ -31,7 +31,7 @@ FATES = {
     "barred draining": ("One of its nodes was draining", ""),
     "barred rule": ("A rule excludes it", "[[rules]]"),
     "barred firm": ("Its owner said that the limit is firm", ""),
-    "barred exempt": ("Exempted by an administrator", ""),
+    "barred exempt": ("Exempted, or its limit was changed by hand", ""),
     "barred fixed": ("The scheduler cannot alter it", ""),
     "barred manual": ("An administrator's order could not be carried out", ""),
 }
