@@ -107,7 +107,10 @@ class Hook:
         if made:
             situation = self._situation(snapshot, standing, now)
         status = HookStatus(
-            unreadable=snapshot.unreadable, scheduler_calls=self._scheduler.calls, **self._counts
+            unreadable=snapshot.unreadable,
+            scheduler_calls=self._scheduler.calls,
+            settings=self._config.digest,
+            **self._counts,
         )
         self._mirror.send(situation.snapshot, now, status)
 

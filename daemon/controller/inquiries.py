@@ -43,6 +43,7 @@ class Inquiries:
         self._journal = journal
 
     def jobs(self, ask: AskJobs, now: float, heard_at: float | None) -> JobRows:
+        ask = replace(ask, nodes=frozenset(map(short_name, ask.nodes)))
         present = [attempt for attempt in self._attempts if _matches(attempt.job, ask)]
         outdated = sorted(filter(is_outdated, present), key=lambda attempt: attempt.assessed_at)
         deadline = time.monotonic() + _LISTING_S
@@ -112,9 +113,9 @@ def _ids(job: Job) -> tuple[str, ...]:
 
 def _matches(job: Job, ask: AskJobs) -> bool:
     return (
-        ask.user in (None, job.user)
-        and (ask.partition is None or ask.partition in job.partition.split(","))
-        and (ask.node is None or short_name(ask.node) in map(short_name, job.nodes))
+        (not ask.users or job.user in ask.users)
+        and not (ask.partitions and ask.partitions.isdisjoint(job.partition.split(",")))
+        and not (ask.nodes and ask.nodes.isdisjoint(map(short_name, job.nodes)))
     )
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from lastlap.admin.doctor import node, scheduler
 from lastlap.cli import doctor
+from lastlap.core.config import load_config
 from lastlap.core.keys import create_key
 from tests.cli.rig import Rig, cli, initialised
 from tests.plugin.stage import wait_for
@@ -32,6 +33,17 @@ def test_a_sound_installation_fails_nothing(rig):
     rig.hook.cycle()
     assert problems(rig.path, "controller", "admin").keys() == {("nodes", "warn")}
     assert "Fix: start `lastlap node`" in rig.cli("doctor", "--part=admin").out
+
+
+def test_it_finds_a_hook_that_still_acts_after_the_file_was_changed(rig):
+    rig.hook.cycle()
+    rig.path.write_text(rig.path.read_text().replace('mode = "act"', 'mode = "observe"'))
+    assert ("hook settings", "warn") in problems(rig.path, "admin")
+    assert "was it reloaded" in rig.cli("jobs").err
+    rig.hook.reconfigure(load_config(rig.path))
+    rig.hook.cycle()
+    assert ("hook settings", "warn") not in problems(rig.path, "admin")
+    assert not rig.cli("jobs").err
 
 
 def test_it_finds_missing_daemons_wrong_clocks_foreign_hardware_and_a_pause(rig):

@@ -47,7 +47,10 @@ def test_jobs_are_filtered_and_sorted(rig):
     assert ids(rig) == ["9_2", "9_10", "10", "30", "12345678_1000"]
     assert ids(rig, "--user=bob") == ["10"]
     assert ids(rig, "--partition=long") == ["9_10"]
-    assert ids(rig, "--node=n2") == ["12345678_1000"]
+    assert ids(rig, "--node=n2") == ids(rig, "-w", "n[2-9],x") == ["12345678_1000"]
+    assert ids(rig, "-u", "bob,nobody") == ["10", "12345678_1000"]
+    assert "at most 10,000" in rig.cli("jobs", "-w", "n[1-99999999999]").err
+    assert rig.cli("jobs", "-w", "n[1-").status == 2
     assert "9_2" in ids(rig, "--at-risk") and "9_10" not in ids(rig, "--at-risk")
     assert ids(rig, "--sort=left", "--reverse", "--node=n1") == ["9_2", "9_10", "10"]
     assert ids(rig, "--sort=deadline", "--reverse")[-1] == "30"
@@ -81,6 +84,8 @@ def test_decisions_are_filtered(rig):
     assert jobs() == {"10", "12345678_1000"}
     assert jobs("--action=extend") == jobs("--user=bob") == jobs("10") == {"10"}
     assert jobs("--since=0") == set()
+    assert "only the latest 1 " in rig.cli("decisions", "-n1").err and not rig.cli("decisions").err
+    assert rig.ask("decisions", "-n1")["decisions"] == rig.ask("decisions")["decisions"][-1:]
 
 
 def test_explain_names_the_rule_and_the_budgets(rig):

@@ -92,6 +92,18 @@ def test_a_key_is_added_for_one_node_and_never_overwritten(path, tmp_path):
     assert len(json.loads(cli("keys", "list", "--json", "--config", path).out)["keys"]) == 4
 
 
+def test_a_key_is_not_rotated_away_from_the_controllers_host(path):
+    keys = load_config(path).keys
+    (keys / "controller.secret").unlink()
+    before = load_credentials(keys, "node")
+    assert "controller's host" in cli("keys", "rotate", "node", "--config", path).err
+    assert load_credentials(keys, "node") == before
+
+
+def test_a_misspelt_command_is_met_with_the_right_one():
+    assert "Did you mean 'jobs'?" in cli("job").err
+
+
 def test_a_damaged_key_does_not_hold_up_the_others(path):
     keys = load_config(path).keys
     (keys / "authorized/node/bad.public").write_text("half a k")

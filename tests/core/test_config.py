@@ -1,9 +1,19 @@
+from contextlib import suppress
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.core.config import keeping, known_keys, load_config
 from lastlap.core.errors import FormatError
+from tests.damage import damaged
+
+EVERY_KEY = b"\n".join(
+    line.removeprefix(b"#")
+    for line in (Path(__file__).parents[2] / "deploy/lastlap.toml").read_bytes().splitlines()
+    if not line.startswith(b"# ")
+)
 
 
 def loaded(folder, text, encoding="utf-8"):
@@ -30,6 +40,13 @@ def loaded(folder, text, encoding="utf-8"):
         ("[controller]\nmetrics = '9811'", "is not HOST:PORT"),
         ("version = 2", "this release reads 1"),
         ("[extend\n", "line 2"),
+        ("[extend]\nmode = act", "text goes in quotes"),
+        ("[extend]\nmax_extension = 25%  # of 'it'", "text goes in quotes"),
+        ("[extend]\ntrial = True", "in lower case"),
+        ("[extend]\nmode = \u201cact\u201d", "U+201C"),
+        ("[[rules]]\nuser = []\nextend = 'act'", "rule 1: rules.user: the list is empty"),
+        ("[[rules]]\npartition = 'debug, gpu'\nnever = true", 'write ["debug", "gpu"]'),
+        pytest.param("[hook]\nmax_writes = " + "9" * 5000, "not valid TOML", id="digits"),
     ],
 )
 def test_a_mistake_is_named_with_its_remedy(tmp_path, text, message):
@@ -40,8 +57,26 @@ def test_a_mistake_is_named_with_its_remedy(tmp_path, text, message):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_from_windows_reads_like_a_clean_one(tmp_path, encoding):
-    text = "# café\r\n[extend]\r\nmode = 'act'\r\nmax_delay = 0\r\n"
-    assert loaded(tmp_path, text, encoding) == loaded(tmp_path, "[extend]\nmode = 'act'")
+    text = "[extend]\r\nmax_delay = 0\r\n[[rules]]\r\nname = 'café'\r\n"
+    assert loaded(tmp_path, text, encoding) == loaded(tmp_path, "[[rules]]\nname = 'café'")
+
+
+def test_the_digest_follows_the_policy_and_not_the_host(tmp_path):
+    def digest(text):
+        return loaded(tmp_path, text).digest
+
+    assert digest("") == digest("state = '/x'\n[node]\nscan = '9s'\n[extend]\nlead = '900s'")
+    changes = ("", "extend.mode = 'act'", "extend.step = '6%'", "[[rules]]\nnever = true")
+    assert len(set(map(digest, changes))) == len(changes)
+
+
+@pytest.mark.fuzz
+@given(damaged(EVERY_KEY))
+def test_a_damaged_file_is_read_or_refused(tmp_path_factory, content):
+    path = tmp_path_factory.getbasetemp() / "damaged.toml"
+    path.write_bytes(content)
+    with suppress(FormatError):
+        assert load_config(path).digest
 
 
 def test_a_rule_alone_can_make_a_site_act(tmp_path):
@@ -56,6 +91,7 @@ def test_a_reload_keeps_what_only_a_restart_can_change(tmp_path):
     assert (kept.state, kept.hook.timeout, kept.hook.cycle) == (old.state, old.hook.timeout, 2)
 
 
+@pytest.mark.fuzz
 @given(
     key=st.sampled_from(sorted(known_keys())),
     value=st.sampled_from(

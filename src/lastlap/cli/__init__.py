@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import io
 import os
 import signal
 import sys
@@ -32,6 +31,16 @@ class _Commands(click.Group):
         command: click.Command = getattr(importlib.import_module(f"lastlap.cli.{module}"), name)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            if near := get_close_matches(args[0], COMMANDS, 1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {near[0]!r}?")
+        return super().resolve_command(ctx, args)
+
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
         from click.shell_completion import CompletionItem
 
@@ -44,7 +53,11 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Example: lastlap run --walltime 10m -- xz big.tar",
+)
 @click.version_option(__version__, prog_name="lastlap")
 def lastlap() -> None:
     """Extends the jobs that are about to finish, and only those."""

@@ -10,6 +10,7 @@ from lastlap.cli.output import warn
 from lastlap.cli.wording import span
 from lastlap.core.config import Config, load_config
 from lastlap.core.keys import load_credentials
+from lastlap.core.wire.admin import AskStatus, Status
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import Message
 
@@ -39,11 +40,16 @@ class Line:
     def ask(self, request: Message, kind: type[M]) -> M:
         return self._client.ask(request, kind, _ANSWER_S)
 
-    def warn_of_silence(self, queue_age_s: float | None) -> None:
-        if queue_age_s is None:
+    def check_hook(self) -> Status:
+        """Warns if what is about to be shown may not be what the hook sees and does."""
+        status = self.ask(AskStatus(), Status)
+        if status.queue_age_s is None:
             warn("the hook has not reported the queue yet")
-        elif queue_age_s > self.config.hook_silent_s:
-            warn(f"the hook has not reported the queue for {span(queue_age_s)}")
+        elif status.queue_age_s > self.config.hook_silent_s:
+            warn(f"the hook has not reported the queue for {span(status.queue_age_s)}")
+        elif status.hook and status.hook.settings not in ("", self.config.digest):
+            warn("the hook runs with other settings than this host's file; was it reloaded?")
+        return status
 
     def __enter__(self) -> "Line":
         return self

@@ -8,7 +8,7 @@ import msgspec
 
 from lastlap.cli.asking import ask
 from lastlap.cli.options import DURATION, config_option, csv_option, json_option
-from lastlap.cli.output import print_csv, print_json, print_table
+from lastlap.cli.output import print_csv, print_json, print_table, warn
 from lastlap.cli.wording import UNKNOWN, action_of, instant, reason_of
 from lastlap.core.decisions import Action, Decision
 from lastlap.core.wire.admin import AskDecisions
@@ -47,8 +47,12 @@ def decisions(
     as_csv: bool,
 ) -> None:
     """List what was decided and why, for JOB or for all jobs, oldest first."""
-    request = AskDecisions(id=job, user=user, action=action, within_s=since, limit=last)
+    job = job and job.strip()
+    request = AskDecisions(id=job, user=user, action=action, within_s=since, limit=last + 1)
     entries = ask(config_path, request, Entries).decisions
+    if len(entries) > last:
+        entries = entries[1:]
+        warn(f"only the latest {last:,} are listed; --last gives more")
     if as_json:
         print_json({"decisions": entries})
     elif as_csv:

@@ -14,14 +14,7 @@ from lastlap.cli.jobs import job_fields
 from lastlap.cli.options import config_option, json_option
 from lastlap.cli.output import print_fields, print_json, print_table
 from lastlap.cli.wording import UNKNOWN, action_of, core_hours, instant, percent, reason_of, span
-from lastlap.core.wire.admin import (
-    AskBudgets,
-    AskExplanation,
-    AskStatus,
-    Budgets,
-    Explanation,
-    Status,
-)
+from lastlap.core.wire.admin import AskBudgets, AskExplanation, Budgets, Explanation
 from lastlap.plugin.policy.budgets import payers
 
 
@@ -33,7 +26,7 @@ def explain(job: str, config_path: Path, as_json: bool) -> None:
     """Show the evidence and the decisions for JOB, running or ended."""
     with Line(config_path) as line:
         answer = line.ask(AskExplanation(job.strip()), Explanation)
-        standing = Standing(line.config, line.ask(AskStatus(), Status).paused)
+        standing = Standing(line.config, line.check_hook().paused)
         budgets = line.ask(AskBudgets(float(line.config.budgets.window)), Budgets)
     coming = standing.next(answer.row, answer.footing)
     terms = _terms(answer, standing, budgets)

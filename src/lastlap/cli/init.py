@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from lastlap.cli.options import CAP, PATH
+from lastlap.cli.options import CAP, DEFAULT_CONFIG, PATH
 from lastlap.cli.output import warn
 from lastlap.core.config import CONFIG_VERSION, load_config
 from lastlap.core.config.controller import ControllerConfig, check_address
@@ -115,20 +115,24 @@ def init(
             mode=mode,
             cap=max_extension,
             on_unknown=on_unknown,
-        )
+        ),
+        encoding="utf-8",
     )
     config = load_config(path)
     imported = _import_history(scheduler, config.state, logs)
-    option = f"--config {shlex.quote(str(path))}"
+    option = "" if path == DEFAULT_CONFIG else f" --config {shlex.quote(str(path))}"
+    by_hand = (
+        f"start\n  lastlap controller{option}\n"
+        f"  lastlap hook{option}   (where the scheduler's commands work)\n"
+        f"  lastlap node{option}   (on each compute node)\n"
+    )
+    as_units = "set up the services with\n  deploy/systemd/install.sh\nstart them, "
     click.echo(
-        f"Wrote {path} and its keys, in {mode} mode. Next, start\n"
-        f"  lastlap controller {option}\n"
-        f"  lastlap hook {option}   (where the scheduler's commands work)\n"
-        f"  lastlap node {option}   (on each compute node)\n"
-        f"and check them with\n  lastlap doctor {option}"
+        f"Wrote {path} and its keys, in {mode} mode. Next, {by_hand if option else as_units}"
+        f"and check them with\n  lastlap doctor{option}"
     )
     if not imported:
-        click.echo(f"To learn from past jobs too:\n  lastlap history import {option} FILE")
+        click.echo(f"To learn from past jobs too:\n  lastlap history import{option} FILE")
 
 
 def _import_history(scheduler: str, state: Path, logs: tuple[Path, ...]) -> bool:

@@ -1,5 +1,6 @@
 """`lastlap jobs`."""
 
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from lastlap.cli.options import DURATION, config_option, csv_option, json_option
 from lastlap.cli.output import print_csv, print_json, print_table
 from lastlap.cli.watching import watch
 from lastlap.cli.wording import UNKNOWN, brief, percent, span
-from lastlap.core.wire.admin import AskJobs, JobRow, JobRows
+from lastlap.core.wire.admin import MAX_NAMES, AskJobs, JobRow, JobRows
 
 Listed = tuple[JobRow, Next | None]
 
@@ -46,9 +47,9 @@ _COLUMNS = (*JobRow.__struct_fields__, "next_action", "next_action_in_s")
 
 
 @click.command(epilog="Example: lastlap jobs --at-risk --sort deadline --watch")
-@click.option("-u", "--user", help="Only this user's jobs.")
-@click.option("-p", "--partition", help="Only jobs in this partition or queue.")
-@click.option("-w", "--node", help="Only jobs on this node.")
+@click.option("-u", "--user", default="", help="Only these users' jobs, as in ann,bob.")
+@click.option("-p", "--partition", default="", help="Only jobs in these partitions or queues.")
+@click.option("-w", "--node", default="", help="Only jobs on these nodes, as in cn[01-16].")
 @click.option("--at-risk", is_flag=True, help="Only running jobs that are likely to time out.")
 @click.option(
     "--ended",
@@ -64,9 +65,9 @@ _COLUMNS = (*JobRow.__struct_fields__, "next_action", "next_action_in_s")
 @json_option
 @csv_option
 def jobs(
-    user: str | None,
-    partition: str | None,
-    node: str | None,
+    user: str,
+    partition: str,
+    node: str,
     at_risk: bool,
     ended: float,
     sort: str,
@@ -84,12 +85,14 @@ def jobs(
     """
     if live and (as_json or as_csv):
         raise click.UsageError("--watch shows a table, so it cannot go with --json or --csv")
-    request = AskJobs(user=user, partition=partition, node=node, ended_within_s=ended)
+    request = AskJobs(
+        users=_names(user), partitions=_names(partition), nodes=_hosts(node), ended_within_s=ended
+    )
     with Line(config_path) as line:
 
         def show(most: int = sys.maxsize) -> None:
             answer = line.ask(request, JobRows)
-            line.warn_of_silence(answer.queue_age_s)
+            line.check_hook()
             rows = _sorted([r for r in answer.jobs if not at_risk or _at_risk(r)], sort, reverse)
             standing = Standing(line.config, answer.paused)
             listed = [(row, standing.next(row, answer.footings.get(row.id))) for row in rows[:most]]
@@ -115,6 +118,27 @@ def job_fields(row: JobRow, coming: Next | None) -> dict[str, Any]:
         coming = None
     foreseen = {"next_action": coming and coming.action, "next_action_in_s": coming and coming.in_s}
     return msgspec.structs.asdict(row) | foreseen
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(filter(None, map(str.strip, text.split(","))))
+
+
+def _hosts(text: str) -> frozenset[str]:
+    if "[" not in text:
+        return _names(text)
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+    # NodeSet spells a range out before it can be counted.
+    ranges = re.findall("([0-9]{1,20})-([0-9]{1,20})", "".join(re.findall(r"\[.*?\]", text)))
+    try:
+        if all(int(last) - int(first) < MAX_NAMES for first, last in ranges):
+            nodes = NodeSet(text, resolver=RESOLVER_NOGROUP)
+            if len(nodes) <= MAX_NAMES:
+                return frozenset(nodes)
+    except NodeSetException as error:
+        raise click.UsageError(f"--node: {error}") from None
+    raise click.UsageError(f"--node: at most {MAX_NAMES:,} nodes may be named")
 
 
 def _at_risk(row: JobRow) -> bool:

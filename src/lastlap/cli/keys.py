@@ -1,5 +1,6 @@
 """`lastlap keys`: adds, rotates and revokes keys."""
 
+import time
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,9 +8,9 @@ import click
 
 from lastlap.cli.options import PATH, config_option, csv_option, json_option
 from lastlap.cli.output import print_csv, print_json, print_table
-from lastlap.cli.wording import instant
 from lastlap.core import keys as keyring
 from lastlap.core.config import load_config
+from lastlap.core.errors import LastlapError
 from lastlap.core.keys import ANY, ROLES, Role
 
 _SOON = "The controller notices within 30 seconds, or at once on SIGHUP."
@@ -28,14 +29,17 @@ def list_keys(config_path: Path, as_json: bool, as_csv: bool) -> None:
     """List the keys that the controller accepts."""
     rows: list[dict[str, Any]] = [
         {"role": role, "name": path.stem, "created": path.stat().st_mtime}
-        for role, path in keyring.authorized(load_config(config_path).keys)
+        for role, path in keyring.authorized(_folder(config_path))
     ]
     if as_json:
         print_json({"keys": rows})
     elif as_csv:
         print_csv(("role", "name", "created"), rows)
     else:
-        cells = ((row["role"], row["name"], instant(row["created"])) for row in rows)
+        cells = (
+            (row["role"], row["name"], time.strftime("%F %R", time.localtime(row["created"])))
+            for row in rows
+        )
         print_table(("ROLE", "NAME", "CREATED"), cells)
 
 
@@ -49,7 +53,7 @@ def add(role: Role, name: str, output: Path, config_path: Path) -> None:
 
     A node key speaks only for the node called NAME. An admin key's NAME goes into the journal.
     """
-    keyring.add_key(load_config(config_path).keys, role, name, output)
+    keyring.add_key(_folder(config_path), role, name, output)
     click.echo(f"Give the files in {output} to {name}, as its keys folder. {_SOON}")
 
 
@@ -61,7 +65,7 @@ def rotate(role: Role | Literal["controller"], config_path: Path) -> None:
 
     A shared key's predecessor is accepted, as any@old, until you revoke it.
     """
-    folder = load_config(config_path).keys
+    folder = _folder(config_path)
     keyring.rotate_key(folder, role)
     if role == "controller":
         click.echo(f"Copy {folder / 'controller.public'} to every host, and restart every service.")
@@ -78,5 +82,13 @@ def rotate(role: Role | Literal["controller"], config_path: Path) -> None:
 @config_option
 def revoke(role: Role, name: str, config_path: Path) -> None:
     """Stop accepting a key, even on a connection that is open."""
-    keyring.revoke_key(load_config(config_path).keys, role, name)
+    keyring.revoke_key(_folder(config_path), role, name)
     click.echo(f"The {role} key {name} is revoked. {_SOON}")
+
+
+def _folder(config_path: Path) -> Path:
+    """On another host, a rotation would replace a working key with one that nobody accepts."""
+    folder = load_config(config_path).keys
+    if not (folder / "controller.secret").exists():
+        raise LastlapError(f"{folder} has no controller.secret; run this on the controller's host")
+    return folder

@@ -24,6 +24,7 @@ class _Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 DURATION = _Amount("duration", parse_duration)
 CAP = _Amount("cap", Cap)
 PATH = click.Path(path_type=Path)
+DEFAULT_CONFIG = Path("/etc/lastlap/lastlap.toml")
 
 config_option = click.option(
     "--config",
@@ -31,7 +32,7 @@ config_option = click.option(
     type=PATH,
     metavar="FILE",
     envvar="LASTLAP_CONFIG",
-    default="/etc/lastlap/lastlap.toml",
+    default=DEFAULT_CONFIG,
     show_default=True,
     show_envvar=True,
     help="The configuration.",

@@ -73,14 +73,15 @@ def _order(
     with Line(config_path) as line:
         order = PlaceOrder(id=job.strip(), action=action, by=_who(), extra_s=extra_s)
         placed = line.ask(order, Ordered)
-        line.warn_of_silence(placed.status.queue_age_s)
+        line.check_hook()
         if no_wait:
             click.echo(printable(f"Job {placed.id}: the hook takes the order at its next cycle."))
             return
         decision = _await(line, placed, order)
     said = printable(f"job {placed.id}: {action_of(decision)}: {reason_of(decision)}")
     if decision.action != action or not decision.stands:
-        raise LastlapError(said + (" Extension is not in act mode." if decision.observed else ""))
+        why = "Actions are paused." if placed.status.paused else "Extension is not in act mode."
+        raise LastlapError(f"{said} {why}" if decision.observed else said)
     click.echo(said)
 
 

@@ -86,6 +86,10 @@ def hook(config: Config, status: Status) -> Iterator[Check]:
         yield Check("hook", "warn", says, "compare `lastlap queue` with the scheduler's listing")
     else:
         yield Check("hook", "ok", f"it reported the queue {format_duration(age_s)} ago")
+    if status.hook and status.hook.settings not in ("", config.digest):
+        says = "its modes, caps, budgets or rules are not those in this host's file"
+        fix = "copy the file to the hook's host and reload it; its log says if it needs a restart"
+        yield Check("hook settings", "warn", says, fix)
     if status.paused:
         yield Check("pause", "warn", "actions are paused", "lastlap resume")
 

@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+import zlib
 from collections.abc import Iterable
 from operator import attrgetter
 from pathlib import Path
@@ -27,10 +28,12 @@ from lastlap.core.config.node import NodeConfig
 from lastlap.core.config.section import Section
 from lastlap.core.durations import Cap, Duration, parse_duration
 from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.text_files import read_text
 
 CONFIG_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 20
 _FEATURES = ("extend", "end", "preempt", "backfill")
+_PATTERNS = ("partition", "qos", "account", "user", "name", "app")
 
 
 class Config(Section, frozen=True, kw_only=True):
@@ -68,6 +71,13 @@ class Config(Section, frozen=True, kw_only=True):
         return "act" in (*self.modes.values(), *by_rule)
 
     @property
+    def digest(self) -> str:
+        """Differs between two files that would have the hook decide differently."""
+        backfill = msgspec.structs.replace(self.backfill, estimates_file=None)
+        policy = (self.extend, self.end, self.preempt, backfill, self.budgets, self.rules)
+        return f"{zlib.crc32(msgspec.json.encode(policy, enc_hook=str)):08x}"
+
+    @property
     def hook_silent_s(self) -> float:
         """A hook that has not reported for this long has failed more than once."""
         return 4 * self.hook.cycle + 2 * self.hook.timeout
@@ -76,19 +86,15 @@ class Config(Section, frozen=True, kw_only=True):
 def load_config(path: Path) -> Config:
     """Reads the file, or raises one line that names the key at fault."""
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_CONFIG_BYTES + 1)
-    except OSError as error:
-        raise LastlapError(
-            f"cannot read {path}: {error.strerror} (`lastlap init` writes one; --config names it)"
-        ) from None
-    if len(raw) > MAX_CONFIG_BYTES:
-        raise FormatError(f"{path} is over 1 MiB, so it is not a configuration")
+        text = read_text(path, MAX_CONFIG_BYTES)
+    except FormatError:
+        raise
+    except LastlapError as error:
+        raise LastlapError(f"{error} (`lastlap init` writes one; --config names it)") from None
     try:
-        encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        tables = tomllib.loads(raw.decode(encoding, errors="replace"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise FormatError(f"{path} is not valid TOML: {error}") from None
+        tables = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path} is not valid TOML: {error}{_toml_hint(text, error)}") from None
     if tables.get("version", CONFIG_VERSION) != CONFIG_VERSION:
         raise FormatError(
             f"{path} has version {tables['version']!r}; this release reads {CONFIG_VERSION}"
@@ -110,11 +116,16 @@ def load_config(path: Path) -> Config:
             raise ValueError(str(error)) from None
 
     try:
-        return msgspec.convert(
+        config = msgspec.convert(
             {"state": "state", "keys": "keys"} | tables, Config, dec_hook=convert
         )
     except msgspec.ValidationError as error:
         raise FormatError(f"{path}: {_explained(str(error))}") from None
+    for number, rule in enumerate(tables.get("rules", ()), 1):
+        for key in _PATTERNS:
+            if key in rule and (problem := _pattern_problem(key, rule[key])):
+                raise FormatError(f"{path}: rule {number}: rules.{key}: {problem}")
+    return config
 
 
 def keeping(new: Config, old: Config, names: Iterable[str]) -> tuple[Config, list[str]]:
@@ -140,6 +151,32 @@ def known_keys(section: type[Section] = Config) -> dict[str, Any]:
         else:
             keys[setting.name] = setting.type
     return keys
+
+
+def _toml_hint(text: str, error: Exception) -> str:
+    """The usual slips are slurm.conf's bare values, and what a word processor puts in."""
+    place = re.search(r"at line ([0-9]+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1 if place else -1].partition("#")[0]
+    if odd := re.search("[\u2018\u2019\u201c\u201d\u00a0\u200b\ufeff]", line):
+        return f"; retype the character U+{ord(odd[0]):04X} as a plain quote or space"
+    if re.fullmatch(r"\s*[\w.]+\s*=\s*(True|False)\s*", line):
+        return "; write true and false in lower case"
+    bare = re.fullmatch(r"\s*[\w.]+\s*=([^\"'\[]*)", line)
+    if bare and re.search("[A-Za-z%:]", bare[1]) and "overwrite" not in str(error):
+        return "; text goes in quotes"
+    return ""
+
+
+def _pattern_problem(key: str, patterns: str | list[str]) -> str:
+    """A rule that silently matches all jobs, or none, does the opposite of what was meant."""
+    if patterns == []:
+        return "the list is empty; leave the key out to match every job, or remove the rule"
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        several = "," in re.sub(r"\[.*?\]", "", pattern)
+        if key not in ("name", "app") and (several or pattern != pattern.strip()):
+            listed = ", ".join(f'"{each.strip()}"' for each in pattern.split(","))
+            return f"{pattern!r} would match no job; write [{listed}]"
+    return ""
 
 
 def _explained(error: str) -> str:

@@ -11,6 +11,8 @@ from lastlap.core.wire.codec import Message
 from lastlap.core.wire.hook import HookStatus, Payer, Seconds
 
 Name = Annotated[str, Meta(max_length=512)]
+MAX_NAMES = 10_000
+Names = Annotated[frozenset[Name], Meta(max_length=MAX_NAMES)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 
 
@@ -49,9 +51,10 @@ class Footing(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class AskJobs(Message, frozen=True, kw_only=True):
     """Asks for the queue and the jobs that ended lately. Answered with `JobRows`."""
 
-    user: Name | None = None
-    partition: Name | None = None
-    node: Name | None = None
+    #: A job must have one of each set that is not empty.
+    users: Names = frozenset()
+    partitions: Names = frozenset()
+    nodes: Names = frozenset()
     ended_within_s: Annotated[float, Meta(ge=0, le=1e12)] = 3600.0
 
 

@@ -31,6 +31,8 @@ class HookStatus(Struct, frozen=True, kw_only=True):
     failed_writes: int = 0
     #: Jobs that reached their limit while their extension waited its turn.
     missed_deadlines: int = 0
+    #: The digest of the configuration that it runs with.
+    settings: str = ""
 
 
 class SnapshotChunk(Message, frozen=True, kw_only=True):
