@@ -79,15 +79,18 @@ def leaves(node: Node, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
         yield from leaves(node.high, (*path, (node, False)))
 
 
-def rules(tree: Node, attributes: Sequence[str], classes: Sequence[str]) -> list[str]:
-    """One rule for each leaf, with only the tightest bounds on each attribute."""
+def rules(
+    tree: Node, attributes: Sequence[str], classes: Sequence[str], weight: float = 1
+) -> list[str]:
+    """One rule for each leaf, with only the tightest bounds. `weight` is counted as one case."""
     lines = []
     for path, leaf in leaves(tree):
         bounds = {(split.attribute, low): split.threshold for split, low in path}
         tests = [
             f"{attributes[a]} {'<=' if low else '>'} {t:.4g}" for (a, low), t in bounds.items()
         ]
-        cover = f"{leaf.weights.max():.4g} of {leaf.weights.sum():.4g} cases"
+        right, reached = (round(w / weight, 1) for w in (leaf.weights.max(), leaf.weights.sum()))
+        cover = f"{right:g} of {reached:g} cases"
         name = classes[int(leaf.weights.argmax())]
         lines.append(f"{name} if {' and '.join(tests) or 'anything'} ({cover})")
     return sorted(lines)

@@ -27,15 +27,15 @@ class Classifier:
         return c45.chances(self.tree, metrics)
 
 
-def fit_classifier(runs: Sequence[Run], seed: int) -> Classifier | None:
-    """`None` unless runs of at least two dwarfs have MICA metrics."""
+def fit_classifier(runs: Sequence[Run], seed: int, *, plain: bool = False) -> Classifier | None:
+    """`None` unless runs of at least two dwarfs have MICA metrics. `plain` adds no copies."""
     labelled = [run for run in runs if run.label and run.has_mica]
     names = sorted({run.label for run in labelled if run.label})
     if len(names) < 2:
         return None
     labels = [names.index(run.label or "") for run in labelled]
     table = np.column_stack([column(labelled, metric) for metric in METRICS])
-    copies = min(_MOST_COPIES, _ENOUGH_CASES // len(table))
+    copies = 0 if plain else min(_MOST_COPIES, _ENOUGH_CASES // len(table))
     spread = np.ma.masked_invalid(table).std(axis=0).filled(0)
     noise = np.random.default_rng(seed % 2**32).normal(size=(copies, *table.shape))
     tree = c45.grow(np.vstack([table, *(table + _JITTER * spread * noise)]), labels * (copies + 1))
@@ -47,5 +47,5 @@ def fit_classifier(runs: Sequence[Run], seed: int) -> Classifier | None:
         }
         for index, name in enumerate(names)
     }
-    rules = tuple(c45.rules(tree, METRICS, names))
+    rules = tuple(c45.rules(tree, METRICS, names, weight=copies + 1))
     return Classifier(tree, Classes(names=tuple(names), rules=rules, bounds=bounds))

@@ -22,7 +22,7 @@ _RIDGE = 1e-10
 
 @dataclass(frozen=True, kw_only=True)
 class Colony:
-    #: A third each are employed bees, onlookers and scouts.
+    #: A third each are employed bees, onlookers and scouts. Scouts fly when a source is arid.
     bees: int = 120
     iterations: int = 40
     searches: int = 5
@@ -101,11 +101,13 @@ class _Hive:
         self._nectar[improved], self._failures[improved] = nectar[winners], 0
 
     def _scout(self, sources: Integers) -> None:
-        shape = (len(sources), self._terms.shape[1])
-        terms = self._terms[sources] = self._rng.integers(len(self._scorer.names), size=shape)
-        functions = self._functions[sources] = self._rng.integers(len(FUNCTIONS), size=shape)
-        self._nectar[sources] = self._scorer.r_squared(terms, functions)
-        self._failures[sources] = 0
+        """Every scout tries a random form, and the best of their finds replace these sources."""
+        terms = self._rng.integers(len(self._scorer.names), size=self._terms.shape)
+        functions = self._rng.integers(len(FUNCTIONS), size=self._terms.shape)
+        nectar = self._scorer.r_squared(terms, functions)
+        finds = np.argsort(-nectar)[: len(sources)]
+        self._terms[sources], self._functions[sources] = terms[finds], functions[finds]
+        self._nectar[sources], self._failures[sources] = nectar[finds], 0
 
 
 def search(scorer: Scorer, size: int, colony: Colony, rng: np.random.Generator) -> Form:

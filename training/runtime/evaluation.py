@@ -18,7 +18,7 @@ from lastlap.training.runtime import scores
 from lastlap.training.runtime.baselines import BASELINES
 from lastlap.training.runtime.classifier import fit_classifier
 from lastlap.training.runtime.fitting import fit_runs
-from lastlap.training.runtime.runs import Run, durations_s, runs_of, sample_length_s
+from lastlap.training.runtime.runs import Run, durations_s, input_of, runs_of, sample_length_s
 from lastlap.training.runtime.selection import Settings
 
 _MOST_FOLDS = 25
@@ -45,7 +45,8 @@ def evaluate(
 ) -> dict[str, Any]:
     sample_s = sample_length_s(profiles)
     runs = runs_of(profiles, sample_s)
-    assigned = folds([run.profile for run in runs], hold_out, _MOST_FOLDS)
+    named = [msgspec.structs.replace(r.profile, input=input_of(r.profile, r.sample)) for r in runs]
+    assigned = folds(named, hold_out, _MOST_FOLDS)
     if len(set(assigned)) < 2:
         raise LastlapError(
             f"holding out by {hold_out} needs at least two {hold_out}s with completed runs of "
@@ -53,7 +54,8 @@ def evaluate(
         )
     outcomes = []
     for seen, asked in _splits(runs, assigned):
-        fitted = fit_runs(seen, sample_s, seed, settings)
+        classifier = fit_classifier(seen, seed, plain=settings.as_printed)
+        fitted = fit_runs(seen, classifier, sample_s, seed, settings)
         guesses = {name: baseline(seen, asked) for name, baseline in BASELINES.items()}
         for index, run in enumerate(asked):
             answer = fitted.estimate(_at_sample(run, sample_s))
@@ -66,25 +68,25 @@ def evaluate(
         "skipped": len(profiles) - len(runs),
         **_runtime_scores(outcomes),
         **_dwarf_scores(outcomes),
-        "dwarf_accuracy_10_fold": stratified_accuracy(runs, seed),
+        "dwarf_accuracy_10_fold": stratified_accuracy(runs, seed, settings.as_printed),
     }
 
 
-def stratified_accuracy(runs: Sequence[Run], seed: int) -> float | None:
+def stratified_accuracy(runs: Sequence[Run], seed: int, plain: bool) -> float | None:
     """The paper's measure, in which a program's other runs are on the training side."""
     labelled = [run for run in runs if run.label and run.has_mica]
     if len({run.label for run in labelled}) < 2:
         return None
     seeds = range(seed * _DEALINGS, (seed + 1) * _DEALINGS)
-    return float(np.mean([_dealt_accuracy(labelled, one) for one in seeds]))
+    return float(np.mean([_dealt_accuracy(labelled, one, plain) for one in seeds]))
 
 
-def _dealt_accuracy(labelled: Sequence[Run], seed: int) -> float:
+def _dealt_accuracy(labelled: Sequence[Run], seed: int, plain: bool) -> float:
     shuffled = [labelled[i] for i in np.random.default_rng(seed).permutation(len(labelled))]
     ordered = sorted(shuffled, key=lambda run: run.label or "")
     right = 0
     for seen, asked in _splits(ordered, [i % _STRATIFIED_FOLDS for i in range(len(ordered))]):
-        if classifier := fit_classifier(seen, seed):
+        if classifier := fit_classifier(seen, seed, plain=plain):
             for run in asked:
                 values = run.sample.values
                 chances = classifier.chances(np.array([values.get(m, np.nan) for m in METRICS]))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lastlap.core.channels import TASK_CLOCK
 from lastlap.core.mica import METRICS
 from lastlap.core.profiles import Profile
 from lastlap.forecast.equation import Estimator
@@ -53,15 +54,32 @@ class Fitted(Estimator):
 
 
 def fit_equations(
-    profiles: Sequence[Profile], seed: int = 0, settings: Settings = _DEFAULTS
+    profiles: Sequence[Profile],
+    seed: int = 0,
+    settings: Settings = _DEFAULTS,
+    examples: Sequence[Profile] = (),
 ) -> Fitted:
-    """With too few complete runs there are no equations, and the estimator abstains."""
-    sample_s = sample_length_s(profiles)
-    return fit_runs(runs_of(profiles, sample_s), sample_s, seed, settings)
+    """With too few complete runs there are no equations, and the estimator abstains.
+
+    `examples` are labelled runs from elsewhere. They all grow the tree, but join the equations
+    only if they share a machine type and the length of the sample with the profiles.
+    """
+    sample_s, examples_s = sample_length_s(profiles), sample_length_s(examples)
+    runs, lent = runs_of(profiles, sample_s), runs_of(examples, examples_s)
+    classifier = fit_classifier([*runs, *lent], seed, plain=settings.as_printed)
+    if examples_s == sample_s:
+        kinds = {run.profile.machine.kind for run in runs}
+        runs += [run for run in lent if run.profile.machine.kind in kinds]
+    return fit_runs(runs, classifier, sample_s, seed, settings)
 
 
-def fit_runs(runs: Sequence[Run], sample_s: float, seed: int, settings: Settings) -> Fitted:
-    classifier = fit_classifier(runs, seed)
+def fit_runs(
+    runs: Sequence[Run],
+    classifier: Classifier | None,
+    sample_s: float,
+    seed: int,
+    settings: Settings,
+) -> Fitted:
     classes = classifier.classes if classifier else None
     bare = Fitted(Model(sample_s=sample_s, classes=classes, equations=()), classifier)
     fits = {}
@@ -133,9 +151,9 @@ def _variances(choices: dict[_Group, Choice], settings: Settings) -> dict[_Group
 
 def _equation(group: _Group, choice: Choice, runs: list[Run], variance: float) -> Equation:
     names = {term.variable for term in choice.formula.terms}
-    columns = {
-        n: column(runs, n) for n in sorted(names if group.unit == "none" else {*names, SIZE})
-    }
+    # Whatever the formula reads, it says nothing about far other sizes or counts of busy cores.
+    names |= {name for name in (SIZE, TASK_CLOCK) if np.isfinite(column(runs, name)).all()}
+    columns = {name: column(runs, name) for name in sorted(names)}
     seconds = durations_s(runs)
     return Equation(
         scope=group.scope,

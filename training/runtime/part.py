@@ -26,13 +26,13 @@ def train_equations(
     report: Callable[[str], None] = lambda _: None,
     settings: Settings = _DEFAULTS,
 ) -> Part:
-    """Profiles with MICA metrics but no dwarf tags are joined by the shipped dwarf corpus."""
-    used = list(profiles)
-    unlabelled = any(p.mica for p in used) and not any("dwarf" in p.tags for p in used)
-    if unlabelled and DWARF_PROFILES.is_dir():
-        report("no profile has a dwarf tag, so the shipped dwarf corpus is added")
-        used += read_profiles(DWARF_PROFILES)
-    fitted = fit_equations(used, seed, settings)
+    """Profiles with MICA metrics but too few dwarf tags are joined by the shipped dwarf corpus."""
+    sampled = [profile for profile in profiles if profile.mica]
+    examples: Sequence[Profile] = ()
+    if sampled and len({p.tags["dwarf"] for p in sampled if "dwarf" in p.tags}) < 2:
+        report("fewer than two dwarfs are tagged, so the shipped dwarf corpus is added")
+        examples = read_profiles(DWARF_PROFILES)
+    fitted = fit_equations(profiles, seed, settings, examples)
     model = fitted.model
     if not model.equations:
         raise LastlapError(

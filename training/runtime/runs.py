@@ -11,7 +11,7 @@ from lastlap.core.errors import FormatError
 from lastlap.core.mica import METRICS, SAMPLE_S, SAMPLED_UNTIL
 from lastlap.core.profiles import Profile
 from lastlap.forecast.equation.model import DWARFS, UNKNOWN
-from lastlap.forecast.equation.sample import Sample, sample_of
+from lastlap.forecast.equation.sample import SIZE, Sample, sample_of
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.trace import Floats
 from lastlap.training.folds import is_negative
@@ -48,8 +48,14 @@ def runs_of(profiles: Sequence[Profile], sample_s: float) -> list[Run]:
         if profile.outcome != "completed" or is_negative(profile):
             continue
         if sample := sample_of(Evidence.of(profile), sample_s):
-            runs.append(Run(profile, sample, (profile.app, profile.input or f"#{index}"), label))
+            case = (profile.app, input_of(profile, sample) or f"#{index}")
+            runs.append(Run(profile, sample, case, label))
     return runs
+
+
+def input_of(profile: Profile, sample: Sample) -> str:
+    """The controller names an input by its files alone, so a hint tells more inputs apart."""
+    return f"{profile.input} {sample.values[SIZE]}" if sample.unit == "hint" else profile.input
 
 
 def column(runs: Sequence[Run], variable: str) -> Floats:

@@ -22,7 +22,7 @@ def errors(actual: Floats, predicted: Floats) -> dict[str, float]:
 
 def ep(actual: Floats, predicted: Floats) -> Floats:
     """Equation 1, in percent."""
-    return 100 * np.abs(actual - predicted) / actual
+    return np.asarray(100 * np.abs(actual - predicted) / actual)
 
 
 def maep(actual: Floats, predicted: Floats) -> float:

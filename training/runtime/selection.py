@@ -27,7 +27,7 @@ _LEAST_SPREAD = 0.1
 class Settings:
     colony: Colony = field(default_factory=Colony)
     most_terms: int = 11
-    #: The paper's way: every term, seconds rather than their logarithm, chosen by training R².
+    #: The paper's way: a tree on the runs alone, and every term fitted to seconds by training R².
     as_printed: bool = False
     per_application: bool = True
 

@@ -19,7 +19,7 @@ def export(tree: Node, attributes: int) -> bytes:
     steps = np.full((len(paths), max(map(len, paths)) + 1), count - 1, dtype=np.int64)
     for row, path in zip(steps, paths, strict=True):
         row[: len(path)] = [splits.index(split) + (0 if low else count) for split, low in path]
-    constants = {
+    constants: dict[str, np.ndarray] = {
         "attributes": np.array([*(s.attribute for s in splits), 0], dtype=np.int64),
         "thresholds": np.array([*(s.threshold for s in splits), np.inf], dtype=np.float32),
         "low_shares": np.array([*(s.low_share for s in splits), 1], dtype=np.float32),

@@ -109,6 +109,12 @@ def test_it_abstains_with_a_reason(equations, evidence, reason):
     assert reason in equations.estimate(evidence).reason
 
 
+def test_it_abstains_for_a_job_on_many_more_cores(equations):
+    evidence = early(run("dense", 200))
+    wide = replace(evidence, parts=evidence.parts * 16)
+    assert "task-clock is far outside" in equations.estimate(wide).reason
+
+
 def test_a_negative_time_is_never_given(part):
     falling = Formula(10.0, (Term(-1.0, "linear", "size"),), log_time=False)
     changed = [msgspec.structs.replace(e, formula=falling) for e in part.data.equations]

@@ -42,6 +42,14 @@ def test_the_search_recovers_a_planted_equation(seed):
     assert formula.intercept == pytest.approx(3)
 
 
+def test_scouts_fly_once_sources_run_dry():
+    variables, rng = table(60)
+    scorer = Scorer(variables, planted(variables))
+    search(scorer, 1, Colony(bees=30, iterations=100, searches=1), rng)
+    first_sources, employed_and_onlookers = 10, 2 * 10 * 100
+    assert first_sources + employed_and_onlookers < scorer.scored <= first_sources + 30 * 100
+
+
 def test_selection_keeps_the_planted_terms_and_no_others_under_noise():
     variables, rng = table(100)
     seconds = np.exp(planted(variables) + rng.normal(0, 0.02, 100))

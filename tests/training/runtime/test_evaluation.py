@@ -15,7 +15,7 @@ from lastlap.training.runtime.evaluation import evaluate, shuffled_times
 from lastlap.training.runtime.kiviat import compare
 from lastlap.training.runtime.part import DWARF_PROFILES, train_equations
 from lastlap.training.runtime.selection import Settings
-from tests.training.runtime.synthetic import corpus, run
+from tests.training.runtime.synthetic import FAST, corpus, run
 
 QUICK = Settings(colony=Colony(bees=60, iterations=8, searches=1), most_terms=2)
 
@@ -101,6 +101,20 @@ def test_the_dwarf_corpus_is_recorded_as_listed_with_three_programs_a_dwarf():
     assert min(Counter(profile.app for profile in profiles).values()) >= 5
 
 
-def test_a_site_without_dwarf_tags_gets_the_shipped_classes():
-    untagged = [msgspec.structs.replace(profile, tags={}) for profile in corpus(programs=1)]
-    assert set(train_equations(untagged, settings=QUICK).data.classes.names) == set(DWARFS)
+@pytest.mark.parametrize(("sampled_s", "tags"), [(2.6, {}), (8.1, {"dwarf": "dense"})])
+def test_a_site_with_too_few_tags_gets_the_shipped_classes_and_its_own_equations(sampled_s, tags):
+    profiles = [
+        msgspec.structs.replace(p, tags=tags, mica=p.mica | {mica.SAMPLED_UNTIL: sampled_s})
+        for p in corpus(programs=1)
+    ]
+    model = train_equations(profiles, settings=QUICK).data
+    assert set(model.classes.names) == set(DWARFS)
+    assert model.sample_s == pytest.approx(sampled_s - 0.1)
+    assert {equation.machine for equation in model.equations} == {FAST.kind}
+
+
+def test_hints_tell_apart_runs_whose_input_files_are_the_same():
+    profiles = [run("dense", size, input="900 bytes", tags={}) for size in (100, 150, 200, 300)]
+    result = evaluate(profiles, "input", QUICK)
+    assert result["answered_by"] == {"application": 4}
+    assert result["error_total"] < 0.1

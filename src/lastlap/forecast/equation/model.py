@@ -85,7 +85,7 @@ class Equation(Struct, frozen=True, kw_only=True):
     machine: str
     unit: Unit
     formula: Formula
-    #: The least and most seen in training, of the size and of each variable in the formula.
+    #: The least and most seen in training, of the size, the task clock and the formula's variables.
     ranges: dict[str, tuple[float, float]]
     runtimes_s: tuple[Positive, Positive]
     runs: int
