@@ -1,7 +1,7 @@
 """CPU time of one hook cycle over a large Slurm queue, beyond Slurm's own reply.
 
 The listing is made up, and is parsed by the real adapter. The controller's stand-in runs in this
-process with the real codec and journal, and its time is left out.
+process with the real codec and journal, and its time is left out. All four features act.
 """
 
 import resource
@@ -11,54 +11,68 @@ import time
 from pathlib import Path
 
 from lastlap.plugin.hook import Hook
-from lastlap.plugin.programs import Programs, Reply
-from lastlap.plugin.slurm.adapter import Slurm
-from tests.plugin.slurm.rows import CONFIG, row
-from tests.plugin.stage import ScriptedController, configured, needs
+from lastlap.plugin.programs import Reply
+from tests.plugin.slurm.rows import PARTITION, Canned, row
+from tests.plugin.stage import ScriptedController, configured
 
-PARTITION = (
-    "PartitionName=main AllowGroups=ALL MaxTime=UNLIMITED Nodes=ALL PriorityTier=1 "
-    "OverTimeLimit=NONE PreemptMode=OFF\n"
-)
+SETTINGS = """
+slurm.client = "commands"
+extend.mode = "act"
+end.mode = "act"
+preempt = { mode = "act", requeue = true }
+backfill.mode = "act"
+"""
+BEGAN, LIMIT_S, CYCLE_S = 1_700_000_000, 43_200, 15
 
 
-class Canned(Programs):
+class Busy(Canned):
     """As many running jobs as waiting ones, five to a node, evenly spread through 12 hours."""
 
     def __init__(self, running):
-        super().__init__(1, {})
-        self.running, self.now, self.cpu_s = running, 1_700_000_000, 0.0
+        super().__init__()
+        self.running, self.now, self.cpu_s = running, BEGAN, 0.0
+        #: By job: the fields that the hook has changed.
+        self.updated = {}
+        nodes = (f"n{i}|mixed|40/8/0/48|192000|160000|\n" for i in range(running // 5 + 3))
+        urgent = PARTITION.replace("main", "urgent").replace("Tier=1", "Tier=2")
+        self.texts |= {"sinfo": "".join(nodes), "partition": PARTITION + urgent}
 
     def run(self, program, *arguments):
         began = time.process_time()
-        if program == "squeue":
-            layout = arguments[arguments.index("--Format") + 1].split(",")
-            between, after = (layout[i].partition(":")[2] for i in (0, -1))
-            out = "".join(
-                between.join(self._row(i)) + after + "\n" for i in range(2 * self.running)
-            )
-        elif program == "sinfo":
-            out = "".join(f"n{i}|mixed|40/8/0/48|\n" for i in range(self.running // 5))
-        else:
-            answers = {"config": CONFIG, "partition": PARTITION}
-            out = answers.get(arguments[-1], "No reservations in the system")
+        ids = [int(arguments[-1])] if "--jobs" in arguments else range(2 * self.running)
+        self.rows = map(self._row, ids)
+        if arguments[0] == "update":
+            values = dict(argument.split("=", 1) for argument in arguments[1:])
+            values["admin_comment"] = values.pop("AdminComment")
+            if "Priority" in values:
+                values["PriorityLong"] = values.pop("Priority")
+            self.updated[int(values.pop("JobId"))] = values
+        reply = Reply(program, 0, "", "") if "--format=%x" in arguments else None
+        reply = reply or super().run(program, *arguments)
         self.cpu_s += time.process_time() - began
-        return Reply(program, 0, out, "")
+        return reply
+
+    def started(self, i):
+        return BEGAN - i * (LIMIT_S - 200) // self.running
 
     def _row(self, i):
-        common = {"JobID": str(i + 1), "UserName": f"user{i % 500}", "TimeLimit": "12:00:00"}
-        common |= {"Account": f"project{i % 100}", "Name": f"case-{i}", "NumCPUs": "8"}
-        if i >= self.running:
-            waiting = {"State": "PENDING", "Reason": "Priority", "TimeUsed": "0:00"}
-            return row(**common, **waiting, PriorityLong=str(self.now % 1000 + i))
-        start = 1_700_000_000 - i * 43_000 // self.running
-        node = i // 5
-        return row(
-            **common,
-            StartTime=str(start),
-            TimeUsed="{}:{:02}".format(*divmod(self.now - start, 60)),
-            NodeList=f"n[{node}-{node + 3}]" if i % 10 == 0 else f"n{node}",
-        )
+        fields = {"JobID": str(i), "UserName": f"user{i % 500}", "UserID": str(1000 + i % 500)}
+        fields |= {"Account": f"project{i % 100}", "Name": f"case-{i}", "NumCPUs": "8"}
+        fields |= {"TimeLimit": "12:00:00", "SubmitTime": str(BEGAN - 50_000 + i % 5000)}
+        fields["tres-alloc"] = f"cpu=8,mem={1 + i % 32}G,node=1,billing=8"
+        node = i % self.running // 5
+        if i < self.running:
+            fields["StartTime"] = str(self.started(i))
+            fields["TimeUsed"] = "{}:{:02}".format(*divmod(self.now - self.started(i), 60))
+            fields["NodeList"] = f"n[{node}-{node + 3}]" if i % 10 == 0 else f"n{node}"
+        else:
+            fields |= {"State": "PENDING", "Reason": "Priority", "TimeUsed": "0:00"}
+            fields["PriorityLong"] = str(self.now % 1000 + 2 * self.running - i)
+            if i < self.running + 500:
+                fields |= {"SchedNodes": f"n{node}", "StartTime": str(BEGAN + LIMIT_S)}
+            elif i < self.running + 510:
+                fields |= {"Partition": "urgent", "NumCPUs": "48"}
+        return row(**fields | self.updated.get(i, {}))
 
 
 class Timed(ScriptedController):
@@ -73,29 +87,29 @@ class Timed(ScriptedController):
 
 
 def cycles(running):
-    """The first cycle's CPU seconds, and the median of the next three."""
+    """The first cycle's CPU seconds, the median of the next three, and the changes made."""
     with tempfile.TemporaryDirectory() as folder:
-        config = configured(Path(folder), 'slurm.client = "commands"')
-    slurm, canned = Slurm(config), Canned(running)
-    slurm._programs = canned
-    controller = Timed(lambda: canned.now)
-    controller.script.update(dict.fromkeys(map(str, range(running + 1)), needs(1000)))
-    hook, spent = Hook(config, slurm, controller, lambda: canned.now), []
+        config = configured(Path(folder), SETTINGS)
+    slurm = Busy(running)
+    controller = Timed(lambda: slurm.now)
+    controller.script.update(dict.fromkeys(map(str, range(2 * running)), LIMIT_S + 1000))
+    hook, spent = Hook(config, slurm.adapter(config), controller, controller.clock), []
     for _ in range(4):
-        began = time.process_time() - canned.cpu_s - controller.cpu_s
+        began = time.process_time() - slurm.cpu_s - controller.cpu_s
         hook.cycle()
-        spent.append(time.process_time() - canned.cpu_s - controller.cpu_s - began)
-        canned.now += 15
-    return spent[0], sorted(spent[1:])[1]
+        spent.append(time.process_time() - slurm.cpu_s - controller.cpu_s - began)
+        slurm.now += CYCLE_S
+    return spent[0], sorted(spent[1:])[1], len(slurm.changes)
 
 
 def main():
-    print("running + waiting   first cycle   later cycles   peak memory")
+    print("running + waiting   first cycle   later cycles   changes   peak memory")
     for running in map(int, sys.argv[1:] or (5000, 50_000)):
-        first_s, later_s = cycles(running)
+        first_s, later_s, changes = cycles(running)
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(
-            f"{running:>7} + {running:<7} {first_s:>11.2f} s {later_s:>12.2f} s {peak_mb:>10.0f} MB"
+            f"{running:>7} + {running:<7} {first_s:>11.2f} s {later_s:>12.2f} s "
+            f"{changes:>9} {peak_mb:>10.0f} MB"
         )
 
 

@@ -36,6 +36,7 @@ class Agenda:
 
     def steps(self) -> Iterator[Step]:
         situation = self._situation
+        yield from upkeep.repairs(situation)
         yield from deadlines.decide(situation, self.near)
         yield from upkeep.restores(situation)
         yield from upkeep.releases(situation)
@@ -53,7 +54,10 @@ class Agenda:
         return [
             (job, proposal.runtime_s)
             for job, proposal in holes.proposals(situation, self._front)
-            if proposal.runtime_s is not None and not situation.observed(job, "backfill")
+            if proposal.runtime_s is not None
+            and not situation.observed(job, "backfill")
+            # The next such job may be sent to any partition.
+            and not holes.may_meet_reservation(situation, job, None)
         ]
 
 

@@ -3,7 +3,7 @@
 import os
 import secrets
 import socket
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -44,8 +44,10 @@ def batched(items: Sequence[T], size: int = MAX_BATCH) -> Iterator[tuple[T, ...]
 class Books:
     """Only the holder of the lease writes the journal, so its copy stays true while it holds it."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, clock: Callable[[], float]) -> None:
         self._client = client
+        self._clock = clock
+        self._lease_s = self._leased_at = 0.0
         self.holder = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
         #: By raw id, for jobs that have any.
         self.entries: dict[str, list[Decision]] = {}
@@ -53,6 +55,7 @@ class Books:
         self._term = ""
 
     def take_lease(self, for_s: float) -> Standing:
+        self._lease_s, self._leased_at = for_s, self._clock()
         standing = self._client.ask(Lease(holder=self.holder, for_s=for_s), Standing, 5)
         if standing.holder != self.holder and _dead(standing.holder):
             request = Lease(holder=self.holder, for_s=for_s, replaces=standing.holder)
@@ -62,6 +65,13 @@ class Books:
         if standing.holder != self.holder:
             raise LastlapError(f"standing by: the hook at {standing.holder} holds the lease")
         return standing
+
+    def keep_lease(self) -> None:
+        """Raises if another hook may have acted since this cycle began."""
+        if abs(self._clock() - self._leased_at) > self._lease_s / 3:
+            term = self._term
+            if self.take_lease(self._lease_s).term != term:
+                raise LastlapError("the lease was lost during this cycle")
 
     def give_up_lease(self) -> None:
         if self._term:

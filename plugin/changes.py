@@ -24,6 +24,8 @@ def carry_out(scheduler: Scheduler, intent: Intent, marker: Marker | None) -> No
         case "cancel":
             scheduler.cancel(job, marker)
         case "requeue":
+            if intent.urgent is not None:
+                scheduler.confirm(intent.urgent)
             scheduler.requeue(job, marker)
         case "shield":
             scheduler.shield(job, replace(marker, hold="shield", until=until))

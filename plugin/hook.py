@@ -52,7 +52,7 @@ class Hook:
         self._client = client
         self._clock = clock
         self._rules = Rules(config)
-        self._books = Books(client)
+        self._books = Books(client, clock)
         self._mirror = Mirror(client)
         self._counts: Counter[str] = Counter()
         self._scheduler_failures = 0
@@ -243,11 +243,12 @@ class Hook:
         settled, unknown = [], []
         for intent in intents:
             decision = intent.decision
-            # Stopped for a while, we may have lost the lease, and the rules were checked long ago.
+            # If we were stopped for a while, the rules were checked too long ago.
             if abs(self._clock() - situation.now) > self._config.hook.stale:
                 expired = UNCONFIRMED if decision.time < situation.now else "it expired unsent"
                 settled.append((decision, Outcome(decision.serial, expired)))
                 continue
+            self._books.keep_lease()
             self._counts["writes"] += 1
             try:
                 carry_out(

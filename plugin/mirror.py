@@ -56,7 +56,7 @@ class Mirror:
         restarts = {job.raw_id: job.restarts for job in snapshot.jobs} if before else {}
         for attempt, told in before.items():
             job, since = told[0], self._missing.get(attempt, now)
-            if job.raw_id not in restarts and snapshot.unreadable and now - since < _ABSENCE_S:
+            if job.raw_id not in restarts and snapshot.unreadable and 0 <= now - since < _ABSENCE_S:
                 self._told[attempt], missing[attempt] = told, since
                 continue
             gone.append(attempt)

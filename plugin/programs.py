@@ -1,12 +1,19 @@
 """Runs a scheduler's commands: never through a shell, and never without a time-out."""
 
+import contextlib
 import os
+import selectors
+import signal
 import subprocess
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lastlap.core.durations import format_duration
 from lastlap.core.errors import UnreachableError
+
+#: What one command may print. A listing of 100,000 jobs takes 60 MB, or 400 MB under PBS.
+MAX_OUTPUT_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -35,23 +42,33 @@ class Programs:
 
     def run(self, program: str, *arguments: str) -> Reply:
         self.calls += 1
+        deadline = time.monotonic() + self.timeout_s
         try:
-            done = subprocess.run(
+            process = subprocess.Popen(
                 [program, *arguments],
                 env=self.environment,
                 stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=self.timeout_s,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 # Ctrl-C on the hook must not cut a change short.
                 start_new_session=True,
             )
-        except subprocess.TimeoutExpired:
-            waited = format_duration(self.timeout_s)
-            raise UnreachableError(f"{program} did not answer within {waited}") from None
-        except OSError as error:
-            raise UnreachableError(f"cannot run {program}: {error.strerror}") from None
-        # Bytes that are not UTF-8 survive, so that others' text can be written back unchanged.
-        return Reply(program, done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
+        except (OSError, ValueError) as error:
+            why = error.strerror if isinstance(error, OSError) else error
+            raise UnreachableError(f"cannot run {program}: {why}") from None
+        with process:
+            try:
+                out, err = _printed(process, program, deadline)
+                status = process.wait(max(deadline - time.monotonic(), 0))
+            except (TimeoutError, subprocess.TimeoutExpired):
+                waited = format_duration(self.timeout_s)
+                raise UnreachableError(f"{program} did not answer within {waited}") from None
+            finally:
+                # Sites wrap these commands in scripts, and a child left over could act much later.
+                if process.returncode is None:
+                    with contextlib.suppress(OSError):
+                        os.killpg(process.pid, signal.SIGKILL)
+        return Reply(program, status, out, err)
 
     def output(self, program: str, *arguments: str) -> str:
         """What the command prints, if it succeeds."""
@@ -59,3 +76,23 @@ class Programs:
         if reply.status:
             raise UnreachableError(reply.complaint)
         return reply.out
+
+
+def _printed(process: subprocess.Popen[bytes], program: str, deadline: float) -> tuple[str, str]:
+    assert process.stdout and process.stderr
+    out, err = bytearray(), bytearray()
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ, out)
+        selector.register(process.stderr, selectors.EVENT_READ, err)
+        while selector.get_map():
+            if (wait_s := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            for key, _ in selector.select(wait_s):
+                chunk = os.read(key.fd, 1 << 20)
+                key.data.extend(chunk)
+                if not chunk:
+                    selector.unregister(key.fileobj)
+            if len(out) + len(err) > MAX_OUTPUT_BYTES:
+                raise UnreachableError(f"{program} printed over {MAX_OUTPUT_BYTES >> 20} MiB")
+    # Bytes that are not UTF-8 survive, so that others' text can be written back unchanged.
+    return os.fsdecode(bytes(out)), os.fsdecode(bytes(err))

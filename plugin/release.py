@@ -17,10 +17,11 @@ class Released:
 
 
 def release_holds(scheduler: Scheduler, expired_by: float | None = None) -> Iterator[Released]:
-    """Releases all holds, or those that had lapsed by an instant. Limits stay as they are."""
-    tried = False
-    for job, marker in held(scheduler.snapshot()):
-        if expired_by is None or lapsed(marker, expired_by):
+    """Releases all holds, or those that are harmful or had lapsed by an instant. Limits stay."""
+    tried, snapshot = False, scheduler.snapshot()
+    for job, marker in held(snapshot):
+        harmful = marker.hold == "estimate" and snapshot.estimates_cut
+        if expired_by is None or harmful or lapsed(marker, expired_by):
             tried = True
             try:
                 scheduler.release(job, marker)

@@ -1,5 +1,6 @@
 """The interface that each scheduler implements, and the snapshot that it reads."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -63,6 +64,7 @@ class Node:
     free: int
     #: Someone waits for it to empty.
     draining: bool = False
+    free_mb: float = math.inf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +95,10 @@ class Snapshot:
     reading_confirms: bool = True
     #: `estimate` is for waiting jobs; with `revise` it works on running ones too.
     abilities: frozenset[Ability] = frozenset()
+    #: On an estimate, a job may be started ahead of a reservation that its limit runs into.
+    estimates_overrun: bool = False
+    #: An estimate would now become the limit of the job that has it.
+    estimates_cut: bool = False
 
     def partition(self, job: Job) -> Partition:
         """The job's partition; the first, if it waits in several."""
@@ -120,6 +126,9 @@ class Scheduler(ABC):
     @abstractmethod
     def set_limit(self, job: Job, limit_s: float, marker: Marker) -> None:
         """Sets the limit, and leaves the marker where the owner can read it."""
+
+    def confirm(self, job: Job) -> None:  # noqa: B027
+        """Raises `RejectedError` unless a job that others are to be requeued for still waits."""
 
     def cancel(self, job: Job, marker: Marker) -> None:
         """Ends this job alone, never the rest of its array."""

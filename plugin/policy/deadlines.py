@@ -10,6 +10,7 @@ from lastlap.plugin.policy.bounds import Bound
 from lastlap.plugin.policy.extend import Grant, cap_bound, extension, lead_s, whole_units
 from lastlap.plugin.policy.ledger import same
 from lastlap.plugin.policy.situation import Intent, Situation, Step
+from lastlap.plugin.policy.upkeep import uncut_s
 from lastlap.plugin.policy.worth import hopeless
 
 #: Failed trials after which an application gets no more.
@@ -38,7 +39,7 @@ def decide(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
         if job.leader is not None:
             wholes.setdefault(job.leader, []).append(job)
     for job in jobs:
-        if job.leader not in (None, job.raw_id):
+        if job.leader not in (None, job.raw_id) or uncut_s(situation, job):
             continue
         extending = _extend(situation, job, wholes.get(job.raw_id, [job]))
         if not any(intent.decision.action == "extend" for intent in extending):
@@ -179,14 +180,26 @@ def _on_trial(situation: Situation, job: Job, observed: bool) -> bool:
     )
 
 
+def _may_end(situation: Situation, job: Job) -> bool:
+    """Whether readings were taken after its owner's walltime, and nobody has promised it more."""
+    ran_s, terms = situation.forecast(job).ran_s, situation.terms(job)
+    grants = situation.ledger(job).standing("extend", "inherit")
+    return (
+        _overdue(job)
+        # A jump of the time of day ages every job in the scheduler's eyes, but not in its nodes'.
+        and (ran_s or 0.0) > (job.requested_s or 0.0)
+        and job.leader is None
+        # Such a program is far from its natural end while it writes its last checkpoint.
+        and not (terms.self_timed or terms.unsure)
+        # Time whose origin the journal does not show may be an administrator's gift.
+        and not any(grant.by or grant.action == "inherit" for grant in grants)
+    )
+
+
 def _end(situation: Situation, job: Job) -> Step:
-    snapshot, ledger = situation.snapshot, situation.ledger(job)
-    if (
-        not _overdue(job)
-        or job.leader is not None
-        or any(decision.by for decision in ledger.standing("extend"))
-    ):
+    if not _may_end(situation, job):
         return []
+    snapshot, ledger = situation.snapshot, situation.ledger(job)
     requested_s, limit_s = job.requested_s or 0.0, job.limit_s or 0.0
     grace_s = snapshot.partition(job).grace_s
     observed = situation.observed(job, "end")

@@ -64,14 +64,33 @@ def estimated(situation: Situation) -> list[Job]:
 def proposals(situation: Situation, jobs: Sequence[Job]) -> Iterator[tuple[Job, Estimate]]:
     """The runtime to plan with for each waiting job."""
     settings = _settings(situation)
-    starved = starving(situation.waiting, situation.now, settings)
+    starved = _starved(situation, jobs)
     for job in jobs:
         terms = situation.terms(job)
         # Slurm tells such a program that the estimate is its end.
         if job.firm or terms.self_timed or terms.unsure or terms.backfill == "off":
             yield job, Estimate(None, "It may stop by its own clock, or a rule excludes it.")
+        elif may_meet_reservation(situation, job, situation.snapshot.partition(job).nodes):
+            yield job, Estimate(None, "On an estimate it might start too close to a reservation.")
         else:
-            yield job, estimate(job, situation.forecast(job), settings, starved)
+            yield job, estimate(job, situation.forecast(job), settings, starved[job.partition])
+
+
+def may_meet_reservation(situation: Situation, job: Job, nodes: frozenset[str] | None) -> bool:
+    """Whether, started on an estimate, its limit could reach into one, where it may be killed."""
+    snapshot = situation.snapshot
+    if not snapshot.estimates_overrun:
+        return False
+    if snapshot.reservations is None or job.reservation:
+        return True
+    latest_start = situation.now + situation.config.backfill.expiry
+    gone = latest_start + (job.limit_s or 0.0) + snapshot.partition(job).grace_s + snapshot.late_s
+    return any(
+        # One that is in force may recur, but until it ends no job starts on its nodes.
+        (each.start < gone if each.start > situation.now else each.end < latest_start)
+        and ("," in job.partition or _overlap(each.nodes, nodes))
+        for each in snapshot.reservations
+    )
 
 
 def estimates(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
@@ -94,14 +113,15 @@ def holes(situation: Situation, jobs: Sequence[Job]) -> list[Hole]:
         "lift" not in snapshot.abilities
         or "estimate" in snapshot.abilities
         or any(marker.hold == "lift" and job.start is None for job, marker in held(snapshot))
-        or starving(situation.waiting, situation.now, _settings(situation))
     ):
         return []
     by_partition: dict[str, list[Job]] = {}
     for job in jobs:
         if not (job.particular or job.gpus or job.reservation or "," in job.partition):
             by_partition.setdefault(job.partition, []).append(job)
-    return [hole for each in by_partition.values() if (hole := _hole(situation, each))]
+    starved = _starved(situation, jobs)
+    open_ones = (each for name, each in by_partition.items() if starved[name] is None)
+    return [hole for each in open_ones if (hole := _hole(situation, each))]
 
 
 def lifts(situation: Situation, holes: Sequence[Hole]) -> Iterator[Step]:
@@ -148,6 +168,25 @@ def _settings(situation: Situation) -> BackfillSettings:
     )
 
 
+def _overlap(a: frozenset[str] | None, b: frozenset[str] | None) -> bool:
+    return a is None or b is None or not a.isdisjoint(b)
+
+
+def _starved(situation: Situation, jobs: Sequence[Job]) -> dict[str, Job | None]:
+    """For each of these jobs' partitions, the job that has waited too long for its nodes."""
+    snapshot, settings = situation.snapshot, _settings(situation)
+    queues: dict[str, list[Job]] = {}
+    for job in situation.waiting if jobs else ():
+        queues.setdefault(job.partition, []).append(job)
+    oldest = [job for each in queues.values() if (job := starving(each, situation.now, settings))]
+    starved = {}
+    for name, job in {job.partition: job for job in jobs}.items():
+        nodes = snapshot.partition(job).nodes
+        rivals = (each for each in oldest if _overlap(snapshot.partition(each).nodes, nodes))
+        starved[name] = starving(rivals, situation.now, settings)
+    return starved
+
+
 def _estimate(situation: Situation, job: Job, proposal: Estimate) -> Step:
     marker = situation.snapshot.markers.get(job.raw_id)
     hold = marker.hold if marker else None
@@ -158,6 +197,8 @@ def _estimate(situation: Situation, job: Job, proposal: Estimate) -> Step:
         return release(situation, job, proposal.reason) if hold == "estimate" else []
     if marker is not None and hold == "estimate":
         due = (marker.until or 0) - situation.now < expiry_s / 10
+        # One that was given at submission is written again, so that the journal has its limit.
+        due |= job.state == "pending" and not ledger.has("estimate", observed)
         if not due and (job.state == "pending" or proposal.runtime_s == job.estimate_s):
             return []
     elif (

@@ -22,6 +22,8 @@ class Ledger:
     used_s: float = 0.0
     #: Why it must be left alone, if it must.
     exempt: str = ""
+    #: That is because someone has replaced a limit of ours, and the journal does not say so yet.
+    overruled: bool = False
     #: Those since it was last submitted or requeued, oldest first.
     decisions: tuple[Decision, ...] = ()
 
@@ -56,7 +58,8 @@ def ledger(job: Job, marker: Marker | None, entries: Sequence[Decision]) -> Ledg
     likely = [d for d in entries if d in certain or (d.user == job.user and _earlier(d, job))]
     requested_s, changed = _request(job, marker, certain)
     exempt = next((d.reason for d in likely if d.action == "exempt"), "")
-    if changed and not exempt:
+    overruled = changed and not exempt
+    if overruled:
         exempt = "Someone else has changed its limit, so it is left alone."
     earlier_s = sum(
         (d.after_s or 0) - (d.before_s or 0)
@@ -68,6 +71,7 @@ def ledger(job: Job, marker: Marker | None, entries: Sequence[Decision]) -> Ledg
         base_s=min([requested_s or 0.0, *(d.requested_s for d in likely if d.requested_s)]),
         used_s=earlier_s + (job.limit_s or 0) - (requested_s or 0),
         exempt=exempt,
+        overruled=overruled,
         decisions=tuple(d for d in certain if d.restarts == job.restarts),
     )
 
@@ -86,12 +90,12 @@ def _request(
     job: Job, marker: Marker | None, decisions: Sequence[Decision]
 ) -> tuple[float | None, bool]:
     """The owner's walltime, and whether someone has replaced a limit of ours."""
-    marked = marker is not None and marker.limit_s is not None
-    if marker is not None and marked and same(marker.limit_s, job.limit_s):
-        return marker.requested_s, False
+    if marker is not None and marker.limit_s is not None:
+        ours = same(marker.limit_s, job.limit_s)
+        return marker.requested_s if ours else job.limit_s, not ours
     last = next((d for d in reversed(decisions) if d.action in LIMITS and d.stands), None)
     if last is None or (last.action == "restore" and last.applied):
-        return job.limit_s, marked
+        return job.limit_s, False
     if same(job.limit_s, last.after_s) or (not last.applied and same(job.limit_s, last.before_s)):
         return last.requested_s, False
     return job.limit_s, True

@@ -1,12 +1,18 @@
 """Applies the choice of victims to a real queue: by shields, by steering, or by requeueing."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from lastlap.core.decisions import Action
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.preempt import Candidate, Choice, PreemptSettings, choose
+from lastlap.plugin.policy.preempt import (
+    Candidate,
+    Choice,
+    PreemptSettings,
+    choose,
+    loss_core_s,
+)
 from lastlap.plugin.policy.situation import Intent, Situation, Step
 
 #: Nodes weighed for an urgent job, beyond as many as it needs.
@@ -88,9 +94,9 @@ def demand(situation: Situation) -> Demand | None:
             continue
         partitions.add(job.partition)
         earlier = [d for d in situation.ledger(job).decisions if d.action == "admit"]
-        if earlier and situation.now - earlier[-1].time < _ADMISSION_S:
+        if earlier and abs(situation.now - earlier[-1].time) < _ADMISSION_S:
             break
-        # Only cores are counted here, so a job may still not start. Nobody pays for it twice.
+        # Only cores and memory are counted, so a job may still not start. Nobody pays twice.
         if earlier or job.particular or job.gpus or job.reservation or job.leader is not None:
             continue
         marker = situation.snapshot.markers.get(job.raw_id)
@@ -138,7 +144,11 @@ def make_room(situation: Situation, demand: Demand) -> Step:
     admit = situation.decide(urgent, "admit", reason, observed=observed, cause="preemption")
     reason = f"Job {urgent.id} outranks it, and no other choice of victims loses less work."
     return [Intent(admit, urgent)] + [
-        Intent(situation.decide(job, "requeue", reason, observed=observed, cause="preemption"), job)
+        Intent(
+            situation.decide(job, "requeue", reason, observed=observed, cause="preemption"),
+            job,
+            urgent=urgent,
+        )
         for job in victims
     ]
 
@@ -162,6 +172,15 @@ def _shortfall(situation: Situation, urgent: Job, node: str) -> int:
     return situation.cores_wanted(urgent, node) - situation.snapshot.nodes[node].free
 
 
+def _memory_mb(job: Job) -> float:
+    return job.memory_mb / max(len(job.nodes) or job.node_count, 1)
+
+
+def _lacking_mb(situation: Situation, urgent: Job, node: str, leaving: Iterable[Job]) -> float:
+    free_mb = situation.snapshot.nodes[node].free_mb + sum(map(_memory_mb, leaving))
+    return _memory_mb(urgent) - free_mb
+
+
 def _suitable(situation: Situation, urgent: Job, action: Action) -> dict[str, list[Job]]:
     """The nodes that preemption could clear for it, with the least work at stake first."""
     snapshot = situation.snapshot
@@ -179,8 +198,9 @@ def _suitable(situation: Situation, urgent: Job, action: Action) -> dict[str, li
     stakes = []
     for node in situation.usable_nodes(urgent):
         need = _shortfall(situation, urgent, node)
-        jobs = [job for job in situation.occupants.get(node, ()) if need > 0 and yields(job)]
-        if sum(map(_share, jobs)) >= need:
+        full = need > 0 or _lacking_mb(situation, urgent, node, ()) > 0
+        jobs = [job for job in situation.occupants.get(node, ()) if full and yields(job)]
+        if sum(map(_share, jobs)) >= need and _lacking_mb(situation, urgent, node, jobs) <= 0:
             stakes.append((sum(job.cores * job.elapsed_s for job in jobs), node, jobs))
     return {node: jobs for _, node, jobs in sorted(stakes)[: urgent.node_count + _SPARE_NODES]}
 
@@ -193,10 +213,25 @@ def _on_node(
     candidates = [
         Candidate(job, situation.forecast(job), _share(job))
         for job in jobs
-        if steering or situation.mode(job, "preempt") != "off"
+        if steering or not (situation.mode(job, "preempt") == "off" or situation.terms(job).unsure)
     ]
     need = _shortfall(situation, urgent, node)
     choice = choose(candidates, need, _settings(situation), waited_s)
-    if need > 0 and not (choice.victims or choice.awaited):
-        return Choice(awaited=tuple(jobs), loss_core_s=float("inf"), reason=choice.reason)
+    if choice.awaited:
+        return choice
+    # Victims that free the cores but not the memory would be lost for nothing.
+    others = [each for each in candidates if each.job not in choice.victims and each.job.memory_mb]
+    others.sort(key=lambda each: -loss_core_s(each.job, each.forecast) / _memory_mb(each.job))
+    enough = need <= 0 or bool(choice.victims)
+    while enough and _lacking_mb(situation, urgent, node, choice.victims) > 0:
+        if enough := bool(others):
+            extra = others.pop()
+            choice = replace(
+                choice,
+                victims=(*choice.victims, extra.job),
+                loss_core_s=choice.loss_core_s + loss_core_s(extra.job, extra.forecast),
+            )
+    if not enough:
+        reason = "Preempting every job that may be preempted would not free enough."
+        return Choice(awaited=tuple(jobs), loss_core_s=float("inf"), reason=reason)
     return choice

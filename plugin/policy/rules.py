@@ -25,7 +25,7 @@ class Terms:
     #: The number, from 1, of the rule that says so.
     never: int | None = None
     self_timed: int | None = None
-    #: Such a rule might match, but the job's program is not known yet.
+    #: A rule that protects it might match, but its program is not known yet.
     unsure: bool = False
 
 
@@ -72,8 +72,13 @@ class Rules:
             **settings,
             never=never,
             self_timed=next((number for number, rule in matched if rule.self_timed), None),
-            unsure=not app and any(r.app and (r.never or r.self_timed) for _, r in possible),
+            unsure=not app and any(rule.app and _protects(rule) for _, rule in possible),
         )
+
+
+def _protects(rule: Rule) -> bool:
+    modes = {rule.preempt, rule.backfill}
+    return rule.never or rule.self_timed or not modes.isdisjoint(("off", "observe"))
 
 
 def _first(rules: list[tuple[int, Rule]], key: str, default: Any) -> Any:

@@ -32,6 +32,8 @@ class Intent:
     job: Job
     priority: int = 0
     victims: tuple[Job, ...] = ()
+    #: The waiting job that a requeue makes room for.
+    urgent: Job | None = None
     #: The serial of the order that it answers.
     order: int | None = None
 

@@ -71,6 +71,9 @@ def notes(situation: Situation, lowered: Iterable[Job]) -> Iterator[Step]:
             yield [Intent(situation.decide(job, "exempt", reason, cause="changed"), job)]
     for raw_id, ledger in situation.ledgers.items():
         job = situation.by_raw_id[raw_id]
+        if ledger.overruled and job.state not in (*ENDED, "completing"):
+            # Were this not remembered, a later change back to our value would pass for ours.
+            yield [Intent(situation.decide(job, "exempt", ledger.exempt, cause="changed"), job)]
         if job.start is None or job.limit_s is None or job.requested_s is None:
             continue
         grants = [d.after_s or 0 for d in ledger.standing("extend", "inherit")]
@@ -86,6 +89,38 @@ def notes(situation: Situation, lowered: Iterable[Job]) -> Iterator[Step]:
                 before_s=charged_s,
                 after_s=job.limit_s,
                 core_s=extra_s * job.cores,
+            )
+            yield [Intent(decision, job)]
+
+
+def uncut_s(situation: Situation, job: Job) -> float | None:
+    """The owner's limit, if the scheduler has started the job with our estimate in its place."""
+    if not situation.snapshot.estimates_cut or job.start is None or job.estimate_s is None:
+        return None
+    ours = situation.ledger(job).standing("estimate", *LIMITS)
+    whole_s = ours[-1].before_s if ours and ours[-1].action == "estimate" else None
+    return whole_s if (job.limit_s or 0) < (whole_s or 0) else None
+
+
+def repairs(situation: Situation) -> Iterator[Step]:
+    """Undoes such cuts in any mode, since they are our doing."""
+    for raw_id, ledger in situation.ledgers.items():
+        job = situation.by_raw_id[raw_id]
+        if (
+            job.state in ("running", "suspended")
+            and (whole_s := uncut_s(situation, job))
+            and not ledger.exempt
+            and not ledger.backing_off("restore", situation.now, situation.config.hook.cycle)
+            and not (situation.paused and ledger.has("restore", observed=True))
+        ):
+            decision = situation.decide(
+                job,
+                "restore",
+                "It was started with our estimate as its limit, so it has its owner's again.",
+                observed=situation.paused,
+                cause="estimate",
+                requested_s=whole_s,
+                after_s=whole_s,
             )
             yield [Intent(decision, job)]
 
@@ -131,9 +166,12 @@ def release(situation: Situation, job: Job, reason: str) -> Step:
 
 
 def releases(situation: Situation) -> Iterator[Step]:
+    config = situation.config
+    # A hold that lasts longer than any that we give was dated by a clock that has been set back.
+    furthest = situation.now + max(config.backfill.expiry, config.preempt.max_wait) + INTENT_LIFE_S
     for job, marker in held(situation.snapshot):
         hold = marker.hold or "shield"
-        if lapsed(marker, situation.now):
+        if lapsed(marker, situation.now) or (marker.until or 0) > furthest:
             why = "has expired"
         elif hold != "estimate" and (hold == "shield") == (job.state == "pending"):
             why = "has served its purpose"

@@ -18,8 +18,9 @@ from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import Ability, Marker, RejectedError, Scheduler, Snapshot
 from lastlap.plugin.slurm import site
 from lastlap.plugin.slurm.commands import Changes, Commands
+from lastlap.plugin.slurm.fields import EMPTY, instant
 from lastlap.plugin.slurm.library import Library
-from lastlap.plugin.slurm.listing import NICE, Row, read_job
+from lastlap.plugin.slurm.listing import END, NICE, Row, read_job
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +43,15 @@ class Slurm(Scheduler):
         self._programs = Programs(config.hook.timeout, plain)
         self._chosen: Commands | None = None
         self._known: tuple[float, site.Settings] | None = None
+        self._estimating = False
 
     @property
     def calls(self) -> int:  # type: ignore[override]
         return self._programs.calls
 
     def snapshot(self) -> Snapshot:
+        if self._estimating or self._config.backfill.time_min:
+            self._known = None
         settings = self._settings()
         listing = self._show("partition")
         partitions = site.read_partitions(listing, settings)
@@ -58,20 +62,18 @@ class Slurm(Scheduler):
                 if qos in qos_max_s:
                     max_s = min(qos_max_s[qos], partitions[name].max_s or qos_max_s[qos])
                     partitions[name] = dataclasses.replace(partitions[name], max_s=max_s)
-        layout = "NodeList:|,StateComplete:|,CPUsState:|"
-        nodes = self._programs.output("sinfo", "--all", "--local", "-hN", "--Format", layout)
         try:
             reservations = site.read_reservations(self._show("reservation"))
         except LastlapError as error:
             log.warning("no job will be extended: %s", error)
             reservations = None
 
-        # The jobs come last, so that their elapsed times are as fresh as can be.
+        began = time.monotonic()
         jobs, markers, unreadable = [], {}, 0
         for row in self._client().rows():
             try:
                 job, marker = _read(row)
-            except (ValueError, OverflowError):
+            except ValueError:
                 unreadable += 1
                 continue
             jobs.append(job)
@@ -79,6 +81,10 @@ class Slurm(Scheduler):
                 markers[job.raw_id] = marker
         if unreadable and not jobs:
             raise FormatError(f"none of the {unreadable} jobs that Slurm lists can be read")
+        self._estimating = any(marker.hold == "estimate" for marker in markers.values())
+        # After the jobs, so that the cores of one that has just ended count as free.
+        layout = "NodeList:|,StateComplete:|,CPUsState:|,Memory:|,AllocMem:|"
+        nodes = self._programs.output("sinfo", "--all", "--local", "-hN", "--Format", layout)
         return Snapshot(
             jobs=jobs,
             unreadable=unreadable,
@@ -90,8 +96,10 @@ class Slurm(Scheduler):
             unit_s=60.0,
             late_s=_SWEEP_S + settings.kill_wait_s,
             notice_s=_NOTICE_S,
-            plan_error_s=settings.plan_error_s,
+            plan_error_s=settings.plan_error_s + time.monotonic() - began,
             abilities=frozenset(name for name, lack in self._lacks(settings).items() if not lack),
+            estimates_overrun=True,
+            estimates_cut=not settings.soft_time_min,
         )
 
     def features(self) -> Mapping[str, str]:
@@ -105,7 +113,11 @@ class Slurm(Scheduler):
         # To scontrol a limit of zero is no limit at all.
         if limit_s < 60 or limit_s % 60:
             raise RejectedError(f"Slurm counts limits in whole minutes, and {limit_s:g}s is not")
+        if limit_s < (job.requested_s or 0):
+            raise RejectedError("that is less than its owner asked for")
         fresh, row = self._reread(job, also_s=limit_s)
+        if fresh.state != "pending" and limit_s < (fresh.limit_s or 0):
+            self._require_overdue(job, fresh, row)
         changes = {"TimeLimit": int(limit_s // 60)}
         try:
             self._update(fresh, row, changes, marker)
@@ -115,11 +127,24 @@ class Slurm(Scheduler):
             # An operator may raise a limit but not write AdminComment, and both fail together.
             self._client().update(fresh, changes)
 
+    def confirm(self, job: Job) -> None:
+        try:
+            fresh, _ = self._reread(job, fixed_too=True)
+            # The listing's fields do not include this one.
+            query = ("--all", "--local", "--noheader", "--format=%x", "--jobs", job.raw_id)
+            shunned = self._programs.output("squeue", *query).split()
+        except LastlapError as error:
+            raise RejectedError(f"no room is made for job {job.id}: {error}") from None
+        if not (fresh.eligible and EMPTY.issuperset(shunned)):
+            raise RejectedError(f"no room is made for job {job.id}: it might not start there")
+
     def cancel(self, job: Job, marker: Marker) -> None:
-        self._client().cancel(self._explained(job, marker))
+        fresh, row = self._reread(job)
+        self._require_overdue(job, fresh, row)
+        self._client().cancel(self._explained(fresh, row, marker))
 
     def requeue(self, job: Job, marker: Marker) -> None:
-        self._client().requeue(self._explained(job, marker))
+        self._client().requeue(self._explained(*self._reread(job), marker))
 
     def shield(self, job: Job, marker: Marker) -> None:
         self._require("shield")
@@ -219,7 +244,9 @@ class Slurm(Scheduler):
         if lack := self._lacks(self._settings())[ability]:
             raise RejectedError(f"no {ability} is possible: {lack}")
 
-    def _reread(self, job: Job, also_s: float | None = None) -> tuple[Job, Row]:
+    def _reread(
+        self, job: Job, also_s: float | None = None, fixed_too: bool = False
+    ) -> tuple[Job, Row]:
         """The job as it is now, provided that the decision still applies to it."""
         try:
             row = next(row for row in self._client().rows(job.raw_id) if row[:1] == [job.raw_id])
@@ -230,7 +257,7 @@ class Slurm(Scheduler):
             (fresh.state != job.state, f"it is {fresh.state} now"),
             ((fresh.attempt, fresh.submit) != (job.attempt, job.submit), "it has been requeued"),
             (fresh.limit_s not in (job.limit_s, also_s or job.limit_s), "its limit has changed"),
-            (fresh.fixed, fresh.fixed),
+            (fresh.fixed and not fixed_too, fresh.fixed),
         ):
             if differs:
                 raise RejectedError(how)
@@ -241,11 +268,25 @@ class Slurm(Scheduler):
         comment = with_marker("" if row[-1] == "(null)" else row[-1], marker)
         self._client().update(job, {**changes, "AdminComment": comment})
 
-    def _explained(self, job: Job, marker: Marker) -> Job:
-        fresh, row = self._reread(job)
+    def _require_overdue(self, job: Job, fresh: Job, row: Row) -> None:
+        """squeue works elapsed times out by this host's clock, which may be ahead of Slurm's."""
+        if job.requested_s is None:
+            return
+        self._known = None
+        try:
+            now, end = self._settings().answered_at, instant(row[END])
+        except (LastlapError, ValueError) as error:
+            raise RejectedError(f"slurmctld's clock could not be read: {error}") from None
+        if now is None or end is None or fresh.limit_s is None:
+            raise RejectedError("slurmctld's clock could not be read")
+        if min(fresh.elapsed_s, fresh.limit_s + now - end) <= job.requested_s:
+            raise RejectedError("by slurmctld's clock it is not past its walltime")
+
+    def _explained(self, job: Job, row: Row, marker: Marker) -> Job:
+        """Leaves the reason on a job that is to be stopped, and checks it for the last time."""
         with contextlib.suppress(RejectedError):
-            self._update(fresh, row, {}, marker)
-        return fresh
+            self._update(job, row, {}, marker)
+        return self._reread(job)[0]
 
     def _prioritise(self, job: Job, priority: int, marker: Marker) -> None:
         fresh, row = self._reread(job)

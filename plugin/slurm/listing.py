@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from lastlap.core.jobs import ENDED, Job, State
-from lastlap.plugin.slurm.fields import EMPTY, duration_s, hosts, instant, limit_s
+from lastlap.plugin.slurm.fields import EMPTY, duration_s, hosts, instant, limit_s, number
 
 #: By their names in `squeue --Format`. pyslurm's answers are put in the same form.
 FIELDS = (
@@ -13,10 +13,11 @@ FIELDS = (
     *("UserName", "UserID", "Account", "Partition", "QOS", "Reservation"),
     *("SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit"),
     *("NodeList", "SchedNodes", "NumCPUs", "NumNodes", "tres-alloc", "OverSubscribe"),
-    *("Feature", "ReqNodes", "Licenses", "MinTime", "RestartCnt", "Requeue", "PriorityLong"),
+    *("Feature", "ReqNodes", "Licenses"),
+    *("MinTime", "Deadline", "RestartCnt", "Requeue", "BatchFlag", "PriorityLong"),
     *("Nice", "Name", "Comment", "admin_comment"),
 )
-NICE = FIELDS.index("Nice")
+END, NICE = FIELDS.index("EndTime"), FIELDS.index("Nice")
 Row = Sequence[str]
 
 #: In a job's comment, this tells us that its owner wants no more time than was asked for.
@@ -36,21 +37,22 @@ _STATES: dict[str, State] = {
 }
 _ITS_TURN = frozenset({"Resources", "Priority"})
 _GPUS = re.compile(r"gres[/:]gpu=([0-9]{1,9})\b")
+_MEMORY = re.compile(r"(?:^|,)mem=([0-9]{1,12}(?:\.[0-9]{1,9})?)([MGTP]?)(?:,|$)")
+#: These are handed back to Slurm's commands, to which other text could mean other jobs.
+_ID = re.compile(r"[0-9]{1,10}(?:[_+][0-9]{1,10}|_\[[0-9,:%.-]{1,64}\])?")
 
 
 def read_job(row: Row) -> Job:
     """Raises ValueError if a field makes no sense."""
     raw_id, array, task, leader, offset, state_name, reason = row[:7]
-    user, uid, account, partition, qos, reservation = row[7:13]
-    submit, start, end, used, limit, node_list, planned, cpus, node_count, tres, sharing = row[
-        13:24
-    ]
-    time_min, restarts, requeue, priority, _, name, comment, _ = row[27:]
-    if not raw_id.isdecimal():
+    user, uid, account, partition, qos, reservation, submit, start, end, used, limit = row[7:18]
+    node_list, planned, cpus, node_count, tres, sharing = row[18:24]
+    time_min, deadline, restarts, requeue, batch, priority, _, name, comment, _ = row[27:]
+    if not (raw_id.isdecimal() and raw_id.isascii() and len(raw_id) <= 10):
         raise ValueError(f"{raw_id!r} is not a job id")
     state = _STATES.get(state_name, "unknown")
     # Slurm prints this when the clocks of controller and client disagree.
-    elapsed_s = 0.0 if used == "INVALID" else duration_s(used)
+    elapsed_s = 0.0 if used in ("0:00", "INVALID") else duration_s(used)
     if state == "completing" and restarts != "0" and not elapsed_s:
         # While a requeued job is cleared away, it has the count and times of its next attempt.
         state = "pending"
@@ -59,14 +61,20 @@ def read_job(row: Row) -> Job:
     planned_nodes = hosts(planned) if state_name == "PENDING" else ()
     is_task, is_part = task not in EMPTY, leader not in EMPTY and leader != "0"
     is_range = is_task and not task.isdecimal()
-    shown = f"{array}_[{task[:64]}]" if is_range else f"{array}_{task}" if is_task else raw_id
+    shown = raw_id
+    if is_task or is_part:
+        shown = f"{array}_[{task[:64]}]" if is_range else f"{array}_{task}"
+        shown = f"{leader}+{offset}" if is_part else shown
+        if not _ID.fullmatch(shown) or (is_task and is_part):
+            raise ValueError(f"{shown!r} is not a job id")
+    gpus, memory_mb = _resources(tres)
     return Job(
-        id=f"{leader}+{offset}" if is_part else shown,
+        id=shown,
         raw_id=raw_id,
         state=state,
         name=_text(name),
         user=_label(user),
-        uid=int(uid),
+        uid=number(uid),
         account=_label(account),
         partition=_label(partition),
         qos=_label(qos),
@@ -78,12 +86,14 @@ def read_job(row: Row) -> Job:
         limit_s=limit_s(limit),
         nodes=nodes,
         cores=_count(cpus),
-        gpus=_gpus(tres),
-        restarts=int(restarts),
+        gpus=gpus,
+        memory_mb=memory_mb,
+        restarts=number(restarts),
         reservation=_label(reservation),
-        firm=FIRM in comment,
+        # Slurm would cut the limit of a job with a deadline down to its TimeMin.
+        firm=FIRM in comment or deadline not in EMPTY,
         fixed="it stands for several array tasks" if is_range else "",
-        requeueable=requeue == "1",
+        requeueable=requeue == "1" and batch != "0",
         priority=int(priority),
         node_count=_count(node_count),
         exclusive=sharing == "NO",
@@ -110,10 +120,14 @@ def _label(text: str) -> str:
 def _count(text: str) -> int:
     """The least of a range, with Slurm's suffix for multiples of 1,024."""
     least = text.partition("-")[0]
-    return max(round(float(least[:-1]) * 1024) if least.endswith("K") else int(least), 1)
+    if least.endswith("K"):
+        least = f"{float(least[:-1]) * 1024:.0f}"
+    return max(number(least), 1)
 
 
 @lru_cache(maxsize=4096)
-def _gpus(tres: str) -> int:
-    match = _GPUS.search(tres)
-    return int(match[1]) if match else 0
+def _resources(tres: str) -> tuple[int, int]:
+    """GPUs, and megabytes of memory."""
+    gpus, memory = _GPUS.search(tres), _MEMORY.search(tres)
+    memory_mb = float(memory[1]) * 1024 ** "MGTP".index(memory[2]) if memory else 0
+    return int(gpus[1]) if gpus else 0, min(round(memory_mb), 1 << 60)

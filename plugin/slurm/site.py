@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 from lastlap.core.errors import FormatError
 from lastlap.plugin.scheduler import Node, Partition, Reservation
-from lastlap.plugin.slurm.fields import EMPTY, hosts, instant, limit_s
+from lastlap.plugin.slurm.fields import EMPTY, hosts, instant, limit_s, number
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What matters to us of `scontrol show config`."""
 
+    #: The time by slurmctld's clock when it answered.
+    answered_at: float | None
     version: tuple[int, int]
     kill_wait_s: float
     grace_s: float
@@ -29,19 +31,21 @@ class Settings:
 
 def read_settings(text: str) -> Settings:
     values = dict(re.findall(r"^(\w+) *= (.*)$", text, re.MULTILINE))
+    as_of = re.match(r"Configuration data as of ([0-9]{1,11})$", text, re.MULTILINE)
     try:
         major, minor = map(int, values["SLURM_VERSION"].split(".")[:2])
         scheduler = _options(values["SchedulerParameters"])
         exempt = _options(values.get("PreemptParameters", "")).get("min_exempt_priority")
         return Settings(
+            answered_at=float(as_of[1]) if as_of else None,
             version=(major, minor),
-            kill_wait_s=int(values["KillWait"].split()[0]),
+            kill_wait_s=number(values["KillWait"].split()[0]),
             grace_s=_grace_s(values["OverTimeLimit"].split()[0]),
             scheduling=_plugin(values["SchedulerType"]),
             preemption=_plugin(values["PreemptType"]),
             priorities=_plugin(values["PriorityType"]),
             accounting=bool(_plugin(values["AccountingStorageType"])),
-            plan_error_s=max(int(scheduler.get("bf_resolution", 60)), 60),
+            plan_error_s=max(number(scheduler.get("bf_resolution", "60")), 60),
             # An older Slurm accepts the word and ignores it.
             soft_time_min=(major, minor) >= (23, 11) and "time_min_as_soft_limit" in scheduler,
             exempt_priority=int(exempt) if exempt and (major, minor) >= (23, 2) else None,
@@ -80,22 +84,23 @@ def read_reservations(text: str) -> list[Reservation]:
 
 
 def read_nodes(text: str) -> dict[str, Node]:
-    """Reads lines of `name|state|allocated/idle/other/total|`."""
+    """Reads lines of `name|state|allocated/idle/other/total|memory|allocated memory|`."""
     nodes = {}
     for line in text.splitlines():
         try:
-            name, state, cpus, _ = line.split("|")
-            _, idle, _, total = map(int, cpus.split("/"))
+            name, state, cpus, memory, taken, _ = line.split("|")
+            _, idle, _, total = map(number, cpus.split("/"))
+            free_mb = number(memory) - number(taken)
         except ValueError:
             raise FormatError(f"cannot read Slurm's nodes: {line[:100]!r}") from None
         draining = any(word in state for word in ("drain", "reboot", "fail"))
-        nodes[name] = Node(cores=total, free=idle, draining=draining)
+        nodes[name] = Node(cores=total, free=idle, draining=draining, free_mb=free_mb)
     return nodes
 
 
 def read_qos(text: str) -> dict[str, float]:
     """The longest walltime of each QOS that has one, from `scontrol -o show assoc_mgr`."""
-    found = re.findall(r"^QOS=(\S+)\([0-9]+\) .*? MaxWallPJ=([0-9]+)", text, re.MULTILINE)
+    found = re.findall(r"^QOS=(\S+)\([0-9]+\) .*? MaxWallPJ=([0-9]{1,10})", text, re.MULTILINE)
     return {name: 60.0 * int(minutes) for name, minutes in found}
 
 
@@ -133,7 +138,7 @@ def _nodes(text: str) -> frozenset[str] | None:
 
 
 def _grace_s(minutes: str) -> float:
-    return math.inf if minutes in ("UNLIMITED", "65535") else 60.0 * int(minutes)
+    return math.inf if minutes in ("UNLIMITED", "65535") else 60.0 * number(minutes)
 
 
 def _options(text: str) -> dict[str, str]:

@@ -66,14 +66,19 @@ def _row(job: Any) -> list[str]:
             *(job.submit_time, job.start_time, job.end_time),
             *("{}:{:02}".format(*divmod(job.run_time or 0, 60)), limit),
             *(job.allocated_nodes, job.scheduled_nodes, job.cpus, job.num_nodes or 1),
-            *(f"gres/gpu={gpus * (job.num_nodes or 1)}", job.resource_sharing),
+            *(
+                f"mem={job.memory or 0}M,gres/gpu={gpus * (job.num_nodes or 1)}",
+                job.resource_sharing,
+            ),
             *(
                 job.constraints or None,
                 job.required_nodes,
                 job.licenses or None,
                 job.time_limit_min,
+                job.deadline,
             ),
-            *(job.requeue_count, int(job.is_requeueable), job.priority or 0, job.nice or 0),
+            *(job.requeue_count, int(job.is_requeueable), int(job.is_batch_job)),
+            *(job.priority or 0, job.nice or 0),
             *(job.name, job.comment, job.admin_comment),
         )
     except (ValueError, TypeError, OverflowError):

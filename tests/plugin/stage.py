@@ -3,6 +3,7 @@
 import dataclasses
 import sqlite3
 import time
+from collections import Counter
 from statistics import NormalDist
 
 from msgspec.structs import replace
@@ -46,6 +47,8 @@ class ScriptedController:
         self.db.executescript(SCHEMA)
         #: By job id: the job's true total runtime, or a whole `Forecast`.
         self.script = {}
+        #: By attempt: what the scheduler counts as elapsed and the nodes do not.
+        self.gained_s = Counter()
         self.asked = []
         #: Called before and after each request is served.
         self.fault = lambda request: None
@@ -91,11 +94,13 @@ class ScriptedController:
         return Synced(wants_full=not self._whole)
 
     def _forecast(self, job):
-        line = self.script[job.id]
-        if isinstance(line, Forecast):
-            return line
-        since_s = self.clock() - self.read_at[job.attempt] if job.state == "running" else 0
-        return needs(line - job.elapsed_s - since_s)
+        line, running = self.script[job.id], job.state == "running"
+        ran_s = job.elapsed_s + (self.clock() - self.read_at[job.attempt] if running else 0)
+        ran_s -= self.gained_s[job.attempt]
+        forecast = line if isinstance(line, Forecast) else needs(line - ran_s)
+        if running and forecast.ran_s is None and forecast.data_age_s is not None:
+            return replace(forecast, ran_s=ran_s - forecast.data_age_s)
+        return forecast
 
 
 class MemoryScheduler(Scheduler):
@@ -159,6 +164,10 @@ class MemoryScheduler(Scheduler):
     def set_limit(self, job, limit_s, marker):
         self._change("set_limit", job, marker, limit_s, limit_s=limit_s)
 
+    def confirm(self, job):
+        if self.jobs[job.id].state != "pending":
+            raise RejectedError("it no longer waits")
+
     def cancel(self, job, marker):
         self._change("cancel", job, marker, state="cancelled")
 
@@ -214,6 +223,15 @@ class Stage:
         for _ in range(int(seconds // cycle_s)):
             self.queue.advance(cycle_s)
             self.hook.cycle()
+
+    def set_clock(self, by_s):
+        """The time of day jumps, for the scheduler, the hook and the controller alike."""
+        self.queue.now += by_s
+        for job in list(self.queue.jobs.values()):
+            if job.state == "running":
+                elapsed_s = max(job.elapsed_s + by_s, 0.0)
+                self.controller.gained_s[job.attempt] += elapsed_s - job.elapsed_s
+                self.queue.edit(job.id, elapsed_s=elapsed_s)
 
     def limit(self, job_id):
         return self.queue.jobs[job_id].limit_s

@@ -256,3 +256,39 @@ def test_nodes_are_told_before_the_decision_is_due(stage):
     s.run()
     assert [each.near for each in s.controller.asked if isinstance(each, AskForecasts)] == [True]
     assert s.decisions() == []
+
+
+def test_a_hook_that_wakes_after_another_has_taken_over_sends_nothing(stage):
+    s = stage()
+    s.add("1", 3700, elapsed_s=3250)
+
+    def sleep_through_the_lease(request):
+        if s.decisions():
+            s.controller.fault = lambda request: None
+            s.queue.advance(100)
+            s.script["1"] = 9000
+            s.new_hook().cycle()
+
+    s.controller.fault = sleep_through_the_lease
+    with pytest.raises(LastlapError, match="standing by"):
+        s.run()
+    assert s.queue.changes == []
+
+
+@pytest.mark.parametrize("by_s", [-86400, 86400])
+def test_a_change_decided_before_the_clock_jumped_is_decided_again(stage, by_s):
+    s = stage()
+    s.add("1", 3700)
+
+    def jump(request):
+        if s.decisions():
+            s.controller.fault = lambda request: None
+            s.queue.now += by_s
+
+    s.controller.fault = jump
+    s.run()
+    assert s.queue.changes == []
+    s.script["1"] = needs(300)
+    s.run()
+    assert s.queue.changes == [("set_limit", "1", 3780)]
+    assert s.controller.journal.spent("user", 0) == {"ann": 180}

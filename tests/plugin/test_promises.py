@@ -1,4 +1,4 @@
-"""No sequence of forecasts, crashes, restarts, requeues and administrators breaks a promise."""
+"""No sequence of forecasts, crashes, restarts, clock jumps and meddling breaks a promise."""
 
 import contextlib
 import tempfile
@@ -41,6 +41,7 @@ cycles = st.tuples(st.sampled_from([45, 15, 0, 90]), st.none() | faults)
 events = st.one_of(
     st.tuples(st.sampled_from(["restart_controller", "rival_hook"])),
     st.tuples(st.just("forecast"), ids, forecasts),
+    st.tuples(st.just("set_clock"), st.sampled_from([100, 40, -100])),
     st.tuples(st.just("requeue"), ids, st.booleans()),
     st.tuples(st.just("administrator"), ids, st.sampled_from([551, 1001])),
 )
@@ -96,7 +97,7 @@ class World:
             assert "n2" not in after.nodes or gone <= self.reserved_at
         else:
             assert fresh
-            assert before.elapsed_s > ASKED_S
+            assert before.elapsed_s - self.stage.controller.gained_s[before.attempt] > ASKED_S
             assert after.limit_s >= ASKED_S
 
     def cycle(self, seconds, fault):
@@ -130,6 +131,9 @@ class World:
         if marker and marker.limit_s and self.queue.jobs[job_id].state == "running":
             self.queue.edit(job_id, limit_s=limit_s)
             self.theirs.add(job_id)
+
+    def set_clock(self, by_s):
+        self.stage.set_clock(by_s)
 
     def restart_controller(self):
         self.stage.controller.restart()

@@ -36,6 +36,8 @@ class Forecast(Struct, frozen=True, kw_only=True):
     sources: tuple[Testimony, ...] = ()
     #: How old the newest reading is; `None` when no node has reported on the job.
     data_age_s: float | None = None
+    #: How long the job had run at that reading, by its nodes' clocks, which nobody can set.
+    ran_s: float | None = None
     bundle: str = ""
     #: The base name of the job's program, once a node has seen it.
     app: str = ""

@@ -1,8 +1,8 @@
 """A job as a scheduler reports it, in terms common to all schedulers."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 State = Literal[
     "pending",
@@ -22,6 +22,9 @@ ENDED: frozenset[State] = frozenset(
     {"completed", "failed", "timeout", "cancelled", "requeued", "preempted"}
 )
 
+#: When decoding, the bounds refuse NaN and infinity, which JSON could not store.
+Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
+
 
 class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One attempt at a job. Instants are epoch seconds, and unknown is `None`."""
@@ -39,18 +42,20 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     qos: str = ""
     #: The id shared by all tasks of the job's array.
     array: str | None = None
-    submit: float | None = None
-    start: float | None = None
-    end: float | None = None
+    submit: Finite | None = None
+    start: Finite | None = None
+    end: Finite | None = None
     #: Time run so far, suspensions aside.
-    elapsed_s: float = 0.0
+    elapsed_s: Finite = 0.0
     #: The limit in force; `None` when there is none.
-    limit_s: float | None = None
+    limit_s: Finite | None = None
     #: The walltime that the owner asked for, whatever we have done to the limit since.
-    requested_s: float | None = None
+    requested_s: Finite | None = None
     nodes: tuple[str, ...] = ()
     cores: int = 1
     gpus: int = 0
+    #: On all its nodes together.
+    memory_mb: int = 0
     #: How often the job has been requeued.
     restarts: int = 0
     #: The reservation that the job runs in.
@@ -73,10 +78,10 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: It waits only for resources or its turn: not held, and with no dependency unmet.
     eligible: bool = False
     #: When and where the scheduler means to start a waiting job.
-    planned_start: float | None = None
+    planned_start: Finite | None = None
     planned_nodes: tuple[str, ...] = ()
     #: The time that the scheduler plans with, if not the limit: `TimeMin` or `soft_walltime`.
-    estimate_s: float | None = None
+    estimate_s: Finite | None = None
 
     @property
     def attempt(self) -> str:

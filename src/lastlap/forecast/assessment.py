@@ -47,6 +47,7 @@ class Assessment:
             activity=self.activity,
             sources=self.sources,
             data_age_s=lag_s,
+            ran_s=self.age_s,
             bundle=self.bundle,
         )
 

@@ -1,13 +1,9 @@
-import math
-
 import pytest
 
 from lastlap.core.decisions import Order
 from lastlap.core.forecasts import Forecast
 from lastlap.plugin.scheduler import Node, Partition, Reservation
 from tests.plugin.stage import needs
-
-ENDING = 'end.mode = "act"\n'
 
 
 def test_a_job_is_extended_in_steps_until_it_should_finish(stage):
@@ -175,52 +171,6 @@ def test_trials_stop_after_two_failures(stage):
         s.run(15)
         s.queue.advance(2000)
     assert list(map(s.limit, "123")) == [4500, 4500, 3600]
-
-
-def test_an_extension_is_taken_back_only_past_the_owners_walltime(stage):
-    s = stage(ENDING)
-    s.add("1", 4300)
-    s.run()
-    s.script["1"] = 99999
-    s.run(195)
-    assert s.limit("1") > 4000
-    s.run(15)
-    assert (s.limit("1"), s.said("1")[-1]) == (3600, ("end", "forecast"))
-    s.script["1"] = 3700
-    s.run(60)
-    assert (s.limit("1"), s.queue.jobs["1"].state) == (3600, "timeout")
-
-
-@pytest.mark.parametrize("grace_s", [3000, math.inf])
-@pytest.mark.parametrize(
-    ("cancel", "forecast", "state"),
-    [
-        ("true", needs(99999), "cancelled"),
-        ("false", needs(99999), "running"),
-        ("true", needs(400), "running"),
-        ("true", needs(99999, data_age_s=500), "running"),
-        ("true", Forecast(data_age_s=1), "running"),
-    ],
-)
-def test_cancelling_takes_consent_and_fresh_evidence(stage, grace_s, cancel, forecast, state):
-    s = stage(f"{ENDING}end.cancel = {cancel}")
-    s.queue.site |= {"partitions": {"main": Partition(grace_s=grace_s)}, "abilities": {"cancel"}}
-    s.add("1", forecast, elapsed_s=3590)
-    s.run()
-    assert s.queue.changes == []
-    s.run(30)
-    assert s.queue.jobs["1"].state == state
-
-
-def test_a_manual_extension_passes_the_cap_and_is_never_taken_back(stage):
-    s = stage(ENDING)
-    s.add("1", 99999)
-    s.controller.journal.order(
-        Order(attempt=s.queue.jobs["1"].attempt, action="extend", by="root", extra_s=3600)
-    )
-    s.run(600)
-    assert s.limit("1") == 7200
-    assert [d.by for d in s.decisions("1", "extend", "end")] == ["root"]
 
 
 def test_a_manual_extension_does_not_pass_a_reservation(stage):

@@ -1,6 +1,7 @@
 import pytest
 
-from lastlap.plugin.scheduler import Node
+from lastlap.plugin.release import release_holds
+from lastlap.plugin.scheduler import Node, Partition, Reservation
 from tests.plugin.stage import needs
 
 
@@ -98,3 +99,61 @@ def test_an_outlived_estimate_is_revised_where_that_is_possible(blocked):
     s.script["short"] = needs(1000)
     s.run(900)
     assert [1900 < value < 2100 for _, _, value in s.queue.changes] == [False, True]
+
+
+def test_a_job_that_starves_elsewhere_does_not_stop_backfill_here(blocked):
+    s = blocked({"lift"})
+    s.queue.site["partitions"] = {
+        "main": Partition(nodes=frozenset({"n1", "n2"})),
+        "gpu": Partition(nodes=frozenset({"g1"})),
+    }
+    s.add("starving", state="pending", partition="gpu", submit=0.0)
+    s.run()
+    assert s.queue.changes == [("lift", "short", 91)]
+
+
+@pytest.mark.parametrize(
+    ("start_in_s", "end_in_s", "node", "estimate_s"),
+    [
+        (10_000, 20_000, "n2", None),
+        (11_000, 20_000, "n2", 900),
+        (10_000, 20_000, "g1", 900),
+        (-10, 600, "n2", None),
+        (-10, 20_000, "n2", 900),
+    ],
+)
+def test_an_estimate_goes_when_the_limit_could_run_into_a_reservation(
+    blocked, tmp_path, start_in_s, end_in_s, node, estimate_s
+):
+    s = blocked({"estimate"}, 'backfill.estimates_file = "estimates"')
+    partitions = {"main": Partition(nodes=frozenset({"n1", "n2"}))}
+    s.queue.site |= {"estimates_overrun": True, "partitions": partitions}
+    s.run()
+    start, end = s.queue.now + start_in_s, s.queue.now + end_in_s
+    reservation = Reservation(name="r", start=start, end=end, nodes=frozenset({node}))
+    s.queue.site["reservations"] = [reservation]
+    s.run()
+    assert s.queue.jobs["short"].estimate_s == estimate_s
+    offered = "mesh" in (tmp_path / "estimates").read_text()
+    assert offered == (estimate_s is not None and node == "n2")
+
+
+@pytest.mark.parametrize("cut", [True, False])
+def test_a_job_that_started_with_our_estimate_as_its_limit_gets_its_owners_back(blocked, cut):
+    s = blocked({"estimate"})
+    s.run()
+    s.queue.site |= {"abilities": frozenset(), "estimates_cut": cut}
+    s.queue.start("short")
+    s.queue.edit("short", limit_s=900)
+    s.restart_hook()
+    s.run(60)
+    # Where estimates do not cut, it was its owner or an administrator who lowered the limit.
+    assert s.limit("short") == (7200 if cut else 900)
+
+
+def test_the_timer_withdraws_an_estimate_early_once_it_would_cut_the_limit(blocked):
+    s = blocked({"estimate"})
+    s.run()
+    assert list(release_holds(s.queue, expired_by=s.queue.now)) == []
+    s.queue.site["estimates_cut"] = True
+    assert [each.job for each in release_holds(s.queue, expired_by=s.queue.now)] == ["short"]

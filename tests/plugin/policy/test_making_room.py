@@ -1,5 +1,6 @@
 import pytest
 
+from lastlap.core.wire.hook import Record
 from lastlap.plugin.scheduler import Node, Partition
 from tests.plugin.stage import needs
 
@@ -108,3 +109,42 @@ def test_pausing_takes_shields_down(full):
     s.controller.journal.set_paused(True, "root", s.queue.now)
     s.run(15)
     assert [verb for verb, _, _ in s.queue.changes] == ["shield", "release"]
+
+
+def test_a_shield_that_was_dated_by_a_wrong_clock_does_not_stay(full):
+    s = full("shield")
+    s.run()
+    s.queue.now -= 86400
+    s.run()
+    assert [verb for verb, _, _ in s.queue.changes] == ["shield", "release"]
+
+
+@pytest.mark.parametrize(
+    ("memory_mb", "victims"),
+    [(100, ["young"]), (600, ["old", "young"]), (2000, [])],
+)
+def test_victims_must_free_the_memory_too(full, memory_mb, victims):
+    s = full("requeue", "preempt.requeue = true")
+    s.queue.site["nodes"] = {"n1": Node(cores=4, free=0, free_mb=0)}
+    s.queue.edit("young", memory_mb=100)
+    s.queue.edit("old", memory_mb=900)
+    urgent(s, memory_mb=memory_mb)
+    s.run(30)
+    assert sorted(job_id for _, job_id, _ in s.queue.changes) == victims
+
+
+def test_nobody_is_requeued_for_a_job_that_has_started_meanwhile(full):
+    s = full("requeue", "preempt.requeue = true")
+    urgent(s)
+    s.controller.fault = lambda request: isinstance(request, Record) and s.queue.start("urgent")
+    s.run(30)
+    assert (s.queue.changes, s.decisions("young")[0].error) == ([], "it no longer waits")
+
+
+def test_a_job_that_a_rule_on_its_program_might_protect_is_not_requeued(full):
+    s = full("requeue", 'preempt.requeue = true\n[[rules]]\napp = "db"\npreempt = "off"')
+    del s.script["young"]
+    s.script["old"] = needs(20000, app="xz")
+    urgent(s)
+    s.run()
+    assert s.queue.changes == [("requeue", "old", None)]

@@ -36,7 +36,7 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MailProg=/bin/true
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters={resources}
 SchedulerParameters=bf_interval=1,bf_resolution=10,sched_interval=1,batch_sched_delay=0{scheduling}
 ReturnToService=2
 KillWait=2
@@ -77,7 +77,9 @@ class Cluster:
         "-1",
     )
 
-    def __init__(self, nodes=2, cpus=4, partitions=(), settings="", scheduling="", files=None):
+    def __init__(
+        self, nodes=2, cpus=4, partitions=(), settings="", scheduling="", files=None, memory=False
+    ):
         for program in ("munged", "slurmctld", "slurmd", "squeue"):
             needs.program(program)
         host = socket.gethostname().partition(".")[0]
@@ -92,12 +94,13 @@ class Cluster:
         self.nodes = [f"n{i + 1}" for i in range(nodes)]
         outside = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "SBATCH"))}
         self.env = outside | {"SLURM_CONF": str(self.folder / "slurm.conf")}
-        self._processes = {}
+        self.processes = {}
         usual = _SETTINGS.replace("127.0.0.1", address).format(
             host=host,
             port=free_port(),
             user=getpass.getuser(),
             folder=self.folder,
+            resources="CR_CPU_Memory\nDefMemPerCPU=10" if memory else "CR_CPU",
             scheduling=scheduling and f",{scheduling}",
         )
         lines = [usual, settings.replace("{folder}", str(self.folder))]
@@ -125,10 +128,10 @@ class Cluster:
     def __exit__(self, kind, error, trace):
         try:
             # A job's processes would outlive its slurmd.
-            if "slurmctld" in self._processes:
+            if "slurmctld" in self.processes:
                 self.clear()
         finally:
-            for name in reversed(list(self._processes)):
+            for name in reversed(list(self.processes)):
                 self.stop(name)
             for log in self.folder.glob("*.log") if kind else ():
                 print(
@@ -144,18 +147,20 @@ class Cluster:
         options = [f"--{option}={self.folder}/munge.{suffix}" for option, suffix in paths.items()]
         self.start("munged", needs.program("munged"), "--foreground", "--force", *options)
         wait_for((self.folder / "munge.sock").exists, pause_s=0.05)
-        self.start("slurmctld", needs.program("slurmctld"), "-D", "-c")
-        wait_for(lambda: "is UP" in self.run("scontrol", "ping", check=False), pause_s=0.1)
+        self._start_slurmctld()
         for node in self.nodes:
             self.start(node, needs.program("slurmd"), "-D", "-N", node)
         states = ("sinfo", "-hN", "-p", "main", "-o", "%t")
         wait_for(lambda: self.run(*states).split() == ["idle"] * len(self.nodes), pause_s=0.1)
 
-    def start(self, name, *command):
-        with (self.folder / f"{name}.log").open("ab") as log:
-            self._processes[name] = subprocess.Popen(
+    def log(self, name):
+        return self.folder / f"{name}.log"
+
+    def start(self, name, *command, **environment):
+        with self.log(name).open("ab") as log:
+            self.processes[name] = subprocess.Popen(
                 command,
-                env=self.env,
+                env=self.env | environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -163,7 +168,8 @@ class Cluster:
             )
 
     def stop(self, name, how=signal.SIGTERM):
-        process = self._processes.pop(name)
+        if (process := self.processes.pop(name, None)) is None:
+            return
         process.send_signal(how)
         try:
             process.wait(15)
@@ -215,30 +221,40 @@ class Cluster:
     @contextlib.contextmanager
     def outage(self):
         """The controller hangs."""
-        self._processes["slurmctld"].send_signal(signal.SIGSTOP)
+        self.processes["slurmctld"].send_signal(signal.SIGSTOP)
         try:
             yield
         finally:
-            self._processes["slurmctld"].send_signal(signal.SIGCONT)
+            self.processes["slurmctld"].send_signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def shutdown(self):
+        """The controller stops, and starts again from its saved state."""
+        self.stop("slurmctld")
+        try:
+            yield
+        finally:
+            self._start_slurmctld()
+
+    def _start_slurmctld(self):
+        self.start("slurmctld", needs.program("slurmctld"), "-D")
+        wait_for(lambda: "is UP" in self.run("scontrol", "ping", check=False), pause_s=0.1)
 
     def lastlap(self, *arguments, check=True):
         return self.run(sys.executable, "-m", "lastlap", *arguments, check=check)
 
-    def install(self, *options, settings=""):
-        """Runs the real `init`, then the controller, the hook and a daemon for each node."""
+    def initialise(self, *options, settings=""):
+        """Runs the real `init`. `settings` begin inside [extend]."""
         listen = f"127.0.0.1:{free_port()}"
         self.lastlap("init", self.folder / "etc", "--scheduler=slurm", "--listen", listen, *options)
         config = self.folder / "etc" / "lastlap.toml"
-        config.write_text(config.read_text() + settings)
+        text = config.read_text().replace("[controller]", '[controller]\nmetrics = ""', 1)
+        config.write_text(text + settings)
         self.env["LASTLAP_CONFIG"] = str(config)
-        self.serve("controller")
-        self.serve("hook")
-        for node in self.nodes:
-            self.serve("node", "--name", node)
-        wait_for(lambda: self.lastlap("jobs", "--json", check=False), 120, pause_s=2)
 
-    def serve(self, *arguments):
-        self.start("-".join(arguments[::2]), sys.executable, "-m", "lastlap", *arguments)
+    def serve(self, *arguments, name=None, **environment):
+        self.start(name or arguments[0], sys.executable, "-m", "lastlap", *arguments, **environment)
 
     def ask(self, *arguments):
-        return json.loads(self.lastlap(*arguments, "--json"))
+        """Tries again, since a loaded machine can keep the controller from answering in time."""
+        return json.loads(wait_for(lambda: self.lastlap(*arguments, "--json", check=False), 120))

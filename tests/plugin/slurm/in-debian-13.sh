@@ -8,7 +8,7 @@ shift
 if [ ! -x "$root/usr/sbin/slurmctld" ]; then
     command -v mmdebstrap >/dev/null || { echo "install mmdebstrap first" >&2; exit 1; }
     mkdir -p "$root"
-    mmdebstrap --variant=apt --include=slurm-wlm trixie "$root"
+    mmdebstrap --variant=apt --include=slurm-wlm,libfaketime trixie "$root"
 fi
 
 mkdir -p "$root/wrappers"

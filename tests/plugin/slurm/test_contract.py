@@ -1,8 +1,10 @@
 import importlib.util
+import json
 import time
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from lastlap.core.jobs import ENDED
 from lastlap.plugin.release import release_holds
@@ -10,7 +12,7 @@ from lastlap.plugin.scheduler import Marker, RejectedError
 from lastlap.plugin.slurm.adapter import Slurm
 from tests.plugin.contract import RAISED, SchedulerContract, marker_of, seen
 from tests.plugin.slurm.cluster import Cluster, slurm_version
-from tests.plugin.stage import configured
+from tests.plugin.stage import configured, wait_for
 
 pytestmark = pytest.mark.live
 
@@ -20,6 +22,7 @@ def cluster():
     modern = slurm_version() >= (23, 11)
     with Cluster(
         cpus=8,
+        memory=True,
         partitions=["soft Nodes=n2 OverTimeLimit=2 PriorityTier=3"],
         scheduling="time_min_as_soft_limit" if modern else "",
     ) as cluster:
@@ -143,3 +146,39 @@ class TestSlurm(SchedulerContract):
         with pytest.raises(RejectedError, match=why):
             scheduler.estimate(seen(scheduler, owned), 120, hold("estimate"))
         assert "TimeMin=00:04:00" in site.run("scontrol", "show", "job", owned)
+
+    def test_a_comment_in_json_stays_json(self, scheduler, site):
+        job = seen(scheduler, site.submit(600), "running")
+        site.run("scontrol", "update", f"JobId={job.id}", 'AdminComment={"gpu": "a 1"}')
+        scheduler.set_limit(job, 720, RAISED)
+        assert json.loads(site.field(job.id, "admin_comment"))["gpu"] == "a 1"
+        assert marker_of(scheduler, job) == RAISED
+
+    def test_reads_memory_and_a_deadline(self, scheduler, site):
+        waiting = site.sbatch("-t5", "-N2", "--mem=300", "--hold", "--deadline=now+9000")
+        job = seen(scheduler, waiting)
+        assert (job.memory_mb, job.firm) == (600, True)
+        assert seen(scheduler, site.sbatch("-wn1", "--mem=300"), "running").memory_mb == 300
+        assert scheduler.snapshot().nodes["n1"].free_mb == 700
+
+    def test_a_job_within_its_walltime_is_neither_cancelled_nor_cut(self, scheduler, site):
+        job = replace(seen(scheduler, site.submit(720), "running"), requested_s=600)
+        for change, why in (
+            (lambda: scheduler.cancel(job, Marker()), "not past its walltime"),
+            (lambda: scheduler.set_limit(job, 600, Marker()), "not past its walltime"),
+            (lambda: scheduler.set_limit(job, 540, Marker()), "less than its owner"),
+        ):
+            with pytest.raises(RejectedError, match=why):
+                change()
+        assert seen(scheduler, job.id, "running").limit_s == 720
+
+    def test_room_is_made_only_for_a_job_that_waits_for_any_node(self, scheduler, site):
+        seen(scheduler, site.sbatch("-N2", "-n16", "-t10"), "running")
+        plain, fussy = site.sbatch("-t5"), site.sbatch("-t5", "--exclude=n1")
+        wait_for(lambda: seen(scheduler, plain).eligible and seen(scheduler, fussy).eligible)
+        job = seen(scheduler, plain)
+        scheduler.confirm(job)
+        site.cancel(plain)
+        for other in (job, seen(scheduler, fussy)):
+            with pytest.raises(RejectedError, match="no room is made"):
+                scheduler.confirm(other)

@@ -32,15 +32,23 @@ def listed(cluster):
     return {row["id"]: row for row in cluster.ask("jobs")["jobs"]}
 
 
+def install(cluster, mode):
+    cluster.initialise("--mode", mode, "--max-extension", "1m")
+    cluster.serve("controller")
+    cluster.ask("jobs")
+    cluster.serve("hook")
+    for node in cluster.nodes:
+        cluster.serve("node", "--name", node, name=f"node-{node}")
+    wait_for(lambda: len(cluster.ask("nodes")["nodes"]) == len(cluster.nodes), 120, pause_s=2)
+
+
 def story(mode, nodes, *runtimes_s):
     """Teaches the program, then returns what became of one job of each length."""
     with Cluster(nodes=nodes) as cluster:
         (cluster.folder / "digest.py").write_text(DIGEST)
         for seconds in LESSONS_S + runtimes_s:
             (cluster.folder / f"{seconds}.dat").write_bytes(bytes(seconds * BYTES_A_SECOND))
-        cluster.install("--mode", mode, "--max-extension", "1m")
-        logs = [cluster.folder / f"node-{node}.log" for node in cluster.nodes]
-        wait_for(lambda: all(log.stat().st_size for log in logs))
+        install(cluster, mode)
         for job in [digest(cluster, seconds) for seconds in LESSONS_S]:
             cluster.wait_until(job, "COMPLETED")
 

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.live
 
 URGENT = "urgent Nodes=ALL PriorityTier=5"
 COMMANDS = 'slurm.client = "commands"\n'
+TIME_MIN = COMMANDS + '[backfill]\nmode = "act"\ntime_min = true\n'
 
 
 def needs_slurm(*version):
@@ -107,3 +108,35 @@ def test_time_min_backfills_a_job_and_leaves_its_limit_whole():
         time.sleep(2)
         assert long in cluster.lastlap("release", "--scheduler=slurm", "--expired")
         assert "TimeMin=N/A" in cluster.run("scontrol", "show", "job", long)
+
+
+def test_no_time_min_lets_a_job_start_too_close_to_a_reservation():
+    needs_slurm(23, 11)
+    with Cluster(nodes=1, scheduling="time_min_as_soft_limit") as cluster:
+        reservation = ("StartTime=now+600", "Duration=10", "Users=nobody", "Flags=maint")
+        cluster.run("scontrol", "create", "reservation", *reservation, "Nodes=n1")
+        cluster.wait_until(cluster.sbatch("-t2", "-n4"), "RUNNING")
+        waiting = cluster.sbatch("-t30")
+        hook = Hooked(cluster, TIME_MIN)
+        hook.script[waiting] = 100
+        hook.cycle()
+        assert not hook.decisions(waiting)
+
+
+def test_a_job_cut_short_by_the_options_removal_gets_its_limit_back():
+    needs_slurm(23, 11)
+    with Cluster(scheduling="time_min_as_soft_limit") as cluster:
+        running, _, short = blocked_queue(cluster)
+        # Too long for the hole, so that it waits until the hole has grown.
+        hook = Hooked(cluster, TIME_MIN)
+        hook.script[short] = 850
+        assert hook.decision(short, "estimate").applied
+        settings = cluster.folder / "slurm.conf"
+        settings.write_text(settings.read_text().replace(",time_min_as_soft_limit", ""))
+        with cluster.shutdown():
+            pass
+        cluster.set_limit(running, 1200)
+        cluster.wait_until(short, "RUNNING")
+        assert cluster.field(short, "TimeLimit") < "30:00"
+        assert hook.decision(short, "restore").applied
+        assert cluster.field(short, "TimeLimit") == "30:00"

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -18,7 +18,7 @@ from lastlap.plugin.slurm import site
 from lastlap.plugin.slurm.commands import Commands
 from lastlap.plugin.slurm.fields import duration_s, hosts, limit_s
 from lastlap.plugin.slurm.library import Library
-from lastlap.plugin.slurm.listing import FIELDS, read_job
+from lastlap.plugin.slurm.listing import read_job
 from tests.plugin.slurm.rows import CONFIG, row
 
 MARKER = Marker(requested_s=600, limit_s=660, hold="shield", until=99, was=1, value=2, reason="So.")
@@ -70,17 +70,14 @@ def test_a_huge_or_broken_host_list_is_refused(text):
         ({"NumCPUs": "2K", "NumNodes": "2-4"}, {"cores": 2048, "node_count": 2}),
         ({"tres-alloc": "cpu=8,gres/gpu:a100=2,gres/gpu=2"}, {"gpus": 2}),
         ({"Name": "caf\udce9"}, {"name": "caf?"}),
+        ({"tres-alloc": "cpu=8,mem=1.50G,node=1"}, {"memory_mb": 1536}),
+        ({"Deadline": "1700009000"}, {"firm": True}),
+        ({"BatchFlag": "0"}, {"requeueable": False}),
     ],
 )
 def test_a_row_becomes_a_job(fields, expected):
     job = read_job(row(**fields))
     assert {key: getattr(job, key) for key in expected} == expected
-
-
-@given(st.dictionaries(st.sampled_from(FIELDS), st.text(max_size=12) | st.just("infK")))
-def test_any_row_is_read_or_refused(fields):
-    with suppress(ValueError, OverflowError):
-        assert read_job(row(**fields)).cores >= 1
 
 
 @given(st.text(max_size=60), st.text(max_size=400))

@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from lastlap.core.errors import UnreachableError
+from lastlap.plugin import programs
+from lastlap.plugin.programs import Programs
+from tests.plugin.stage import wait_for
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def test_a_command_that_hangs_is_ended_with_its_children(tmp_path):
+    noted = tmp_path / "pid"
+    runner = Programs(0.1, os.environ)
+    while not (noted.exists() and noted.read_text()):
+        runner.timeout_s *= 2
+        with pytest.raises(UnreachableError, match="sh did not answer"):
+            runner.run("sh", "-c", f"sleep 100 & echo $! >{noted}; wait")
+    wait_for(lambda: not alive(int(noted.read_text())), pause_s=0.05)
+
+
+def test_a_command_that_never_stops_printing_is_cut_off(monkeypatch):
+    monkeypatch.setattr(programs, "MAX_OUTPUT_BYTES", 1 << 20)
+    with pytest.raises(UnreachableError, match="yes printed over 1 MiB"):
+        Programs(60, os.environ).run("yes")
+
+
+def test_both_streams_and_the_status_come_back_whatever_the_bytes():
+    reply = Programs(60, os.environ).run("sh", "-c", r"printf 'a\351'; echo no >&2; exit 3")
+    assert (os.fsencode(reply.out), reply.status) == (b"a\xe9", 3)
+    assert reply.complaint == "sh failed: no"
