@@ -7,7 +7,7 @@ from lastlap.core.channels import SAMPLE_PERIOD_S, WINDOW_SAMPLES
 WINDOW_S = SAMPLE_PERIOD_S * WINDOW_SAMPLES
 #: A young job gets a window each time it has aged by this share.
 _YOUNG_SHARE = 0.25
-#: The most of one core that reading one job's counters may take, however large the job.
+#: The most of one core that watching one job may take, however large the job.
 MAX_DUTY = 0.05
 
 

@@ -1,6 +1,6 @@
 """Sorts the files that a job touches into input and output, and measures them.
 
-Anything here may wait on a filesystem, so it all runs on the job's survey thread.
+Nearly all of this may wait on a filesystem, so it runs on the job's survey thread.
 """
 
 import os
@@ -64,23 +64,23 @@ class Files:
             if inode not in self.writing and (status := _regular(file.path, inode)):
                 file.size = status.st_size
 
-    def see_open(self, pid: int, descriptor: int) -> bool:
-        """False if it is no file of data: a pipe, a socket, a device or a library."""
+    def see_open(self, pid: int, descriptor: int) -> Inode | None:
+        """None if it is no file of data: a pipe, a socket, a device or a library."""
         handle = f"/proc/{pid}/fd/{descriptor}"
         path = proc.link(handle)
         if not path.startswith("/"):
             self.holds_counters |= path == "anon_inode:[perf_event]"
-            return False
+            return None
         # Shells keep their script on descriptor 255.
         if descriptor == 255 or not self._is_data(path) or not (status := _regular(handle)):
-            return False
+            return None
         inode = (status.st_dev, status.st_ino)
         if inode in self.outputs and (inode in self._was_writing or inode in self.writing):
             self._output(path, status, descriptor in (1, 2))
-            return True
+            return inode
         words = proc.read(f"/proc/{pid}/fdinfo/{descriptor}").split(None, 4)
         if len(words) < 4:
-            return True
+            return inode
         mode = int(words[3], 8) & os.O_ACCMODE
         if mode == os.O_WRONLY or (mode == os.O_RDWR and not self._is_old(status)):
             # Shared memory is how ranks talk, not what they produce.
@@ -88,7 +88,23 @@ class Files:
                 self._output(path, status, descriptor in (1, 2))
         elif file := self._input(path, status):
             file.offset = max(file.offset, min(int(words[1]), file.size))
-        return True
+        return inode
+
+    def see_position(self, pid: int, descriptor: int, inode: Inode) -> int | None:
+        """Returns how much the file has grown, or None if the descriptor may lead elsewhere now.
+
+        It reads only /proc, so unlike the rest it cannot hang.
+        """
+        text = proc.read(f"/proc/{pid}/fdinfo/{descriptor}")
+        if b"\nino:\t%d\n" % inode[1] not in text:
+            return None
+        position, growth = int(text.split(None, 2)[1]), 0
+        if file := self.inputs.get(inode):
+            file.offset = max(file.offset, min(position, file.size))
+        elif file := self.outputs.get(inode):
+            growth = max(0, position - file.size)
+            file.size += growth
+        return growth
 
     def see_output(self, path: str) -> None:
         if status := _regular(path):
@@ -107,7 +123,8 @@ class Files:
             if not path.startswith(_SPECIAL) and not _SOFTWARE.search(path):
                 base = "root" if word.startswith("/") else "cwd/"
                 # A file that the user names is input even in a system folder.
-                if self._see_unopened(f"/proc/{pid}/{base}{word}", path):
+                is_input = self._see_unopened(f"/proc/{pid}/{base}{word}", path)
+                if is_input and len(self._named) < MAX_FILES:
                     self._named.add(path)
                     self._verdicts.pop(path, None)
 

@@ -33,7 +33,7 @@ _INTERPRETERS = {
     "php": (("-d",), ("-r",)),
     "octave-cli": (("-p", "--path"), ("--eval",)),
     "tclsh": ((), ()),
-    "sh": (("-o", "-O"), ("-c",)),
+    "sh": (("-o", "-O", "--rcfile"), ("-c", "-s")),
 }
 _VERSIONED = re.compile(r"(?:platform-)?(.*?)(?:[0-9][0-9.]*[a-z]?)?")
 _MAX_NAME = 100
@@ -76,7 +76,7 @@ def _script(family: str, arguments: Sequence[str]) -> str:
             break
         if family in ("python", "pypy") and word[:2] in ("-c", "-m") and len(word) > 2:
             return word[2:] if word[1] == "m" else ""
-        if word in with_value:
+        if word in with_value or (bundled and family == "sh" and word[-1] == "o"):
             next(words, None)
         elif word.startswith("--file="):
             return word.partition("=")[2]

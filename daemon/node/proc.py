@@ -32,6 +32,8 @@ class Stat(NamedTuple):
     major_faults: int
     #: It ignores SIGCHLD, so the kernel drops its children's totals.
     disowns: bool
+    #: Where its code and stack lie, which tells one exec from the next; empty while it has none.
+    layout: bytes
 
 
 class Identity(NamedTuple):
@@ -77,6 +79,15 @@ def numbered(folder: str, most: int | None = None) -> list[int]:
         return []
 
 
+def descriptor_count(pid: int, uid: int) -> int:
+    """Zero before Linux 6.2, and for a process that the user may not inspect."""
+    try:
+        status = os.stat(f"/proc/{pid}/fd")
+    except OSError:
+        return 0
+    return status.st_size if status.st_uid == uid else 0
+
+
 def parse_stat(text: bytes) -> Stat | None:
     # The name may itself hold spaces and brackets.
     head, _, tail = text.rpartition(b") ")
@@ -99,6 +110,7 @@ def parse_stat(text: bytes) -> Stat | None:
         int(fields[7]) + int(fields[8]),
         int(fields[9]) + int(fields[10]),
         bool(int(fields[30]) & _SIGCHLD_BIT),
+        b"" if fields[24] == b"0" else fields[24] + fields[25],
     )
 
 

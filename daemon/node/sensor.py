@@ -69,6 +69,10 @@ class Sensor:
     def age_s(self) -> float:
         return proc.uptime_s() - self.began_s
 
+    def cpu_s(self) -> float:
+        """The CPU time of the calling thread and of the job's survey thread."""
+        return time.thread_time() + self._surveyor.cpu_s
+
     @property
     def partial(self) -> tuple[str, ...]:
         """The counters that miss part of the job, because /proc has nothing to seed them with."""
@@ -96,7 +100,9 @@ class Sensor:
         counted = self.counters.read()
         age_s = self.age_s()
         living = self.tree.living()
-        self.findings = self._surveyor.look([(member.pid, member.stat) for member in living])
+        written, before = totals[channels.WRITE_BYTES], self._latest.get(channels.WRITE_BYTES)
+        written = None if written is None or before is None else written - before
+        self.findings = self._surveyor.look([(m.pid, m.stat) for m in living], written)
         if self.findings.consent != "all" or self._lock_is_the_owners():
             self.counters.release_hardware()
         if living and (self._attach_due or _escaped(totals, counted)):

@@ -4,9 +4,11 @@ import logging
 import math
 import threading
 import time
+from typing import Any
 
 import zmq
 
+from lastlap.core.clock import steady_time, stepped_s
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import load_credentials
@@ -131,7 +133,7 @@ class NodeDaemon:
         if sent and now >= self._beat_due:
             self._beat_due = now + HEARTBEAT_S
         while sent and (windows := self._outbox.take()):
-            sent = client.send(Report(node=self._name, sent_at=time.time(), windows=windows))
+            sent = client.send(self._report(windows=windows))
             if not sent:
                 self._outbox.put_back(windows)
         if sent:
@@ -157,7 +159,10 @@ class NodeDaemon:
         absent |= self._offer.absent
         if "jobs" in self._problems:
             absent["jobs"] = self._problems["jobs"][:512]
-        return Report(node=self._name, sent_at=time.time(), machine=this_machine(), absent=absent)
+        return self._report(machine=this_machine(), absent=absent)
+
+    def _report(self, **news: Any) -> Report:
+        return Report(node=self._name, sent_at=steady_time(), stepped_s=stepped_s(), **news)
 
     def _wait(self, client: Client, all_sent: bool) -> None:
         due = min(self._scan_due, self._beat_due if all_sent else math.inf)

@@ -40,12 +40,12 @@ class Findings(NamedTuple):
 @dataclass
 class _Process:
     #: These change when the process runs another program.
-    image: tuple[int, bytes] | None = None
+    image: tuple[int, bytes, bytes] | None = None
     payload: Payload | None = None
     ticks: int = 0
     descriptors: list[int] = field(default_factory=list)
     #: Those that lead to data. The rest get a look when the list changes, or at `census_due`.
-    data: list[int] = field(default_factory=list)
+    data: dict[int, Inode] = field(default_factory=dict)
     census_due: float = 0.0
     looked_at: float = 0.0
     first_seen: float = field(default_factory=time.monotonic)
@@ -65,6 +65,7 @@ class Survey:
     """All that is learned of one job beyond its counters."""
 
     def __init__(self, job: FoundJob, config: NodeConfig, began: float) -> None:
+        self._uid = job.uid
         self._outputs = [str(path) for path in job.outputs]
         self._files = Files(began)
         self._progress = Progress(config.progress_patterns) if config.progress else None
@@ -96,6 +97,35 @@ class Survey:
             self._credit(known[pid], stat)
         if files.holds_counters and self._consent == "all":
             self._consent = "software"
+        return self._findings()
+
+    def glance(self, living: Sequence[tuple[int, Stat]], written: float) -> Findings | None:
+        """The same from /proc alone, with no need of the survey thread; None if it takes a look.
+
+        `written` is how many bytes the job has written since the last look or glance.
+        """
+        if self._outputs or not living or len(living) != len(self._processes):
+            return None
+        now, growth, room = time.monotonic(), 0, DESCRIPTORS_PER_LOOK
+        for pid, stat in living:
+            process = self._processes.get(pid)
+            if process is None or process.image != _image(stat):
+                return None
+            room -= len(process.descriptors) + 1
+            if room < 0 or now >= min(process.census_due, process.maps_due):
+                return None
+            if proc.descriptor_count(pid, self._uid) != len(process.descriptors):
+                return None
+            for descriptor, inode in process.data.items():
+                grown = self._files.see_position(pid, descriptor, inode)
+                if grown is None or (grown and self._progress):
+                    return None
+                growth += grown
+        # Writes that no position accounts for may have gone anywhere in a file.
+        return None if self._files.writing and growth != written else self._findings()
+
+    def _findings(self) -> Findings:
+        files, known = self._files, self._processes
         values: dict[str, float | None] = {
             channels.OPEN_FILES: sum(len(process.descriptors) for process in known.values()),
             channels.INPUT_BYTES: sum(file.size for file in files.inputs.values()),
@@ -111,7 +141,7 @@ class Survey:
         """Returns how many descriptors it looked at."""
         process = self._processes[pid]
         process.looked_at = now
-        image = (stat.started_ticks, stat.comm)
+        image = _image(stat)
         # The command line is empty for a moment during exec.
         if process.image != image and (arguments := proc.arguments(pid)):
             process.image, process.first_seen, process.maps_due = image, now, now
@@ -121,10 +151,11 @@ class Survey:
             self._files.see_mapped(pid)
             process.maps_due = now + min(now - process.first_seen, _LONGEST_PAUSE_S)
         descriptors = proc.numbered(f"/proc/{pid}/fd", DESCRIPTORS_PER_LOOK)
+        wanted = list(process.data)
         if descriptors != process.descriptors or now >= process.census_due:
-            process.descriptors, process.data = descriptors, descriptors[: max(room, 16)]
+            process.descriptors, wanted = descriptors, descriptors[: max(room, 16)]
             process.census_due = now + _CENSUS_S
-        process.data = [number for number in process.data if self._files.see_open(pid, number)]
+        process.data = {n: inode for n in wanted if (inode := self._files.see_open(pid, n))}
         return len(descriptors)
 
     def _meet(self, pid: int, process: _Process, arguments: list[str]) -> None:
@@ -168,3 +199,7 @@ class Survey:
             text = "" if b"\0" in content else content.decode(errors="replace")
             tail.barren = 0 if progress.feed(inode, text) else tail.barren + 1
             tail.due = now + min(max(0, tail.barren - 10) * 0.1, 2.0)
+
+
+def _image(stat: Stat) -> tuple[int, bytes, bytes]:
+    return stat.started_ticks, stat.comm, stat.layout

@@ -27,6 +27,8 @@ class Surveyor:
     def __init__(self, survey: Survey, uid: int) -> None:
         #: Why there will be no findings.
         self.trouble: str | None = None
+        #: The CPU time that the looks have taken.
+        self.cpu_s = 0.0
         self._survey = survey
         self._uid = uid
         self._requests: SimpleQueue[Sequence[tuple[int, Stat]] | None] = SimpleQueue()
@@ -35,7 +37,12 @@ class Surveyor:
         self._started = False
         self._asked_at: float | None = None
 
-    def look(self, living: Sequence[tuple[int, Stat]]) -> Findings:
+    def look(self, living: Sequence[tuple[int, Stat]], written: float | None) -> Findings:
+        """`written` is the bytes that the job has written since the last call, if known."""
+        idle = self._asked_at is None
+        if idle and written is not None and (findings := self._survey.glance(living, written)):
+            self._findings = findings
+            return findings
         if not self._started and not self._start(living):
             return self._findings
         self._collect(0)
@@ -75,7 +82,9 @@ class Surveyor:
             if self._uid:
                 syscalls.drop_capabilities()
             while (living := self._requests.get()) is not None:
-                self._answers.put(self._survey.look(living))
+                findings = self._survey.look(living)
+                self.cpu_s = time.thread_time()
+                self._answers.put(findings)
         except OSError as error:
             self.trouble = (
                 f"cannot look at files as user {self._uid}: {error.strerror} "

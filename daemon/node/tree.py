@@ -69,7 +69,7 @@ class Tree:
                 self.departed[member.pid] = self.members.pop(member.pid)
                 self.release(member)
                 continue
-            if stat.comm != member.stat.comm:
+            if stat.comm != member.stat.comm or stat.layout not in (b"", member.stat.layout):
                 # It has run another program, which may be one that its owner cannot inspect.
                 self.release(member)
             member.stat = stat

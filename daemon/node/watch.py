@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
 from lastlap.core.channels import SAMPLE_PERIOD_S, WINDOW_SAMPLES
+from lastlap.core.clock import BOOTED
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.series import Row
 from lastlap.core.wire.node import Window
@@ -95,14 +96,15 @@ class Watch:
                 if self._config.mica and sensor.age_s() < self._config.mica_sample:
                     from lastlap.daemon.node.mica import Bursts
 
-                    self._bursts = stack.enter_context(closing(Bursts(self._config.mica_sample)))
+                    bursts = Bursts(self._config.mica_sample, uid=self.job.uid)
+                    self._bursts = stack.enter_context(closing(bursts))
                 self._sample(sensor)
         except Exception:
             log.exception("job %s is no longer watched", self.job.key)
 
     def _sample(self, sensor: Sensor) -> None:
         readings: list[tuple[float, Row]] = []
-        due, cpu_s, rest_until = time.monotonic(), time.thread_time(), 0.0
+        due, cpu_s, rest_until = time.monotonic(), sensor.cpu_s(), 0.0
         while not self._stopped:
             gone = self._is_gone(sensor)
             age_s, row = sensor.read(last=gone)
@@ -120,7 +122,7 @@ class Watch:
             due = max(due + SAMPLE_PERIOD_S, now + SAMPLE_PERIOD_S / 2)
             if len(readings) > WINDOW_SAMPLES:
                 self._publish(self._window(sensor, readings, final=False))
-                cost_s, cpu_s = time.thread_time() - cpu_s, time.thread_time()
+                cost_s, cpu_s = sensor.cpu_s() - cpu_s, sensor.cpu_s()
                 bursting = self._bursts and age_s < self._config.mica_sample
                 cruise_s = 0 if bursting or now < self._hurry_until else self._config.cruise
                 pause_s = cadence.pause_s(age_s, cruise_s, cost_s)
@@ -165,7 +167,7 @@ class Watch:
         return Window(
             key=self.job.key,
             uid=self.job.uid,
-            began=round(sensor.began, 3),
+            began=round(BOOTED + sensor.began_s, 3),
             app=(self.job.app or payload.name)[:128],
             scripted=payload.scripted and not self.job.app,
             channels=sensor.channels,

@@ -45,11 +45,11 @@ class _Worker:
         os.set_blocking(self._replies.fileno(), False)
         self.busy = False
 
-    def ask(self, count: int, pids: Sequence[int]) -> None:
+    def ask(self, count: int, pids: Sequence[int], uid: int) -> None:
         self.busy = True
         others = [pid for pid in pids if pid != self._process.pid]
         with suppress(BrokenPipeError):
-            self._requests.write(json.dumps([count, others[-_MOST_PIDS:]]).encode() + b"\n")
+            self._requests.write(json.dumps([count, others[-_MOST_PIDS:], uid]).encode() + b"\n")
 
     def answer(self) -> tuple[Tally, str | None]:
         """What has arrived, and any problem. Raises EOFError once the worker has gone."""
@@ -84,10 +84,14 @@ class Bursts:
     prefixed names. The sample's own metrics are the same either way.
     """
 
-    def __init__(self, sample_s: float = SAMPLE_S, *, whole_run: bool = False) -> None:
+    def __init__(
+        self, sample_s: float = SAMPLE_S, *, uid: int | None = None, whole_run: bool = False
+    ) -> None:
+        """`uid` is the job's owner, if that is not the caller."""
         #: Why there are no metrics, once it is certain that there will be none.
         self.absent: str | None = _unsupported()
         self._sample_s = sample_s
+        self._uid = os.geteuid() if uid is None else uid
         self._whole_run = whole_run
         self._spacing_s = sample_s * (1 - _START_UP) / SAMPLE_BURSTS
         self._tally = Tally()
@@ -143,7 +147,7 @@ class Bursts:
                 return
             _workers.add(self._worker)
         self._asked += count
-        self._worker.ask(count, pids)
+        self._worker.ask(count, pids, self._uid)
 
     def _collect(self) -> None:
         if self._worker is None:

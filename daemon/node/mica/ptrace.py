@@ -81,19 +81,10 @@ def fault_address(tid: int) -> int:
 def read_page(pid: int, address: int) -> bytes:
     """Unlike /proc/PID/mem, this call leaves device memory alone, where a read can have effects."""
     room = ctypes.create_string_buffer(PAGE)
-    _transfer("process_vm_readv", pid, addressof(room), address, PAGE)
-    return room.raw
-
-
-def write(pid: int, address: int, content: bytes) -> None:
-    room = ctypes.create_string_buffer(content)
-    _transfer("process_vm_writev", pid, addressof(room), address, len(content))
-
-
-def _transfer(call: str, pid: int, here: int, there: int, size: int) -> None:
     one = c_ulong(1)
-    spans = (_Span(here, size), one, _Span(there, size), one)
-    _check(getattr(_libc, call)(c_int(pid), *spans, c_ulong(0)))
+    spans = (_Span(addressof(room), PAGE), one, _Span(address, PAGE), one)
+    _check(_libc.process_vm_readv(c_int(pid), *spans, c_ulong(0)))
+    return room.raw
 
 
 def _check(result: int) -> None:

@@ -28,6 +28,14 @@ def threads_of(pids: Sequence[int]) -> list[int]:
     return tids
 
 
+def is_open_to(tid: int, uid: int) -> bool:
+    """Whether the user could trace it. A setuid or undumpable process's memory is root's."""
+    try:
+        return uid in (0, os.stat(f"/proc/{tid}/task/{tid}/mem").st_uid)
+    except OSError:
+        return False
+
+
 def running_on(tid: int) -> int | None:
     """The thread's processor, unless it sleeps: a stop would interrupt its system call."""
     try:

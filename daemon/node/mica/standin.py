@@ -22,10 +22,11 @@ _HOME = 0x2A57_1A90_0000
 _ARGUMENTS = _HOME + 64
 _TOP = 0x7FFF_FFFF_F000
 _SYSCALL = b"\x0f\x05"
-_POKETEXT = 4
+_LONGEST_INSTRUCTION = 15
 _MMAP, _MUNMAP, _SETGROUPS, _SETRESUID, _SETRESGID, _CAPSET, _PRCTL = 9, 11, 116, 117, 119, 126, 157
 _SET_SECCOMP, _SET_NO_NEW_PRIVS = 22, 38
-_READ_WRITE_RUN = 7
+#: Never both, which systemd's MemoryDenyWriteExecute would refuse.
+_READ_WRITE, _READ_RUN = 3, 5
 _PRIVATE_FIXED_ANONYMOUS = 0x32
 _CAPABILITY_VERSION = 0x20080522
 #: Classic BPF, as (operation, jump if true, jump if false, operand).
@@ -54,11 +55,15 @@ class StandIn:
             finally:
                 os._exit(1)
         self._pages: dict[int, bytes] = {}
+        self._runnable: set[int] = set()
         self._source = 0
         self._wait()
         ptrace.request(ptrace.SETOPTIONS, self.pid, 0, ptrace.O_EXITKILL | ptrace.O_TRACESYSGOOD)
         self._blank = ptrace.registers(self.pid)
-        self._map(_HOME, _SYSCALL)
+        # Through this file a tracer can write even to pages of code.
+        self._memory = os.open(f"/proc/{self.pid}/mem", os.O_WRONLY)
+        os.pwrite(self._memory, _SYSCALL, self._blank.rip)
+        self._map(_HOME, _SYSCALL, _READ_RUN)
         self._blank.rip = _HOME
         self._give_up_privileges()
 
@@ -66,7 +71,7 @@ class StandIn:
         """Yields the registers before each instruction, until a system call or a true fault."""
         self._call(_MUNMAP, 0, _HOME)
         self._call(_MUNMAP, _HOME + PAGE, _TOP - _HOME - PAGE)
-        self._pages = {}
+        self._pages, self._runnable = {}, set()
         self._source = snapshot.tid
         ptrace.set_vector_state(self.pid, snapshot.vector_state)
         registers = snapshot.registers
@@ -80,7 +85,9 @@ class StandIn:
             elif stop == signal.SIGSEGV:
                 # A gather may have loaded some of its lanes, so resume from the present state.
                 interrupted = ptrace.registers(self.pid)
-                if not self._borrow(ptrace.fault_address(self.pid) & -PAGE):
+                address = ptrace.fault_address(self.pid)
+                is_code = 0 <= address - interrupted.rip < _LONGEST_INSTRUCTION
+                if not self._borrow(address & -PAGE, is_code):
                     return
                 ptrace.set_registers(self.pid, interrupted)
             else:
@@ -91,10 +98,11 @@ class StandIn:
     def code_at(self, address: int) -> bytes:
         """The bytes of an instruction that has just run."""
         page, offset = address & -PAGE, address % PAGE
-        code = self._pages.get(page, b"")[offset : offset + 15]
-        return code + self._pages.get(page + PAGE, b"")[: 15 - len(code)]
+        code = self._pages.get(page, b"")[offset : offset + _LONGEST_INSTRUCTION]
+        return code + self._pages.get(page + PAGE, b"")[: _LONGEST_INSTRUCTION - len(code)]
 
     def close(self) -> None:
+        os.close(self._memory)
         with suppress(ProcessLookupError, ChildProcessError):
             if os.waitpid(self.pid, os.WNOHANG)[0] == 0:
                 os.kill(self.pid, signal.SIGKILL)
@@ -106,27 +114,30 @@ class StandIn:
             self._call(_SETGROUPS, 0, 0)
             self._call(_SETRESGID, NOBODY, NOBODY, NOBODY)
             self._call(_SETRESUID, NOBODY, NOBODY, NOBODY)
-        ptrace.write(self.pid, _ARGUMENTS, struct.pack("Ii24x", _CAPABILITY_VERSION, 0))
+        os.pwrite(self._memory, struct.pack("Ii24x", _CAPABILITY_VERSION, 0), _ARGUMENTS)
         self._call(_CAPSET, _ARGUMENTS, _ARGUMENTS + 8)
         self._call(_PRCTL, _SET_NO_NEW_PRIVS, 1)
         program = b"".join(struct.pack("HBBI", *line) for line in _FILTER)
         header = struct.pack("HP", len(_FILTER), _ARGUMENTS + 16)
-        ptrace.write(self.pid, _ARGUMENTS, header + program)
+        os.pwrite(self._memory, header + program, _ARGUMENTS)
         self._call(_PRCTL, _SET_SECCOMP, 2, _ARGUMENTS)
 
-    def _borrow(self, page: int) -> bool:
-        if page in self._pages or page == _HOME:
+    def _borrow(self, page: int, is_code: bool) -> bool:
+        """A page that was first read as data may be borrowed again, to be run."""
+        if page in (self._runnable if is_code else self._pages) or page == _HOME:
             return False
         try:
             self._pages[page] = ptrace.read_page(self._source, page)
-            self._map(page, self._pages[page])
+            self._map(page, self._pages[page], _READ_RUN if is_code else _READ_WRITE)
         except OSError:
             return False
+        if is_code:
+            self._runnable.add(page)
         return True
 
-    def _map(self, page: int, content: bytes) -> None:
-        self._call(_MMAP, page, PAGE, _READ_WRITE_RUN, _PRIVATE_FIXED_ANONYMOUS, 2**64 - 1)
-        ptrace.write(self.pid, page, content)
+    def _map(self, page: int, content: bytes, rights: int) -> None:
+        self._call(_MMAP, page, PAGE, rights, _PRIVATE_FIXED_ANONYMOUS, 2**64 - 1)
+        os.pwrite(self._memory, content, page)
 
     def _leave_skipped_call(self) -> None:
         """Moves from the entry of a skipped call to an ordinary stop, running none of the job."""
@@ -143,9 +154,6 @@ class StandIn:
         values = (*arguments, 0, 0, 0, 0, 0, 0)
         for name, value in zip(("rdi", "rsi", "rdx", "r10", "r8", "r9"), values, strict=False):
             setattr(registers, name, value)
-        # The job's code could have written to the home page, so its instruction is put back.
-        word = int.from_bytes(_SYSCALL, "little")
-        ptrace.request(_POKETEXT, self.pid, registers.rip, word)
         ptrace.set_registers(self.pid, registers)
         ptrace.request(ptrace.SINGLESTEP, self.pid)
         self._wait()

@@ -24,12 +24,12 @@ _FEWEST_INSTRUCTIONS = 100
 _MOST_THREADS_TRIED = 256
 
 
-def burst(copy: StandIn, pids: Sequence[int], cpus: set[int]) -> Tally:
+def burst(copy: StandIn, pids: Sequence[int], uid: int, cpus: set[int]) -> Tally:
     """Steps on from one running thread, chosen at random. Empty if none gave a burst."""
     tids = snapshot.threads_of(pids)
     for tid in random.sample(tids, min(len(tids), _MOST_THREADS_TRIED)):
         cpu = snapshot.running_on(tid)
-        if cpu is not None:
+        if cpu is not None and snapshot.is_open_to(tid, uid):
             break
     else:
         return Tally()
@@ -37,7 +37,8 @@ def burst(copy: StandIn, pids: Sequence[int], cpus: set[int]) -> Tally:
         taken = snapshot.take(tid)
     except (ProcessLookupError, ChildProcessError):
         return Tally()
-    if taken is None:
+    # It may have run a setuid program since it was chosen.
+    if taken is None or not snapshot.is_open_to(tid, uid):
         return Tally()
     # Tracer and copy take turns, which is ten times as fast on one processor as on two.
     beside = {random.choice(sorted(cpus - {cpu} or cpus))}
@@ -45,7 +46,7 @@ def burst(copy: StandIn, pids: Sequence[int], cpus: set[int]) -> Tally:
         os.sched_setaffinity(0, beside)
         os.sched_setaffinity(copy.pid, beside)
     states = list(islice(copy.run(taken), BURST_INSTRUCTIONS))
-    if len(states) < _FEWEST_INSTRUCTIONS:
+    if len(states) < _FEWEST_INSTRUCTIONS or not snapshot.is_open_to(tid, uid):
         return Tally()
     return measure([(decode(copy.code_at(state.rip), state.rip), state) for state in states])
 
@@ -54,11 +55,11 @@ def serve() -> None:
     cpus = os.sched_getaffinity(0)
     with closing(StandIn()) as copy:
         for line in sys.stdin:
-            count, pids = json.loads(line)
+            count, pids, uid = json.loads(line)
             tally, problem = Tally(), None
             for _ in range(count):
                 try:
-                    tally.add(burst(copy, pids, cpus))
+                    tally.add(burst(copy, pids, uid, cpus))
                 except PermissionError:
                     problem = "ptrace was refused (by Yama, a container's profile or a debugger)"
             print(json.dumps({"tally": asdict(tally), "problem": problem}), flush=True)

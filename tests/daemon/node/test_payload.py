@@ -22,6 +22,7 @@ from lastlap.daemon.node.payload import payload_of
         ("java", "java -Xmx4g -cp lib -jar /opt/picard.jar Sort", "picard.jar", True),
         ("julia", "julia -t 8 --project=. sim.jl", "sim.jl", True),
         ("bash", "bash -eu loop.sh", "loop.sh", True),
+        ("bash", "bash -euo pipefail loop.sh", "loop.sh", True),
         ("ld-linux-x86-64.so.2", "ld.so /opt/vasp_std", "vasp_std", False),
     ],
 )
@@ -38,6 +39,7 @@ def test_names(program, command, name, scripted):
         ("bash", "bash /var/spool/slurmd/job00001/slurm_script"),
         ("bash", "bash /var/spool/pbs/mom_priv/jobs/1.srv.SC"),
         ("dash", "sh -ec secret"),
+        ("bash", "bash -s secret"),
         ("python3.11", "python /venv/bin/torchrun train.py"),
     ],
 )
@@ -45,6 +47,7 @@ def test_launchers_have_no_name(program, command):
     assert payload_of(program, shlex.split(command)) is None
 
 
+@pytest.mark.fuzz
 @given(
     st.sampled_from(["python3", "R", "java", "bash", "a\udcff"]), st.lists(st.text("-mc/a=\udcff "))
 )

@@ -82,6 +82,7 @@ def test_a_pattern_that_cannot_give_a_share_is_refused(pattern):
         NodeConfig(progress_patterns=(pattern,))
 
 
+@pytest.mark.fuzz
 @given(st.lists(st.text("0123456789%/., of\r\n[]ena-", max_size=60), max_size=30))
 def test_any_text_gives_a_share_or_nothing(pieces):
     share = share_after(pieces, [r"(?P<done>\S+) (?P<total>\S+)?"])

@@ -24,7 +24,11 @@ def burn(seconds):
 """
 
 
-def test_totals_agree_with_perf_stat_within_two_percent(processes, sense, perf_events, folder):
+@pytest.mark.parametrize("by", ["thread", "cgroup"])
+def test_totals_agree_with_perf_stat_within_two_percent(
+    processes, sense, perf_events, folder, request, by
+):
+    cgroup = request.getfixturevalue("cgroup") if by == "cgroup" else None
     work = f"""{TOUCH}
 print(); input()
 thread = threading.Thread(target=lambda: [touch(4000) for _ in range(5)]); thread.start()
@@ -39,7 +43,12 @@ print(); input(); os._exit(0)
     command = [needs.program("perf"), "stat", "-x;", "-o", "perf.csv", "-e", names, *python(work)]
     job = processes.start(command, env=os.environ | {"LC_ALL": "C"})
     job.stdout.readline()
-    sensor = sense(task_of(job))
+    if cgroup:
+        (cgroup / "cgroup.procs").write_text(str(task_of(job)))
+    sensor = sense(task_of(job), cgroup=cgroup)
+    sensor.now()
+    if cgroup and not sensor.counters.by_cgroup:
+        pytest.skip("perf cannot count by cgroup here")
     for _ in range(2):
         sensor.now()
         proceed(job)

@@ -14,10 +14,11 @@ import pytest
 from lastlap.core.config import load_config
 from lastlap.core.errors import LastlapError
 from lastlap.core.wire.node import Cadence, Window
-from lastlap.daemon.node import cadence, outbox, proc
+from lastlap.daemon.node import cadence, outbox, proc, surveyor
 from lastlap.daemon.node.found import FoundJob
 from lastlap.daemon.node.mica import Bursts
 from lastlap.daemon.node.service import NodeDaemon
+from lastlap.daemon.node.survey import Survey
 from tests.daemon.node.jobs import NOBODY, finish, needs_root, proceed, python, task_of
 from tests.daemon.node.listener import Listener, last, until
 
@@ -99,6 +100,24 @@ def test_a_cruising_job_is_sampled_when_asked_and_ends_at_once(folder, processes
         assert len(controller.windows("other")) == 1
         finish(other)
         assert controller.final("other").app == "cat"
+
+
+def test_a_job_whose_files_are_costly_to_look_at_gets_fewer_windows(folder, processes, monkeypatch):
+    def costly_look(self, living, look=Survey.look):
+        end = time.thread_time() + 0.03
+        while time.thread_time() < end:
+            pass
+        return look(self, living)
+
+    monkeypatch.setattr(Survey, "look", costly_look)
+    monkeypatch.setattr(Survey, "glance", lambda *_: None)
+    monkeypatch.setattr(surveyor, "PATIENCE_S", 60)
+    with running(folder, QUICK + 'cruise = "0s"') as (controller, finder, _):
+        finder.add("7", processes.start(["cat"]))
+        controller.until(lambda: len(controller.windows()) >= 2)
+    first, second, *_ = controller.windows()
+    assert second.ages_s[0] - first.ages_s[0] > 0.9 * 6 * 0.03 / cadence.MAX_DUTY
+    assert second.ages_s[0] > first.ages_s[-1]
 
 
 def test_a_job_that_comes_back_is_watched_anew(folder, processes):

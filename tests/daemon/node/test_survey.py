@@ -1,5 +1,8 @@
 import os
+import shutil
+import signal
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -81,6 +84,24 @@ file.write("x" * 900); file.close(); file = open("scratch"); {WAIT}"""
     assert (values["input-bytes"], values["output-bytes"]) == (0, 900)
 
 
+@pytest.mark.parametrize("write", ["write(out, bytes(70))", "pwrite(out, bytes(70), 70 * n)"])
+def test_offsets_and_sizes_are_current_at_every_reading(processes, sense, folder, write):
+    old_file(folder / "data", 9000)
+    code = f"""
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+data, out = os.open("data", os.O_RDONLY), os.open("out", os.O_WRONLY | os.O_CREAT)
+for n in range(99):
+    os.read(data, 100); os.{write}; signal.sigwait([signal.SIGUSR1])"""
+    job = processes.start(python(code))
+    sensor = sense(job.pid)
+    for n in range(1, 30):
+        until(lambda n=n: (folder / "out").exists() and (folder / "out").stat().st_size == 70 * n)
+        values = sensor.now()
+        assert (values["input-offset"], values["output-bytes"]) == (100 * n, 70 * n)
+        job.send_signal(signal.SIGUSR1)
+
+
 def test_a_fifo_and_a_huge_file_block_nothing(processes, sense, folder):
     os.mkfifo(folder / "fifo", 0o777)
     old_file(folder / "huge", 1 << 40).chmod(0o755)
@@ -149,6 +170,25 @@ def test_root_reads_nothing_that_the_owner_could_not(processes, sense, folder, m
     assert progress_of(job, sensor) == (0.5 if visible else None)
     assert sensor.now()["input-bytes"] == (1234 if visible else 0)
     assert os.geteuid() == 0
+
+
+@needs_root
+def test_root_stops_reading_a_process_that_runs_what_its_owner_cannot_inspect(
+    processes, sense, folder
+):
+    """An unreadable program is as closed as a setuid one, and this one keeps the shell's name."""
+    Path(shutil.copy("/bin/sh", folder / "sh")).chmod(0o711)
+    hidden = "echo; read _; read _ <&3; echo hidden; read _"
+    script = 'exec 3<data; echo; read _; exec ./sh -c "$0"'
+    (folder / "data").write_text("one\ntwo\n")
+    os.utime(folder / "data", (1e9, 1e9))
+    job = processes.start(["sh", "-c", script, hidden], user=NOBODY, group=NOBODY, extra_groups=[])
+    job.stdout.readline()
+    sensor = sense(job.pid, uid=NOBODY)
+    sensor.now(), sensor.now()
+    proceed(job), proceed(job)
+    values = sensor.now()
+    assert (values["write-bytes"], values["input-bytes"], values["input-offset"]) == (1, 8, 0)
 
 
 def test_the_busiest_program_names_the_job(processes, sense, folder):

@@ -90,6 +90,7 @@ def test_pbs_conf_may_have_quotes_a_mark_and_windows_line_ends(spool, folder):
     assert (settings()["PBS_HOME"], settings()["PBS_EXEC"]) == ("/a", "/b")
 
 
+@pytest.mark.fuzz
 @given(st.integers(0, 120), st.text(max_size=8))
 def test_a_damaged_printout_never_raises(place, junk):
     text = printout("5.srv", ("RUNNING", 0), ("RUNNING", 77))

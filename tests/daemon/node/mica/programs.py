@@ -1,6 +1,7 @@
 """Builds and starts the small programs that bursts are tested on."""
 
 import json
+import os
 import platform
 import subprocess
 import sys
@@ -49,13 +50,14 @@ def looping(folder, body):
             job.kill()
 
 
-def start_worker():
-    command = [sys.executable, "-m", "lastlap.daemon.node.mica.worker"]
+def start_worker(*launcher):
+    command = [*launcher, sys.executable, "-m", "lastlap.daemon.node.mica.worker"]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def ask(worker, count, pid):
-    print(json.dumps([count, [pid]]), file=worker.stdin, flush=True)
+def ask(worker, count, pid, uid=None):
+    uid = os.geteuid() if uid is None else uid
+    print(json.dumps([count, [pid], uid]), file=worker.stdin, flush=True)
 
 
 def answer(worker):

@@ -7,6 +7,9 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
+from tests.daemon.node.jobs import NOBODY, needs_root, python
 from tests.daemon.node.mica import programs
 from tests.daemon.node.mica.programs import answer, ask, looping, start_worker, tally_of
 
@@ -109,6 +112,42 @@ def test_the_copy_has_no_privileges_and_no_files(tmp_path):
     assert "0" not in copy["Uid"]
     assert int(copy["CapEff"][0], 16) == int(copy["CapPrm"][0], 16) == 0
     assert (copy["NoNewPrivs"], copy["Seccomp"]) == (["1"], ["2"])
+
+
+def test_bursts_work_where_no_page_may_be_both_written_and_run(tmp_path):
+    # PR_SET_MDWE, as systemd sets it for MemoryDenyWriteExecute.
+    deny = "import ctypes, os, sys; ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) and sys.exit(1)"
+    if subprocess.run(python(deny)).returncode:
+        pytest.skip("this kernel is older than Linux 6.3")
+    launcher = python(f"{deny}; os.execv(sys.argv[1], sys.argv[1:])")
+    # Its second page of code is read as data before it is run.
+    body = "mov rax, [rip + 1f]; mov [rbx], rax; jmp 1f; .skip 8192; 1:"
+    with looping(tmp_path, body) as job, start_worker(*launcher) as worker:
+        ask(worker, 8, job.pid)
+        assert answer(worker).bursts == 8
+
+
+@needs_root
+@pytest.mark.parametrize(
+    ("user", "dumpable", "bursts"), [(NOBODY, 1, 1), (NOBODY, 0, 0), (0, 1, 0)]
+)
+def test_root_steps_only_what_the_jobs_owner_could_trace(tmp_path, user, dumpable, bursts):
+    """As a setuid helper in a job is, the process is another user's or is not dumpable."""
+    source = f"""
+#include <sys/prctl.h>
+#include <unistd.h>
+int main(void) {{
+    setuid({user}), prctl(PR_SET_DUMPABLE, {dumpable}), write(1, "!", 1);
+    for (;;);
+}}"""
+    program = programs.build(tmp_path, "job.c", source)
+    with subprocess.Popen([program], stdout=subprocess.PIPE) as job, start_worker() as worker:
+        try:
+            job.stdout.read(1)
+            ask(worker, 3, job.pid, uid=NOBODY)
+            assert min(1, answer(worker).bursts) == bursts
+        finally:
+            job.kill()
 
 
 def test_a_burst_ends_at_a_system_call_without_making_it(tmp_path):
