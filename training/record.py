@@ -50,6 +50,7 @@ def record(
     stdin: Stream = None,
     stdout: Stream = None,
     stderr: Stream = None,
+    close_fds: bool = True,
     tags: Mapping[str, str] | None = None,
     walltime_s: float | None = None,
     by_rank: bool = False,
@@ -59,9 +60,10 @@ def record(
     events: Sequence[str] = NodeConfig().events,
     cancel: threading.Event | None = None,
 ) -> Profile:
-    """Streams, `cwd` and `env` are as for Popen. With no `app`, the payload names the profile.
+    """Streams, `close_fds`, `cwd` and `env` are as for Popen.
 
-    Setting `cancel` ends the command, and the profile so far is returned.
+    With no `app`, the payload names the profile. Setting `cancel` ends the command, and the
+    profile so far is returned.
     """
     config = NodeConfig(progress=progress)
     offer = probe(events)
@@ -76,9 +78,8 @@ def record(
         counters = stack.enter_context(closing(Counters(offer.events, budget)))
         marked = {**(os.environ if env is None else env), _MARK: mark}
         strays = _Strays(mark)
-        process, began_s = _start(
-            counters, command, cwd=cwd, env=marked, stdin=stdin, stdout=stdout, stderr=stderr
-        )
+        streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr, "close_fds": close_fds}
+        process, began_s = _start(counters, command, cwd=cwd, env=marked, **streams)
         stack.callback(process.wait)
         stack.callback(process.kill)
         job = FoundJob("record", os.geteuid(), (process.pid,))

@@ -1,5 +1,6 @@
 import csv
 import gzip
+from contextlib import suppress
 
 import pandas
 import pytest
@@ -13,6 +14,8 @@ from lastlap.core.machine import Machine
 from lastlap.core.profile_files import read_profile, read_profiles, write_profile
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Series
+from lastlap.training.summary import summarise
+from tests.damage import damaged
 
 CHANNELS = ("task-clock", "progress")
 PROFILE = Profile(
@@ -68,7 +71,8 @@ def test_a_spreadsheet_finds_no_formula_in_it(tmp_path):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_an_unpacked_copy_reads_the_same_however_an_editor_saved_it(tmp_path, encoding, newline):
     copy = tmp_path / "copy"
-    copy.write_text(text_of(PROFILE, tmp_path) + "\n", encoding=encoding, newline=newline)
+    text = text_of(PROFILE, tmp_path).replace("\n", " \n") + "\n"
+    copy.write_text(text, encoding=encoding, newline=newline)
     assert read_profile(copy) == PROFILE
 
 
@@ -83,6 +87,7 @@ def test_an_unpacked_copy_reads_the_same_however_an_editor_saved_it(tmp_path, en
         ("199.5,", "199.5", "line 4 has 3 fields"),
         ("199.5", "many", "line 4"),
         ("199.5", "inf", "not finite"),
+        ("199.5", "-199.5", "line 4 holds a number that is negative"),
         ("rank0,0.4", "rank0,0.1", "line 5 goes back in time"),
     ],
 )
@@ -91,6 +96,25 @@ def test_a_damaged_profile_is_refused_with_the_cause(tmp_path, old, new, cause):
     copy.write_text(text_of(PROFILE, tmp_path).replace(old, new))
     with pytest.raises(FormatError, match=cause):
         read_profile(copy)
+
+
+@pytest.fixture(scope="module")
+def good_file(tmp_path_factory):
+    rows = tuple((200 * n if n < 12 else 2400, n / 20) for n in range(16))
+    series = (Series("rank0", CHANNELS, tuple(n / 5 for n in range(16)), rows), PROFILE.series[1])
+    profile = replace(PROFILE, outcome="completed", duration_s=3, series=series)
+    return write_profile(profile, tmp_path_factory.mktemp("fuzz"))
+
+
+@pytest.mark.fuzz
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@given(data=st.data(), packed=st.booleans())
+def test_a_damaged_file_gives_a_summary_or_a_format_error(good_file, data, packed):
+    content = good_file.read_bytes()
+    copy = good_file.with_name("copy")
+    copy.write_bytes(data.draw(damaged(content if packed else gzip.decompress(content))))
+    with suppress(FormatError):
+        assert summarise(read_profile(copy)).duration_s > 0
 
 
 def test_a_cut_off_download_is_refused(tmp_path):

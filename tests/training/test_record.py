@@ -94,6 +94,14 @@ def test_the_command_keeps_its_streams_and_status_and_pandas_opens_the_file(last
     assert pandas.read_csv(path, comment="#")["write-bytes"].iloc[-1] == 5
 
 
+def test_the_command_has_the_descriptors_that_it_would_have_had(lastlap, tmp_path):
+    listing = ["ls", "/proc/self/fd"]
+    with open(os.devnull) as extra:
+        options = {"pass_fds": [extra.fileno()], "text": True}
+        done = lastlap("record", "-o", tmp_path, "--", *listing, **options)
+        assert done.stdout == subprocess.check_output(listing, **options)
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [

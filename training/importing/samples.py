@@ -45,12 +45,12 @@ class Samples:
     def __post_init__(self) -> None:
         if not self.columns:
             raise FormatError("it holds no event that was counted")
+        if any(later <= earlier for earlier, later in pairwise(self._ages_s())):
+            raise FormatError("an interval must last at least a microsecond")
 
     def profile(self, app: str, input: str = "", outcome: State = "completed") -> Profile:
-        ages_s = (0.0, *(round(end_s, 6) for end_s in self.ends_s))
+        ages_s = self._ages_s()
         spans_s = [later - earlier for earlier, later in pairwise(ages_s)]
-        if min(spans_s) <= 0:
-            raise FormatError("an interval must last at least a microsecond")
         rows = zip(*(_readings(name, column) for name, column in self.columns.items()), strict=True)
         return Profile(
             app=app,
@@ -63,6 +63,9 @@ class Samples:
             coverage=self.coverage,
             absent=self.absent,
         )
+
+    def _ages_s(self) -> tuple[float, ...]:
+        return (0.0, *(round(end_s, 6) for end_s in self.ends_s))
 
 
 def channel_name(event: str) -> str:

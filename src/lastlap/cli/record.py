@@ -75,6 +75,8 @@ def record(
         command,
         app=app,
         input=input_name,
+        # The command may have been given more than three, by `<(...)` or by an MPI launcher.
+        close_fds=False,
         walltime_s=walltime,
         by_rank=by_rank,
         mica=mica,

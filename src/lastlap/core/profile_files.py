@@ -23,6 +23,8 @@ SUFFIX = ".profile.csv.gz"
 MAGIC = "# lastlap-profile"
 #: The most that a profile may unpack to.
 MAX_PROFILE_BYTES = 256 << 20
+#: Far above any count, and low enough for sums and squares to stay finite.
+_LARGEST = 1e40
 
 
 def write_profile(profile: Profile, folder: Path) -> Path:
@@ -102,7 +104,7 @@ def _cell(value: float | None) -> str:
 
 
 def _series(text: str) -> tuple[Series, ...]:
-    table = csv.reader(io.StringIO(text, newline=""))
+    table = csv.reader(map(str.strip, io.StringIO(text)))
     header = next(table, [])
     if header[:2] != ["series", "age_s"]:
         raise ValueError("line 2 should begin with series,age_s")
@@ -119,10 +121,11 @@ def _series(text: str) -> tuple[Series, ...]:
             age_s, row = float(cells[1]), tuple(float(c) if c else None for c in cells[2:])
         except ValueError as error:
             raise ValueError(f"{line}: {error}") from None
-        if not math.isfinite(age_s + sum(value for value in row if value)):
-            raise ValueError(f"{line} holds a number that is not finite")
+        numbers = [age_s, *filter(None, row)]
+        if not (min(numbers) >= 0 and sum(numbers) < _LARGEST):
+            raise ValueError(f"{line} holds a number that is negative, huge or not finite")
         ages_s, rows = readings.setdefault(cells[0], ([], []))
-        if age_s < 0 or (ages_s and age_s <= ages_s[-1]):
+        if ages_s and age_s <= ages_s[-1]:
             raise ValueError(f"{line} goes back in time")
         ages_s.append(age_s)
         rows.append(row)

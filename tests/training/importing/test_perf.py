@@ -2,16 +2,15 @@ import gzip
 import re
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 
 from lastlap.core.errors import FormatError
 from lastlap.training.importing import read_samples
 from tests import needs
+from tests.damage import damaged
 
 SAMPLES = Path(__file__).with_name("perf")
 GOOD = sorted(
@@ -153,6 +152,7 @@ def test_an_interval_torn_by_killing_perf_is_left_out_and_reported(read):
         ((SAMPLES / "error.no-such-pid.txt").read_text(), "perf failed.*finding threads"),
         ((SAMPLES / "error.unknown-event.txt").read_text(), "perf failed.*valid events"),
         ("0.200000000,<not supported>,,cycles,0,100.00,,\n", "no event that was counted"),
+        ("0.000000100,5,,cycles,2,100.00,,\n", "counts: an interval must last"),
         ("\n", "empty"),
         ("PERFILE2\0\0\0", "not a text file"),
     ],
@@ -163,15 +163,10 @@ def test_what_cannot_be_read_is_refused_with_the_cause(read, text, cause):
         read(text)
 
 
-@given(
-    path=st.sampled_from(GOOD),
-    at=st.integers(0, 1500),
-    junk=st.text(',;"{}<>/:.-9e \n', max_size=6),
-)
-def test_damage_gives_a_profile_or_a_format_error(read, path, at, junk):
-    text = path.read_text()[:3000]
-    with suppress(FormatError):
-        assert read(text[:at] + junk + text[at + 3 :]).profile("bursty").duration_s > 0
+@pytest.mark.fuzz
+@given(damaged(*(path.read_bytes()[:2000] for path in GOOD), HYBRID.format(9, 75, 1, 25).encode()))
+def test_damage_gives_a_readable_profile_or_a_format_error(import_and_show, content):
+    import_and_show(content)
 
 
 @pytest.mark.parametrize("form", [["-x,"], ["-x;"], []], ids=str)

@@ -1,6 +1,5 @@
 import csv
 import gzip
-from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -8,6 +7,7 @@ from hypothesis import strategies as st
 
 from lastlap.core.errors import FormatError
 from lastlap.training.importing import read_samples, samples
+from tests.damage import damaged
 
 COLUMNS = {"instructions": [1234567, 2000, 30], "l3miss": [4, 0, 6]}
 
@@ -100,10 +100,18 @@ def test_the_last_reading_is_the_sum_of_each_column(read, rows, separator):
     assert series.rows[-1] == tuple(map(sum, zip(*rows, strict=True)))
 
 
-@given(text=st.text('ab01.,;"#- \n', max_size=30), head=st.sampled_from(["", "time,a\n", "a\n"]))
-def test_any_text_gives_a_profile_or_a_format_error(read, head, text):
-    with suppress(FormatError):
-        assert read(head + text, period_s=1).profile("solver").duration_s > 0
+@pytest.mark.fuzz
+@given(
+    damaged(
+        b"time,cycles,rss-bytes\n0.2,1500,7\n0.4,NA,8\n0.6,1.5e3,9\nTotal,3000,24\n",
+        b'Run 3\n\nt;"a b";note\nms;count;-\n50;1.234,5;x\n100;7;y\n',
+        b"timestamp\ta\n2026-01-01T00:00:00Z\t1\n2026-01-01 00:00:01+00:00\t2\n",
+        b"# a b\n1 2\n3 4\n",
+    )
+    | st.text('ab01.,;"#- \n', max_size=30)
+)
+def test_any_text_gives_a_readable_profile_or_a_format_error(import_and_show, content):
+    import_and_show(content, period_s=1)
 
 
 def test_public_hardware_counters_keep_every_row_and_count(public_data):
