@@ -55,6 +55,12 @@ def test_a_jobs_name_stays_text_and_the_csv_can_be_read_back(lastlap, log, tmp_p
     assert lastlap("history", "show", tmp_path / "again.csv", "--csv").stdout == text
 
 
+def test_a_pipe_or_a_folder_of_logs_reads_like_a_file(lastlap, log, tmp_path):
+    piped = lastlap("history", "show", "-", "--csv", input=log.read_text())
+    assert piped.stdout == lastlap("history", "show", tmp_path, "--csv").stdout
+    assert piped.stdout.count("\n") == 3
+
+
 def test_importing_twice_adds_nothing(lastlap, config, log):
     # These names make a chunk too large for one message.
     log.write_text(HEADER + "".join(row(n, "\U0001f600" * 250) for n in range(2500)))
@@ -79,8 +85,21 @@ def test_an_import_without_outcomes_says_what_is_missing(lastlap, config, log):
 def test_the_replay_summary_compares_the_cases_and_states_its_assumptions(lastlap, log):
     text = " ".join(lastlap("replay", log).stdout.split())
     assert "Jobs that hit their limit: 1, with 2 core-hours (86% of all)" in text
-    for phrase in ("Without lastlap", "A flat grace for all", "LANL CM-5", "`slurm-lift`"):
+    for phrase in (
+        "Without lastlap",
+        "A flat grace for all",
+        "LANL CM-5",
+        "--scheduler slurm-lift",
+    ):
         assert phrase in text
+
+
+def test_a_replay_takes_the_scheduler_and_the_cap_from_the_sites_settings(lastlap, log, tmp_path):
+    site = tmp_path / "site.toml"
+    site.write_text('scheduler = "pbs"\n[extend]\nmax_extension = "10m"\n')
+    result = json.loads(lastlap("replay", log, "--config", site, "--json").stdout)
+    assert "--scheduler pbs" in str(result["assumptions"])
+    assert "over 10m more" in str(result["assumptions"])
 
 
 def test_one_replayed_case_gives_the_waits_as_json(lastlap, log):

@@ -59,6 +59,8 @@ def read_lines(path: Path, tally: Tally, advance: Callable[[int], None]) -> Iter
                 tally.skip(number, "the line is over 1 MiB")
                 while line and not line.endswith("\n"):
                     line = text.readline(MAX_LINE)
+            if raw.seekable():
+                advance(raw.tell() - told)
         except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
             if not number:
                 raise FormatError(f"cannot read {path}: {error}") from None

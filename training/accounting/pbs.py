@@ -66,6 +66,7 @@ class PbsReader:
         overran = limit_s is not None and elapsed_s >= limit_s
         deleted = job_id in self._deleted or parent in self._deleted
         self._deleted.pop(job_id, None)
+        cores = values.get("Resource_List.ncpus") or values.get("resources_used.ncpus") or "1"
         return Job(
             id=job_id,
             raw_id=job_id,
@@ -81,7 +82,7 @@ class PbsReader:
             elapsed_s=elapsed_s,
             limit_s=limit_s,
             requested_s=self._requests.pop(job_id, None) or limit_s,
-            cores=count(values.get("Resource_List.ncpus") or "1"),
+            cores=count(cores),
         )
 
 

@@ -10,6 +10,7 @@ from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job, State
 from lastlap.training.accounting.lines import Line
 from lastlap.training.accounting.tally import Tally
+from lastlap.training.accounting.values import LATEST, MOST_CORES
 
 FIELDS = 18
 _HEADER = re.compile(r";\s*(UnixStartTime|MaxProcs|MaxNodes)\s*:\s*([0-9]{1,12})\b", re.IGNORECASE)
@@ -71,6 +72,8 @@ def _job(fields: list[str], origin: int) -> Job | str:
     if state != "completed" and 0 < request_s <= run_s:
         state = "timeout"
     start = origin + submit + max(wait_s, 0.0)
+    if start > LATEST or max(asked, allocated) > MOST_CORES:
+        raise FormatError("its start or its number of processors is impossibly large")
     limit_s = request_s if request_s > 0 else None
     user, group, program, queue, partition = (
         "" if text.startswith("-") else intern(text[:32]) for text in fields[11:16]

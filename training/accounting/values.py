@@ -25,7 +25,9 @@ _DATE = re.compile(
     r" ?([AP]M)?",
     re.IGNORECASE,
 )
-_LATEST = 2.0**33
+#: No instant in a log lies past this, in the year 2242.
+LATEST = 2.0**33
+MOST_CORES = 10**9
 
 
 def number(text: str) -> float:
@@ -49,7 +51,7 @@ def count(text: str) -> int:
     if _THOUSANDS.fullmatch(text):
         text = text[:-4] + text[-3:]  # Cores are whole, so this is no fraction.
     value = number(text[:-1]) * 1024 if text.endswith("K") else number(text)
-    if value > 1e9:
+    if value > MOST_CORES:
         raise FormatError(f"{shown(text)} is too many")
     return round(value)
 
@@ -97,11 +99,14 @@ class Calendar:
             moment = self._moment(text)
             if moment.tzinfo is None and (self.zone or fold):
                 moment = moment.replace(tzinfo=self.zone, fold=fold)
-            return moment.timestamp()
-        except (ValueError, OverflowError, OSError):
+            epoch = moment.timestamp()
+        except (ValueError, OverflowError, OSError, re.error):
             raise FormatError(
                 f"{shown(text)} is not a date and time; --time-format takes another form"
             ) from None
+        if not -86400 < epoch < LATEST:
+            raise FormatError(f"{shown(text)} is not a time at which a job could have run")
+        return epoch
 
     def _moment(self, text: str) -> datetime:
         if self.pattern:
@@ -129,9 +134,9 @@ def _epoch(text: str) -> float | None:
     value = number(text)
     if not value:
         return None  # What Slurm's database holds for a time that never came.
-    if 1e11 < value < _LATEST * 1000:
+    if 1e11 < value < LATEST * 1000:
         return value / 1000
-    if not 1e8 < value < _LATEST:
+    if not 1e8 < value < LATEST:
         raise FormatError(f"{text!r} is not epoch seconds; save a spreadsheet's dates as text")
     return value
 

@@ -6,7 +6,7 @@ then submissions, then ends in order of start, with a pass after each submission
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
@@ -16,11 +16,10 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.backfill import HOLE_LEVEL
 from lastlap.training.replay.predictors import Hindsight, Predictor
 from lastlap.training.replay.workload import Task
 
-_OUTLIVED, _SUBMITTED, _ENDED, _ESTIMATED, _WOKEN = range(5)
+_OUTLIVED, _SUBMITTED, _ENDED, _CYCLE, _WOKEN = range(5)
 #: Slowdown counts a shorter job as this long, so that trivial jobs do not make the mean.
 _SHORTEST_S = 10.0
 
@@ -36,6 +35,11 @@ class Extender(Protocol):
 class Preemptor(Protocol):
     def victims(self, urgent: Task, easy: "Easy") -> tuple[list[Task], float | None]:
         """The jobs to requeue now, or else the time until which to wait for jobs to end."""
+
+
+class Lifter(Protocol):
+    def lift(self, front: list[Task], easy: "Easy") -> Task | None:
+        """The job at the front of the queue, if any, that is to start now out of turn."""
 
 
 @dataclass
@@ -65,6 +69,7 @@ class Easy:
         hindsight: Hindsight | None = None,
         extender: Extender | None = None,
         preemptor: Preemptor | None = None,
+        lifter: Lifter | None = None,
     ) -> None:
         self.now = -math.inf
         self.free = cores
@@ -78,17 +83,17 @@ class Easy:
         self._hindsight = hindsight
         self._extender = extender
         self._preemptor = preemptor
+        self._lifter = lifter
         self._events: list[tuple[float, int, int, Task]] = []
         self._serials = count(1)
-        #: Waiting jobs that the hook has not seen yet.
+        #: Waiting jobs that the scheduler plans with their limits, until the hook says otherwise.
         self._unseen: set[Task] = set()
+        self._next_cycle = -math.inf
         #: Whether a job that could not start in the last pass might now.
         self._changed = False
-        self._started: Callable[[Task], None] | None = None
 
-    def run(self, tasks: Iterable[Task], started: Callable[[Task], None] | None = None) -> Waits:
+    def run(self, tasks: Iterable[Task]) -> Waits:
         """Replays tasks that come in order of submission, until all have ended."""
-        self._started = started
         for task in tasks:
             self._until((task.submit, _SUBMITTED))
             self.now = task.submit
@@ -111,8 +116,8 @@ class Easy:
         events = self._events
         while events and events[0][:2] < moment:
             self.now, kind, serial, task = heappop(events)
-            if kind == _ESTIMATED:
-                self._estimate(task)
+            if kind == _CYCLE:
+                self._cycle()
             elif kind == _WOKEN:
                 self._changed = True
                 self._schedule()
@@ -128,30 +133,44 @@ class Easy:
             self._hindsight.submitted(task)
         self._predictor.submitted(task)
         self.waits.error_s += abs(task.hope_s - min(task.needs_s, task.request_s))
-        cycle_s = self.imitation.cycle_s
-        if cycle_s and self._predictor.foreign:
-            self._unseen.add(task)
-            seen = (self.now // cycle_s + 1) * cycle_s
-            heappush(self._events, (seen, _ESTIMATED, next(self._serials), task))
-        else:
-            task.plan_s = self._predictor.waiting_s(task)
         self._enqueue(task)
-        self._schedule(task)
+        self._schedule([task])
 
-    def _estimate(self, task: Task) -> None:
-        if task in self._unseen:
-            self._unseen.remove(task)
-            task.plan_s = self._predictor.waiting_s(task)
-            self._schedule(task)
+    def _await_cycle(self, cause: Task) -> None:
+        """Only the hook's first cycle after a change is replayed; the others find nothing new."""
+        if self._unseen and self._next_cycle <= self.now:
+            cycle_s = self.imitation.cycle_s
+            self._next_cycle = (self.now // cycle_s + 1) * cycle_s
+            heappush(self._events, (self._next_cycle, _CYCLE, next(self._serials), cause))
+
+    def _cycle(self) -> None:
+        front = self.queue[: self._predictor.depth]
+        if self._lifter is None:
+            seen = [task for task in front if task in self._unseen]
+            self._unseen.difference_update(seen)
+            for task in seen:
+                task.plan_s = self._predictor.waiting_s(task)
+            self._schedule(seen)
+        elif lifted := self._lifter.lift(front[1:], self):
+            self.queue.remove(lifted)
+            self._start(lifted)
+            # The plan now holds its whole limit, which may open a longer gap for the others.
+            self._schedule()
 
     def _enqueue(self, task: Task) -> None:
+        if self.imitation.cycle_s and self._predictor.foreign:
+            task.plan_s = task.limit_s
+            self._unseen.add(task)
+            self._await_cycle(task)
+        else:
+            task.plan_s = self._predictor.waiting_s(task)
         if self._preemptor is None:
             self.queue.append(task)
         else:
             insort(self.queue, task, key=lambda each: (not each.urgent, each.submit))
             self._changed = True
 
-    def _schedule(self, newcomer: Task | None = None) -> None:
+    def _schedule(self, newcomers: list[Task] | None = None) -> None:
         # A job that ends just as planned frees its cores from the start of that second.
         while self.plan and self.plan[0][0] <= self.now:
             self.free += self.plan.pop(0)[2].cores
@@ -169,10 +188,7 @@ class Easy:
             self._changed = True
         if len(queue) > 1 and self.free:
             # Time alone helps no job to fit, so without a change only a newcomer can.
-            started = self._backfill(queue if self._changed or newcomer is None else [newcomer])
-            while started and self.imitation.lifts:
-                # The plan now holds their whole limits, which opens a longer gap for the others.
-                started = self._backfill(queue)
+            self._backfill(queue if self._changed or newcomers is None else newcomers)
         self._changed = False
 
     def _replan(self) -> None:
@@ -181,51 +197,33 @@ class Easy:
                 task.plan_s = self._predictor.waiting_s(task)
         self._changed = True
 
-    def _backfill(self, waiting: list[Task]) -> bool:
+    def _backfill(self, waiting: list[Task]) -> None:
         free = self.free
         fitting = [task for task in waiting if task.cores <= free]
         if not fitting:
-            return False
+            return
         shadow, spare = self.shadow()
         gap_s = shadow - self.now
         fitting = [task for task in fitting if task.plan_s <= gap_s or task.cores <= spare]
         if self._shortest_first:
             fitting.sort(key=attrgetter("plan_s"))
-        hole_s = None if self.imitation.lifts and self._predictor.foreign else gap_s
         for task in fitting:
             if task.cores > self.free:
                 continue
-            if hole_s is None and task.plan_s <= gap_s < task.limit_s:
-                hole_s = self._hole_s(shadow)
-            if task.limit_s > gap_s and task.plan_s > (hole_s or 0.0):
+            if task.plan_s > gap_s:
                 if task.cores > spare:
                     continue
                 spare -= task.cores
             self.queue.remove(task)
             self._start(task)
-        return self.free < free
-
-    def _hole_s(self, shadow: float) -> float:
-        """How long the idle cores should stay so, by the forecasts of the jobs in the way."""
-        hole_s = 0.0
-        for end, _, task in reversed(self.plan[: bisect_left(self.plan, (shadow, math.inf))]):
-            if end - self.now <= hole_s:
-                break
-            age_s = self.now - task.start
-            total_s = task.runtimes.quantile(HOLE_LEVEL, age_s) if task.runtimes else math.inf
-            hole_s = max(hole_s, min(total_s - age_s, end - self.now))
-        return hole_s
 
     def _start(self, task: Task) -> None:
         self._unseen.discard(task)
         task.start = self.now
         task.serial = next(self._serials)
-        if self.imitation.lifts:
-            task.plan_s = task.limit_s
         task.first_plan_s = task.plan_s
         self._occupy(task)
-        if self._started:
-            self._started(task)
+        self._await_cycle(task)
 
     def _occupy(self, task: Task) -> None:
         self.free -= task.cores
@@ -274,6 +272,7 @@ class Easy:
         if self._hindsight:
             self._hindsight.ended(job)
         self._schedule()
+        self._await_cycle(task)
 
     def _preempt_for(self, urgent: Task) -> bool:
         """Makes room if it can; true if the free cores are to be kept while jobs finish."""
@@ -286,7 +285,6 @@ class Easy:
             self.waits.preempted_core_s += task.cores * (self.now - task.start)
             task.serial = task.revisions = 0
             task.limit_s = task.request_s
-            task.plan_s = self._predictor.waiting_s(task)
             self._enqueue(task)
         if until is not None:
             heappush(self._events, (until, _WOKEN, next(self._serials), urgent))

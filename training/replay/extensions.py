@@ -1,20 +1,17 @@
 """What a replay does with a job at its limit: a flat grace, or lastlap's policy and rules."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from lastlap.core.config import Config
 from lastlap.core.forecasts import LEVELS, Forecast
-from lastlap.core.jobs import Job
 from lastlap.plugin.policy.bounds import Bound, Surroundings
-from lastlap.plugin.policy.budgets import Purse
 from lastlap.plugin.policy.extend import cap_bound, extension, whole_units
-from lastlap.plugin.policy.rules import Rules
-from lastlap.plugin.scheduler import Partition, Snapshot
+from lastlap.plugin.scheduler import Snapshot
 from lastlap.training.replay.easy import Easy
+from lastlap.training.replay.site import Site
 from lastlap.training.replay.workload import Task
 
 #: The policy thinks in nodes, and a replay has one pool.
@@ -40,11 +37,9 @@ class Rescues:
 class NoGrace:
     """Kills each job at its limit, and keeps the count for the policies that do not."""
 
-    def __init__(self, config: Config, maxima_s: dict[str, float]) -> None:
+    def __init__(self, site: Site) -> None:
         self.rescues = Rescues()
-        self._config = config
-        self._rules = Rules(config)
-        self._partitions = {name: Partition(max_s=max_s) for name, max_s in maxima_s.items()}
+        self._site = site
         self._causes: dict[Task, str] = {}
 
     def grant_s(self, task: Task, easy: Easy) -> float:
@@ -68,7 +63,7 @@ class NoGrace:
                 rescues.blocked[cause] += 1
 
     def _cap_s(self, task: Task) -> float:
-        return self._rules.terms(task.job).max_extension.of(task.request_s)
+        return self._site.terms(task.job).max_extension.of(task.request_s)
 
 
 class FlatGrace(NoGrace):
@@ -81,29 +76,21 @@ class FlatGrace(NoGrace):
 class ByHistory(NoGrace):
     """The hook's policy, on the only forecast that a log allows."""
 
-    def __init__(self, config: Config, maxima_s: dict[str, float]) -> None:
-        super().__init__(config, maxima_s)
-        self._purse = Purse(config.budgets)
-        self._draws: deque[tuple[float, Job, float]] = deque()
-
     def grant_s(self, task: Task, easy: Easy) -> float:
         job = replace(task.running(easy.now), elapsed_s=task.limit_s, nodes=_POOL)
-        terms = self._rules.terms(job)
+        terms = self._site.terms(job)
         if terms.never or terms.self_timed or terms.extend == "off":
             self._causes[task] = "rule"
             return 0.0
-        while self._draws and self._draws[0][0] < easy.now - self._config.budgets.window:
-            _, payer, core_s = self._draws.popleft()
-            self._purse.draw(payer, -core_s)
         unit_s = easy.imitation.unit_s
         bounds = [
             cap_bound(self._cap_s(task), task.limit_s - task.request_s, unit_s),
             *self._surroundings(task, easy).bounds(job),
-            *self._purse.bounds(job, terms, job.cores),
+            *self._site.budgets(job, easy.now),
         ]
         grant = extension(
             self._forecast(task),
-            self._config.extend,
+            self._site.config.extend,
             elapsed_s=task.limit_s,
             limit_s=task.limit_s,
             requested_s=task.request_s,
@@ -111,8 +98,7 @@ class ByHistory(NoGrace):
             bounds=bounds,
         )
         if grant.grant_s:
-            self._purse.draw(job, grant.grant_s * job.cores)
-            self._draws.append((easy.now, job, grant.grant_s * job.cores))
+            self._site.draw(job, grant.grant_s, easy.now)
         else:
             self._causes[task] = _blame(bounds, task.needs_s - task.limit_s, unit_s)
         return grant.grant_s
@@ -125,8 +111,8 @@ class ByHistory(NoGrace):
             replace(waiting.job, planned_start=start, planned_nodes=_POOL)
             for waiting, start in _planned_on(task, easy)
         ]
-        snapshot = Snapshot(jobs=planned, partitions=self._partitions, plan_error_s=1.0)
-        return Surroundings(snapshot, self._config.extend, easy.now)
+        snapshot = Snapshot(jobs=planned, partitions=self._site.partitions, plan_error_s=1.0)
+        return Surroundings(snapshot, self._site.config.extend, easy.now)
 
 
 class ByOracle(ByHistory):

@@ -9,6 +9,7 @@ from lastlap.core.jobs import Job
 from lastlap.forecast.history import History, Runtimes
 from lastlap.plugin.policy import backfill
 from lastlap.plugin.policy.backfill import BackfillSettings
+from lastlap.training.replay.site import Site
 from lastlap.training.replay.workload import Task
 
 
@@ -24,6 +25,8 @@ def _add_the_first(task: Task) -> float:
 class Imitation:
     """What a scheduler lets us do with an estimate."""
 
+    #: How it uses forecasts, for the list of assumptions.
+    says: str
     unit_s: float = 1.0
     #: A new job has no estimate until the hook's next cycle; zero is at once.
     cycle_s: float = 0.0
@@ -36,11 +39,15 @@ class Imitation:
 
 
 IMITATIONS = {
-    "ideal": Imitation(),
-    "slurm": Imitation(60.0, 15.0, _halve_the_rest, plans_deep=True),
-    "slurm-lift": Imitation(60.0, 15.0, lifts=True, plans_deep=True),
-    "pbs": Imitation(1.0, 15.0),
-    "pbs-unrevised": Imitation(1.0, 15.0, _add_the_first),
+    "ideal": Imitation("an ideal scheduler, which takes and revises any estimate at once"),
+    "slurm": Imitation(
+        "Slurm with estimates as TimeMin", 60.0, 15.0, _halve_the_rest, plans_deep=True
+    ),
+    "slurm-lift": Imitation(
+        "Slurm, with jobs lifted into holes", 60.0, 15.0, lifts=True, plans_deep=True
+    ),
+    "pbs": Imitation("PBS with estimates as soft_walltime", 1.0, 15.0),
+    "pbs-unrevised": Imitation("PBS, left to correct soft_walltime", 1.0, 15.0, _add_the_first),
 }
 
 
@@ -50,11 +57,17 @@ class Predictor:
     #: Whether its estimates have to pass through the hook.
     foreign = False
 
-    def __init__(self, imitation: Imitation, settings: BackfillSettings) -> None:
+    def __init__(self, imitation: Imitation, site: Site) -> None:
         self.imitation = imitation
-        self._settings = replace(settings, unit_s=imitation.unit_s)
-        if imitation.lifts:
-            self._settings = replace(self._settings, level=backfill.LIFT_LEVEL)
+        #: How many waiting jobs the hook looks at.
+        self.depth = site.config.backfill.depth
+        self._site = site
+        settings = BackfillSettings(guard_wait_s=site.config.backfill.guard)
+        self._settings = (
+            replace(settings, level=backfill.LIFT_LEVEL)
+            if imitation.lifts
+            else replace(settings, unit_s=imitation.unit_s)
+        )
 
     def submitted(self, task: Task) -> None:
         """Makes the first estimate."""
@@ -84,7 +97,7 @@ class Predictor:
         return task.limit_s
 
     def _fitted(self, task: Task, runtime_s: float) -> float:
-        unit_s = self.imitation.unit_s
+        unit_s = self._settings.unit_s
         return min(task.limit_s, max(1, math.ceil(runtime_s / unit_s)) * unit_s)
 
 
@@ -106,8 +119,8 @@ class LastTwo(Predictor):
     foreign = True
     _LADDER_S = tuple(60 * m for m in (1, 5, 15, 30, 60, 120, 300, 600, 1200, 3000, 6000))
 
-    def __init__(self, imitation: Imitation, settings: BackfillSettings) -> None:
-        super().__init__(imitation, settings)
+    def __init__(self, imitation: Imitation, site: Site) -> None:
+        super().__init__(imitation, site)
         self._last: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=2))
 
     def ended(self, job: Job) -> None:
@@ -137,11 +150,20 @@ class Lastlap(Predictor):
 
     def guard(self, queue: Sequence[Task], now: float) -> bool:
         # The queue is in order of arrival, but for the urgent jobs at its front.
-        oldest = next((task for task in queue if not task.urgent), queue[0])
+        oldest = queue[0]
+        if oldest.urgent:
+            oldest = next((task for task in queue if not task.urgent), oldest)
+        if self._starved is None and now - oldest.submit <= self._settings.guard_wait_s:
+            return False  # Nearly every pass ends here, which spares the policy a call.
         before, self._starved = self._starved, backfill.starving((oldest.job,), now, self._settings)
         return (before is None) != (self._starved is None)
 
     def _first_s(self, task: Task) -> float:
+        terms = self._site.terms(task.job)
+        # A program that stops by its own clock could read an estimate, but not a lift.
+        misled = (terms.self_timed or terms.unsure) and not self.imitation.lifts
+        if terms.backfill == "off" or misled:
+            return task.limit_s
         task.forecast = task.forecast_at(0.0)
         return backfill.estimate(task.job, task.forecast, self._settings).runtime_s or task.limit_s
 

@@ -6,13 +6,14 @@ from pathlib import Path
 from random import Random
 
 from lastlap.core.config import Config
-from lastlap.plugin.policy.backfill import BackfillSettings
 from lastlap.plugin.policy.preempt import PreemptSettings
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.extensions import EXTENDERS
+from lastlap.training.replay.lifts import ShortestThatFits
 from lastlap.training.replay.overruns import Overrun
 from lastlap.training.replay.predictors import IMITATIONS, PREDICTORS, Hindsight
 from lastlap.training.replay.preemption import PREEMPTORS
+from lastlap.training.replay.site import Site
 from lastlap.training.replay.workload import Task, Workload
 
 _JITTER = 0.01
@@ -67,12 +68,13 @@ def replay(
 ) -> Figures:
     """`advance` is told of jobs as they are submitted."""
     config = scenario.config
-    predictor = PREDICTORS[scenario.predictor](
-        IMITATIONS[scenario.scheduler], BackfillSettings(guard_wait_s=config.backfill.guard)
-    )
-    extender = EXTENDERS[scenario.extend](config, maxima_s(workload))
-    preemptor = PREEMPTORS[scenario.preempt](PreemptSettings(max_wait_s=config.preempt.max_wait))
-    forecasting = (scenario.predictor, scenario.extend, scenario.urgent and scenario.preempt)
+    site = Site(config, workload.jobs)
+    predictor = PREDICTORS[scenario.predictor](IMITATIONS[scenario.scheduler], site)
+    lifts = predictor.foreign and predictor.imitation.lifts
+    extender = EXTENDERS[scenario.extend](site)
+    preempt = "youngest" if config.preempt.mode == "off" else scenario.preempt
+    preemptor = PREEMPTORS[preempt](PreemptSettings(max_wait_s=config.preempt.max_wait))
+    forecasting = (scenario.predictor, scenario.extend, scenario.urgent and preempt)
     waits = Easy(
         workload.cores,
         predictor,
@@ -80,6 +82,7 @@ def replay(
         hindsight=Hindsight() if "lastlap" in forecasting else None,
         extender=extender,
         preemptor=preemptor if scenario.urgent else None,
+        lifter=ShortestThatFits(predictor, site) if lifts else None,
     ).run(_tasks(workload, scenario, advance))
     rescues = extender.rescues
     return Figures(
@@ -99,15 +102,6 @@ def replay(
         preempted_core_hours=waits.preempted_core_s / _HOUR_S,
         urgent_mean_wait_s=waits.urgent_wait_s / waits.urgent_jobs if waits.urgent_jobs else None,
     )
-
-
-def maxima_s(workload: Workload) -> dict[str, float]:
-    """Each partition's maximum walltime, taken to be the longest that was asked for in it."""
-    longest: dict[str, float] = {}
-    for job in workload.jobs:
-        name = job.partition.partition(",")[0]
-        longest[name] = max(longest.get(name, 0.0), job.requested_s or 0.0)
-    return longest
 
 
 def _tasks(

@@ -48,9 +48,22 @@ def log_argument(command: Callable[..., None]) -> Callable[..., None]:
         **others: Any,
     ) -> None:
         names = columns.split(",") if columns else ()
-        command(log=Log(files, columns=names, calendar=Calendar(timezone, time_format)), **others)
+        paths = [path for each in files for path in _paths(each)]
+        command(log=Log(paths, columns=names, calendar=Calendar(timezone, time_format)), **others)
 
     return with_log
+
+
+def _paths(named: Path) -> list[Path]:
+    """A folder stands for its files in order of name, which for PBS is the order of days."""
+    if str(named) == "-":
+        return [Path("/dev/stdin")]
+    if not named.is_dir():
+        return [named]
+    paths = sorted(path for path in named.iterdir() if path.is_file() and path.name[0] != ".")
+    if not paths:
+        raise FormatError(f"the folder {named} holds no files")
+    return paths
 
 
 def _zone(_: click.Context, __: click.Parameter, name: str | None) -> ZoneInfo | None:

@@ -10,7 +10,7 @@ import msgspec
 from lastlap.cli.logs import left_aside, log_argument, progress, reading, tell_problems
 from lastlap.cli.options import CAP, PATH, json_option
 from lastlap.cli.output import print_json, print_table
-from lastlap.core.config import load_config
+from lastlap.core.config import Config, load_config
 from lastlap.core.durations import Cap
 from lastlap.training.accounting.log import Log
 from lastlap.training.replay import scenario as scenarios
@@ -22,8 +22,7 @@ from lastlap.training.replay.preemption import PREEMPTORS
 from lastlap.training.replay.scenario import Figures, Scenario
 from lastlap.training.replay.workload import Workload, workload
 
-#: The summary imitates the scheduler that wrote the log, as lastlap drives it by default.
-_BY_FORMAT = {"sacct": "slurm-lift", "pbs": "pbs"}
+_WRITERS = {"sacct": "slurm", "pbs": "pbs"}
 
 
 @click.command(epilog="Example: lastlap replay jobs.txt --procs 4096")
@@ -40,7 +39,8 @@ _BY_FORMAT = {"sacct": "slurm-lift", "pbs": "pbs"}
 @click.option(
     "--scheduler",
     type=click.Choice(IMITATIONS),
-    help="Use estimates only as this scheduler allows.  [default: ideal; the log's in a summary]",
+    help="Use estimates only as this scheduler allows.  [default: that of --config; else the "
+    "log's in a summary, and ideal for one case]",
 )
 @click.option(
     "--procs",
@@ -101,7 +101,7 @@ def replay(
     tell_problems(tally, len(jobs))
     work = workload(jobs, procs or tally.cores, marks_timeouts=tally.format != "swf")
     del jobs
-    scheduler = scheduler or ("ideal" if single else _BY_FORMAT.get(tally.format, "ideal"))
+    scheduler = scheduler or _imitation(config, "" if single else tally.format)
     case = replace(case, config=config, scheduler=scheduler)
 
     with progress("Replaying", len(work.jobs) * (1 if single else len(summary.CASES))) as advance:
@@ -120,6 +120,14 @@ def replay(
     _report(rows or {f"{case.predictor}, extend {case.extend}": figures}, figures, assumptions)
 
 
+def _imitation(config: Config, log_format: str) -> str:
+    """How lastlap would drive the configured scheduler, or else the one that wrote the log."""
+    scheduler = _WRITERS.get(log_format) if config.scheduler == "local" else config.scheduler
+    if scheduler == "slurm" and not config.backfill.time_min:
+        return "slurm-lift"
+    return scheduler or "ideal"
+
+
 def _report(rows: dict[str, Figures], figures: Figures, assumptions: list[str]) -> None:
     click.echo()
     print_table(*summary.table(rows))
@@ -129,7 +137,10 @@ def _report(rows: dict[str, Figures], figures: Figures, assumptions: list[str]) 
         "WASTED is extra time for jobs that were killed anyway."
     )
     if len(rows) > 1:
-        _say("A log has no counters. The last row is the most that they could add.")
+        _say(
+            "A log has no counters, so history alone tries nearly every job that the rules allow. "
+            "The last row is the most that counters could add."
+        )
     if figures.blocked:
         click.echo("\nShare of the possible rescues that lastlap missed, because")
         click.echo("\n".join(summary.blocked(figures)))
@@ -144,9 +155,10 @@ def _assumptions(case: Scenario, work: Workload, *, guessed: bool) -> list[str]:
         f"{case.overrun} (--overrun)",
         f"No job gets over {case.config.extend.max_extension} more (--max-extension), and the "
         "longest request in a partition is its maximum.",
-        f"One queue, EASY backfilling in {case.order} order, as `{case.scheduler}` allows "
-        f"(--scheduler), on one pool of {work.cores:,} cores{size}. There are no priorities or "
-        "reservations, so compare the waits with each other and not with the real ones.",
+        f"The scheduler is {IMITATIONS[case.scheduler].says} (--scheduler {case.scheduler}).",
+        f"One queue, EASY backfilling in {case.order} order, on one pool of {work.cores:,} "
+        f"cores{size}. There are no priorities or reservations, so compare the waits with each "
+        "other and not with the real ones.",
     ]
 
 

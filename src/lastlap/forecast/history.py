@@ -20,10 +20,10 @@ MAX_USERS = 20_000
 
 # An earlier job of the user weighs 1 at best. These say how that falls with each difference.
 _BY_RANK = np.arange(1, USER_JOBS + 1) ** -0.6
-_GAP_S, _GAP_POWER = 600.0, 0.1
-_OTHER_NAME = 0.5
-_OTHER_SIZE, _SIZE_POWER = 0.55, 0.15
-_OTHER_REQUEST, _REQUEST_POWER = 0.4, 0.7
+_GAP_S = 600.0
+# For request, size, name and submit time: a factor if it differs at all, and a power of the ratio.
+_STEPS = np.log([0.4, 0.55, 0.5, 1.0])
+_POWERS = np.array([-0.7, -0.15, 0.0, -0.1])
 # Everyone's recent jobs with a like request share this weight.
 _SITE_WEIGHT = 0.55
 _SITE_OTHER_SIZE = 0.5
@@ -115,7 +115,7 @@ class History:
         tables, weights = [], []
         if own is not None:
             tables.append(own)
-            weights.append(_likeness(own, *traits))
+            weights.append(_likeness(own, traits))
         if site is not None:
             tables.append(site)
             alike = np.where(site[_SIZE] == traits[1], 1.0, _SITE_OTHER_SIZE)
@@ -170,17 +170,11 @@ def _pushed(table: Floats | None, column: Floats, keep: int) -> Floats:
     return np.concatenate((column[:, None], table[:, : keep - 1]), axis=1)
 
 
-def _likeness(own: Floats, request: float, size: float, name: float, submit: float) -> Floats:
+def _likeness(own: Floats, traits: tuple[float, ...]) -> Floats:
     """The weight of each of the user's earlier jobs."""
-    requests = np.abs(own[_REQUEST] - request)
-    sizes = np.abs(own[_SIZE] - size)
-    distance = (
-        _GAP_POWER * np.log1p(np.abs(own[_SUBMIT] - submit) / _GAP_S)
-        + (requests > 0) * (_REQUEST_POWER * requests - math.log(_OTHER_REQUEST))
-        + (sizes > 0) * (_SIZE_POWER * sizes - math.log(_OTHER_SIZE))
-        - (own[_NAME] != name) * math.log(_OTHER_NAME)
-    )
-    weights: Floats = _BY_RANK[: own.shape[1]] * np.exp(-distance)
+    apart = np.abs(own[_REQUEST:_ENDING] - np.array(traits)[:, None])
+    apart[-1] = np.log1p(apart[-1] / _GAP_S)
+    weights: Floats = _BY_RANK[: own.shape[1]] * np.exp(_POWERS @ apart + _STEPS @ np.sign(apart))
     return weights
 
 

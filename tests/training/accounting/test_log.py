@@ -19,6 +19,11 @@ SWF = """\
 4 40 0 60 4
 5 50 0 nan 4 -1 -1 2 600 -1 0 7 2 -1 1 -1 -1 -1
 """
+SONAR = (
+    "JobID,JobIDRaw,User,Account,State,Start,End,AveCPU,AveDiskRead,AveDiskWrite,AveRSS,AveVMSize,"
+    "ElapsedRaw,ExitCode,Layout,MaxRSS,MaxVMSize,MinCPU,ReqCPUS,ReqMem,ReqNodes,Reservation,Submit,"
+    "Suspended,SystemCPU,TimelimitRaw,UserCPU,NodeList,Partition,AllocTRES,Priority,JobName"
+)
 XDMOD = (
     "jobid,jobidraw,cluster,partition,qos,account,group,gid,user,uid,submit,eligible,start,end,"
     "elapsed,exitcode,state,nnodes,ncpus,reqcpus,reqmem,reqtres,alloctres,timelimit,nodelist,jobname"
@@ -32,6 +37,27 @@ def test_swf_gives_epoch_times_the_machine_and_its_bad_rows(read):
         ("timeout", 1e9 + 20, 1e9 + 20, 2, ""),
     ]
     assert (tally.format, tally.cores, [p.line for p in tally.problems]) == ("swf", 16, [6, 7])
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "6 99999999999999 0 60 4 -1 -1 2 600 -1 1 7 2 -1 1 -1 -1 -1",
+        "6 60 0 60 4 -1 -1 99999999999 600 -1 1 7 2 -1 1 -1 -1 -1",
+        "6 60 0 999999999 4 -1 -1 2 600 -1 1 7 2 -1 1 -1 -1 -1",
+    ],
+)
+def test_an_impossible_swf_row_is_a_bad_one(read, row):
+    jobs, tally = read(SWF + row)
+    assert (len(jobs), tally.problems[-1].line) == (2, 8)
+
+
+def test_progress_adds_up_to_the_size_of_the_files(tmp_path):
+    paths, steps = [tmp_path / "short", tmp_path / "long"], []
+    paths[0].write_text(TABLE)
+    paths[1].write_text(TABLE + "2|x|FAILED|1\n" * 9000)
+    assert len(list(Log(paths).jobs(steps.append))) == 9002
+    assert sum(steps) == sum(path.stat().st_size for path in paths)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +117,9 @@ def test_rubbish_after_a_log_loses_none_of_it(read, text, rubbish):
         ("slurm/gcm/sample-sacct-running-output.txt", "", 0),
         ("slurm/nrel-eagle/sample_eagle_data.csv", "", 1000),
         ("slurm/xdmod/phillips.log", XDMOD, 4046),
+        ("slurm/gcm/sample-sacct-output.txt", "", 0),
+        ("slurm/sonar/sacct-output.txt", SONAR, 29),
+        ("slurm/sonar/sacct_output.txt", SONAR, 55),
         ("pbs/qhist/testdata", "", 5),
     ],
 )

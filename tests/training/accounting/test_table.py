@@ -67,6 +67,7 @@ def test_limits_are_read_as_slurm_means_them(read, text, limit_s):
         {"Timelimit": "3-xx"},
         {"State": "DONE?"},
         {"Start": "soon"},
+        {"Start": "9999-12-31T23:59:59"},
         {"JobID": "x y"},
         {"AllocCPUS": "-4"},
     ],

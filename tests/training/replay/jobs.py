@@ -1,0 +1,51 @@
+"""Small workloads, and ways to replay them."""
+
+from random import Random
+
+from msgspec.structs import replace
+
+from lastlap.core.jobs import Job
+from lastlap.training.replay.predictors import IMITATIONS, PREDICTORS
+from lastlap.training.replay.scenario import Scenario, replay
+from lastlap.training.replay.site import Site
+from lastlap.training.replay.workload import workload
+
+
+def job(submit, ran_s, request_s, cores, user="u1", **fields):
+    fields = {"state": "timeout" if ran_s >= request_s else "completed", "start": submit} | fields
+    return Job(
+        id=str(submit),
+        raw_id=str(submit),
+        user=user,
+        submit=submit,
+        elapsed_s=ran_s,
+        requested_s=request_s,
+        cores=cores,
+        **fields,
+    )
+
+
+def random_jobs(seed, count):
+    draw = Random(seed)
+    return [
+        job(
+            300 * n,
+            draw.randint(1, 2400),
+            draw.choice([600, 1800, 7200]),
+            draw.randint(1, 4),
+            f"u{n % 3}",
+        )
+        for n in range(count)
+    ]
+
+
+def config(**tables):
+    return replace(Scenario().config, **tables)
+
+
+def predictor(name, scheduler="ideal", **tables):
+    return PREDICTORS[name](IMITATIONS[scheduler], Site(config(**tables), []))
+
+
+def run(jobs, cores=4, tables=None, **choices):
+    return replay(workload(jobs, cores), Scenario(config=config(**tables or {}), **choices))

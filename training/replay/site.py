@@ -1,0 +1,37 @@
+"""The site's rules and rolling budgets, as one replay draws on them."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from lastlap.core.config import Config
+from lastlap.core.jobs import Job
+from lastlap.plugin.policy.bounds import Bound
+from lastlap.plugin.policy.budgets import Purse
+from lastlap.plugin.policy.rules import Rules
+from lastlap.plugin.scheduler import Partition
+
+
+class Site:
+    """A partition's maximum walltime is taken to be the longest that one of `jobs` asked for."""
+
+    def __init__(self, config: Config, jobs: Iterable[Job]) -> None:
+        self.config = config
+        self.terms = Rules(config).terms
+        longest: dict[str, float] = {}
+        for job in jobs:
+            name = job.partition.partition(",")[0]
+            longest[name] = max(longest.get(name, 0.0), job.requested_s or 0.0)
+        self.partitions = {name: Partition(max_s=max_s) for name, max_s in longest.items()}
+        self._purse = Purse(config.budgets)
+        self._draws: deque[tuple[float, Job, float]] = deque()
+
+    def budgets(self, job: Job, now: float) -> list[Bound]:
+        """For how long each of the job's budgets could pay for its cores."""
+        while self._draws and self._draws[0][0] < now - self.config.budgets.window:
+            _, payer, core_s = self._draws.popleft()
+            self._purse.draw(payer, -core_s)
+        return list(self._purse.bounds(job, self.terms(job), job.cores))
+
+    def draw(self, job: Job, for_s: float, now: float) -> None:
+        self._purse.draw(job, for_s * job.cores)
+        self._draws.append((now, job, for_s * job.cores))
