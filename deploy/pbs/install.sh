@@ -45,6 +45,8 @@ install() {
     plain_path "$folder"
     [ -d "$folder" ] || fail "$folder is not a folder"
     [ -z "$(find "$folder/." -prune -perm -002)" ] || fail "anyone can write to $folder"
+    unsafe=$(find -L "$lastlap" "$(dirname "$lastlap")" -prune \( ! -user 0 -o -perm -002 \))
+    [ -z "$unsafe" ] || fail "PBS would run $lastlap as root, but others than root can change it"
     # Flag r: users can read them, and only operators and managers set them.
     for resource in lastlap_tag lastlap_hold lastlap_folder; do
         exists resource $resource || manage create resource $resource type=string,flag=r

@@ -81,6 +81,8 @@ class Pbs(Scheduler):
                 seen.append(self._read(job_id, record, listing.timestamp))
         if not seen and (records or listing.unreadable):
             raise FormatError("none of the jobs that PBS lists can be read")
+        if blindness := checks.blindness(site, {each.job.user for each in seen}):
+            raise UnreachableError(blindness)
         return Snapshot(
             jobs=[each.job for each in seen],
             unreadable=unreadable + len(records) - len(seen),

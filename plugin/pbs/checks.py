@@ -3,6 +3,7 @@
 import os
 import pwd
 import socket
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from lastlap.plugin.pbs.fields import is_true
@@ -11,6 +12,7 @@ from lastlap.plugin.pbs.holds import FOLDER
 from lastlap.plugin.pbs.site import Site
 from lastlap.plugin.scheduler import Ability
 
+_ROLES = ("managers", "operators")
 _UNPLANNED = (
     "PBS plans no starts; put `strict_ordering: true ALL` in sched_config and HUP pbs_sched"
 )
@@ -29,8 +31,8 @@ def lacks(site: Site) -> dict[Ability, str]:
 
 def problems(site: Site) -> dict[str, str]:
     """What is wrong with the site's settings, by subject; empty where nothing is."""
-    user, host = pwd.getpwuid(os.geteuid()).pw_name, socket.getfqdn()
-    rights = f'{user} is not a PBS manager; run qmgr -c "set server managers += {user}@{host}"'
+    user, host = _account()
+    rights = f"{user} is not a PBS manager; {_promotion(user, host)}"
     history = (
         'nothing is learned from jobs that end; run qmgr -c "set server job_history_enable = true"'
     )
@@ -39,25 +41,47 @@ def problems(site: Site) -> dict[str, str]:
         unread += "; run the hook on the scheduler's host, and let its account read sched_priv"
     ordering = "" if site.allows("strict_ordering") else _UNPLANNED
     return {
-        "manager": "" if is_manager(site.server, user, host) else rights,
+        "manager": "" if is_listed(site.server, "managers", user, host) else rights,
         "strict_ordering": "sched_config cannot be read" if site.policy is None else ordering,
         "job history": "" if is_true(site.server.get("job_history_enable")) else history,
         "dedicated time": unread and f"no job is extended while we cannot read {unread}",
     }
 
 
-def is_manager(server: Record, user: str, host: str) -> bool:
+def blindness(site: Site, owners: Collection[str]) -> str:
+    """Why the listing, which has jobs of these owners, may lack everybody else's."""
+    if not site.server or is_true(site.server.get("query_other_jobs")) or len(owners) > 1:
+        return ""
+    user, host = _account()
+    if set(owners) - {user} or any(is_listed(site.server, role, user, host) for role in _ROLES):
+        return ""
+    return f"PBS shows {user} only its own jobs; {_promotion(user, host)}"
+
+
+def is_listed(server: Record, role: str, user: str, host: str) -> bool:
     """By the server's list, in which the first match decides. Root on its own host always is."""
     host = host.lower()
     if user == "root" and _short(server.get("server_host", "").lower()) == _short(host):
         return True
-    for entry in server.get("managers", "").split(","):
+    for entry in server.get(role, "").split(","):
         name, _, pattern = entry.strip().lstrip("+-").partition("@")
         if name == user and any(
             fnmatchcase(h, pattern.lower() or "*") for h in (host, _short(host))
         ):
             return not entry.strip().startswith("-")
     return False
+
+
+def _account() -> tuple[str, str]:
+    try:
+        user = pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        user = str(os.geteuid())
+    return user, socket.getfqdn()
+
+
+def _promotion(user: str, host: str) -> str:
+    return f'run qmgr -c "set server managers += {user}@{host}"'
 
 
 def _short(host: str) -> str:

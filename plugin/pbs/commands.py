@@ -138,7 +138,10 @@ class Commands:
         site.reserved_queues = frozenset(each.name for each in site.reservations)
 
     def _read_schedulers(self, site: Site) -> None:
-        site.schedulers = self._schedulers()
+        schedulers = self._schedulers()
+        # A priority that makes no sense must fail here, where it is only a gap.
+        Site(queues=site.queues, schedulers=schedulers).express()
+        site.schedulers = schedulers
         for name, scheduler in site.schedulers.items():
             if "sched_priv" not in scheduler:
                 raise FormatError(f"scheduler {name} shows no sched_priv")

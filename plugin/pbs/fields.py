@@ -6,6 +6,7 @@ from functools import lru_cache
 
 _DURATION = re.compile(r"(?:(?:([0-9]{1,9}):)?([0-9]{1,9}):)?([0-9]{1,12})(?:\.[0-9]{1,9})?")
 _CTIME = re.compile(r"[A-Za-z]{3} ([A-Za-z]{3}) +(\d\d?) (\d\d):(\d\d):(\d\d) (\d{4})")
+_SIZE = re.compile(r"([0-9]{1,20})([kmgtp]?)([bw]?)", re.IGNORECASE)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 
@@ -36,10 +37,20 @@ def instant(text: str | None) -> float | None:
     return float(calendar.timegm((year, _MONTHS.index(match[1]) + 1, day, hour, minute, second)))
 
 
+@lru_cache(maxsize=1 << 12)
+def size_mb(text: str) -> int:
+    """A size such as `11740kb`, rounded down. A `w` counts words of eight bytes."""
+    match = _SIZE.fullmatch(text.strip())
+    if match is None:
+        raise ValueError(f"{text[:40]!r} is not a size")
+    scale = 10 * " kmgtp".index(match[2].lower() or " ") + 3 * (match[3].lower() == "w")
+    return min(int(match[1]) << scale >> 20, 1 << 60)
+
+
 def count(text: str | None, default: int = 0) -> int:
     if text is None:
         return default
-    if len(text) > 10:
+    if not re.fullmatch(r"\s*[+-]?[0-9]{1,10}\s*", text):
         raise ValueError(f"{text[:40]!r} is not a count")
     return int(text)
 

@@ -73,12 +73,16 @@ def read_text(text: str, heading: str) -> Listing:
         raise FormatError(f"expected {heading!r} from PBS, not {first.strip()[:60]!r}")
     repeated = set()
     for block in blocks:
-        name, *lines = block.replace("\n\t", "").split("\n")
+        block = block.replace("\n\t", "")
+        name, *lines = block.split("\n")
         name = name.strip()
         if name in listing.records:
             repeated.add(name)
         pairs = [(match[1], match[2]) for match in map(_ATTRIBUTE.fullmatch, lines) if match]
         listing.records[name] = _flat(_merged(pairs))
+        # A line break in one variable parts the rest of the environment from its key.
+        if FIRM in block and _FIRM.search(block):
+            listing.records[name][FIRM] = "1"
     # A value with a line break can pose as another job, and there is no telling which is real.
     for name in repeated:
         del listing.records[name]

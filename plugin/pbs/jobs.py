@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 
 from lastlap.core.jobs import ENDED, Job, State
-from lastlap.plugin.pbs.fields import count, duration_s, instant, is_true, label, places
+from lastlap.plugin.pbs.fields import count, duration_s, instant, is_true, label, places, size_mb
 from lastlap.plugin.pbs.formats import FIRM, JOB_ID, Record
 from lastlap.plugin.pbs.site import POLL_S, Site
 
@@ -59,6 +59,7 @@ def read_job(job_id: str, record: Record, now: float, site: Site) -> Job:
         nodes=_nodes(record, site) if started else (),
         cores=max(count(get("Resource_List.ncpus")), 1),
         gpus=count(get("Resource_List.ngpus")),
+        memory_mb=size_mb(get("Resource_List.mem", "0")),
         restarts=max(runs - 1, 0) if started else runs,
         reservation=queue if queue in site.reserved_queues else "",
         firm=FIRM in record,

@@ -1,10 +1,11 @@
 """What bounds the jobs: the server's settings, its queues, its nodes and its reservations."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from lastlap.plugin.pbs.fields import count, duration_s, instant, is_true, label, places
+from lastlap.plugin.pbs.fields import count, duration_s, instant, is_true, label, places, size_mb
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.scheduler import Node, Partition, Reservation
 
@@ -13,6 +14,7 @@ POLL_S = 120.0
 #: The signal that cannot be caught comes at the first poll after `kill_delay`.
 _KILL_POLL_S = 30.0
 _MAXIMUM = "resources_max.walltime"
+_ASSIGNED = "resources_assigned.ncpus"
 _DRAINING = frozenset({"offline", "maintenance"})
 _GONE = frozenset({"down", "state-unknown", "stale", "unresolvable"})
 
@@ -47,13 +49,14 @@ class Site:
                 continue
             # A vnode that borrows another's cores shows `@other`.
             available = vnode.get("resources_available.ncpus", "0")
-            cores = 0 if available.startswith("@") else count(available)
-            free = cores and max(cores - count(vnode.get("resources_assigned.ncpus")), 0)
-            rest = nodes.get(self._host(name), Node(cores=0, free=0))
+            cores = 0 if available.startswith("@") else max(count(available), 0)
+            free = cores and cores - min(max(count(vnode.get(_ASSIGNED)), 0), cores)
+            rest = nodes.get(self._host(name), Node(cores=0, free=0, free_mb=0))
             nodes[self._host(name)] = Node(
                 cores=rest.cores + cores,
                 free=rest.free + (free if states == {"free"} else 0),
                 draining=rest.draining or draining,
+                free_mb=rest.free_mb + _free_mb(vnode),
             )
         return nodes
 
@@ -100,6 +103,15 @@ class Site:
         return label(host or re.sub(r"\[.*", "", vnode))
 
 
+def _free_mb(vnode: Record) -> float:
+    available = vnode.get("resources_available.mem")
+    if available is None:
+        return math.inf
+    if available.startswith("@"):
+        return 0
+    return max(size_mb(available) - size_mb(vnode.get("resources_assigned.mem", "0")), 0)
+
+
 def stopped_queues(queues: Mapping[str, Record]) -> frozenset[str]:
     return frozenset(
         name
@@ -118,4 +130,5 @@ def read_reservations(records: Iterable[tuple[str, Record]], site: Site) -> Iter
         if start is None or end is None:
             raise ValueError(f"reservation {name} has no start or no end")
         nodes = frozenset(site.hosts(record.get("resv_nodes", "")))
-        yield Reservation(name=record.get("queue", name), start=start, end=end, nodes=nodes or None)
+        name = label(record.get("queue", name))
+        yield Reservation(name=name, start=start, end=end, nodes=nodes or None)

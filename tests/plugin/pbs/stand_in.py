@@ -92,6 +92,7 @@ class StandIn(Programs):
         self.server = {
             "server_host": "pbs1",
             "scheduling": "True",
+            "query_other_jobs": "True",
             "scheduler_iteration": 600,
             "pbs_version": "23.06.06",
             "job_history_enable": "True",

@@ -12,7 +12,6 @@ from unittest import mock
 import pytest
 
 from lastlap.plugin.pbs.targets import write_targets
-from tests.plugin.pbs.server import LASTLAP
 from tests.plugin.pbs.stand_in import DEPLOY, Resources, run_hook
 
 TAGGED = {"Resource_List.lastlap_tag": "j7"}
@@ -88,13 +87,16 @@ def test_the_hooks_need_only_the_standard_library_of_python_3_6(name):
         ("var", "not an absolute"),
         ("/a b", "only letters"),
         ("/tmp", "anyone can write"),
+        ("/usr", "others than root can change"),
     ],
 )
-def test_the_installer_refuses_a_bad_folder_before_it_changes_anything(tmp_path, folder, says):
+def test_the_installer_refuses_a_bad_path_before_it_changes_anything(tmp_path, folder, says):
     (tmp_path / "qmgr").write_text(f'#!/bin/sh\necho "$2" >> {tmp_path}/calls\n')
     (tmp_path / "qmgr").chmod(0o755)
+    (tmp_path / "lastlap").touch()
+    (tmp_path / "lastlap").chmod(0o777)
     done = subprocess.run(
-        [DEPLOY / "install.sh", "--lastlap", LASTLAP, folder],
+        [DEPLOY / "install.sh", "--lastlap", tmp_path / "lastlap", folder],
         env={"PATH": f"{tmp_path}:{os.defpath}"},
         capture_output=True,
         text=True,

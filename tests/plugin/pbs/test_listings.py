@@ -84,6 +84,7 @@ def test_a_running_job_is_read_in_full():
     (job,) = replayed("running.json").jobs
     assert (job.user, job.account, job.partition) == ("alice", "acct1", "workq")
     assert (job.nodes, job.cores, job.limit_s, job.start) == (("pbs1",), 2, 3600, 1798176258)
+    assert job.memory_mb == 100
     assert job.elapsed_s == 20, "the usage figure of 13 s is stale"
 
 
@@ -152,6 +153,11 @@ def test_a_line_break_in_a_value_cannot_pose_as_another_job():
     )
     seen = snapshot(captured("running.txt") + forged)
     assert ([job.id for job in seen.jobs], seen.unreadable) == (["21.pbs1"], 1)
+
+
+def test_a_firm_limit_is_seen_behind_a_variable_with_a_line_break():
+    text = captured("odd_env_function.txt").replace("},PBS_O_QUEUE", "},LASTLAP_FIRM=1,PBS_O_QUEUE")
+    assert snapshot(text).jobs[0].firm
 
 
 def test_repeated_keys_are_all_kept():

@@ -6,8 +6,9 @@ from datetime import datetime
 import pytest
 
 from lastlap.core.config.hook import ExtendConfig
-from lastlap.core.errors import FormatError
-from lastlap.plugin.pbs.checks import is_manager
+from lastlap.core.errors import FormatError, UnreachableError
+from lastlap.plugin.pbs.checks import is_listed
+from lastlap.plugin.pbs.fields import size_mb
 from lastlap.plugin.pbs.formats import read_section, read_text
 from lastlap.plugin.pbs.sched_files import read_dedicated_time, read_policy
 from lastlap.plugin.pbs.site import Site, read_reservations
@@ -35,7 +36,7 @@ def test_the_captured_site_is_read():
     assert list(read_reservations(reserved, site)) == [
         Reservation(name="R19", start=1798176418, end=1798176538, nodes=frozenset({"pbs1"}))
     ]
-    assert site.nodes() == {"pbs1": Node(cores=4, free=1)}
+    assert site.nodes() == {"pbs1": Node(cores=4, free=1, free_mb=24105)}
     assert not site.partitions()["workq"].preemptible
 
 
@@ -43,6 +44,19 @@ def test_the_captured_site_is_read():
 def test_a_node_that_is_down_is_not_offered(name):
     nodes = Site(vnodes=read_section(captured(name), "nodes")).nodes()
     assert list(nodes) == ([] if "down" in name else ["pbs1"])
+
+
+@pytest.mark.parametrize(("cores", "assigned", "free"), [(4, 7, 0), (4, -1, 4), (-1, 0, 0)])
+def test_free_cores_lie_between_none_and_all(cores, assigned, free):
+    counts = {"resources_available.ncpus": str(cores), "resources_assigned.ncpus": str(assigned)}
+    assert Site(vnodes={"a": {"state": "free", **counts}}).nodes()["a"].free == free
+
+
+@pytest.mark.parametrize(
+    ("text", "mb"), [("11740kb", 11), ("2GB", 2048), ("1048576", 1), ("1mw", 8), ("0b", 0)]
+)
+def test_sizes_are_read_in_any_unit(text, mb):
+    assert size_mb(text) == mb
 
 
 def test_vnodes_add_up_to_their_host():
@@ -140,4 +154,14 @@ def test_without_our_pbs_hooks_only_limits_are_changed(stand_in):
     ],
 )
 def test_manager_rights_follow_the_servers_list(user, host, managers, expected):
-    assert is_manager({"server_host": "pbs1", "managers": managers}, user, host) == expected
+    server = {"server_host": "pbs1", "managers": managers}
+    assert is_listed(server, "managers", user, host) == expected
+
+
+def test_a_queue_that_is_hidden_from_this_account_is_not_an_empty_one(stand_in, monkeypatch):
+    monkeypatch.setattr("lastlap.plugin.pbs.checks._account", lambda: ("hook", "pbs1"))
+    stand_in.programs.server["query_other_jobs"] = "False"
+    with pytest.raises(UnreachableError, match="only its own jobs"):
+        stand_in.adapter.snapshot()
+    stand_in.programs.server["operators"] = "hook@*"
+    assert stand_in.adapter.snapshot().jobs == []
