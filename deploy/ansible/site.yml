@@ -1,4 +1,4 @@
-# ansible-playbook -i inventory.ini site.yml -e lastlap_wheel=/path/to/lastlap.whl
+# docs/install.md says how to run this.
 - name: Install lastlap
   hosts: lastlap_controller:lastlap_hook:lastlap_node:lastlap_admin
   become: true

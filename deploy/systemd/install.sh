@@ -1,7 +1,7 @@
 #!/bin/sh
 # Sets this host up around /opt/lastlap: command, manuals, accounts, units and the keys' owners.
-# It starts nothing, and is safe to run again. With --remove it undoes all that, and leaves
-# /opt/lastlap, /etc/lastlap and the state folders for you to delete.
+# It starts nothing, and is safe to run again. Each argument names a file of drop-ins/ to add.
+# With --remove it undoes all that, and leaves /opt/lastlap, /etc/lastlap and the state folders.
 set -eu
 umask 022
 here=$(dirname "$0")
@@ -21,11 +21,22 @@ if_booted() {
 
 set_up() {
     [ -x $lastlap ] || fail "$lastlap is missing; see docs/install.md"
+    # The units hide the home folders, and run under accounts with no rights.
+    case $(realpath /opt/lastlap/bin/python) in
+    /root/* | /home/*) fail "/opt/lastlap uses a Python in a home folder; make it again with another" ;;
+    esac
+    (cd / && runuser -u nobody -- $lastlap --version >/dev/null 2>&1) ||
+        fail "other accounts cannot run $lastlap; make /opt/lastlap again under umask 022"
     ln -sf $lastlap /usr/local/bin/lastlap
     $lastlap manuals $share
     install -D -m 644 "$here/sysusers.conf" /etc/sysusers.d/lastlap.conf
     install -D -m 644 "$here/tmpfiles.conf" /etc/tmpfiles.d/lastlap.conf
     install -D -m 644 -t $units "$here"/lastlap-*.service "$here"/../slurm/lastlap-release.*
+    for name; do
+        for unit in $(sed -n 's/^# For: //p' "$here/drop-ins/$name.conf"); do
+            install -D -m 644 -t "$units/$unit.d" "$here/drop-ins/$name.conf"
+        done
+    done
     systemd-sysusers /etc/sysusers.d/lastlap.conf
     systemd-tmpfiles --create /etc/tmpfiles.d/lastlap.conf
     if_booted daemon-reload
@@ -48,10 +59,13 @@ remove() {
     done
 }
 
-case "$*" in
-"") action=set_up ;;
---remove) action=remove ;;
-*) fail "usage: install.sh [--remove]" ;;
-esac
+action=remove
+if [ "$*" != --remove ]; then
+    action=set_up
+    for name; do
+        [ -f "$here/drop-ins/$name.conf" ] ||
+            fail "usage: install.sh --remove | [hook-as-slurm] [hook-for-pbs] [node-as-root]"
+    done
+fi
 [ "$(id -u)" = 0 ] || fail "run this as root"
-$action
+$action "$@"

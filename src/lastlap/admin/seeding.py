@@ -17,7 +17,9 @@ from lastlap.training.accounting.log import Log
 
 DAYS = 180
 _SACCT_TIMEOUT_S = 600
-_FIELDS = "JobID,JobIDRaw,User,State,Submit,Start,End,Elapsed,Timelimit,AllocCPUS,JobName"
+_FIELDS = (
+    "JobID,JobIDRaw,User,State,Submit,Start,End,Elapsed,Timelimit,AllocCPUS,AdminComment,JobName"
+)
 
 
 def has_accounting(scheduler: str) -> bool:

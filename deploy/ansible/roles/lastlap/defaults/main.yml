@@ -1,5 +1,5 @@
-# The wheel to install, on the machine that runs Ansible. `pip wheel --no-deps .` builds it.
-lastlap_wheel: ""
+# The folder that `pip wheel --wheel-dir wheels .` fills, on the machine that runs Ansible.
+lastlap_wheels: "{{ role_path }}/../../../../wheels"
 # Python 3.11 or later, in a place that every account can read.
 lastlap_python: /usr/bin/python3
 lastlap_scheduler: slurm
@@ -15,5 +15,6 @@ lastlap_drop_ins: {}
 lastlap_start: true
 
 lastlap_deploy: "{{ role_path }}/../../../systemd"
+lastlap_wheel_files: "{{ query('ansible.builtin.fileglob', lastlap_wheels ~ '/*.whl') }}"
 lastlap_parts: "{{ ['controller', 'hook', 'node', 'admin'] | select('in', group_names | select('match', 'lastlap_') | map('replace', 'lastlap_', '') | list) | list }}"
 lastlap_services: "{{ lastlap_parts | reject('eq', 'admin') | list }}"

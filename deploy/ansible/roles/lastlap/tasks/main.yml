@@ -1,7 +1,7 @@
-- name: Require a wheel
+- name: Require the wheels
   ansible.builtin.assert:
-    that: lastlap_wheel is match('.+\\.whl$')
-    fail_msg: Set lastlap_wheel to the file that `pip wheel --no-deps .` builds.
+    that: lastlap_wheel_files | map('basename') | select('match', 'lastlap-') | list | length == 1
+    fail_msg: "{{ lastlap_wheels }} must hold one release: `pip wheel --wheel-dir wheels .` builds it."
     quiet: true
 
 - name: Install the software

@@ -3,19 +3,22 @@
   args:
     creates: /opt/lastlap/bin/pip
 
-- name: Copy the wheel
+- name: Copy the wheels
   ansible.builtin.copy:
-    src: "{{ lastlap_wheel }}"
-    dest: /opt/lastlap/
+    src: "{{ lastlap_wheels }}/"
+    dest: /opt/lastlap/wheels/
     mode: "0644"
   register: lastlap_copied
 
-- name: Install the wheel
-  ansible.builtin.pip:
-    name: /opt/lastlap/{{ lastlap_wheel | basename }}
-    executable: /opt/lastlap/bin/pip
-    umask: "0022"
-  changed_when: lastlap_copied is changed
+- name: Install the wheels
+  ansible.builtin.shell:
+    cmd: >-
+      umask 022 && /opt/lastlap/bin/pip install --no-index
+      {{ '--force-reinstall' if lastlap_copied is changed else '' }}
+      {{ lastlap_wheel_files | map('basename') | map('quote') | join(' ') }}
+    chdir: /opt/lastlap/wheels
+  register: lastlap_installed
+  changed_when: "'Successfully installed' in lastlap_installed.stdout"
   notify: Restart lastlap
 
 - name: Put the command on PATH
@@ -26,5 +29,5 @@
 
 - name: Write the manuals
   ansible.builtin.shell: umask 022 && /opt/lastlap/bin/lastlap manuals /usr/local/share
-  when: lastlap_copied is changed
+  when: lastlap_installed is changed
   changed_when: true
