@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from lastlap.core.jobs import Job
-from lastlap.daemon.controller.past_jobs import PastJobs
+from lastlap.daemon.controller.past_jobs import KEPT, PastJobs
 from lastlap.forecast.history import History
 
-_REMEMBERED = 200_000
 _QUIET_S = 3.0
 #: Jobs taken in at a time during a rebuild, so that the controller keeps answering.
 _SLICE = 2000
@@ -41,7 +40,7 @@ class Past:
         """Does a slice of the rebuild that follows a start or an import; true if more remains."""
         if self._imported_at is not None and abs(now - self._imported_at) > _QUIET_S:
             self._imported_at, self._ended_meanwhile = None, []
-            self._rebuilding = History(), self.jobs.recent(_REMEMBERED)
+            self._rebuilding = History(), self.jobs.recent(KEPT)
         if self._rebuilding is None:
             return False
         history, jobs = self._rebuilding

@@ -39,6 +39,10 @@ WHERE NOT EXISTS (
 )
 """
 _LARGEST = 2**53
+#: How many attempts are kept and learned from: those that ended last.
+KEPT = 200_000
+#: One pruning holds up the controller for no more rows than this.
+_PRUNED_AT_ONCE = 50_000
 
 
 class PastJobs:
@@ -46,15 +50,17 @@ class PastJobs:
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._oldest_end = self._oldest_kept()
 
     def add(self, jobs: Iterable[Job]) -> list[Job]:
         """Stores the attempts that started and ended, and returns those that were new.
 
         The first record of an attempt stands: the live one knows the owner's request, where
-        accounting shows only the limit as we left it.
+        accounting shows only the limit as we left it. One too old to be kept is not new.
         """
         cursor = self._db.cursor()
-        return [job for job in jobs if _sound(job) and cursor.execute(_ADD, _row(job)).rowcount]
+        fresh = (job for job in jobs if _sound(job) and _end(job) >= self._oldest_end)
+        return [job for job in fresh if cursor.execute(_ADD, _row(job)).rowcount]
 
     def recent(self, limit: int) -> Iterator[Job]:
         """The `limit` attempts that ended last, oldest first."""
@@ -68,8 +74,18 @@ class PastJobs:
             yield Job(**dict(zip(names, row, strict=True)))
 
     def prune(self, before: float) -> None:
-        """Forgets the attempts that ended before this instant."""
-        self._db.execute("DELETE FROM past_jobs WHERE end < ?", (before,))
+        """Forgets the attempts that ended before this instant, or before the last `KEPT`."""
+        self._oldest_end = self._oldest_kept()
+        self._db.execute(
+            "DELETE FROM past_jobs WHERE (id, start) IN "
+            "(SELECT id, start FROM past_jobs WHERE end < ? ORDER BY end LIMIT ?)",
+            (max(before, self._oldest_end), _PRUNED_AT_ONCE),
+        )
+
+    def _oldest_kept(self) -> float:
+        query = "SELECT end FROM past_jobs ORDER BY end DESC LIMIT 1 OFFSET ?"
+        row = self._db.execute(query, (KEPT - 1,)).fetchone()
+        return float(row[0]) if row else -math.inf
 
 
 def _sound(job: Job) -> bool:
@@ -82,12 +98,15 @@ def _sound(job: Job) -> bool:
     )
 
 
+def _end(job: Job) -> float:
+    return (job.start or 0.0) + job.elapsed_s if job.end is None else job.end
+
+
 def _row(job: Job) -> tuple[object, ...]:
-    start = job.start or 0.0
     return (
         job.id,
-        round(start),
-        start + job.elapsed_s if job.end is None else job.end,
+        round(job.start or 0.0),
+        _end(job),
         job.raw_id,
         job.state,
         job.name,

@@ -94,6 +94,11 @@ def test_the_replay_summary_compares_the_cases_and_states_its_assumptions(lastla
         assert phrase in text
 
 
+def test_a_replay_of_a_log_without_cores_says_so(lastlap, log):
+    log.write_text(log.read_text().replace("NCPUS", "Priority"))
+    assert "add AllocCPUS" in lastlap("replay", log).stdout
+
+
 def test_a_replay_takes_the_scheduler_and_the_cap_from_the_sites_settings(lastlap, log, tmp_path):
     site = tmp_path / "site.toml"
     site.write_text('scheduler = "pbs"\n[extend]\nmax_extension = "10m"\n')

@@ -51,10 +51,9 @@ def show(log: Log, as_json: bool, as_csv: bool) -> None:
         header = ("JOB", "USER", "OUTCOME", "STARTED", "RAN", "ASKED", "CORES", "NAME")
         print_table(header, map(_line, jobs))
         outcomes = Counter(job.state for job in jobs).most_common()
-        counts = "".join(f", {count:,} {state}" for state, count in outcomes)
-        click.echo(
-            f"\nAttempts in this {tally.format} log: {len(jobs):,}{counts}.{left_aside(tally)}"
-        )
+        counts = ", ".join(f"{count:,} {state}" for state, count in outcomes)
+        total = f"{len(jobs):,} ({counts})" if jobs else "none"
+        click.echo(f"\nAttempts in this {tally.format} log: {total}.{left_aside(tally)}")
 
 
 @history.command("import", epilog="Example: lastlap history import jobs.txt")
@@ -80,7 +79,10 @@ def import_(log: Log, config_path: Path, as_json: bool) -> None:
     if as_json:
         print_json({"added": added, "known": known, **_findings(log.tally)})
     else:
-        click.echo(f"Attempts added: {added:,}; known already: {known:,}.{left_aside(log.tally)}")
+        click.echo(
+            f"Attempts added: {added:,}; known already, or too old to count: {known:,}."
+            + left_aside(log.tally)
+        )
 
 
 _UNUSABLE = "attempts with no start or no outcome"

@@ -151,11 +151,13 @@ def _report(rows: dict[str, Figures], figures: Figures, assumptions: list[str]) 
 
 def _assumptions(case: Scenario, work: Workload, *, guessed: bool) -> list[str]:
     size = ", the most that the log had in use at once (--procs)" if guessed else ""
+    serial = all(job.cores == 1 for job in work.jobs)
     return [
+        *(["Every job has one core. If not, add AllocCPUS to the log."] if serial else []),
         f"{case.overrun} (--overrun)",
         f"No job gets over {case.config.extend.max_extension} more (--max-extension), and the "
         "longest request in a partition is its maximum.",
-        f"The scheduler is {IMITATIONS[case.scheduler].says} (--scheduler {case.scheduler}).",
+        f"It imitates {IMITATIONS[case.scheduler].says} (--scheduler {case.scheduler}).",
         f"One queue, EASY backfilling in {case.order} order, on one pool of {work.cores:,} "
         f"cores{size}. There are no priorities or reservations, so compare the waits with each "
         "other and not with the real ones.",

@@ -3,6 +3,7 @@ import sqlite3
 import pytest
 
 from lastlap.core.jobs import Job
+from lastlap.daemon.controller import past_jobs
 from lastlap.daemon.controller.past_jobs import SCHEMA, PastJobs
 
 
@@ -49,3 +50,12 @@ def test_the_latest_come_oldest_first_and_the_old_can_be_pruned(past):
     assert [each.id for each in past.recent(3)] == ["2", "3", "4"]
     past.prune(before=3000)
     assert [each.id for each in past.recent(9)] == ["3", "4"]
+
+
+def test_the_table_levels_off_and_what_was_pruned_is_not_added_again(past, monkeypatch):
+    monkeypatch.setattr(past_jobs, "KEPT", 2)
+    jobs = [job(str(n), start=1000.0 * n) for n in range(1, 6)]
+    past.add(jobs[:4])
+    past.prune(before=0)
+    assert [each.id for each in past.recent(9)] == ["3", "4"]
+    assert past.add(jobs) == jobs[4:]
