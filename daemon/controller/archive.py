@@ -1,4 +1,4 @@
-"""Keeps attempts and their windows in the database, within a bound for each job."""
+"""Keeps attempts, their readings and their densest windows in the database, within a bound."""
 
 import math
 import sqlite3
@@ -12,7 +12,8 @@ from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import Outlook
 from lastlap.core.wire.node import Window
-from lastlap.daemon.controller.readings import Readings
+from lastlap.daemon.controller.attempts import Attempt
+from lastlap.daemon.controller.readings import Readings, SavedReadings
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS attempts (
@@ -26,20 +27,25 @@ CREATE TABLE IF NOT EXISTS attempts (
 CREATE INDEX IF NOT EXISTS attempts_id ON attempts (id);
 CREATE INDEX IF NOT EXISTS attempts_raw_id ON attempts (raw_id);
 CREATE INDEX IF NOT EXISTS attempts_age ON attempts (settled, read_at);
+CREATE TABLE IF NOT EXISTS readings (
+    attempt TEXT NOT NULL,
+    node TEXT NOT NULL,
+    began REAL NOT NULL,
+    body BLOB NOT NULL,
+    PRIMARY KEY (attempt, node, began)
+);
 CREATE TABLE IF NOT EXISTS windows (
     attempt TEXT NOT NULL,
     node TEXT NOT NULL,
     slot INTEGER NOT NULL,
-    age_s REAL NOT NULL,
     offset_s REAL NOT NULL,
-    heard_at REAL NOT NULL,
     body BLOB NOT NULL,
     PRIMARY KEY (attempt, node, slot)
 );
 """
 
-#: One window is kept for each growth of the job's age by this factor: about 100 in two days.
-_BAND = 1.08
+#: A job's readings are saved each time that its age has grown by 8%: about 150 times in two days.
+_BAND = math.log(1.08)
 #: How many of the newest windows are kept of a job that is sampled continuously.
 ENDING_WINDOWS = 120
 
@@ -62,12 +68,19 @@ class StoredWindow(Struct, frozen=True):
 
     node: str
     offset_s: float
-    heard_at: float
     window: Window
+
+
+class _Checkpoint(Struct, frozen=True):
+    part: SavedReadings
+    app: str
+    scripted: bool
+    mica: dict[str, float]
 
 
 _records = msgspec.json.Decoder(Record)
 _windows = msgspec.msgpack.Decoder(Window)
+_checkpoints = msgspec.msgpack.Decoder(_Checkpoint)
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -78,27 +91,45 @@ class Archive:
         self._db = db
 
     def keep_window(
-        self, attempt: str, part: Readings, window: Window, offset_s: float, gap_s: float
+        self, attempt: Attempt, part: Readings, window: Window, offset_s: float, before_s: float
     ) -> None:
-        """Stores a window for good if it opens a band of age, else among the newest."""
-        count, last_band = part.stored
-        band = int(math.log1p(part.age_s) / math.log(_BAND))
-        continuous = gap_s < 2 * ch.SAMPLE_PERIOD_S
-        slot = band if band > last_band else -1 - (count % ENDING_WINDOWS if continuous else 0)
-        part.stored = (count + 1, band)
-        self._db.execute(
-            "INSERT OR REPLACE INTO windows VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (attempt, part.node, slot, part.age_s, offset_s, part.heard_at, _pack(window)),
-        )
+        """Stores what is needed of a window that has moved `part` on from the age `before_s`.
+
+        A restart needs the readings, and loses only those since the last band of age opened.
+        Training needs the windows that were sampled continuously: one in a band, and the newest.
+        """
+        band = _band(part.age_s)
+        opens = part.windows == 1 or band > _band(before_s)
+        if opens or part.final:
+            saved = _Checkpoint(part.saved(), attempt.app, attempt.scripted, attempt.mica)
+            self._db.execute(
+                "INSERT INTO readings VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (attempt, node, began) DO UPDATE SET body = excluded.body",
+                (attempt.job.attempt, part.node, part.began, _pack(saved)),
+            )
+        if window.ages_s[0] + offset_s - max(before_s, 0.0) < 2 * ch.SAMPLE_PERIOD_S:
+            slot = band if opens else -1 - part.windows % ENDING_WINDOWS
+            self._db.execute(
+                "INSERT INTO windows VALUES (?, ?, ?, ?4, ?5) "
+                "ON CONFLICT (attempt, node, slot) DO UPDATE SET offset_s = ?4, body = ?5",
+                (attempt.job.attempt, part.node, slot, offset_s, _pack(window)),
+            )
+
+    def restore(self, attempt: Attempt) -> None:
+        """Gives an attempt back the readings that were last saved."""
+        query = "SELECT body FROM readings WHERE attempt = ?"
+        for (body,) in self._db.execute(query, (attempt.job.attempt,)):
+            saved = _checkpoints.decode(body)
+            part = Readings.restored(saved.part)
+            attempt.parts[part.node, part.began] = part
+            attempt.windows += part.windows
+            attempt.app, attempt.scripted = saved.app or attempt.app, saved.scripted
+            attempt.mica = saved.mica or attempt.mica
 
     def windows(self, attempt: str) -> Iterator[StoredWindow]:
-        """Oldest first."""
-        rows = self._db.execute(
-            "SELECT node, offset_s, heard_at, body FROM windows WHERE attempt = ? ORDER BY age_s",
-            (attempt,),
-        )
-        for node, offset_s, heard_at, body in rows.fetchall():
-            yield StoredWindow(node, offset_s, heard_at, _windows.decode(body))
+        query = "SELECT node, offset_s, body FROM windows WHERE attempt = ?"
+        for node, offset_s, body in self._db.execute(query, (attempt,)).fetchall():
+            yield StoredWindow(node, offset_s, _windows.decode(body))
 
     def keep(self, record: Record, settled: bool) -> None:
         job, body = record.job, msgspec.json.encode(record).decode()
@@ -107,7 +138,7 @@ class Archive:
             (job.attempt, job.id, job.raw_id, record.read_at, settled, body),
         )
         if settled:
-            self._db.execute("DELETE FROM windows WHERE attempt = ?", (job.attempt,))
+            self._drop_readings(job.attempt)
 
     def is_settled(self, attempt: str) -> bool:
         query = "SELECT 1 FROM attempts WHERE attempt = ? AND settled"
@@ -128,7 +159,21 @@ class Archive:
 
     def prune(self, before: float) -> None:
         self._db.execute("DELETE FROM attempts WHERE settled = 1 AND read_at < ?", (before,))
+        # A failed write may have left readings without their attempt.
+        orphans = (
+            "SELECT attempt FROM readings EXCEPT SELECT attempt FROM attempts WHERE settled = 0"
+        )
+        for (attempt,) in self._db.execute(orphans).fetchall():
+            self._drop_readings(attempt)
+
+    def _drop_readings(self, attempt: str) -> None:
+        for table in ("readings", "windows"):
+            self._db.execute(f"DELETE FROM {table} WHERE attempt = ?", (attempt,))
 
     def _select(self, clause: str, *values: object) -> list[Record]:
         rows = self._db.execute(f"SELECT body FROM attempts WHERE {clause}", values)
         return [_records.decode(body) for (body,) in rows]
+
+
+def _band(age_s: float) -> int:
+    return int(math.log1p(max(age_s, 0.0)) / _BAND)

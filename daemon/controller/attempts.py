@@ -3,26 +3,33 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count
 
 from msgspec.structs import replace
 
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.node import Window
+from lastlap.daemon.controller.claims import Claims
 from lastlap.daemon.controller.outlooks import Outlooks
 from lastlap.daemon.controller.readings import Readings
-from lastlap.forecast.assessment import Assessment, Claim
+from lastlap.forecast.assessment import Assessment
 
 #: How far a scheduler's whole seconds, and delays on the way, may put two clocks apart.
 SLACK_S = 3.0
 #: How long after its start a job may reach a node that knows it only by an opaque name.
 _LAUNCH_S = 30.0
+#: A job that was never requeued has no other attempt to be taken for, so its start may be this
+#: far out: the scheduler's clock need not be the hook's.
+_FIRST_ATTEMPT_SLACK_S = 300.0
 
 
 @dataclass(eq=False, slots=True)
 class Attempt:
     """One attempt, with what its nodes have said. Instants are by the controller's clock."""
 
+    #: Rises in the order in which the controller heard of them.
+    serial: int
     job: Job
     #: When `job` was true.
     read_at: float
@@ -39,10 +46,7 @@ class Attempt:
     assessed_windows: int = 0
     #: When the newest reading behind it was taken.
     assessed_at: float = 0.0
-    #: The latest forecast that was given while it ran.
-    forecast: Forecast | None = None
-    #: What each source said, by the age at which it did.
-    claims: list[tuple[float, dict[str, Claim]]] = field(default_factory=list)
+    claims: Claims = field(default_factory=Claims)
     outlooks: Outlooks = field(default_factory=Outlooks)
     #: Until when its nodes have been told to sample continuously.
     near_until: float = 0.0
@@ -50,6 +54,11 @@ class Attempt:
     @property
     def ended(self) -> bool:
         return self.job.state in ENDED
+
+    @property
+    def forecast(self) -> Forecast | None:
+        """The latest that was made while it ran, as of its newest reading."""
+        return self.assessment.forecast() if self.assessment else None
 
     @property
     def start(self) -> float:
@@ -61,6 +70,12 @@ class Attempt:
         until = self.job.end + self.skew_s if self.ended and self.job.end else self.read_at
         stopped_s = until - self.start - self.job.elapsed_s
         return stopped_s if stopped_s > SLACK_S else 0.0
+
+    def ran_at(self, instant: float, early_s: float) -> bool:
+        job = self.job
+        if job.start is None or instant < self.start - early_s:
+            return False
+        return not (self.ended and job.end) or instant <= job.end + self.skew_s + SLACK_S
 
     def job_at(self, now: float) -> Job:
         if self.job.state != "running":
@@ -75,6 +90,7 @@ class Attempts:
         self._by_name: dict[str, Attempt] = {}
         self._by_raw_id: defaultdict[str, list[Attempt]] = defaultdict(list)
         self._by_node: defaultdict[str, set[Attempt]] = defaultdict(set)
+        self._serials = count(1)
 
     def __iter__(self) -> Iterator[Attempt]:
         return iter(self._by_name.values())
@@ -89,7 +105,7 @@ class Attempts:
         """Adds an attempt, or updates it."""
         attempt = self._by_name.get(job.attempt)
         if attempt is None:
-            attempt = self._by_name[job.attempt] = Attempt(job, read_at, skew_s)
+            attempt = self._by_name[job.attempt] = Attempt(next(self._serials), job, read_at)
             self._by_raw_id[job.raw_id].append(attempt)
         elif not job.nodes:
             # A scheduler may stop listing the nodes of an ended job before its last windows come.
@@ -107,34 +123,39 @@ class Attempts:
         if not self._by_raw_id[attempt.job.raw_id]:
             del self._by_raw_id[attempt.job.raw_id]
 
-    def on_node(self, node: str) -> set[Attempt]:
-        return self._by_node.get(short_name(node), set())
+    def is_near(self, key: str, node: str, now: float) -> bool:
+        """Whether a decision is near for the job that this node knows by this key."""
+        attempts = self._by_raw_id.get(key) or self._by_node.get(node) or ()
+        return any(attempt.near_until > now for attempt in attempts)
+
+    def busy_nodes(self) -> list[str]:
+        held = self._by_node.items()
+        return [node for node, each in held if any(a.job.state == "running" for a in each)]
 
     def owner_of(self, window: Window, node: str, began: float) -> Attempt | None:
         """The attempt that holds this node, has this owner, and was running at `began`."""
-        held = self.on_node(node)
-        named = self._by_raw_id.get(window.key)
-        fitting = [
-            attempt
-            for attempt in named or (() if window.key[:1].isdigit() else held)
-            if attempt in held
-            and attempt.job.uid in (None, window.uid)
-            and attempt.job.start is not None
-            and attempt.start - SLACK_S <= began
-            and not (
-                attempt.ended and began > (attempt.job.end or began) + attempt.skew_s + SLACK_S
-            )
-        ]
+        held, named = self._by_node.get(node, ()), self._by_raw_id.get(window.key)
+        owned = []
+        for attempt in named or (() if window.key[:1].isdigit() else held):
+            if attempt in held and attempt.job.uid in (None, window.uid):
+                part = attempt.parts.get((node, window.began))
+                if part is not None and part.key == window.key:
+                    return attempt
+                owned.append(attempt)
         if named:
+            alone = len(named) == 1 and not named[0].job.restarts
+            early_s = _FIRST_ATTEMPT_SLACK_S if alone else SLACK_S
+            fitting = [attempt for attempt in owned if attempt.ran_at(began, early_s)]
             return max(fitting, key=lambda attempt: attempt.start, default=None)
         # An opaque cgroup name gives no id, so only a sole candidate will do.
-        known = [attempt for attempt in fitting if (node, window.began) in attempt.parts]
-        launched = known or [attempt for attempt in fitting if began < attempt.start + _LAUNCH_S]
+        launched = [a for a in owned if a.ran_at(began, SLACK_S) and began < a.start + _LAUNCH_S]
         return launched[0] if len(launched) == 1 else None
 
     def _unplace(self, attempt: Attempt) -> None:
-        for node in attempt.job.nodes:
-            self._by_node[short_name(node)].discard(attempt)
+        for node in map(short_name, attempt.job.nodes):
+            self._by_node[node].discard(attempt)
+            if not self._by_node[node]:
+                del self._by_node[node]
 
 
 def short_name(node: str) -> str:

@@ -1,7 +1,6 @@
 """Saves finished runs as profiles, for training on the site's own jobs."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from lastlap.core import channels as ch
 from lastlap.core.machine import Machine
 from lastlap.core.profile_files import SUFFIX, write_profile
 from lastlap.core.profiles import Profile
-from lastlap.core.series import Row, Series
+from lastlap.core.series import Series
 from lastlap.daemon.controller.archive import StoredWindow
 from lastlap.daemon.controller.attempts import Attempt
 
@@ -19,17 +18,22 @@ _FEWEST_DENSE = 2 * ch.WINDOW_SAMPLES
 
 def profile_of(attempt: Attempt, windows: Iterable[StoredWindow]) -> Profile | None:
     """The run as a profile, if its ending was sampled continuously."""
-    by_node: defaultdict[str, dict[float, Row]] = defaultdict(dict)
-    names: dict[str, tuple[str, ...]] = {}
+    parts = [part.trace().series(part.node) for part in attempt.parts.values()]
+    names = {part.name: part.channels for part in parts}
+    if len(names) < len(parts):
+        # It left a node and came back, where its totals began again.
+        return None
+    by_node = {
+        part.name: dict(zip(map(_rounded, part.ages_s), part.rows, strict=True)) for part in parts
+    }
     coverage: dict[str, float] = {}
-    for stored in windows:
+    for stored in sorted(windows, key=lambda stored: stored.window.ages_s):
         window = stored.window
-        channels = names.setdefault(stored.node, window.channels)
         coverage = window.coverage or coverage
         for age_s, row in zip(window.ages_s, window.rows, strict=True):
             values = dict(zip(window.channels, row, strict=True))
-            by_node[stored.node][round(max(age_s + stored.offset_s, 0.0), 4)] = tuple(
-                None if name in window.partial else values.get(name) for name in channels
+            by_node[stored.node][_rounded(age_s + stored.offset_s)] = tuple(
+                None if name in window.partial else values.get(name) for name in names[stored.node]
             )
     series = tuple(
         Series(node, names[node], tuple(sorted(rows)), tuple(rows[age] for age in sorted(rows)))
@@ -62,3 +66,7 @@ def collect(profile: Profile, state: Path, most: int) -> None:
     write_profile(profile, folder)
     for path in sorted(folder.glob("*" + SUFFIX), key=lambda path: path.stat().st_mtime)[:-most]:
         path.unlink()
+
+
+def _rounded(age_s: float) -> float:
+    return round(max(age_s, 0.0), 4)

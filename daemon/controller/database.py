@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import msgspec
+
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.daemon.controller import archive, journal, lessons, past_jobs, trust
 
@@ -39,7 +41,7 @@ def open_database(state: Path) -> Iterator[sqlite3.Connection]:
             db.commit()
     except sqlite3.OperationalError as error:
         raise LastlapError(f"cannot use the database {path}: {error}") from None
-    except sqlite3.DatabaseError as error:
+    except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
         raise FormatError(
             f"the database {path} is damaged ({error}): restore a backup, or move it away"
         ) from None

@@ -3,6 +3,7 @@
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 
 from lastlap.core.config import Config
 from lastlap.core.wire.admin import (
@@ -15,7 +16,7 @@ from lastlap.core.wire.admin import (
 from lastlap.core.wire.admin import Models as ModelsAnswer
 from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.history import Imported, ImportJobs
-from lastlap.core.wire.hook import AskForecasts, Forecasts, JournalRequest, SnapshotChunk
+from lastlap.core.wire.hook import AskForecasts, Forecasts, JournalRequest, SnapshotChunk, Standing
 from lastlap.core.wire.node import Cadence
 from lastlap.daemon.controller.archive import Archive
 from lastlap.daemon.controller.attempts import Attempt, Attempts
@@ -33,7 +34,8 @@ from lastlap.daemon.controller.trust import Trust
 
 #: History is kept at least this long, since sites import a year or more of it.
 _HISTORY_S = 3 * 365 * 86400
-_SETTLED_AT_ONCE = 100
+_SETTLED_AT_ONCE = 20
+_NODE_KEPT_S = 7 * 86400
 
 
 class Desk:
@@ -43,7 +45,9 @@ class Desk:
         self, config: Config, db: sqlite3.Connection, tell: Callable[[bytes, Message], None]
     ) -> None:
         self._config = config
+        self._db = db
         self._tell = tell
+        self._term = ""
         self.models = Models(config.controller)
         self.attempts = Attempts()
         self.archive = Archive(db)
@@ -63,8 +67,7 @@ class Desk:
         )
         #: The attempt that was closed last; `run` waits for its own to be.
         self.last_settled = ""
-        for attempt in self.queue.restore():
-            self.intake.restore(attempt)
+        self.queue.restore()
 
     def reconfigure(self, config: Config) -> None:
         """Takes new settings, or raises and keeps the old."""
@@ -80,6 +83,8 @@ class Desk:
                 if message.last:
                     self.intake.retry(now)
                     self.settle(now)
+                else:
+                    self.intake.retry(now, (node for job in message.jobs for node in job.nodes))
                 return synced
             case AskForecasts():
                 return self._forecasts(message, now)
@@ -97,12 +102,22 @@ class Desk:
                 )
             case ImportJobs():
                 added = self.past.take_import(message.jobs, now)
+                self.commit()
                 return Imported(added, len(message.jobs) - added)
         if isinstance(message, OversightRequest):
             return self.oversight.answer(message, now)
         if isinstance(message, JournalRequest):
-            return self.journal.handle(message, now)
+            return self._journalled(message, now)
         return Refusal(f"{type(message).__name__} is not a request")
+
+    def commit(self) -> None:
+        self._db.commit()
+
+    def roll_back(self) -> None:
+        """After a failed write. Memory is still whole, and the queue is stored anew."""
+        with suppress(sqlite3.Error):
+            self._db.rollback()
+        self.queue.distrust()
 
     def settle(self, now: float) -> None:
         """Closes the attempts that have left the queue, once their last windows are in."""
@@ -120,10 +135,20 @@ class Desk:
 
     def prune(self, now: float) -> None:
         retention_s = self._config.controller.retention
-        for records in (self.archive, self.trust, self.journal):
+        for records in (self.archive, self.trust):
             records.prune(now - retention_s)
+        self.journal.prune(now - retention_s, [attempt.job.raw_id for attempt in self.attempts])
+        self.intake.forget_nodes(now - min(retention_s, _NODE_KEPT_S))
         self.past.jobs.prune(now - max(retention_s, _HISTORY_S))
         self.lessons.prune(now)
+
+    def _journalled(self, request: JournalRequest, now: float) -> Message:
+        answer = self.journal.handle(request, now)
+        if isinstance(answer, Standing) and answer.term not in ("", self._term):
+            # A hook sends what changed since its own last word, and another may have spoken since.
+            self._term = answer.term
+            self.queue.distrust()
+        return answer
 
     def _forecasts(self, ask: AskForecasts, now: float) -> Forecasts:
         asked = {name: found for name in ask.attempts if (found := self.attempts.get(name))}

@@ -11,6 +11,7 @@ from lastlap.core.profile_files import profile_paths, read_profile
 from lastlap.daemon.controller.archive import Archive, Record
 from lastlap.daemon.controller.attempts import SLACK_S, Attempt
 from lastlap.daemon.controller.collection import collect, profile_of
+from lastlap.daemon.controller.forecasting import silent_parts
 from lastlap.daemon.controller.lessons import Lessons
 from lastlap.daemon.controller.past import Past
 from lastlap.daemon.controller.trust import Trust
@@ -46,9 +47,6 @@ class Endings:
 
     def settle(self, attempt: Attempt, now: float) -> None:
         job, trace = attempt.job, whole_trace(attempt)
-        self._past.observe(job)
-        if trace is not None and attempt.ended:
-            self._learn(attempt, trace, now)
         record = Record(
             job=job,
             read_at=min(now, (job.end or now) + attempt.skew_s),
@@ -58,7 +56,12 @@ class Endings:
             rates=rates_of(trace),
             outlooks=attempt.outlooks.all(),
         )
-        self._archive.keep(record, settled=True)
+        try:
+            self._past.observe(job)
+            if trace is not None and attempt.ended:
+                self._learn(attempt, trace, now)
+        finally:
+            self._archive.keep(record, settled=True)
 
     def read_inbox(self, now: float) -> None:
         folder = self._config.state / INBOX
@@ -77,7 +80,8 @@ class Endings:
     def _learn(self, attempt: Attempt, trace: Trace, now: float) -> None:
         job, seen_s = attempt.job, float(trace.ages_s[-1])
         watched_to_end = job.elapsed_s - seen_s <= SLACK_S + 0.02 * seen_s
-        self._trust.score(job, attempt.claims, seen_s if watched_to_end else job.elapsed_s, now)
+        ran_s = seen_s if watched_to_end else job.elapsed_s
+        self._trust.score(job, attempt.claims.all(), ran_s, now)
         if not attempt.app:
             return
         if job.state == "timeout":
@@ -85,7 +89,8 @@ class Endings:
         # One that leaves just before its owner's limit has probably checkpointed, not finished.
         extended = job.limit_s != job.requested_s and job.elapsed_s > (job.requested_s or 0.0)
         natural = job.state == "completed" and (extended or not reached_limit(job))
-        run = Run.of(trace) if natural and watched_to_end else None
+        # Without some node's share, the totals would teach that the work is smaller than it is.
+        run = Run.of(trace) if natural and watched_to_end and not silent_parts(attempt) else None
         if run is None:
             return
         self._lessons.learn(attempt.app, job.user, run, now)
@@ -112,7 +117,7 @@ def rates_of(trace: Trace | None) -> dict[str, tuple[float | None, ...]]:
     if trace is None:
         return {}
     edges_s = np.linspace(trace.ages_s[0], trace.ages_s[-1], _SPANS + 1)
-    rates = {}
+    rates: dict[str, tuple[float | None, ...]] = {}
     for name in _SHOWN:
         column = trace.column(name)
         known = ~np.isnan(column)

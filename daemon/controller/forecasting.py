@@ -1,8 +1,11 @@
 """Makes forecasts for attempts on demand, in batches, and keeps them until new windows come."""
 
+import logging
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from lastlap.core.forecasts import Forecast, Testimony
@@ -11,18 +14,24 @@ from lastlap.daemon.controller.attempts import Attempt, Attempts
 from lastlap.daemon.controller.lessons import Lessons
 from lastlap.daemon.controller.models import Models
 from lastlap.daemon.controller.past import Past
-from lastlap.daemon.controller.trust import COMBINED, Trust
-from lastlap.forecast.assessment import Assessment, claim_of
+from lastlap.daemon.controller.readings import Readings
+from lastlap.daemon.controller.trust import Trust
+from lastlap.forecast.assessment import Assessment
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.forecaster import Forecaster
 from lastlap.forecast.sources import Case
 
+log = logging.getLogger(__name__)
+
 #: A node whose newest reading is this much older than the job's newest is silent.
 _SILENT_S = 75.0
-#: Claims are kept for scoring at ages this far apart, and only the latest few.
-_CLAIM_SPACING, _CLAIMS = 1.1, 8
+#: With more of a job's nodes silent than this, its totals are too far short to go by.
+_SILENT_SHARE = 0.1
 #: This many jobs, and this share of all watched, going quiet together suggests a shared cause.
 _CROWD, _CROWD_SHARE = 5, 0.3
+#: Jobs that nobody asks about are assessed in turn, so that listings stay quick and every source
+#: is scored: a few at each call, or enough to reach them all in so many calls.
+_FEWEST_UNASKED, _CALLS_FOR_ALL = 4, 1800
 
 
 class Forecasting:
@@ -36,6 +45,9 @@ class Forecasting:
         self._lessons = lessons
         self._past = past
         self._trust = trust
+        self._unasked: list[Attempt] = []
+        self._unasked_at_once = _FEWEST_UNASKED
+        self._failures = 0
         #: How many jobs are quiet, while that is enough to hold decisions on them.
         self.quiet_together = 0
 
@@ -44,17 +56,28 @@ class Forecasting:
         batches: defaultdict[Forecaster, list[tuple[Attempt, Case]]] = defaultdict(list)
         for attempt in filter(is_outdated, attempts):
             attempt.assessed_windows = attempt.windows
-            if case := self._case(attempt):
-                evidence = case.evidence
-                forecaster = self._models.fitting(evidence.machine, evidence.parts[0].channels)
+            silent = silent_parts(attempt)
+            heard = [part for part in attempt.parts.values() if part.age_s > 0]
+            if len(silent) > _SILENT_SHARE * len(heard):
+                doubt = f"{len(silent)} of its {len(heard)} nodes have stopped reporting"
+                _note(attempt, Assessment(age_s=max(part.age_s for part in heard), doubt=doubt))
+            elif heard:
+                heard = [part for part in heard if part not in silent]
+                case = self._case(attempt, heard, len(silent))
+                forecaster = self._models.fitting(case.evidence.machine, heard[0].channels)
                 batches[forecaster].append((attempt, case))
         for forecaster, batch in batches.items():
-            assessments = forecaster.assess([case for _, case in batch])
+            assessments = self._assessed(forecaster, [case for _, case in batch])
             for (attempt, _), assessment in zip(batch, assessments, strict=True):
-                attempt.assessment, attempt.assessed_at = assessment, _newest(attempt)
-                attempt.forecast = assessment.forecast()
-                attempt.outlooks.note(assessment)
-                _remember(attempt, assessment)
+                _note(attempt, assessment)
+
+    def assess_unasked(self) -> None:
+        if not self._unasked:
+            self._unasked = list(filter(is_outdated, self._attempts))
+            self._unasked_at_once = max(_FEWEST_UNASKED, len(self._unasked) // _CALLS_FOR_ALL)
+        batch = self._unasked[-self._unasked_at_once :]
+        del self._unasked[-self._unasked_at_once :]
+        self.assess(batch)
 
     def forecast(self, attempt: Attempt, now: float) -> Forecast:
         """From the latest assessment, moved on to now."""
@@ -63,7 +86,8 @@ class Forecasting:
         if attempt.assessment is None:
             doubt = "it has only just been seen" if attempt.parts else "no node has reported on it"
             return Forecast(doubt=doubt, app=attempt.app)
-        forecast = attempt.assessment.forecast(max(now - attempt.assessed_at, 0.0))
+        # Readings from the future were saved before a clock was set back, and are not fresh.
+        forecast = attempt.assessment.forecast(abs(now - attempt.assessed_at))
         if self.quiet_together and _is_quiet(attempt):
             doubt = f"{self.quiet_together} jobs are quiet together, as when a filesystem stalls"
             forecast = replace(forecast, quantiles_s=(), activity="unknown", doubt=doubt)
@@ -74,24 +98,39 @@ class Forecasting:
 
     def look_for_stall(self) -> None:
         watched = [a for a in self._attempts if a.parts and a.job.state == "running"]
-        quiet = [attempt for attempt in watched if _is_quiet(attempt)]
+        quiet = list(filter(_is_quiet, watched))
         # One array's tasks go quiet together because they are one program.
         apart = len({attempt.job.array or attempt.job.id for attempt in quiet})
         crowd = apart >= _CROWD and len(quiet) >= _CROWD_SHARE * len(watched)
         self.quiet_together = len(quiet) if crowd else 0
 
-    def _case(self, attempt: Attempt) -> Case | None:
-        job, newest = attempt.job, _newest(attempt)
-        parts = [part for part in attempt.parts.values() if part.age_s > 0]
-        heard = [part for part in parts if part.final or newest - part.heard_at < _SILENT_S]
-        if not heard:
-            return None
+    def _assessed(self, forecaster: Forecaster, cases: Sequence[Case]) -> list[Assessment]:
+        """A job whose readings break a model must not cost its whole batch their forecasts."""
+        try:
+            with np.errstate(all="ignore"):
+                assessments = forecaster.assess(cases)
+            if not all(map(_is_sound, assessments)):
+                raise ArithmeticError("a forecast is not a number")
+        except Exception:
+            if half := len(cases) // 2:
+                parts = (cases[:half], cases[half:])
+                return [each for part in parts for each in self._assessed(forecaster, part)]
+            self._failures += 1
+            if self._failures.bit_count() == 1:
+                app = cases[0].evidence.app
+                log.exception("no forecast for a job of %s (%d so far)", app, self._failures)
+            age_s = float(cases[0].evidence.whole.ages_s[-1])
+            return [Assessment(age_s=age_s, doubt="the models cannot use its readings")]
+        return assessments
+
+    def _case(self, attempt: Attempt, heard: list[Readings], silent: int) -> Case:
+        job = attempt.job
         return Case(
             evidence=Evidence(
                 app=attempt.app,
                 user=job.user,
                 parts=tuple(part.trace() for part in heard),
-                silent_nodes=len(parts) - len(heard),
+                silent_nodes=silent,
                 machine=heard[0].machine or Machine(),
                 mica=attempt.mica,
                 gpus=job.gpus,
@@ -120,19 +159,34 @@ def is_outdated(attempt: Attempt) -> bool:
     return attempt.assessed_windows < attempt.windows and attempt.job.state == "running"
 
 
+def silent_parts(attempt: Attempt) -> set[Readings]:
+    """The nodes that the job has not left, and that have stopped reporting while others go on."""
+    since = _newest(attempt) - _SILENT_S
+    return {
+        p for p in attempt.parts.values() if p.age_s > 0 and not p.final and p.heard_at <= since
+    }
+
+
 def _newest(attempt: Attempt) -> float:
     return max((part.heard_at for part in attempt.parts.values()), default=0.0)
 
 
 def _is_quiet(attempt: Attempt) -> bool:
-    present = [part for part in attempt.parts.values() if not part.final]
-    return bool(present) and all(part.gone_quiet() for part in present)
+    present = False
+    for part in attempt.parts.values():
+        if not part.final:
+            if not part.gone_quiet():
+                return False
+            present = True
+    return present
 
 
-def _remember(attempt: Attempt, assessment: Assessment) -> None:
-    if attempt.claims and assessment.age_s < _CLAIM_SPACING * attempt.claims[-1][0]:
-        return
-    claims = dict(assessment.claims)
-    if assessment.chances is not None:
-        claims[COMBINED] = claim_of(assessment.chances, assessment.age_s)
-    attempt.claims = [*attempt.claims[1 - _CLAIMS :], (assessment.age_s, claims)]
+def _is_sound(assessment: Assessment) -> bool:
+    total = sum(source.weight + (source.remaining_s or 0.0) for source in assessment.sources)
+    return math.isfinite(total if assessment.chances is None else total + assessment.chances.sum())
+
+
+def _note(attempt: Attempt, assessment: Assessment) -> None:
+    attempt.assessment, attempt.assessed_at = assessment, _newest(attempt)
+    attempt.outlooks.note(assessment)
+    attempt.claims.note(assessment)

@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -22,6 +23,8 @@ from lastlap.daemon.controller.journal import Journal
 #: How long a listing may spend on new forecasts. Other jobs show their last one, moved on.
 _LISTING_S = 0.15
 _BATCH = 32
+#: Jobs of the queue in one answer, so that listing a large one never holds the controller up.
+_PAGE = 2000
 MOST_ENDED = 10_000
 
 
@@ -44,14 +47,19 @@ class Inquiries:
 
     def jobs(self, ask: AskJobs, now: float, heard_at: float | None) -> JobRows:
         ask = replace(ask, nodes=frozenset(map(short_name, ask.nodes)))
-        present = [attempt for attempt in self._attempts if _matches(attempt.job, ask)]
+        matching = (a for a in self._attempts if a.serial > ask.after and _matches(a.job, ask))
+        present = list(islice(matching, _PAGE))
+        full = len(present) == _PAGE
         outdated = sorted(filter(is_outdated, present), key=lambda attempt: attempt.assessed_at)
-        deadline = time.monotonic() + _LISTING_S
+        share = _PAGE / len(self._attempts) if full or ask.after else 1.0
+        deadline = time.monotonic() + _LISTING_S * share
         for first in range(0, len(outdated), _BATCH):
             if time.monotonic() > deadline:
                 break
             self._forecasting.assess(outdated[first : first + _BATCH])
-        ended = self._archive.settled_since(now - ask.ended_within_s, MOST_ENDED)
+        ended = self._archive.settled_since(
+            now - ask.ended_within_s, 0 if ask.after else MOST_ENDED
+        )
         records = [record for record in ended if _matches(record.job, ask)]
         decisions = audit.by_raw_id(self._db, [a.job for a in present if a.job.state == "running"])
         records += (self._record(a, now, decisions.get(a.job.raw_id, ())) for a in present)
@@ -61,6 +69,7 @@ class Inquiries:
             queue_age_s=None if heard_at is None else now - heard_at,
             paused=self._journal.paused,
             footings={r.job.id: _footing(r, decisions[r.job.raw_id]) for r in running},
+            more_after=present[-1].serial if full else None,
         )
 
     def explain(self, job_id: str, now: float) -> Explanation:

@@ -1,22 +1,27 @@
-"""Takes in the nodes' reports, and joins each window to its attempt."""
+"""Takes in the nodes' reports and joins each window to its attempt, the urgent ones first."""
 
 from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
+from operator import ge
 
 from lastlap.core.errors import FormatError
 from lastlap.core.machine import Machine
 from lastlap.core.wire.node import Report, Window
-from lastlap.daemon.controller.archive import Archive, StoredWindow
+from lastlap.daemon.controller.archive import Archive
 from lastlap.daemon.controller.attempts import SLACK_S, Attempt, Attempts, short_name
 from lastlap.daemon.controller.readings import Readings
+from lastlap.daemon.controller.unclaimed import Arrival, Unclaimed
 
-#: A job's first windows arrive before the hook has seen it. They wait this long, and this many.
-HOLD_S = 180.0
-MOST_HELD = 20_000
+FATES = ("joined", "late", "unmatched", "dropped")
 MOST_NODES = 100_000
+#: Windows of jobs that are far from a decision wait their turn, this many and this long at most.
+MOST_WAITING = 10_000
+WAIT_S = 5.0
 #: Without cgroups a job reaches a node anew with each step; this bounds how often on average.
 _VISITS_PER_NODE = 16
+#: How fast two steady clocks may drift apart.
+_DRIFT = 1e-3
 
 
 @dataclass(slots=True)
@@ -25,8 +30,10 @@ class NodeState:
 
     route: bytes
     heard_at: float
-    #: How far the controller's clock is ahead of the node's, with the time on the way.
-    skew_s: float = 0.0
+    #: How far the controller's steady clock is ahead of the node's, by its quickest report.
+    skew_s: float
+    #: How far the node's system clock is ahead of its steady one.
+    stepped_s: float
     machine: Machine | None = None
     absent: dict[str, str] = field(default_factory=dict)
 
@@ -37,106 +44,127 @@ class Intake:
     def __init__(self, attempts: Attempts, archive: Archive) -> None:
         self._attempts = attempts
         self._archive = archive
-        self._held: deque[tuple[str, float, Window, float]] = deque()
-        self._machines: dict[Machine, Machine] = {}
+        self._urgent: deque[Arrival] = deque()
+        self._waiting: deque[Arrival] = deque()
         self.nodes: dict[str, NodeState] = {}
-        #: Windows by what became of them: `joined`, `late` or `unmatched`.
+        #: Windows by which of the `FATES` they met.
         self.counts: Counter[str] = Counter()
+        self._unclaimed = Unclaimed(self.counts)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._urgent) + len(self._waiting)
 
     def take(self, report: Report, route: bytes, now: float) -> None:
-        name = short_name(report.node)
+        """Checks a report, and leaves its windows for `work`."""
         for window in report.windows:
             _check(window)
-        node = self.nodes.get(name)
+        name = short_name(report.node)
+        skew_s = self._heard(name, report, route, now).skew_s
+        for window in report.windows:
+            near = self._attempts.is_near(window.key, name, now)
+            line = self._urgent if near else self._waiting
+            line.append(Arrival(name, window, window.began + skew_s, now))
+        while len(self._waiting) > MOST_WAITING:
+            self._shed()
+
+    def work(self, now: float, most: int) -> None:
+        """Joins every window of the jobs that are near a decision, and `most` of the others."""
+        while self._waiting and now - self._waiting[0].heard_at > WAIT_S:
+            self._shed()
+        while self._urgent:
+            self._offer(self._urgent.popleft())
+        for _ in range(min(most, len(self._waiting))):
+            self._offer(self._waiting.popleft())
+
+    def retry(self, now: float, nodes: Iterable[str] | None = None) -> None:
+        """Offers again the windows that no job claimed, from these nodes or from all."""
+        names = None if nodes is None else map(short_name, nodes)
+        self._unclaimed.offer(self._join, now, names)
+
+    def forget_nodes(self, silent_since: float) -> None:
+        """A cloud's nodes come and go under ever new names."""
+        self.nodes = {name: n for name, n in self.nodes.items() if n.heard_at >= silent_since}
+
+    def _heard(self, name: str, report: Report, route: bytes, now: float) -> NodeState:
+        skew_s, node = now - report.sent_at, self.nodes.get(name)
         if node is None:
             if len(self.nodes) >= MOST_NODES:
                 raise FormatError(f"more than {MOST_NODES} nodes have reported")
-            node = self.nodes[name] = NodeState(route, now)
-        node.route, node.heard_at, node.skew_s = route, now, now - report.sent_at
+            node = self.nodes[name] = NodeState(route, now, skew_s, report.stepped_s)
+        elif route == node.route and report.stepped_s == node.stepped_s:
+            # A report that was held up on the way must not pass for a fresh one.
+            skew_s = min(skew_s, node.skew_s + _DRIFT * (now - node.heard_at))
+        node.route, node.heard_at = route, now
+        node.skew_s, node.stepped_s = skew_s, report.stepped_s
         if report.machine is not None:
-            node.machine = self._machines.setdefault(report.machine, report.machine)
-            node.absent = report.absent
-        for window in report.windows:
-            if not self._join(name, window, window.began + node.skew_s, now):
-                self._held.append((name, window.began + node.skew_s, window, now))
-        while len(self._held) > MOST_HELD:
-            self._held.popleft()
-            self.counts["unmatched"] += 1
+            node.machine, node.absent = report.machine, report.absent
+        return node
 
-    def retry(self, now: float) -> None:
-        """Offers the waiting windows again, after the queue has changed."""
-        for _ in range(len(self._held)):
-            name, began, window, heard_at = waiting = self._held.popleft()
-            if self._join(name, window, began, heard_at):
-                continue
-            if now - heard_at < HOLD_S:
-                self._held.append(waiting)
-            else:
-                self.counts["unmatched"] += 1
+    def _shed(self) -> None:
+        """Counters are running totals, so only a job's last window cannot be made up for."""
+        arrival = self._waiting.popleft()
+        if arrival.window.final:
+            self._urgent.append(arrival)
+        else:
+            self.counts["dropped"] += 1
 
-    def restore(self, attempt: Attempt) -> None:
-        """Rebuilds an attempt's readings from the database."""
-        attempt.parts.clear()
-        for stored in self._archive.windows(attempt.job.attempt):
-            self._replay(attempt, stored)
+    def _offer(self, arrival: Arrival) -> None:
+        if not self._join(arrival):
+            self._unclaimed.keep(arrival)
 
-    def _replay(self, attempt: Attempt, stored: StoredWindow) -> None:
-        part = self._part(attempt, stored.node, stored.window, stored.offset_s)
-        if part is not None and part.add(stored.window, stored.offset_s):
-            _describe(attempt, stored.window)
-            part.heard_at = stored.heard_at
-
-    def _join(self, node: str, window: Window, began: float, now: float) -> bool:
-        attempt = self._attempts.owner_of(window, node, began)
+    def _join(self, arrival: Arrival) -> bool:
+        """False if no attempt claims the window."""
+        window = arrival.window
+        attempt = self._attempts.owner_of(window, arrival.node, arrival.began)
         if attempt is None:
             return False
         if attempt.job.state == "suspended":
             self.counts["late"] += 1
             return True
-        late_s = began - attempt.start
-        part = self._part(attempt, node, window, late_s if late_s > SLACK_S else 0.0)
+        part = attempt.parts.get((arrival.node, window.began)) or _other_part(attempt, arrival)
         if part is None:
             self.counts["unmatched"] += 1
             return True
-        offset_s = part.shift_s - attempt.suspended_s
-        gap_s = window.ages_s[0] + offset_s - part.age_s
+        offset_s, before_s = part.shift_s - attempt.suspended_s, part.age_s
         if not part.add(window, offset_s):
             self.counts["late"] += 1
             return True
-        part.heard_at = min(began + window.ages_s[-1], now)
-        part.machine = self.nodes[node].machine
-        _describe(attempt, window)
-        self._archive.keep_window(attempt.job.attempt, part, window, offset_s, gap_s)
         self.counts["joined"] += 1
+        part.heard_at = min(arrival.began + window.ages_s[-1], arrival.heard_at)
+        if node := self.nodes.get(arrival.node):
+            part.machine = node.machine or part.machine
+        attempt.windows += 1
+        if window.app:
+            attempt.app, attempt.scripted = window.app, window.scripted
+        if window.mica:
+            attempt.mica = window.mica
+        self._archive.keep_window(attempt, part, window, offset_s, before_s)
         return True
 
-    def _part(self, attempt: Attempt, node: str, window: Window, shift_s: float) -> Readings | None:
-        part = attempt.parts.get((node, window.began))
-        if part is not None:
-            return part
-        for (name, began), earlier in attempt.parts.items():
-            # A restarted daemon works out the same instant again, a little differently.
-            if name == node and not earlier.final and abs(began - window.began) < SLACK_S:
+
+def _other_part(attempt: Attempt, arrival: Arrival) -> Readings | None:
+    """Where a window goes that names an instant of beginning not met before."""
+    node, window = arrival.node, arrival.window
+    late_s = arrival.began - attempt.start
+    shift_s = late_s if late_s > SLACK_S else 0.0
+    for earlier in attempt.parts.values():
+        # A restarted daemon works out that instant again, perhaps by a clock that has been set.
+        if earlier.node == node and not earlier.final:
+            apart_s = min(abs(earlier.began - window.began), abs(earlier.shift_s - shift_s))
+            if apart_s < SLACK_S:
                 return earlier
-        if len(attempt.parts) >= _VISITS_PER_NODE * len(attempt.job.nodes):
-            return None
-        part = attempt.parts[node, window.began] = Readings(node, window.key, shift_s)
-        return part
+    if len(attempt.parts) >= _VISITS_PER_NODE * len(attempt.job.nodes):
+        return None
+    part = attempt.parts[node, window.began] = Readings(node, window.key, window.began, shift_s)
+    return part
 
 
 def _check(window: Window) -> None:
-    width = len(window.channels)
+    ages_s, rows = window.ages_s, window.rows
     if (
-        len(window.rows) != len(window.ages_s)
-        or any(len(row) != width for row in window.rows)
-        or any(later <= earlier for earlier, later in pairwise(window.ages_s))
+        len(rows) != len(ages_s)
+        or set(map(len, rows)) != {len(window.channels)}
+        or any(map(ge, ages_s, ages_s[1:]))
     ):
         raise FormatError("a window's ages, rows and channels do not fit together")
-
-
-def _describe(attempt: Attempt, window: Window) -> None:
-    attempt.windows += 1
-    if window.app:
-        attempt.app, attempt.scripted = window.app, window.scripted
-    if window.mica:
-        attempt.mica = window.mica

@@ -111,13 +111,14 @@ class Journal:
         )
         return {name: core_s for name, core_s in rows if name}
 
-    def prune(self, before: float) -> None:
-        """Forgets old decisions, but none that a budget still counts."""
+    def prune(self, before: float, queued: Sequence[str] = ()) -> None:
+        """Forgets old decisions, but none that a budget still counts or on these raw ids."""
         with self._db:
             self._db.execute(
                 "DELETE FROM decisions WHERE time < ? AND NOT pending "
-                "AND (NOT stands OR time < (SELECT renewed - window_s FROM lease))",
-                [before],
+                "AND (NOT stands OR time < (SELECT renewed - window_s FROM lease)) "
+                "AND raw_id NOT IN (SELECT value FROM json_each(?))",
+                [before, msgspec.json.encode(queued).decode()],
             )
 
     @property

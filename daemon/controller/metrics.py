@@ -10,7 +10,9 @@ from prometheus_client import Metric
 from lastlap import __version__
 from lastlap.core.decisions import Action, Decision
 from lastlap.core.wire.hook import HookStatus
+from lastlap.daemon.controller.intake import FATES
 from lastlap.daemon.controller.notifier import outcome_of
+from lastlap.daemon.controller.server import CAUSES
 from lastlap.daemon.controller.service import Controller
 
 _HOOK_COUNTS = {
@@ -52,16 +54,15 @@ class Metrics:
 
     def _cluster(self, now: float) -> Iterator[Metric]:
         desk = self._controller.desk
-        status, nodes = desk.oversight.status(now), desk.oversight.nodes(now)
+        status, states = desk.oversight.status(now), desk.oversight.node_counts(now)
         running = [attempt for attempt in desk.attempts if attempt.job.state == "running"]
         jobs = {
             "running": len(running),
             "watched": sum(bool(attempt.windows) for attempt in running),
-            "forecast": sum(bool(a.forecast and a.forecast.quantiles_s) for a in running),
+            "forecast": sum(bool(a.assessment and not a.assessment.doubt) for a in running),
         }
-        states = {s: sum(node.state == s for node in nodes) for s in ("up", "silent", "missing")}
-        windows = {fate: desk.intake.counts[fate] for fate in ("joined", "late", "unmatched")}
-        refused = {"key": 0, "format": 0, **self._controller.server.refused}
+        windows = {fate: desk.intake.counts[fate] for fate in FATES}
+        refused = {cause: self._controller.server.refused[cause] for cause in CAUSES}
         yield _family("build_info", "The controller's release.", {__version__: 1}, "version")
         yield _family("measured_timestamp_seconds", "When these were measured.", now)
         yield _family("paused", "1 while an administrator has paused actions.", status.paused)

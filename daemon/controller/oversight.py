@@ -7,6 +7,7 @@ from typing import get_args
 import msgspec
 
 from lastlap import __version__
+from lastlap.core.clock import stepped_s
 from lastlap.core.decisions import Order
 from lastlap.core.errors import LastlapError
 from lastlap.core.wire.admin import (
@@ -82,15 +83,22 @@ class Oversight:
 
     def status(self, now: float) -> Status:
         heard_at = self._queue.heard_at
-        newest = max(self._attempts, key=lambda attempt: attempt.read_at, default=None)
+        skew_s = self._queue.skew_s
         return Status(
             version=__version__,
-            time=now,
+            time=now + stepped_s(),
             paused=self._journal.paused,
             queue_age_s=None if heard_at is None else now - heard_at,
-            hook_skew_s=None if newest is None else newest.skew_s,
+            hook_skew_s=None if skew_s is None else skew_s + stepped_s(),
             hook=self._queue.status,
         )
+
+    def node_counts(self, now: float) -> dict[str, int]:
+        """How many of `nodes` are in each state, at a small part of the cost."""
+        known = self._intake.nodes
+        up = sum(now - node.heard_at < SILENT_S for node in known.values())
+        missing = sum(name not in known for name in self._attempts.busy_nodes())
+        return {"up": up, "silent": len(known) - up, "missing": missing}
 
     def nodes(self, now: float) -> tuple[NodeRow, ...]:
         """Those whose daemon has reported, and those that run a job without one."""
@@ -119,7 +127,7 @@ class Oversight:
                     row,
                     state="up" if now - node.heard_at < SILENT_S else "silent",
                     heard_s=now - node.heard_at,
-                    skew_s=node.skew_s,
+                    skew_s=node.skew_s + stepped_s() - node.stepped_s,
                     machine=node.machine and node.machine.kind,
                     absent=node.absent,
                 )

@@ -1,11 +1,17 @@
 """Follows the scheduler's queue through the hook's chunks of changes."""
 
+from collections import deque
+
 from msgspec.structs import replace
 
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.hook import HookStatus, SnapshotChunk, Synced
 from lastlap.daemon.controller.archive import Archive, Record
 from lastlap.daemon.controller.attempts import Attempt, Attempts
+
+#: The hook's clock is judged by the quickest of this many cycles, unless the latest seems later
+#: than the hook would have waited: then that clock has been set back.
+_CYCLES, _SET_BACK_S = 8, 30.0
 
 
 class Queue:
@@ -21,25 +27,38 @@ class Queue:
         self.leaving: dict[Attempt, float] = {}
         self.heard_at: float | None = None
         self.status: HookStatus | None = None
+        self._skews_s: deque[float] = deque(maxlen=_CYCLES)
 
-    def restore(self) -> list[Attempt]:
-        """The attempts that were running when the controller last stopped."""
-        restored = []
+    @property
+    def skew_s(self) -> float | None:
+        """How far the controller's clock is ahead of the hook's."""
+        return min(self._skews_s, default=None)
+
+    def distrust(self) -> None:
+        """Has the hook send the whole queue again."""
+        self._synced = False
+
+    def restore(self) -> None:
+        """Brings back the attempts that were running when the controller last stopped."""
         for record in self._archive.unsettled():
             attempt = self._attempts.put(record.job, record.read_at, record.skew_s)
             if attempt.ended:
                 self.leaving[attempt] = record.read_at
-            restored.append(attempt)
-        return restored
+            self._archive.restore(attempt)
 
     def apply(self, chunk: SnapshotChunk, now: float) -> Synced:
+        if chunk.first or not self._skews_s:
+            if now - chunk.read_at > (self.skew_s or 0.0) + _SET_BACK_S:
+                self._skews_s.clear()
+            self._skews_s.append(now - chunk.read_at)
+        skew_s = min(self._skews_s)
         if chunk.first:
             self._synced |= chunk.full
             self._unnamed = {a.job.attempt for a in self._attempts} if chunk.full else None
         for job in chunk.jobs:
             if self._unnamed is not None:
                 self._unnamed.discard(job.attempt)
-            self._update(job, now, now - chunk.read_at)
+            self._update(job, chunk.read_at + skew_s, skew_s, now)
         gone = list(chunk.gone)
         if chunk.last:
             gone += self._unnamed or ()
@@ -50,17 +69,18 @@ class Queue:
         self.status = chunk.status or self.status
         return Synced(wants_full=not self._synced)
 
-    def _update(self, job: Job, now: float, skew_s: float) -> None:
+    def _update(self, job: Job, read_at: float, skew_s: float, now: float) -> None:
         known = self._attempts.get(job.attempt)
         if known is None and job.state in ENDED and self._archive.is_settled(job.attempt):
             return
-        attempt = self._attempts.put(job, now, skew_s)
+        attempt = self._attempts.put(job, read_at, skew_s)
         if attempt.ended:
             self.leaving.setdefault(attempt, now)
         else:
             self.leaving.pop(attempt, None)
         if job.start is not None and job.state != "pending":
-            self._archive.keep(Record(job=attempt.job, read_at=now, skew_s=skew_s), settled=False)
+            record = Record(job=attempt.job, read_at=read_at, skew_s=skew_s)
+            self._archive.keep(record, settled=False)
 
     def _vanish(self, attempt: Attempt, now: float) -> None:
         if attempt.job.state == "pending":

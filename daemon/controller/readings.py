@@ -1,8 +1,12 @@
-"""What the controller keeps in memory of one job on one node: a thinned past and the newest."""
+"""What the controller keeps of one job on one node: a thinned past and the newest readings."""
 
-import sys
+from bisect import bisect_left
+from functools import lru_cache
+from operator import sub
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from lastlap.core import channels as ch
 from lastlap.core.machine import Machine
@@ -15,79 +19,139 @@ NEWEST = ch.WINDOW_SAMPLES + 1
 PAST = 40
 #: The most for a window whose job still counts as quiet, against its lifetime average.
 _QUIET_RATE = 0.02
+_STORED = np.dtype("<f8")
+
+
+class SavedReadings(Struct, frozen=True, kw_only=True):
+    """`Readings` as the database holds them."""
+
+    node: str
+    key: str
+    began: float
+    shift_s: float
+    machine: Machine | None
+    channels: tuple[str, ...]
+    final: bool
+    heard_at: float
+    windows: int
+    table: bytes
 
 
 class Readings:
     """At most `PAST + NEWEST` readings, evenly spread, however long the job runs."""
 
-    def __init__(self, node: str, key: str, shift_s: float) -> None:
+    def __init__(self, node: str, key: str, began: float, shift_s: float) -> None:
         self.node = node
-        #: What the node calls the job.
+        #: What the node calls the job, and when it began there by the node's clock.
         self.key = key
-        self.machine: Machine | None = None
+        self.began = began
         #: The job's age when it reached this node.
         self.shift_s = shift_s
+        self.machine: Machine | None = None
         self.channels: tuple[str, ...] = ()
         self.final = False
-        #: When the newest reading was taken, by the controller's clock.
+        #: The job's age at the newest reading, and when that was by the controller's clock.
+        self.age_s = -1.0
         self.heard_at = 0.0
-        #: For the archive: how many windows came, and the band of age that was last stored.
-        self.stored = (0, -1)
+        self.windows = 0
         #: The age, then one column for each channel.
         self._table: Floats = np.empty((0, 1))
+        #: A window that begins before this age would displace only the newest readings.
+        self._crowded_until_s = -1.0
 
-    @property
-    def age_s(self) -> float:
-        return float(self._table[-1, 0]) if len(self._table) else -1.0
+    @staticmethod
+    def restored(saved: SavedReadings) -> "Readings":
+        part = Readings(saved.node, saved.key, saved.began, saved.shift_s)
+        part.machine, part.channels = _shared(saved.machine), _shared(saved.channels)
+        part.final, part.heard_at, part.windows = saved.final, saved.heard_at, saved.windows
+        table = np.frombuffer(saved.table, _STORED).reshape(-1, 1 + len(saved.channels))
+        part._table = table.astype(np.float64)
+        part.age_s = float(table[-1, 0])
+        return part
+
+    def saved(self) -> SavedReadings:
+        return SavedReadings(
+            node=self.node,
+            key=self.key,
+            began=self.began,
+            shift_s=self.shift_s,
+            machine=self.machine,
+            channels=self.channels,
+            final=self.final,
+            heard_at=self.heard_at,
+            windows=self.windows,
+            table=self._table.astype(_STORED, copy=False).tobytes(),
+        )
 
     def add(self, window: Window, offset_s: float) -> bool:
         """Appends the readings that are new; false for a late or repeated window."""
-        if window.ages_s[-1] + offset_s <= self.age_s:
+        first_s, last_s = window.ages_s[0] + offset_s, window.ages_s[-1] + offset_s
+        if last_s <= self.age_s:
             self.final |= window.final
             return False
-        fresh = np.empty((len(window.rows), 1 + len(window.channels)))
-        fresh[:, 0] = window.ages_s
-        fresh[:, 0] += offset_s
-        fresh[:, 1:] = window.rows
-        for name in window.partial:
-            if name in window.channels:
-                fresh[:, 1 + window.channels.index(name)] = np.nan
         if window.channels != self.channels:
             self._adopt(window.channels)
-        if fresh[0, 0] <= self.age_s:
-            fresh = fresh[fresh[:, 0] > self.age_s]
-        self._table = _thinned(np.concatenate((self._table, fresh)))
-        self.final = window.final
+        if len(window.rows) == NEWEST and self.age_s <= first_s < self._crowded_until_s:
+            _fill(self._table[PAST:], window, offset_s)
+        else:
+            fresh = np.empty((len(window.rows), 1 + len(window.channels)))
+            _fill(fresh, window, offset_s)
+            if first_s <= self.age_s:
+                fresh = fresh[fresh[:, 0] > self.age_s]
+            self._table, self._crowded_until_s = _thinned(np.concatenate((self._table, fresh)))
+        self.age_s, self.final = last_s, window.final
+        self.windows += 1
         return True
 
     def trace(self) -> Trace:
+        """A view, which the next window may change."""
         return Trace(self.channels, self._table[:, 0], self._table[:, 1:])
 
     def gone_quiet(self) -> bool:
         """Whether a job that used to compute has all but stopped in its newest readings."""
         if ch.TASK_CLOCK not in self.channels or len(self._table) <= NEWEST:
             return False
-        column = 1 + self.channels.index(ch.TASK_CLOCK)
-        (then_s, now_s), (then, now) = self._table[[-NEWEST, -1]][:, [0, column]].T.tolist()
-        return bool((now - then) * now_s < _QUIET_RATE * now * (now_s - then_s))
+        item, column = self._table.item, 1 + self.channels.index(ch.TASK_CLOCK)
+        then, now = item(-NEWEST, column), item(-1, column)
+        return bool((now - then) * self.age_s < _QUIET_RATE * now * (self.age_s - item(-NEWEST, 0)))
 
     def _adopt(self, channels: tuple[str, ...]) -> None:
         """Follows a daemon that was restarted with other events."""
-        old = self.trace()
-        self._table = np.column_stack([old.ages_s, *(old.column(name) for name in channels)])
-        self.channels = tuple(map(sys.intern, channels))
+        if len(self._table):
+            old = self.trace()
+            self._table = np.column_stack([old.ages_s, *(old.column(name) for name in channels)])
+        else:
+            self._table = np.empty((0, 1 + len(channels)))
+        self.channels = _shared(channels)
 
 
-def _thinned(table: Floats) -> Floats:
-    """Drops the older readings that leave the smallest gaps."""
+@lru_cache(maxsize=64)
+def _shared(value: Any) -> Any:
+    """One copy for all the jobs that have an equal one."""
+    return value
+
+
+def _fill(table: Floats, window: Window, offset_s: float) -> None:
+    table[:, 0] = [age_s + offset_s for age_s in window.ages_s] if offset_s else window.ages_s
+    table[:, 1:] = window.rows
+    for name in window.partial:
+        if name in window.channels:
+            table[:, 1 + window.channels.index(name)] = np.nan
+
+
+def _thinned(table: Floats) -> tuple[Floats, float]:
+    """Drops the older readings that leave the smallest gaps.
+
+    Also returns the age up to which the gap after the past would be the smallest of all.
+    """
     surplus = len(table) - PAST - NEWEST
     if surplus <= 0:
-        return table
+        return table, -1.0
     ages_s: list[float] = table[:, 0].tolist()
     kept = list(range(len(table)))
     # The equations read a job's totals at the end of its first seconds, so those readings stay.
-    sampled = int(table[:, 0].searchsorted(SAMPLE_S))
-    gaps = [np.inf, *(b - a for a, b in zip(ages_s, ages_s[2 : 1 - NEWEST], strict=False))]
+    sampled = bisect_left(ages_s, SAMPLE_S)
+    gaps = [np.inf, *map(sub, ages_s[2 : 1 - NEWEST], ages_s)]
     for pinned in (sampled - 1, sampled):
         if 0 <= pinned < len(gaps):
             gaps[pinned] = np.inf
@@ -98,4 +162,5 @@ def _thinned(table: Floats) -> Floats:
         if at + 1 < len(gaps):
             gaps[at + 1] += dropped_s - before_s
         del gaps[at], ages_s[at], kept[at]
-    return table.take(kept, axis=0)
+    past_s = ages_s[PAST - 1]
+    return table.take(kept, axis=0), past_s + min(gaps[:-1]) if past_s >= SAMPLE_S else -1.0

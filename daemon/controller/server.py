@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,15 +12,23 @@ import zmq
 from zmq.utils import z85
 
 from lastlap.core.errors import FormatError, LastlapError
-from lastlap.core.keys import Holder, Role, load_holders, read_key
+from lastlap.core.keys import ANY, Holder, Role, keys_stamp, load_holders, read_key
 from lastlap.core.wire import codec
 from lastlap.core.wire.admin import AdminRequest
 from lastlap.core.wire.codec import Message, Reader, Refusal
 from lastlap.core.wire.history import ImportJobs
 from lastlap.core.wire.hook import HookRequest
 from lastlap.core.wire.node import Report
+from lastlap.daemon.controller.attempts import short_name
 
 log = logging.getLogger(__name__)
+
+CAUSES = ("key", "node", "format", "frames", "size", "rate")
+#: A node's connection may send this much in each period. A window, or a message without one,
+#: counts as `WINDOW_BYTES` at least.
+RATE_BYTES, RATE_S, WINDOW_BYTES = 8 << 20, 4.0, 2048
+#: Past this size ZeroMQ itself drops the connection, on seeing the length and without telling us.
+CUT_OFF_BYTES = 2 * codec.MAX_MESSAGE_BYTES
 
 _READERS: dict[Role, Reader[Message]] = {
     "node": Reader(Report),
@@ -28,7 +37,6 @@ _READERS: dict[Role, Reader[Message]] = {
 }
 #: Messages queued from one peer before TCP holds it back. Peers are read in turn.
 _PEER_BACKLOG = 32
-_CURVE_OVERHEAD = 64
 
 
 class Request(NamedTuple):
@@ -45,10 +53,14 @@ class Server:
 
     def __init__(self, listen: str, keys: Path) -> None:
         self._keys = keys
-        self._holders = {key.decode(): holder for key, holder in load_holders(keys).items()}
         secret = read_key(keys / "controller.secret")
-        #: What was turned away, by cause.
+        self.reload_keys()
+        #: What was turned away, by which of the `CAUSES`.
         self.refused: Counter[str] = Counter()
+        #: Whether the latest `requests` left nothing waiting.
+        self.drained = True
+        self._spent: dict[bytes, int] = {}
+        self._period_ends = 0.0
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         # Without this listener, a CURVE server would accept any client's key.
         self._gate = self._context.socket(zmq.REP)
@@ -58,7 +70,7 @@ class Server:
             zmq.CURVE_SERVER: True,
             zmq.CURVE_SECRETKEY: secret,
             zmq.IPV6: "[" in listen,
-            zmq.MAXMSGSIZE: codec.MAX_MESSAGE_BYTES + _CURVE_OVERHEAD,
+            zmq.MAXMSGSIZE: CUT_OFF_BYTES,
             zmq.RCVHWM: _PEER_BACKLOG,
             zmq.SNDHWM: _PEER_BACKLOG,
             zmq.BACKLOG: 4096,
@@ -77,28 +89,45 @@ class Server:
 
     def reload_keys(self) -> None:
         """Takes up added and removed keys; a removed one is cut off in mid-connection."""
+        try:
+            stamp = keys_stamp(self._keys)
+        except OSError as error:
+            raise LastlapError(f"cannot read {error.filename}: {error.strerror}") from None
         self._holders = {key.decode(): holder for key, holder in load_holders(self._keys).items()}
+        self._stamp = stamp
 
-    def requests(self, wait_s: float, most: int = 256) -> Iterator[Request]:
-        """The messages that are waiting, or that arrive within `wait_s`."""
-        if self._gate in dict(self._poller.poll(int(wait_s * 1000))):
-            self._admit()
-        for _ in range(most):
+    def follow_keys(self) -> None:
+        """Reloads only after a change, since a site may have a key for each node."""
+        if keys_stamp(self._keys) != self._stamp:
+            self.reload_keys()
+
+    def requests(self, wait_s: float, for_s: float) -> Iterator[Request]:
+        """The messages that are waiting or arrive within `wait_s`, for `for_s` at most."""
+        knocking = self._gate in dict(self._poller.poll(int(wait_s * 1000)))
+        now = time.monotonic()
+        if knocking:
+            self._admit(now + for_s)
+        if now >= self._period_ends:
+            self._spent, self._period_ends = {}, now + RATE_S
+        until, self.drained = time.monotonic() + for_s, False
+        while True:
             try:
                 route = self._router.recv(zmq.NOBLOCK)
             except zmq.Again:
+                self.drained = True
                 return
-            frame = self._router.recv(copy=False)
-            if request := self._checked(route, frame):
+            if request := self._checked(route, self._router.recv(copy=False)):
                 yield request
+            if time.monotonic() > until:
+                return
 
     def send(self, route: bytes, message: Message, serial: int = 0) -> None:
         """Never blocks: a peer that has gone, or does not read, loses the message."""
         self._router.send_multipart((route, codec.encode(message, serial)), zmq.NOBLOCK)
 
-    def refuse(self, request: Request, cause: str, reason: str) -> None:
+    def refuse(self, route: bytes, cause: str, reason: str, serial: int = 0) -> None:
         self._count(cause, reason)
-        self.send(request.route, Refusal(reason), request.serial)
+        self.send(route, Refusal(reason), serial)
 
     def close(self) -> None:
         self._context.destroy(linger=0)
@@ -107,25 +136,39 @@ class Server:
         if frame.more:
             while self._router.recv(copy=False).more:
                 pass
-            self._count("frames", "a message came in several frames")
+            self.refuse(route, "frames", "a message came in several frames")
             return None
-        holder = self._holders.get(frame.get("User-Id"))
+        holder = self._holders.get(str(frame.get("User-Id")))
         if holder is None:
             self._count("key", "a message came with a key that has been removed")
             return None
-        serial = 0
-        try:
-            serial, body = codec.open_envelope(frame.buffer)
-            return Request(route, serial, holder, _READERS[holder.role].read(body))
-        except FormatError as error:
-            reason = f"the {holder.role} key {holder.name}: {str(error)[:200]}"
-            self._count("format", reason)
-            self.send(route, Refusal(reason), serial)
-            return None
+        size, spent, serial = len(frame), self._spent.get(route, 0), 0
+        if holder.role == "node":
+            self._spent[route] = spent + max(size, WINDOW_BYTES)
+        if spent >= RATE_BYTES:
+            cause, problem = "rate", f"it sent over {RATE_BYTES >> 20} MiB in {RATE_S:g}s"
+        elif size > codec.MAX_MESSAGE_BYTES:
+            cause, problem = "size", "a message is over the limit of 1 MiB"
+        else:
+            try:
+                serial, body = codec.open_envelope(frame.buffer)
+                message = _READERS[holder.role].read(body)
+            except FormatError as error:
+                cause, problem = "format", str(error)[:200]
+            else:
+                if not isinstance(message, Report):
+                    return Request(route, serial, holder, message)
+                self._spent[route] = spent + max(size, WINDOW_BYTES * (len(message.windows) or 1))
+                if holder.name == ANY or short_name(holder.name) == short_name(message.node):
+                    return Request(route, serial, holder, message)
+                cause, problem = "node", f"it spoke for {message.node}"
+        peer = f"the {holder.role} key {holder.name}"
+        self.refuse(route, cause, f"{peer}{_at(frame)}: {problem}", serial)
+        return None
 
-    def _admit(self) -> None:
+    def _admit(self, until: float) -> None:
         """Answers ZeroMQ's authentication requests (RFC 27)."""
-        while self._gate.poll(0):
+        while self._gate.poll(0) and time.monotonic() < until:
             version, number, _, address, _, mechanism, *credentials = self._gate.recv_multipart()
             key = z85.encode(credentials[0]) if mechanism == b"CURVE" else b""
             known = key.decode() in self._holders
@@ -135,10 +178,16 @@ class Server:
 
     def _count(self, cause: str, reason: str) -> None:
         self.refused[cause] += 1
-        count = self.refused[cause]
         # Logging only at powers of two keeps a flood from filling the log.
-        if count & (count - 1) == 0:
-            log.warning("refused (%d so far): %s", count, reason)
+        if self.refused[cause].bit_count() == 1:
+            log.warning("refused (%d so far): %s", self.refused[cause], reason)
+
+
+def _at(frame: zmq.Frame) -> str:
+    try:
+        return f" at {frame.get('Peer-Address')}"
+    except zmq.ZMQError:
+        return ""
 
 
 def _endpoint(listen: str) -> str:

@@ -4,31 +4,34 @@ import logging
 import sqlite3
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from itertools import islice
 
 from msgspec.structs import replace
 
+from lastlap.core.clock import steady_time
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import ANY
 from lastlap.core.wire.admin import Signed
-from lastlap.core.wire.codec import Refusal
+from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.node import Report
-from lastlap.daemon.controller.attempts import Attempt, short_name
 from lastlap.daemon.controller.database import open_database
 from lastlap.daemon.controller.desk import Desk
-from lastlap.daemon.controller.forecasting import is_outdated
 from lastlap.daemon.controller.server import Request, Server
 
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.1
-#: Jobs that nobody asked about are assessed this many a second, so that listings stay quick
-#: and every source is scored.
-_UNASKED = 32
+#: How long a turn may read, and how many windows far from a decision it then joins: fewer while
+#: more is waiting to be read, since that may be urgent.
+_READ_S = 0.02
+_JOINED, _JOINED_IF_BEHIND = 400, 50
+#: Waking for each report costs more than serving it, so they are left to gather for this long,
+#: unless someone who waits for answers has asked lately.
+_GATHER_S, _CONVERSATION_S = 0.02, 0.5
 
 
 @dataclass
@@ -41,21 +44,26 @@ class _Chore:
 class Controller:
     """One thread does everything, so nothing needs a lock."""
 
-    def __init__(self, config: Config, db: sqlite3.Connection, server: Server) -> None:
+    def __init__(
+        self, config: Config, db: sqlite3.Connection, server: Server, clock: Callable[[], float]
+    ) -> None:
         self.db = db
         self.server = server
         self.desk = desk = Desk(config, db, server.send)
-        self._unasked: Iterator[Attempt] = iter(())
+        self._clock = clock
+        self._asked_at = 0.0
+        self._failures: Counter[tuple[str, type]] = Counter()
         self._chores = [
             _Chore(0.1, desk.past.catch_up),
-            _Chore(0.5, desk.settle),
-            _Chore(1, self._assess_unasked),
-            _Chore(1, lambda _: db.commit()),
+            _Chore(0.2, desk.settle),
+            _Chore(1, lambda _: None if desk.intake.backlog else desk.forecasting.assess_unasked()),
+            _Chore(1, lambda _: desk.commit()),
             _Chore(5, lambda _: desk.models.refresh()),
             _Chore(5, desk.endings.read_inbox),
             _Chore(15, lambda _: desk.forecasting.look_for_stall()),
-            _Chore(30, lambda _: server.reload_keys()),
+            _Chore(30, lambda _: server.follow_keys()),
             _Chore(3600, desk.prune),
+            _Chore(3600, lambda _: self._failures.clear()),
         ]
 
     def add_chore(self, every_s: float, do: Callable[[float], object]) -> None:
@@ -63,67 +71,74 @@ class Controller:
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
-            self.turn(_POLL_S)
+            if self.turn(_POLL_S) and self._clock() - self._asked_at > _CONVERSATION_S:
+                time.sleep(_GATHER_S)
 
-    def turn(self, wait_s: float) -> None:
-        """Does the chores that are due, then serves what is waiting."""
+    def turn(self, wait_s: float) -> bool:
+        """Does the chores that are due, then serves what is waiting. True if it has caught up."""
         for chore in self._chores:
-            if time.monotonic() >= chore.due:
-                with self._surviving("a chore"):
-                    chore.do(time.time())
-                chore.due = time.monotonic() + chore.every_s
-        for request in self.server.requests(wait_s):
+            if (now := self._clock()) >= chore.due:
+                try:
+                    chore.do(now)
+                except Exception as error:
+                    self._survive("a chore", error)
+                chore.due = self._clock() + chore.every_s
+        intake = self.desk.intake
+        for request in self.server.requests(0 if intake.backlog else wait_s, _READ_S):
             if isinstance(request.message, Report):
                 self._take(request, request.message)
             else:
-                self._answer(request)
+                self._join(0)
+                self.server.send(request.route, self._answer(request), request.serial)
+                self._asked_at = self._clock()
+        self._join(_JOINED if self.server.drained else _JOINED_IF_BEHIND)
+        return self.server.drained and not intake.backlog
 
     def _take(self, request: Request, report: Report) -> None:
-        name = request.holder.name
-        if name != ANY and short_name(name) != short_name(report.node):
-            self.server.refuse(request, "node", f"the key of {name} spoke for {report.node}")
-            return
-        with self._surviving("a report"):
-            try:
-                self.desk.intake.take(report, request.route, time.time())
-            except LastlapError as error:
-                self.server.refuse(request, "format", f"{report.node}: {error}")
+        try:
+            self.desk.intake.take(report, request.route, self._clock())
+        except LastlapError as error:
+            self.server.refuse(request.route, "format", f"{report.node}: {error}", request.serial)
 
-    def _answer(self, request: Request) -> None:
-        answer, message = None, request.message
+    def _join(self, most: int) -> None:
+        try:
+            self.desk.intake.work(self._clock(), most)
+        except Exception as error:
+            self._survive("keeping a window", error)
+
+    def _answer(self, request: Request) -> Message:
+        message = request.message
         if isinstance(message, Signed) and request.holder.name != ANY:
             # The asker's word for who they are is not proof; the name of their key is.
             message = replace(message, by=f"{request.holder.name} ({message.by})")
-        with self._surviving("a request"):
-            try:
-                answer = self.desk.answer(message, time.time())
-            except LastlapError as error:
-                answer = Refusal(str(error))
-        failed = Refusal("the controller could not serve this; its log says why")
-        self.server.send(request.route, answer or failed, request.serial)
-
-    def _assess_unasked(self, _: float) -> None:
-        batch = list(islice(filter(is_outdated, self._unasked), _UNASKED))
-        if len(batch) < _UNASKED:
-            self._unasked = iter(list(self.desk.attempts))
-        self.desk.forecasting.assess(batch)
-
-    @contextmanager
-    def _surviving(self, what: str) -> Iterator[None]:
-        """One odd job or a full disk must not take away every other job's forecast."""
         try:
-            yield
-        except (sqlite3.Error, OSError, LastlapError) as error:
-            log.error("%s failed: %s", what, error)
-        except Exception:
-            log.exception("%s failed", what)
+            return self.desk.answer(message, self._clock())
+        except LastlapError as error:
+            return Refusal(str(error))
+        except Exception as error:
+            self._survive("a request", error)
+            if isinstance(error, sqlite3.Error):
+                return Refusal(f"the controller cannot use its database: {error}")
+            return Refusal("the controller could not serve this; its log says why")
+
+    def _survive(self, what: str, error: Exception) -> None:
+        """One odd job or a full disk must neither stop the rest nor flood the log."""
+        if isinstance(error, sqlite3.Error):
+            self.desk.roll_back()
+        self._failures[what, type(error)] += 1
+        if (count := self._failures[what, type(error)]).bit_count() == 1:
+            foreseen = isinstance(error, sqlite3.Error | OSError | LastlapError)
+            trace = None if foreseen else error
+            log.error("%s failed (%d this hour): %s", what, count, error, exc_info=trace)
 
 
 @contextmanager
-def open_controller(config: Config) -> Iterator[Controller]:
+def open_controller(
+    config: Config, clock: Callable[[], float] = steady_time
+) -> Iterator[Controller]:
     """Raises one clear line if the database, the port, the keys or a bundle cannot be had."""
     with (
         open_database(config.state) as db,
         closing(Server(config.controller.listen, config.keys)) as server,
     ):
-        yield Controller(config, db, server)
+        yield Controller(config, db, server, clock)

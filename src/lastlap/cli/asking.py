@@ -10,7 +10,7 @@ from lastlap.cli.output import warn
 from lastlap.cli.wording import span
 from lastlap.core.config import Config, load_config
 from lastlap.core.keys import load_credentials
-from lastlap.core.wire.admin import AskStatus, Status
+from lastlap.core.wire.admin import AskJobs, AskStatus, JobRows, Status
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import Message
 
@@ -39,6 +39,17 @@ class Line:
 
     def ask(self, request: Message, kind: type[M]) -> M:
         return self._client.ask(request, kind, _ANSWER_S)
+
+    def jobs(self, request: AskJobs) -> JobRows:
+        """All pages as one."""
+        pages = [self.ask(request, JobRows)]
+        while (after := pages[-1].more_after) is not None:
+            pages.append(self.ask(replace(request, after=after), JobRows))
+        return replace(
+            pages[-1],
+            jobs=tuple(row for page in pages for row in page.jobs),
+            footings={name: each for page in pages for name, each in page.footings.items()},
+        )
 
     def check_hook(self) -> Status:
         """Warns if what is about to be shown may not be what the hook sees and does."""

@@ -16,7 +16,7 @@ from lastlap.cli.options import DURATION, config_option, csv_option, json_option
 from lastlap.cli.output import print_csv, print_json, print_table
 from lastlap.cli.watching import watch
 from lastlap.cli.wording import UNKNOWN, brief, percent, span
-from lastlap.core.wire.admin import MAX_NAMES, AskJobs, JobRow, JobRows
+from lastlap.core.wire.admin import MAX_NAMES, AskJobs, JobRow
 
 Listed = tuple[JobRow, Next | None]
 
@@ -91,7 +91,7 @@ def jobs(
     with Line(config_path) as line:
 
         def show(most: int = sys.maxsize) -> None:
-            answer = line.ask(request, JobRows)
+            answer = line.jobs(request)
             line.check_hook()
             rows = _sorted([r for r in answer.jobs if not at_risk or _at_risk(r)], sort, reverse)
             standing = Standing(line.config, answer.paused)

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from lastlap.core.jobs import Finite
+
 Action = Literal[
     "extend",  # raise the limit
     "refuse",  # let a job run into its limit
@@ -37,7 +39,7 @@ class Decision(Struct, frozen=True, kw_only=True):
 
     #: Its place in the journal; 0 until it is there.
     serial: int = 0
-    time: float
+    time: Finite
     #: The id as the scheduler prints it.
     job: str
     attempt: str
@@ -57,22 +59,22 @@ class Decision(Struct, frozen=True, kw_only=True):
     #: Who asked, if a person did.
     by: str = ""
 
-    requested_s: float | None = None
+    requested_s: Finite | None = None
     #: The limit before and after. An estimate has its own value as `after_s`.
-    before_s: float | None = None
-    after_s: float | None = None
+    before_s: Finite | None = None
+    after_s: Finite | None = None
     #: The chance that the job finishes in the time on offer.
-    chance: float | None = None
+    chance: Finite | None = None
     #: When a shield, steer, lift or estimate lapses.
-    until: float | None = None
+    until: Finite | None = None
     #: What it draws from the budgets.
-    core_s: float = 0.0
+    core_s: Finite = 0.0
 
     user: str = ""
     account: str = ""
     array: str = ""
     app: str = ""
-    submit: float | None = None
+    submit: Finite | None = None
     restarts: int = 0
 
     @property
@@ -94,4 +96,4 @@ class Order(Struct, frozen=True, kw_only=True):
     attempt: str
     action: Literal["extend", "exempt"]
     by: str
-    extra_s: float = 0.0
+    extra_s: Finite = 0.0

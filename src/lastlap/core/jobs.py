@@ -26,7 +26,8 @@ ENDED: frozenset[State] = frozenset(
 Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
 
 
-class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
+# A job refers to nothing that could refer back, and a queue of them would slow every collection.
+class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """One attempt at a job. Instants are epoch seconds, and unknown is `None`."""
 
     #: The id as the scheduler prints it, such as `5200_2`.

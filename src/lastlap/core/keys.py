@@ -12,6 +12,7 @@ import logging
 import os
 import re
 import stat
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -88,6 +89,17 @@ def authorized(folder: Path) -> list[tuple[Role, Path]]:
         for role in ROLES
         for path in sorted((folder / "authorized" / role).glob("[!.]*.public"))
     ]
+
+
+def keys_stamp(folder: Path) -> int:
+    """Changes when an accepted key does, and is far cheaper than reading them all."""
+    changes = set()
+    for role in ROLES:
+        with suppress(FileNotFoundError), os.scandir(folder / "authorized" / role) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    changes.add((entry.path, entry.stat().st_ctime_ns))
+    return hash(frozenset(changes))
 
 
 def load_holders(folder: Path) -> dict[bytes, Holder]:

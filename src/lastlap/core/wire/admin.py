@@ -56,6 +56,8 @@ class AskJobs(Message, frozen=True, kw_only=True):
     partitions: Names = frozenset()
     nodes: Names = frozenset()
     ended_within_s: Annotated[float, Meta(ge=0, le=1e12)] = 3600.0
+    #: The `more_after` of the page before.
+    after: int = 0
 
 
 class JobRows(Message, frozen=True, kw_only=True):
@@ -67,6 +69,8 @@ class JobRows(Message, frozen=True, kw_only=True):
     paused: bool = False
     #: By id, for the jobs that are running.
     footings: dict[str, Footing] = {}
+    #: Where this page left off, if there may be more.
+    more_after: int | None = None
 
 
 class AskExplanation(Message, frozen=True):

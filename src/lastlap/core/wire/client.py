@@ -1,6 +1,7 @@
 """A connection to the controller, encrypted and authenticated with CURVE."""
 
 import time
+from contextlib import suppress
 from functools import cache
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -16,6 +17,8 @@ M = TypeVar("M", bound=Message)
 
 #: Messages held for a controller that is slow to read; beyond this `send` drops them.
 _BACKLOG = 256
+#: ZeroMQ never dials again once its key was refused, so we do, after failing for this long.
+REDIAL_S = 15.0
 
 
 @cache
@@ -30,6 +33,8 @@ class Client:
         self.address = address
         self._timeout_s = timeout_s
         self._serial = 0
+        self._endpoint = address if "://" in address else f"tcp://{address}"
+        self._failing_since: float | None = None
         self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         options: dict[int, int | bytes] = {
             zmq.CURVE_SERVERKEY: credentials.controller,
@@ -48,7 +53,7 @@ class Client:
         for option, value in options.items():
             self.socket.set(option, value)
         try:
-            self.socket.connect(address if "://" in address else f"tcp://{address}")
+            self.socket.connect(self._endpoint)
         except zmq.ZMQError as error:
             self.socket.close()
             raise LastlapError(f"cannot connect to {address}: {error.strerror}") from None
@@ -64,7 +69,9 @@ class Client:
         try:
             self.socket.send(frame, zmq.NOBLOCK)
         except zmq.Again:
+            self._note_failure()
             return False
+        self._failing_since = None
         return True
 
     def receive(self, kind: type[M], wait_s: float = 0.0, serial: int = 0) -> M | None:
@@ -97,6 +104,16 @@ class Client:
 
     def close(self) -> None:
         self.socket.close()
+
+    def _note_failure(self) -> None:
+        now = time.monotonic()
+        if self._failing_since is None:
+            self._failing_since = now
+        elif now - self._failing_since > REDIAL_S:
+            self._failing_since = now
+            with suppress(zmq.ZMQError):
+                self.socket.disconnect(self._endpoint)
+            self.socket.connect(self._endpoint)
 
     def __enter__(self) -> Self:
         return self

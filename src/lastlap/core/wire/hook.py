@@ -17,6 +17,7 @@ Name = Annotated[str, Meta(max_length=512)]
 Names = Annotated[tuple[Name, ...], Meta(max_length=MAX_BATCH)]
 # The bounds also refuse NaN and infinity.
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+Serial = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 class HookStatus(Struct, frozen=True, kw_only=True):
@@ -108,7 +109,7 @@ class Record(Message, frozen=True, kw_only=True):
     holder: Name
     decisions: Annotated[tuple[Decision, ...], Meta(max_length=MAX_BATCH)]
     #: The orders that these carry out.
-    orders: Annotated[tuple[int, ...], Meta(max_length=MAX_BATCH)] = ()
+    orders: Annotated[tuple[Serial, ...], Meta(max_length=MAX_BATCH)] = ()
 
 
 class Entries(Message, frozen=True):
@@ -120,7 +121,7 @@ class Entries(Message, frozen=True):
 class Outcome(Struct, frozen=True):
     """What became of a pending decision: applied, unless there is an error."""
 
-    serial: int
+    serial: Serial
     error: Name = ""
 
 

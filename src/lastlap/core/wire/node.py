@@ -26,7 +26,7 @@ class Window(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: The job's raw id, or the opaque name of its cgroup folder where the node cannot tell.
     key: Name
     uid: int
-    #: When the job's first process on this node began, by the node's clock. Ages count from it.
+    #: When the job's first process on this node began, by `steady_time`. Ages count from it.
     began: Amount
     #: The base name of the payload program or script; empty until one is seen.
     app: Name = ""
@@ -50,8 +50,10 @@ class Report(Message, frozen=True, kw_only=True):
     """New windows. One with no windows is a heartbeat."""
 
     node: Name
-    #: By the node's clock. With `began` it gives each window's age, whatever the clocks' offset.
+    #: By `steady_time`. With `began` it gives each window's age, whatever the clocks' offset.
     sent_at: Amount
+    #: How far the node's system clock has been set forward since the daemon started.
+    stepped_s: Annotated[int, Meta(ge=-(10**12), le=10**12)] = 0
     windows: Annotated[tuple[Window, ...], Meta(max_length=MAX_WINDOWS)] = ()
     #: These two come with heartbeats only.
     machine: Machine | None = None

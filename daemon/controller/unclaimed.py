@@ -1,0 +1,64 @@
+"""Holds the windows that arrive before the hook has told of their job."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from lastlap.core.wire.node import Window
+
+HOLD_S = 180.0
+#: The most numbers held for one node and for all: 512 and 20,000 usual windows.
+NODE_VALUES = 512 * 160
+ALL_VALUES = 20_000 * 160
+
+
+class Arrival(NamedTuple):
+    """A window, with when its job began there and when it came, by the controller's clock."""
+
+    node: str
+    window: Window
+    began: float
+    heard_at: float
+
+
+class Unclaimed:
+    """A node that sends too many loses its own oldest, and no other node's."""
+
+    def __init__(self, counts: Counter[str]) -> None:
+        self._counts = counts
+        self._held: dict[str, deque[Arrival]] = {}
+        self._sizes: Counter[str] = Counter()
+        self._size = 0
+
+    def keep(self, arrival: Arrival) -> None:
+        held = self._held.setdefault(arrival.node, deque())
+        held.append(arrival)
+        self._weigh(arrival, +1)
+        while self._sizes[arrival.node] > NODE_VALUES or self._size > ALL_VALUES:
+            self._weigh(held.popleft(), -1)
+            self._counts["unmatched"] += 1
+
+    def offer(
+        self, join: Callable[[Arrival], bool], now: float, nodes: Iterable[str] | None = None
+    ) -> None:
+        """Lets go of those that `join` takes, and of those that have waited too long."""
+        for node in list(self._held) if nodes is None else self._held.keys() & nodes:
+            held = self._held[node]
+            for _ in range(len(held)):
+                arrival = held.popleft()
+                self._weigh(arrival, -1)
+                if join(arrival):
+                    continue
+                if now - arrival.heard_at < HOLD_S:
+                    self.keep(arrival)
+                else:
+                    self._counts["unmatched"] += 1
+            if not held:
+                del self._held[node], self._sizes[node]
+
+    def _weigh(self, arrival: Arrival, sign: int) -> None:
+        window = arrival.window
+        named = len(window.channels) + len(window.partial) + len(window.coverage) + len(window.mica)
+        size = sign * (len(window.rows) * (1 + len(window.channels)) + named + 8)
+        self._sizes[arrival.node] += size
+        self._size += size
