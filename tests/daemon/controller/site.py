@@ -71,6 +71,7 @@ class Site:
             self.now = max(self.now, window.began - ahead_s + window.ages_s[-1])
             report = Report(node=node, sent_at=self.now + ahead_s, windows=(window,))
             self.desk.intake.take(report, node.encode(), self.now)
+            self.desk.intake.work(self.now, 1)
 
     def start(self, profile, share, **fields):
         job = self.new_job(**fields)

@@ -12,13 +12,6 @@ MERGING = [paced(length_s, reads_until=0.01) for length_s in (10, 15, 20)]
 LARGE = paced(60, reads_until=0.01)
 
 
-@pytest.fixture
-def site(tmp_path):
-    site = Site(tmp_path)
-    yield site
-    site.close()
-
-
 def learned(site):
     return site.ask(AskModels()).learned
 
@@ -147,7 +140,8 @@ def test_what_is_kept_of_a_long_job_is_bounded_and_evenly_spread(site):
     ages_s = part.trace().ages_s
     assert len(ages_s) == PAST + NEWEST
     assert max(ages_s[1:] - ages_s[:-1]) < ages_s[-1] / 15
-    assert site.db.execute("SELECT count(*) FROM windows").fetchone()[0] < 110
+    for table in ("readings", "windows"):
+        assert site.db.execute(f"SELECT count(*) FROM {table}").fetchone()[0] == 1
 
 
 def test_a_near_decision_has_the_node_sample_continuously(site):
@@ -174,13 +168,16 @@ def test_many_jobs_going_quiet_together_holds_decisions_on_them(site):
 
 def test_one_who_prints_99_percent_loses_the_benefit_and_nobody_else_does(site):
     liar = with_channel(paced(60, sized=False), "progress", lambda share: min(2 * share, 0.99))
+    asked = {"limit_s": 57.0, "requested_s": 57.0}
     for _ in range(3):
-        job = site.start(liar, 0.55, user="liar")
-        assert site.forecast(job).remaining_s() < 10
+        job = site.start(liar, 0.55, user="liar", **asked)
+        said = {each.source: each for each in site.forecast(job).sources}
+        assert said["progress"].remaining_s < 10
+        assert said["progress"].weight > 0
         site.report(windows_of(liar, job, job.start, 0.95))
         site.end(job, "timeout")
     site.restart()
-    assert site.forecast(site.start(liar, 0.55, user="liar")).quantiles_s == ()
+    assert site.forecast(site.start(liar, 0.55, user="liar", **asked)).quantiles_s == ()
     assert site.forecast(site.start(liar, 0.55, user="ann")).remaining_s() < 10
     scores = {score.source: score for score in site.ask(AskModels()).sources}
     assert scores["progress"].distrusted == ("user liar",)

@@ -1,0 +1,302 @@
+"""The controller's guards, over its real socket."""
+
+import secrets
+import socket
+import time
+from contextlib import ExitStack, suppress
+from unittest import mock
+
+import msgspec
+import pytest
+import zmq
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from zmq.utils.monitor import parse_monitor_message as parse
+
+from lastlap.core.config import Config
+from lastlap.core.config.controller import ControllerConfig
+from lastlap.core.decisions import Decision
+from lastlap.core.errors import LastlapError
+from lastlap.core.jobs import Job
+from lastlap.core.keys import add_key, create_keys, load_credentials, revoke_key
+from lastlap.core.machine import Machine
+from lastlap.core.wire import admin, client, codec, hook
+from lastlap.core.wire.client import Client
+from lastlap.core.wire.codec import Refusal
+from lastlap.core.wire.history import ImportJobs
+from lastlap.core.wire.node import MAX_WINDOWS, Report
+from lastlap.daemon.controller import server
+from lastlap.daemon.controller.service import open_controller
+from tests.daemon.controller.site import windows_of
+from tests.damage import damaged
+from tests.paced import paced
+
+NOW = 1_700_000_000.0
+JOB = Job(id="7", raw_id="7", state="running", uid=5, start=NOW - 60, elapsed_s=60, nodes=("n1",))
+ENDED = replace(JOB, id="8", raw_id="8", state="completed", end=NOW, limit_s=600.0, user="ann")
+WINDOWS = windows_of(paced(60), JOB, JOB.start)
+INTENT = Decision(time=NOW, job="7", attempt=JOB.attempt, action="extend", reason="So.", core_s=1.0)
+SAMPLES = {
+    "node": [Report(node="n1", sent_at=NOW, windows=(WINDOWS[0],), machine=Machine())],
+    "hook": [
+        hook.Lease(holder="a", for_s=60),
+        hook.SnapshotChunk(read_at=NOW, jobs=(JOB, ENDED)),
+        hook.AskForecasts(attempts=(JOB.attempt,), near=True),
+        hook.Record(holder="a", decisions=(replace(INTENT, pending=True),), orders=(1,)),
+        hook.Settle(holder="a", outcomes=(hook.Outcome(1),)),
+        hook.AskLedger(raw_ids=("7",)),
+        hook.AskSpent(payer="user", names=("ann",), window_s=60),
+    ],
+    "admin": [
+        admin.AskJobs(),
+        admin.AskExplanation("7"),
+        admin.AskDecisions(within_s=60),
+        admin.AskEndings(since=0, until=2 * NOW),
+        admin.PlaceOrder(id="7", action="extend", by="root", extra_s=60),
+        admin.SetPaused(False, "root"),
+        ImportJobs((ENDED,)),
+    ],
+}
+
+
+class Door(ExitStack):
+    """A controller that turns only when the test waits for something."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.keys = folder / "keys"
+        create_keys(self.keys)
+        settings = ControllerConfig(listen=f"ipc://@lastlap-test-{secrets.token_hex(8)}")
+        self.config = Config(scheduler="slurm", state=folder, keys=self.keys, controller=settings)
+        self.now = NOW
+        self.controller = self.enter_context(open_controller(self.config, lambda: self.now))
+        self.refused, self.desk = self.controller.server.refused, self.controller.desk
+        self.controller.turn(0)
+
+    def until(self, condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline, "it never happened"
+            self.controller.turn(0.001)
+
+    def dial(self, role, keys=None):
+        credentials = load_credentials(keys or self.keys, role)
+        return self.enter_context(Client(self.config.address, credentials))
+
+    def send(self, line, *frames):
+        self.until(lambda: line.socket.poll(0, zmq.POLLOUT))
+        line.socket.send_multipart(
+            [frame if isinstance(frame, bytes) else codec.encode(frame) for frame in frames]
+        )
+
+    def ask(self, line, *frames):
+        """The answer, untyped."""
+        self.send(line, *frames)
+        self.until(lambda: line.socket.poll(0))
+        return msgspec.msgpack.decode(line.socket.recv())[2]
+
+    def refusal(self, line, *frames):
+        return msgspec.convert(self.ask(line, *frames), Refusal).reason
+
+
+@pytest.fixture
+def door(tmp_path):
+    with Door(tmp_path) as door:
+        yield door
+
+
+def test_an_unknown_key_is_refused_until_it_is_accepted(door, tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "REDIAL_S", 0.5)
+    add_key(door.keys, "node", "n1", tmp_path / "n1")
+    line = door.dial("node", tmp_path / "n1")
+    door.until(lambda: door.refused["key"])
+    assert not line.send(SAMPLES["node"][0])
+    assert not door.desk.intake.nodes
+    door.now += 60
+    door.until(lambda: line.send(SAMPLES["node"][0]) and door.desk.intake.nodes)
+
+
+def test_a_client_without_encryption_is_not_heard(door):
+    with zmq.Context.instance().socket(zmq.DEALER) as plain, plain.get_monitor_socket() as events:
+        plain.linger = 0
+        plain.connect(door.config.address)
+        plain.send(codec.encode(admin.SetPaused(True, "nobody")), zmq.NOBLOCK)
+        ended = zmq.EVENT_DISCONNECTED
+        door.until(lambda: events.poll(0) and parse(events.recv_multipart())["event"] == ended)
+        plain.disable_monitor()
+    assert not door.desk.journal.paused
+
+
+def test_a_revoked_key_is_cut_off_in_mid_connection(door):
+    line = door.dial("admin")
+    assert door.ask(line, admin.AskStatus())["type"] == "Status"
+    revoke_key(door.keys, "admin", "any")
+    door.now += 60
+    door.controller.turn(0)
+    door.send(line, admin.SetPaused(True, "former staff"))
+    door.until(lambda: door.refused["key"])
+    assert not door.desk.journal.paused
+
+
+@pytest.mark.parametrize("role", SAMPLES)
+def test_a_key_can_send_only_its_own_roles_messages(door, role):
+    line = door.dial(role)
+    others = [message for other in SAMPLES if other != role for message in SAMPLES[other]]
+    for message in others:
+        assert f"the {role} key any" in door.refusal(line, message)
+    assert door.refused == {"format": len(others)}
+    assert not (door.desk.journal.decisions() or len(door.desk.attempts) or door.desk.intake.nodes)
+
+
+def test_a_node_cannot_report_on_a_job_that_it_does_not_hold(door, tmp_path):
+    add_key(door.keys, "node", "n2", tmp_path / "n2")
+    door.controller.server.reload_keys()
+    door.ask(door.dial("hook"), hook.SnapshotChunk(read_at=NOW, jobs=(JOB,)))
+    line, (report,) = door.dial("node", tmp_path / "n2"), SAMPLES["node"]
+    assert "it spoke for n1" in door.refusal(line, report)
+    door.send(line, replace(report, node="n2"))
+    door.until(lambda: "n2" in door.desk.intake.nodes)
+    assert door.desk.attempts.get(JOB.attempt).windows == 0
+    door.send(door.dial("node"), report)
+    door.until(lambda: door.desk.attempts.get(JOB.attempt).windows)
+
+
+def report_with(**fields):
+    return Report(node="n1", sent_at=NOW, windows=(replace(WINDOWS[0], **fields),))
+
+
+def nested(head):
+    return head + b"\x91" * 500_000 + b"\xc0"
+
+
+NAN, INF = float("nan"), float("inf")
+BAD = {
+    "oversized": ("node", "size", [b"x" * (codec.MAX_MESSAGE_BYTES + 1)]),
+    "many frames": ("node", "frames", [b"x"] * 5000),
+    "empty": ("node", "format", [b""]),
+    "nested": ("node", "format", [nested(b"\x93\x01\x00")]),
+    "nested in an unknown field": ("admin", "format", [nested(b"\x93\x01\x00\x81\xa1x")]),
+    "claims to be long": ("node", "format", [b"\x93\x01\x00\xdd\xff\xff\xff\xff"]),
+    "newer": ("hook", "format", [msgspec.msgpack.encode((2, 0, {"type": "Lease"}))]),
+    "nan reading": ("node", "format", [report_with(rows=((NAN,) * 6,) * 6)]),
+    "endless age": ("node", "format", [report_with(ages_s=(0, 1, 2, 3, 4, INF))]),
+    "falling ages": ("node", "format", [report_with(ages_s=(0, 1, 2, 3, 5, 4))]),
+    "ragged": ("node", "format", [report_with(channels=("a",))]),
+    "text for a number": ("node", "format", [report_with(uid="root")]),
+    "long name": ("node", "format", [report_with(app="x" * 129)]),
+    "many windows": ("node", "format", [Report(node="n", sent_at=0, windows=WINDOWS[:1] * 257)]),
+    "nan job": (
+        "hook",
+        "format",
+        [hook.SnapshotChunk(read_at=NOW, jobs=(replace(JOB, elapsed_s=NAN),))],
+    ),
+    "endless grant": (
+        "hook",
+        "format",
+        [hook.Record(holder="", decisions=(replace(INTENT, core_s=INF),))],
+    ),
+    "huge serial": ("hook", "format", [hook.Settle(holder="", outcomes=(hook.Outcome(2**63),))]),
+}
+
+
+@pytest.mark.parametrize(("role", "cause", "frames"), BAD.values(), ids=BAD)
+def test_a_bad_message_is_refused_and_counted_and_the_next_is_served(door, role, cause, frames):
+    line = door.dial(role)
+    assert len(door.refusal(line, *frames)) < 300
+    assert door.refused == {cause: 1}
+    door.send(line, SAMPLES[role][0])
+    door.until(lambda: door.desk.intake.nodes or line.socket.poll(0))
+    assert door.refused == {cause: 1}
+
+
+def test_a_far_oversized_message_is_not_even_read(door):
+    line = door.dial("node")
+    with line.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as events:
+        door.send(line, b"x" * (server.CUT_OFF_BYTES + 1))
+        door.until(lambda: events.poll(0))
+        line.socket.disable_monitor()
+    door.until(lambda: line.send(SAMPLES["node"][0]) and door.desk.intake.nodes)
+
+
+def test_a_flooding_node_is_held_to_its_rate_and_starves_nobody(door, monkeypatch):
+    monkeypatch.setattr(server, "RATE_S", 3600)
+    flooder, honest, asker = door.dial("node"), door.dial("node"), door.dial("hook")
+    door.ask(asker, hook.SnapshotChunk(read_at=NOW, jobs=(JOB,)))
+    flood = Report(node="n2", sent_at=NOW, windows=(replace(WINDOWS[0], key="9"),) * MAX_WINDOWS)
+    frame, floods = codec.encode(flood), 0
+    for count, window in enumerate(WINDOWS[:5], 1):
+        while flooder.socket.poll(0, zmq.POLLOUT):
+            flooder.socket.send(frame)
+            floods += 1
+        door.send(honest, Report(node="n1", sent_at=NOW, windows=(window,)))
+        door.until(lambda: door.desk.attempts.get(JOB.attempt).windows == count)  # noqa: B023
+        assert door.ask(asker, SAMPLES["hook"][0])["type"] == "Standing"
+    allowed = server.RATE_BYTES // (server.WINDOW_BYTES * MAX_WINDOWS)
+    door.until(lambda: door.refused["rate"] == floods - allowed)
+    assert door.desk.intake.counts["dropped"] == 0
+
+
+def test_a_second_controller_on_the_same_port_says_so(tmp_path):
+    create_keys(tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as first:
+        listen = f"127.0.0.1:{first.getsockname()[1]}"
+        with pytest.raises(LastlapError, match=f"cannot listen on {listen}: Address already in"):
+            server.Server(listen, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def lines(tmp_path_factory):
+    with Door(tmp_path_factory.mktemp("fuzz")) as door:
+        yield door, {role: door.dial(role) for role in SAMPLES}
+
+
+_VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.floats()
+    | st.integers(-(2**63), 2**64 - 1)
+    | st.sampled_from([0, -1, 1e300, -1e300, 1e12, "", "7", "\0", "@", "pending", "timeout"])
+    | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3),
+    max_leaves=3,
+)
+
+
+@st.composite
+def altered(draw, message):
+    """Still msgpack, with one value anywhere in it replaced."""
+    tree = node = msgspec.msgpack.decode(msgspec.msgpack.encode(message))
+    while True:
+        key = draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
+        if not (isinstance(node[key], dict | list) and node[key]):
+            node[key] = draw(_VALUES)
+            return msgspec.msgpack.encode((codec.WIRE_VERSION, 0, tree))
+        node = node[key]
+
+
+@pytest.mark.fuzz
+@pytest.mark.parametrize("role", SAMPLES)
+@given(data=st.data())
+def test_no_damaged_message_breaks_the_controller_or_what_it_has_stored(lines, role, data):
+    door, line = lines[0], lines[1][role]
+    message = data.draw(st.sampled_from(SAMPLES[role]))
+    door.now += 1
+    with mock.patch.object(door.controller, "_survive", side_effect=AssertionError):
+        door.send(line, data.draw(altered(message) | damaged(codec.encode(message))))
+        # The refusal of a marked message shows that all before it have been dealt with.
+        door.send(line, codec.encode(codec.Done(), 2**40))
+        door.until(
+            lambda: line.socket.poll(0) and codec.open_envelope(line.socket.recv())[0] == 2**40
+        )
+        for request in (SAMPLES["hook"][0], admin.AskJobs(), admin.AskDecisions(limit=5)):
+            door.desk.answer(request, door.now)
+        door.desk.archive.unsettled()
+
+
+@pytest.mark.fuzz
+@given(damaged(codec.encode(hook.Standing(holder="a", pending=(INTENT,)))))
+def test_a_damaged_answer_is_read_or_refused_in_one_line(frame):
+    with suppress(LastlapError):
+        answer = codec.Reader(hook.Standing | Refusal).read(codec.open_envelope(frame)[1])
+        assert isinstance(answer, hook.Standing)
