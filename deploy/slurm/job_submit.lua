@@ -9,8 +9,8 @@ local function estimate(job, uid)
     if job.time_min ~= slurm.NO_VAL or job.array_inx or job.admin_comment or not job.name then
         return
     end
-    -- TimeMin would let these start too late for their limits, and be killed.
-    if job.reservation or (job.deadline or 0) ~= 0 then
+    -- TimeMin would let it start too late for its limit, and be killed when the reservation ends.
+    if job.reservation then
         return
     end
     if job.het_job_offset and job.het_job_offset ~= slurm.NO_VAL then

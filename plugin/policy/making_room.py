@@ -185,11 +185,9 @@ def _suitable(situation: Situation, urgent: Job, action: Action) -> dict[str, li
     """The nodes that preemption could clear for it, with the least work at stake first."""
     snapshot = situation.snapshot
     tier = snapshot.partition(urgent).tier
+    lower = {name for name, p in snapshot.partitions.items() if p.preemptible and p.tier < tier}
 
     def yields(job: Job) -> bool:
-        partition = snapshot.partition(job)
-        if not partition.preemptible or partition.tier >= tier:
-            return False
         # Steering only narrows what the scheduler would do; a requeue is our own act.
         return action == "steer" or (
             job.requeueable and job.leader is None and situation.may(job, "preempt", action)
@@ -199,10 +197,16 @@ def _suitable(situation: Situation, urgent: Job, action: Action) -> dict[str, li
     for node in situation.usable_nodes(urgent):
         need = _shortfall(situation, urgent, node)
         full = need > 0 or _lacking_mb(situation, urgent, node, ()) > 0
-        jobs = [job for job in situation.occupants.get(node, ()) if full and yields(job)]
+        jobs = [job for job in situation.occupants.get(node, ()) if full and job.partition in lower]
+        stakes.append((sum([job.cores * job.elapsed_s for job in jobs]), node, need, jobs))
+    nodes: dict[str, list[Job]] = {}
+    for _, node, need, jobs in sorted(stakes):
+        jobs = list(filter(yields, jobs))
         if sum(map(_share, jobs)) >= need and _lacking_mb(situation, urgent, node, jobs) <= 0:
-            stakes.append((sum(job.cores * job.elapsed_s for job in jobs), node, jobs))
-    return {node: jobs for _, node, jobs in sorted(stakes)[: urgent.node_count + _SPARE_NODES]}
+            nodes[node] = jobs
+            if len(nodes) == urgent.node_count + _SPARE_NODES:
+                break
+    return nodes
 
 
 def _on_node(

@@ -92,7 +92,7 @@ class Slurm(Scheduler):
             reservations=reservations,
             partitions=partitions,
             qos_max_s=qos_max_s,
-            nodes=site.read_nodes(nodes),
+            nodes=site.read_nodes(nodes, settings),
             unit_s=60.0,
             late_s=_SWEEP_S + settings.kill_wait_s,
             notice_s=_NOTICE_S,
@@ -133,9 +133,11 @@ class Slurm(Scheduler):
             # The listing's fields do not include this one.
             query = ("--all", "--local", "--noheader", "--format=%x", "--jobs", job.raw_id)
             shunned = self._programs.output("squeue", *query).split()
+            # pyslurm gives no figure for a job that wants all of a node's memory.
+            sized = fresh.memory_mb or not self._settings().counts_memory
         except LastlapError as error:
             raise RejectedError(f"no room is made for job {job.id}: {error}") from None
-        if not (fresh.eligible and EMPTY.issuperset(shunned)):
+        if not (fresh.eligible and sized and EMPTY.issuperset(shunned)):
             raise RejectedError(f"no room is made for job {job.id}: it might not start there")
 
     def cancel(self, job: Job, marker: Marker) -> None:

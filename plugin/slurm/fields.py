@@ -12,6 +12,7 @@ MAX_NODES = 200_000
 _NO_LIMIT = frozenset({"UNLIMITED", "Partition_Limit", "NOT_SET", "INFINITE"})
 _TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9})(?::([0-9]{2}))?(?::([0-9]{2}))?")
 _RANGE = re.compile(r"([0-9]+)-([0-9]+)(?=[,\]])")
+_RUN = re.compile(r"([^\[\],]*)\[([0-9]{1,9})-([0-9]{1,9})\]")
 _HOSTS = re.compile(r"[A-Za-z0-9_.,\[\]-]+")
 
 
@@ -59,6 +60,9 @@ def hosts(text: str) -> tuple[str, ...]:
         raise ValueError(f"{text[:100]!r} is not a list of hosts")
     if "[" not in text:
         return tuple(text.split(","))
+    if (run := _RUN.fullmatch(text)) and 0 < int(run[3]) - int(run[2]) < MAX_NODES:
+        # Most lists are one run of numbers, which this expands far faster.
+        return tuple(f"{run[1]}{i:0{len(run[2])}}" for i in range(int(run[2]), int(run[3]) + 1))
     try:
         if sum(abs(int(high) - int(low)) for low, high in _RANGE.findall(text)) <= MAX_NODES:
             nodes = NodeSet(text, resolver=RESOLVER_NOGROUP)

@@ -23,6 +23,8 @@ class Settings:
     preemption: str
     priorities: str
     accounting: bool
+    #: Whether jobs wait for memory as they do for cores.
+    counts_memory: bool
     plan_error_s: float
     soft_time_min: bool
     #: Slurm preempts no job whose priority is above this.
@@ -45,6 +47,7 @@ def read_settings(text: str) -> Settings:
             preemption=_plugin(values["PreemptType"]),
             priorities=_plugin(values["PriorityType"]),
             accounting=bool(_plugin(values["AccountingStorageType"])),
+            counts_memory="MEMORY" in values.get("SelectTypeParameters", "").upper(),
             plan_error_s=max(number(scheduler.get("bf_resolution", "60")), 60),
             # An older Slurm accepts the word and ignores it.
             soft_time_min=(major, minor) >= (23, 11) and "time_min_as_soft_limit" in scheduler,
@@ -83,14 +86,14 @@ def read_reservations(text: str) -> list[Reservation]:
     return reservations
 
 
-def read_nodes(text: str) -> dict[str, Node]:
+def read_nodes(text: str, settings: Settings) -> dict[str, Node]:
     """Reads lines of `name|state|allocated/idle/other/total|memory|allocated memory|`."""
     nodes = {}
     for line in text.splitlines():
         try:
             name, state, cpus, memory, taken, _ = line.split("|")
             _, idle, _, total = map(number, cpus.split("/"))
-            free_mb = number(memory) - number(taken)
+            free_mb = number(memory) - number(taken) if settings.counts_memory else math.inf
         except ValueError:
             raise FormatError(f"cannot read Slurm's nodes: {line[:100]!r}") from None
         draining = any(word in state for word in ("drain", "reboot", "fail"))

@@ -56,7 +56,10 @@ def _user(uid: int) -> str:
 def _row(job: Any) -> list[str]:
     """In the order and form of `listing.FIELDS`; empty, and so unreadable, if the library fails."""
     try:
-        gpus = sum(_gpus(name, each) for name, each in (job.gres_per_node or {}).items())
+        nodes = job.num_nodes or 1
+        gpus = nodes * sum(_gpus(name, each) for name, each in (job.gres_per_node or {}).items())
+        # The library's own total fails for memory that was asked for by the node.
+        memory = (job.memory_per_cpu or 0) * job.cpus or (job.memory_per_node or 0) * nodes
         task = job.array_tasks_waiting or (_task(job) if job.array_id else None)
         limit = job.time_limit if isinstance(job.time_limit, int) else "UNLIMITED"
         values = (
@@ -64,19 +67,11 @@ def _row(job: Any) -> list[str]:
             *(job.state, job.state_reason, _user(job.user_id or 0), job.user_id or 0),
             *(job.account, job.partition, job.qos, job.reservation),
             *(job.submit_time, job.start_time, job.end_time),
-            *("{}:{:02}".format(*divmod(job.run_time or 0, 60)), limit),
-            *(job.allocated_nodes, job.scheduled_nodes, job.cpus, job.num_nodes or 1),
-            *(
-                f"mem={job.memory or 0}M,gres/gpu={gpus * (job.num_nodes or 1)}",
-                job.resource_sharing,
-            ),
-            *(
-                job.constraints or None,
-                job.required_nodes,
-                job.licenses or None,
-                job.time_limit_min,
-                job.deadline,
-            ),
+            *("{}:{:02}".format(*divmod(max(job.run_time or 0, 0), 60)), limit),
+            *(job.allocated_nodes, job.scheduled_nodes, job.cpus, nodes),
+            *(f"mem={memory}M,gres/gpu={gpus}", job.resource_sharing),
+            *(job.constraints or None, job.required_nodes, job.licenses or None),
+            *(job.time_limit_min, job.deadline),
             *(job.requeue_count, int(job.is_requeueable), int(job.is_batch_job)),
             *(job.priority or 0, job.nice or 0),
             *(job.name, job.comment, job.admin_comment),

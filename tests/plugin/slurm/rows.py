@@ -13,6 +13,7 @@ PreemptType             = preempt/none
 PriorityType            = priority/basic
 SchedulerParameters     = (null)
 SchedulerType           = sched/backfill
+SelectTypeParameters    = CR_CORE_MEMORY
 SLURM_VERSION           = 22.05.8
 """
 PARTITION = (

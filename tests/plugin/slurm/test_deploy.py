@@ -48,7 +48,7 @@ def test_a_job_like_a_forecast_one_gets_its_estimate_and_a_marker(cluster):
     assert (shown, marker.hold, marker.value) == ("00:03:00", "estimate", 3)
     assert abs(marker.until - time.time() - 3600) < 100
     assert time_min(cluster, "--time-min=7") == ("00:07:00", None)
-    for other in ("-Jmesh1", "-t11", "--comment=lastlap:firm", "--deadline=now+9000"):
+    for other in ("-Jmesh1", "-t11", "--comment=lastlap:firm"):
         assert time_min(cluster, other) == ("N/A", None)
 
 

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.live
 #: Every job is extended at once, and once only. These lines begin inside [extend].
 SETTINGS = """
 lead = "1h"
-short_lead = "100%"
+short_lead = "1h"
 step = "2m"
 [hook]
 cycle = "1s"

@@ -42,6 +42,7 @@ def test_a_bad_limit_is_never_taken_for_no_limit():
     ("text", "names"),
     [
         ("r7-[098-101]", "r7-098 r7-099 r7-100 r7-101"),
+        ("n[9-10]", "n10 n9"),
         ("io02,io7", "io02 io7"),
         ("c[1-2]n[07,09],fat3", "c1n07 c1n09 c2n07 c2n09 fat3"),
         ("None assigned", ""),
