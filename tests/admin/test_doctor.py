@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from lastlap.admin.doctor import node, scheduler
+from lastlap.admin.doctor import cluster, node, scheduler, units
 from lastlap.cli import doctor
 from lastlap.core.config import load_config
 from lastlap.core.keys import create_key
@@ -23,7 +23,8 @@ def problems(path, *parts):
 
 
 @pytest.fixture
-def rig(tmp_path):
+def rig(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "FIRST_REPORT_S", 0)
     with Rig(tmp_path) as rig:
         yield rig
 
@@ -33,6 +34,13 @@ def test_a_sound_installation_fails_nothing(rig):
     rig.hook.cycle()
     assert problems(rig.path, "controller", "admin").keys() == {("nodes", "warn")}
     assert "Fix: start `lastlap node`" in rig.cli("doctor", "--part=admin").out
+
+
+@pytest.mark.parametrize("runs_jobs", [False, True])
+def test_the_head_is_checked_as_a_node_only_if_it_runs_jobs(rig, monkeypatch, runs_jobs):
+    monkeypatch.setattr(node, "runs_jobs", lambda _: runs_jobs)
+    (rig.config.keys / "hook.secret").unlink()
+    assert ("node rights" in rig.cli("doctor").out) == runs_jobs
 
 
 def test_it_finds_a_hook_that_still_acts_after_the_file_was_changed(rig):
@@ -109,6 +117,20 @@ def test_a_bad_configuration_or_bundle_is_a_failed_check(tmp_path):
 )
 def test_slurm_rights_are_demanded_only_where_needed(acts, uid, settings, level, state):
     assert scheduler.slurm_rights(acts, "hook", uid, settings, USER.format(level)).state == state
+
+
+def test_it_finds_a_unit_that_keeps_stopping_and_the_hooks_account(tmp_path, monkeypatch):
+    config = load_config(initialised(tmp_path))
+    shown = "LoadState=loaded SubState=auto-restart UnitFileState=enabled User=900"
+    (tmp_path / "systemctl").write_text(f"#!/bin/sh\nprintf '%s\\n' {shown}\n")
+    (tmp_path / "systemctl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("os.geteuid", lambda: 0)
+    assert (list(units.checks(config, ["node"])), units.hook_uid(config)) == ([], 0)
+    monkeypatch.setattr(units, "_KEYS", config.keys)
+    (check,) = units.checks(config, ["node", "admin"])
+    assert check.state == "fail" and "journalctl -u lastlap-node" in check.fix
+    assert units.hook_uid(config) == 900
 
 
 def test_a_pbs_manager_is_demanded_only_to_act():

@@ -39,6 +39,7 @@ def loaded(folder, text, encoding="utf-8"):
         ("[controller]\nlisten = ''", "is not HOST:PORT"),
         ("[controller]\nmetrics = '9811'", "is not HOST:PORT"),
         ("version = 2", "this release reads 1"),
+        ("version = '1'", "without quotes"),
         ("[extend\n", "line 2"),
         ("[extend]\nmode = act", "text goes in quotes"),
         ("[extend]\nmax_extension = 25%  # of 'it'", "text goes in quotes"),

@@ -87,10 +87,10 @@ def main() -> None:
     except OSError as error:
         status = _complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except ModuleNotFoundError as error:
-        status = _complain(
-            f"this needs {error.name}, which is not installed; "
-            "for training and evaluation run `pip install '.[train]'` in lastlap's source"
-        )
+        fix = "for training and evaluation run `pip install '.[train]'` in lastlap's source"
+        if (error.name or "").startswith("lastlap."):
+            fix = "install lastlap again, from a clone that has its symbolic links"
+        status = _complain(f"this needs {error.name}, which is not installed; {fix}")
     sys.exit(status if isinstance(status, int) else 0)
 
 

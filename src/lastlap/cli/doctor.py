@@ -55,7 +55,8 @@ def doctor(parts: tuple[str, ...], name: str | None, config_path: Path, as_json:
     if as_json:
         print_json({"ok": not failed, "checks": done})
     if failed:
-        raise LastlapError(f"{counted(len(failed), 'check')} failed; first: {failed[0].says}")
+        first = f"{failed[0].name}: {failed[0].says}"
+        raise LastlapError(f"{counted(len(failed), 'check')} failed, first {first}")
 
 
 def _print(check: Check) -> None:

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -57,7 +58,7 @@ def print_table(
     for number, line in enumerate(lines, -1):
         cells = [_fitted(cell, width) for cell, width in zip(line, widths, strict=False)]
         if _NARROWEST_WRAPPED <= room < len(last := cells[-1].rstrip()):
-            cells[-1] = click.wrap_text(last, room).replace("\n", "\n" + " " * indent)
+            cells[-1] = _wrapped(last, room, indent)
         text = gap.join(cells).rstrip()
         colour = (colours or {}).get(number)
         if painting and (colour or number < 0):
@@ -71,8 +72,7 @@ def print_fields(fields: Mapping[str, str]) -> None:
     indent = max(map(len, fields), default=0) + 2
     room = max(shutil.get_terminal_size().columns - indent, _NARROWEST_WRAPPED)
     for name, value in fields.items():
-        text = click.wrap_text(printable(value), room).replace("\n", "\n" + " " * indent)
-        click.echo(f"{name + ':':<{indent}}{text}")
+        click.echo(f"{name + ':':<{indent}}{_wrapped(printable(value), room, indent)}")
 
 
 def warn(message: str) -> None:
@@ -82,6 +82,11 @@ def warn(message: str) -> None:
 def paints() -> bool:
     dumb = os.environ.get("TERM") == "dumb"
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and not dumb
+
+
+def _wrapped(text: str, room: int, indent: int) -> str:
+    """Paths and the names of events stay whole."""
+    return ("\n" + " " * indent).join(textwrap.wrap(text, room, break_on_hyphens=False))
 
 
 def _width(text: str) -> int:

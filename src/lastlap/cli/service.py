@@ -1,6 +1,7 @@
 """What the three services share as processes: their log, and what signals do."""
 
 import logging
+import os
 import signal
 import threading
 from collections.abc import Callable, Sequence
@@ -12,16 +13,27 @@ from lastlap.core.config import Config, keeping, load_config
 from lastlap.core.errors import LastlapError
 from lastlap.core.text import printable
 
+_PRIORITIES = {logging.INFO: 6, logging.WARNING: 4}
+
 
 class _PlainFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
+        record.priority = _PRIORITIES.get(record.levelno, 3)
         return printable(super().formatMessage(record))
+
+
+def _line_format() -> str:
+    """systemd's journal keeps the time itself, and takes the level from a prefix."""
+    stderr = os.fstat(2)
+    if os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}":
+        return "<%(priority)d>%(message)s"
+    return "%(asctime)s %(levelname)s %(message)s"
 
 
 def start_service() -> threading.Event:
     """Logs to stderr, and returns an event that SIGTERM and SIGINT set."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
+    handler.setFormatter(_PlainFormatter(_line_format(), "%F %T"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

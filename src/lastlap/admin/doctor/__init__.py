@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from lastlap.admin.doctor import cluster, files, node, scheduler
+from lastlap.admin.doctor import cluster, files, node, scheduler, units
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
@@ -17,10 +17,15 @@ def examine(
     config: Config, path: Path, parts: Collection[str], node_name: str, connect_s: float
 ) -> Iterator[Check]:
     """Without `parts`, checks those whose secret key this account can read."""
-    parts = parts or files.parts_here(config.keys, PARTS)
+    if not parts:
+        parts = files.parts_here(config.keys, PARTS)
+        # The controller's host holds the nodes' key too, to hand it out.
+        if "controller" in parts and not node.runs_jobs(config.scheduler):
+            parts = [part for part in parts if part != "node"]
     groups: dict[str, Callable[[], Iterable[Check]]] = {
         "configuration": partial(files.configuration, config, path),
         "keys": partial(files.keys, config, parts),
+        "service": partial(units.checks, config, parts),
         "controller": partial(cluster.checks, config, parts, connect_s),
     }
     if "controller" in parts:

@@ -27,6 +27,8 @@ from lastlap.core.wire.client import Client
 #: Offsets are measured and allowed for, but times in logs and the journal will disagree.
 _MOST_SKEW_S = 5.0
 _ANSWER_S = 10.0
+#: A hook that was started together with the controller tries again within this time.
+FIRST_REPORT_S = 6.0
 
 
 def checks(config: Config, parts: Collection[str], connect_s: float) -> Iterator[Check]:
@@ -63,13 +65,22 @@ def checks(config: Config, parts: Collection[str], connect_s: float) -> Iterator
             yield Check("controller", "ok", f"{config.address} accepts: {', '.join(clients)}")
         if "admin" in clients and "admin" not in refused:
             admin = clients["admin"]
-            status = admin.ask(AskStatus(), Status, _ANSWER_S)
+            status = _settled_status(admin)
             own_skew_s = status.time - time.time()
             nodes = admin.ask(AskNodes(), Nodes, _ANSWER_S).nodes
             yield from hook(config, status)
             yield from daemons(nodes)
             yield clocks(own_skew_s, status, nodes)
             yield from fit(admin.ask(AskModels(), Models, _ANSWER_S).bundles, nodes)
+
+
+def _settled_status(admin: Client) -> Status:
+    deadline = time.monotonic() + FIRST_REPORT_S
+    while True:
+        status = admin.ask(AskStatus(), Status, _ANSWER_S)
+        if status.queue_age_s is not None or time.monotonic() >= deadline:
+            return status
+        time.sleep(0.3)
 
 
 def hook(config: Config, status: Status) -> Iterator[Check]:

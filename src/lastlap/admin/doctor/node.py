@@ -40,16 +40,23 @@ def rights(status: str) -> Check:
     return Check("node rights", "ok", "this account may look at every user's processes")
 
 
+def runs_jobs(scheduler: str) -> bool:
+    return scheduler in _AGENTS and _is_running(_AGENTS[scheduler])
+
+
+def _is_running(program: bytes) -> bool:
+    return any(proc.read(f"/proc/{pid}/comm") == program for pid in proc.numbered("/proc"))
+
+
 def _discovery(config: Config, name: str) -> Check:
-    programs = [proc.read(f"/proc/{pid}/comm") for pid in proc.numbered("/proc")]
-    if _AGENTS.get(config.scheduler) not in programs:
+    if not runs_jobs(config.scheduler):
         says = f"no {config.scheduler} daemon that starts jobs is seen on this host"
-        return Check("discovery", "warn", says, "remove node.secret if it is no compute node")
+        return Check("discovery", "warn", says, "start it, or run this on a compute node")
     try:
         jobs = finder_for(config.scheduler, name).find()
     except (LastlapError, OSError) as error:
         return Check("discovery", "fail", f"cannot list the jobs: {error}", _UNIT)
-    if not jobs and b"slurmstepd\n" in programs:
+    if not jobs and _is_running(b"slurmstepd\n"):
         says = f"Slurm runs steps here, but as uid {os.geteuid()} none is found for node {name}"
         return Check("discovery", "warn", says, f"give Slurm's name for it with --name; {_UNIT}")
     held = sum(job.cgroup is not None for job in jobs)

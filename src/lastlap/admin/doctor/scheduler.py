@@ -4,16 +4,15 @@ import os
 import pwd
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
 
+from lastlap.admin.doctor.units import hook_uid
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.plugin.programs import Programs
 from lastlap.plugin.schedulers import open_scheduler
 
-_UNITS_KEYS = Path("/etc/lastlap/keys")
 #: With whether no job can be extended without it.
 _PBS_SETTINGS = {
     "manager": True,
@@ -56,8 +55,7 @@ def pbs_settings(acts: bool, features: Mapping[str, str]) -> Iterator[Check]:
 
 
 def _slurm_rights(config: Config) -> Check:
-    programs = Programs(config.hook.timeout, os.environ)
-    uid = hook_uid(programs) if os.geteuid() == 0 and config.keys == _UNITS_KEYS else os.geteuid()
+    programs, uid = Programs(config.hook.timeout, os.environ), hook_uid(config)
     try:
         user = pwd.getpwuid(uid).pw_name
     except KeyError:
@@ -65,14 +63,6 @@ def _slurm_rights(config: Config) -> Check:
     settings = programs.output("scontrol", "show", "config")
     users = programs.run("scontrol", "-o", "show", "assoc_mgr", "flags=users", f"users={user}").out
     return slurm_rights(config.acts, user, uid, settings, users)
-
-
-def hook_uid(programs: Programs) -> int:
-    """Root may do anything, which says nothing of the account that the unit runs under."""
-    with suppress(LastlapError, KeyError):
-        user = programs.output("systemctl", "show", "--value", "-p", "User", "lastlap-hook").strip()
-        return int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
-    return 0
 
 
 def slurm_rights(acts: bool, user: str, uid: int, settings: str, users: str) -> Check:

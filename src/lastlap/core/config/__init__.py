@@ -95,10 +95,9 @@ def load_config(path: Path) -> Config:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{path} is not valid TOML: {error}{_toml_hint(text, error)}") from None
-    if tables.get("version", CONFIG_VERSION) != CONFIG_VERSION:
-        raise FormatError(
-            f"{path} has version {tables['version']!r}; this release reads {CONFIG_VERSION}"
-        )
+    version = tables.get("version")
+    if isinstance(version, int) and version != CONFIG_VERSION:
+        raise FormatError(f"{path} has version {version}; this release reads {CONFIG_VERSION}")
 
     def convert(kind: type, value: Any) -> Any:
         if kind is not Path and type(value) is int and value == 0:
@@ -197,6 +196,8 @@ def _explained(error: str) -> str:
         problem = f"{problem.removeprefix('Invalid enum value ')} is not one of {choices}"
     if place == "rules" and not rule:
         problem = "write each rule under its own [[rules]], with double brackets"
+    if re.fullmatch(r"Expected `(int|float|bool)( \| null)?`, got `str`", problem):
+        problem += "; write it without quotes"
     problem = problem.replace("Object missing required field", "missing key")
     return where + (f"{place}: {problem}" if place else problem)
 
