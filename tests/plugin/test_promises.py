@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -143,6 +144,7 @@ class World:
             self.stage.new_hook().cycle()
 
 
+@pytest.mark.fuzz
 @settings(max_examples=max(settings().max_examples, 80))
 @given(
     st.sampled_from(["act", "act", "act", "observe"]),

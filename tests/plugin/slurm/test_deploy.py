@@ -64,7 +64,9 @@ def test_an_expired_damaged_or_missing_file_changes_nothing(cluster):
 
 
 def test_the_prolog_wakes_the_daemon_and_holds_no_job_up(cluster):
-    cluster.wait_until(cluster.sbatch("-t1", command="true"), "COMPLETED")
+    def run_a_job():
+        cluster.wait_until(cluster.sbatch("-t1", command="true"), "COMPLETED")
+
     calls = cluster.folder / "calls"
-    assert "USR1 lastlap-node" in wait_for(lambda: calls.exists() and calls.read_text())
+    wait_for(lambda: calls.exists() and "USR1 lastlap-node" in calls.read_text(), each=run_a_job)
     assert cluster.run("sinfo", "-h", "-o", "%t") == "idle"

@@ -113,14 +113,20 @@ def test_time_min_backfills_a_job_and_leaves_its_limit_whole():
 def test_no_time_min_lets_a_job_start_too_close_to_a_reservation():
     needs_slurm(23, 11)
     with Cluster(nodes=1, scheduling="time_min_as_soft_limit") as cluster:
+        running = cluster.sbatch("-t2", "-n4")
+        cluster.wait_until(running, "RUNNING")
+        hook, waiting = Hooked(cluster, TIME_MIN), cluster.sbatch("-t30")
+        hook.script[waiting] = 100
+        assert hook.decision(waiting, "estimate").applied
         reservation = ("StartTime=now+600", "Duration=10", "Users=nobody", "Flags=maint")
         cluster.run("scontrol", "create", "reservation", *reservation, "Nodes=n1")
-        cluster.wait_until(cluster.sbatch("-t2", "-n4"), "RUNNING")
-        waiting = cluster.sbatch("-t30")
-        hook = Hooked(cluster, TIME_MIN)
-        hook.script[waiting] = 100
-        hook.cycle()
-        assert not hook.decisions(waiting)
+        assert "reservation" in hook.decision(waiting, "release").reason
+        assert "TimeMin=N/A" in cluster.run("scontrol", "show", "job", waiting)
+
+        # This is what it was spared.
+        cluster.run("scontrol", "update", f"JobId={waiting}", "TimeMin=2")
+        cluster.cancel(running)
+        cluster.wait_until(waiting, "RUNNING")
 
 
 def test_a_job_cut_short_by_the_options_removal_gets_its_limit_back():
