@@ -1,4 +1,4 @@
-"""Keeps attempts, their readings and their densest windows in the database, within a bound."""
+"""Keeps attempts, their readings and their dense samples in the database, within a bound."""
 
 import math
 import sqlite3
@@ -13,7 +13,8 @@ from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import Outlook
 from lastlap.core.wire.node import Window
 from lastlap.daemon.controller.attempts import Attempt
-from lastlap.daemon.controller.readings import Readings, SavedReadings
+from lastlap.daemon.controller.readings import Readings, SavedReadings, unpacked
+from lastlap.forecast.trace import Trace
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS attempts (
@@ -34,11 +35,10 @@ CREATE TABLE IF NOT EXISTS readings (
     body BLOB NOT NULL,
     PRIMARY KEY (attempt, node, began)
 );
-CREATE TABLE IF NOT EXISTS windows (
+CREATE TABLE IF NOT EXISTS samples (
     attempt TEXT NOT NULL,
     node TEXT NOT NULL,
     slot INTEGER NOT NULL,
-    offset_s REAL NOT NULL,
     body BLOB NOT NULL,
     PRIMARY KEY (attempt, node, slot)
 );
@@ -46,8 +46,8 @@ CREATE TABLE IF NOT EXISTS windows (
 
 #: A job's readings are saved each time that its age has grown by 8%: about 150 times in two days.
 _BAND = math.log(1.08)
-#: How many of the newest windows are kept of a job that is sampled continuously.
-ENDING_WINDOWS = 120
+#: The ending of a job that is sampled continuously is kept in this many rows, of so many windows.
+_ENDING_ROWS, _ROW_WINDOWS = 13, 10
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -63,14 +63,6 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     outlooks: tuple[Outlook, ...] = ()
 
 
-class StoredWindow(Struct, frozen=True):
-    """A window, and what places it in its attempt."""
-
-    node: str
-    offset_s: float
-    window: Window
-
-
 class _Checkpoint(Struct, frozen=True):
     part: SavedReadings
     app: str
@@ -79,7 +71,7 @@ class _Checkpoint(Struct, frozen=True):
 
 
 _records = msgspec.json.Decoder(Record)
-_windows = msgspec.msgpack.Decoder(Window)
+_samples = msgspec.msgpack.Decoder(tuple[tuple[str, ...], bytes])
 _checkpoints = msgspec.msgpack.Decoder(_Checkpoint)
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -107,13 +99,16 @@ class Archive:
                 "ON CONFLICT (attempt, node, began) DO UPDATE SET body = excluded.body",
                 (attempt.job.attempt, part.node, part.began, _pack(saved)),
             )
-        if window.ages_s[0] + offset_s - max(before_s, 0.0) < 2 * ch.SAMPLE_PERIOD_S:
-            slot = band if opens else -1 - part.windows % ENDING_WINDOWS
-            self._db.execute(
-                "INSERT INTO windows VALUES (?, ?, ?, ?4, ?5) "
-                "ON CONFLICT (attempt, node, slot) DO UPDATE SET offset_s = ?4, body = ?5",
-                (attempt.job.attempt, part.node, slot, offset_s, _pack(window)),
-            )
+        continuous = window.ages_s[0] + offset_s - max(before_s, 0.0) < 2 * ch.SAMPLE_PERIOD_S
+        if continuous:
+            newest = part.packed(len(window.rows))
+            part.unsaved += newest
+            if opens:
+                self._keep_samples(attempt, part, band, newest)
+        if part.unsaved and not (continuous and part.windows % _ROW_WINDOWS):
+            packed, part.unsaved = part.unsaved, b""
+            slot = -1 - (part.windows - 1) // _ROW_WINDOWS % _ENDING_ROWS
+            self._keep_samples(attempt, part, slot, packed)
 
     def restore(self, attempt: Attempt) -> None:
         """Gives an attempt back the readings that were last saved."""
@@ -126,10 +121,14 @@ class Archive:
             attempt.app, attempt.scripted = saved.app or attempt.app, saved.scripted
             attempt.mica = saved.mica or attempt.mica
 
-    def windows(self, attempt: str) -> Iterator[StoredWindow]:
-        query = "SELECT node, offset_s, body FROM windows WHERE attempt = ?"
-        for node, offset_s, body in self._db.execute(query, (attempt,)).fetchall():
-            yield StoredWindow(node, offset_s, _windows.decode(body))
+    def samples(self, attempt: Attempt, part: Readings) -> Iterator[Trace]:
+        """What is kept of the stretches that were sampled continuously, in no order."""
+        query = "SELECT body FROM samples WHERE attempt = ? AND node = ?"
+        rows = self._db.execute(query, (attempt.job.attempt, part.node)).fetchall()
+        stored = [_samples.decode(body) for (body,) in rows]
+        for channels, packed in (*stored, (part.channels, part.unsaved)):
+            table = unpacked(packed, channels)
+            yield Trace(channels, table[:, 0], table[:, 1:])
 
     def keep(self, record: Record, settled: bool) -> None:
         job, body = record.job, msgspec.json.encode(record).decode()
@@ -166,8 +165,15 @@ class Archive:
         for (attempt,) in self._db.execute(orphans).fetchall():
             self._drop_readings(attempt)
 
+    def _keep_samples(self, attempt: Attempt, part: Readings, slot: int, packed: bytes) -> None:
+        self._db.execute(
+            "INSERT INTO samples VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (attempt, node, slot) DO UPDATE SET body = excluded.body",
+            (attempt.job.attempt, part.node, slot, _pack((part.channels, packed))),
+        )
+
     def _drop_readings(self, attempt: str) -> None:
-        for table in ("readings", "windows"):
+        for table in ("readings", "samples"):
             self._db.execute(f"DELETE FROM {table} WHERE attempt = ?", (attempt,))
 
     def _select(self, clause: str, *values: object) -> list[Record]:

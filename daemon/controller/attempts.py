@@ -41,6 +41,7 @@ class Attempt:
     #: By node and the instant at which the job began there.
     parts: dict[tuple[str, float], Readings] = field(default_factory=dict)
     mica: dict[str, float] = field(default_factory=dict)
+    coverage: dict[str, float] = field(default_factory=dict)
     #: It is out of date once `assessed_windows` is behind `windows`.
     assessment: Assessment | None = None
     assessed_windows: int = 0

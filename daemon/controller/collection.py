@@ -4,48 +4,36 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
 from lastlap.core import channels as ch
 from lastlap.core.machine import Machine
 from lastlap.core.profile_files import SUFFIX, write_profile
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Series
-from lastlap.daemon.controller.archive import StoredWindow
+from lastlap.daemon.controller.archive import Archive
 from lastlap.daemon.controller.attempts import Attempt
+from lastlap.daemon.controller.readings import Readings
+from lastlap.forecast.trace import Trace
 
 FOLDER = "profiles"
 _FEWEST_DENSE = 2 * ch.WINDOW_SAMPLES
 
 
-def profile_of(attempt: Attempt, windows: Iterable[StoredWindow]) -> Profile | None:
+def profile_of(attempt: Attempt, archive: Archive) -> Profile | None:
     """The run as a profile, if its ending was sampled continuously."""
-    parts = [part.trace().series(part.node) for part in attempt.parts.values()]
-    names = {part.name: part.channels for part in parts}
-    if len(names) < len(parts):
+    parts = attempt.parts.values()
+    if len({part.node for part in parts}) < len(parts):
         # It left a node and came back, where its totals began again.
         return None
-    by_node = {
-        part.name: dict(zip(map(_rounded, part.ages_s), part.rows, strict=True)) for part in parts
-    }
-    coverage: dict[str, float] = {}
-    for stored in sorted(windows, key=lambda stored: stored.window.ages_s):
-        window = stored.window
-        coverage = window.coverage or coverage
-        for age_s, row in zip(window.ages_s, window.rows, strict=True):
-            values = dict(zip(window.channels, row, strict=True))
-            by_node[stored.node][_rounded(age_s + stored.offset_s)] = tuple(
-                None if name in window.partial else values.get(name) for name in names[stored.node]
-            )
-    series = tuple(
-        Series(node, names[node], tuple(sorted(rows)), tuple(rows[age] for age in sorted(rows)))
-        for node, rows in by_node.items()
-    )
+    series = tuple(_merged(part, archive.samples(attempt, part)) for part in parts)
     last = max(series, key=lambda one: one.ages_s[-1], default=None)
     if last is None or len(last.ages_s) <= _FEWEST_DENSE:
         return None
     if last.ages_s[-1] - last.ages_s[-1 - _FEWEST_DENSE] > 2 * _FEWEST_DENSE * ch.SAMPLE_PERIOD_S:
         return None
     size = dict(zip(last.channels, last.rows[-1], strict=True)).get(ch.INPUT_BYTES)
-    machines = (part.machine for part in attempt.parts.values())
+    machines = (part.machine for part in parts)
     return Profile(
         app=attempt.app,
         input=f"{size:.0f} bytes" if size else "",
@@ -56,7 +44,7 @@ def profile_of(attempt: Attempt, windows: Iterable[StoredWindow]) -> Profile | N
         machine=next(filter(None, machines), Machine()),
         series=series,
         mica=attempt.mica,
-        coverage=coverage,
+        coverage=attempt.coverage,
     )
 
 
@@ -68,5 +56,9 @@ def collect(profile: Profile, state: Path, most: int) -> None:
         path.unlink()
 
 
-def _rounded(age_s: float) -> float:
-    return round(max(age_s, 0.0), 4)
+def _merged(part: Readings, samples: Iterable[Trace]) -> Series:
+    traces = [part.trace(), *(trace for trace in samples if trace.channels == part.channels)]
+    ages_s = np.concatenate([trace.ages_s for trace in traces]).clip(min=0).round(4)
+    ages_s, rows = np.unique(ages_s, return_index=True)
+    values = np.concatenate([trace.values for trace in traces])[rows]
+    return Trace(part.channels, ages_s, values).series(part.node)

@@ -95,7 +95,7 @@ class Endings:
             return
         self._lessons.learn(attempt.app, job.user, run, now)
         most = self._config.controller.profiles_per_app
-        if most and (profile := profile_of(attempt, self._archive.windows(job.attempt))):
+        if most and (profile := profile_of(attempt, self._archive)):
             try:
                 collect(profile, self._config.state, most)
             except (LastlapError, OSError) as error:

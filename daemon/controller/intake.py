@@ -139,6 +139,8 @@ class Intake:
             attempt.app, attempt.scripted = window.app, window.scripted
         if window.mica:
             attempt.mica = window.mica
+        if window.final:
+            attempt.coverage = window.coverage
         self._archive.keep_window(attempt, part, window, offset_s, before_s)
         return True
 

@@ -54,6 +54,8 @@ class Readings:
         self.age_s = -1.0
         self.heard_at = 0.0
         self.windows = 0
+        #: For the archive: packed readings, gathered for its next row.
+        self.unsaved = b""
         #: The age, then one column for each channel.
         self._table: Floats = np.empty((0, 1))
         #: A window that begins before this age would displace only the newest readings.
@@ -64,9 +66,8 @@ class Readings:
         part = Readings(saved.node, saved.key, saved.began, saved.shift_s)
         part.machine, part.channels = _shared(saved.machine), _shared(saved.channels)
         part.final, part.heard_at, part.windows = saved.final, saved.heard_at, saved.windows
-        table = np.frombuffer(saved.table, _STORED).reshape(-1, 1 + len(saved.channels))
-        part._table = table.astype(np.float64)
-        part.age_s = float(table[-1, 0])
+        part._table = unpacked(saved.table, saved.channels)
+        part.age_s = float(part._table[-1, 0])
         return part
 
     def saved(self) -> SavedReadings:
@@ -80,8 +81,11 @@ class Readings:
             final=self.final,
             heard_at=self.heard_at,
             windows=self.windows,
-            table=self._table.astype(_STORED, copy=False).tobytes(),
+            table=self.packed(len(self._table)),
         )
+
+    def packed(self, newest: int) -> bytes:
+        return self._table[-newest:].astype(_STORED, copy=False).tobytes()
 
     def add(self, window: Window, offset_s: float) -> bool:
         """Appends the readings that are new; false for a late or repeated window."""
@@ -122,7 +126,11 @@ class Readings:
             self._table = np.column_stack([old.ages_s, *(old.column(name) for name in channels)])
         else:
             self._table = np.empty((0, 1 + len(channels)))
-        self.channels = _shared(channels)
+        self.channels, self.unsaved = _shared(channels), b""
+
+
+def unpacked(packed: bytes, channels: tuple[str, ...]) -> Floats:
+    return np.frombuffer(packed, _STORED).reshape(-1, 1 + len(channels)).astype(np.float64)
 
 
 @lru_cache(maxsize=64)

@@ -65,4 +65,4 @@ def test_after_a_failed_write_the_queue_is_stored_anew_and_no_readings_are_left_
     site.desk.roll_back()
     assert site.show().wants_full
     site.desk.prune(site.now)
-    assert site.db.execute("SELECT count(*) FROM windows").fetchone() == (0,)
+    assert site.db.execute("SELECT count(*) FROM samples").fetchone() == (0,)

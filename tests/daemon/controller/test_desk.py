@@ -140,8 +140,8 @@ def test_what_is_kept_of_a_long_job_is_bounded_and_evenly_spread(site):
     ages_s = part.trace().ages_s
     assert len(ages_s) == PAST + NEWEST
     assert max(ages_s[1:] - ages_s[:-1]) < ages_s[-1] / 15
-    for table in ("readings", "windows"):
-        assert site.db.execute(f"SELECT count(*) FROM {table}").fetchone()[0] == 1
+    for table in ("readings", "samples"):
+        assert site.db.execute(f"SELECT count(*) FROM {table}").fetchone()[0] <= 2
 
 
 def test_a_near_decision_has_the_node_sample_continuously(site):
@@ -210,3 +210,18 @@ def test_profiles_left_in_the_inbox_teach_pace_and_a_bad_one_is_set_aside(site):
     site.desk.endings.read_inbox(site.now)
     assert learned(site) == {"packer": 1}
     assert [path.name for path in inbox.iterdir()] == ["bad.profile.csv.gz.unread"]
+
+
+def test_a_long_run_that_is_sampled_throughout_keeps_its_last_two_minutes_whole(site):
+    job = site.new_job()
+    site.show(job)
+    window = replace(windows_of(LARGE, job, job.start)[0], channels=("task-clock",))
+    for second in range(1003):
+        ages_s = tuple(second + i / 5 for i in range(6))
+        rows = tuple((1000 * age_s,) for age_s in ages_s)
+        site.report([replace(window, ages_s=ages_s, rows=rows, final=second == 1002)])
+    site.end(job)
+    ((series,),) = (profile.series for profile in read_profiles(site.config.state / "profiles"))
+    assert series.ages_s[-601:] == pytest.approx([883 + i / 5 for i in range(601)])
+    assert [row[0] for row in series.rows] == pytest.approx([1000 * a for a in series.ages_s])
+    assert 800 < len(series.ages_s) < 1200

@@ -208,7 +208,7 @@ def test_nothing_is_left_of_jobs_and_nodes_after_the_retention(site):
     site.now += site.config.controller.retention + 1
     site.desk.prune(site.now)
     assert site.ask(AskNodes()).nodes == ()
-    for table in ("attempts", "readings", "windows"):
+    for table in ("attempts", "readings", "samples"):
         assert site.db.execute(f"SELECT count(*) FROM {table}").fetchone() == (0,)
 
 
