@@ -85,8 +85,8 @@ def scaled_samples(profile: Profile) -> tuple[list[str], Floats, Floats]:
     """The measured channels, each sample's starting age, and its values scaled to 0..1."""
     trace = Evidence.of(profile).whole
     spans_s = np.diff(trace.ages_s)
-    # The sample cut short by the exit is mostly noise.
-    count = len(spans_s) - int(len(spans_s) > 0 and spans_s[-1] < profile.period_s / 2)
+    # The sample cut short by the exit shows only the process being torn down.
+    count = len(spans_s) - int(len(spans_s) > 0 and spans_s[-1] < 0.99 * profile.period_s)
     names, columns = [], []
     for channel in trace.channels:
         readings = trace.column(channel)

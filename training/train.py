@@ -11,6 +11,7 @@ from lastlap.training.bundle import Part, check_target, machines_of, write_bundl
 from lastlap.training.lastphase.part import train_last_phase
 from lastlap.training.lastphase.runner import Runner
 from lastlap.training.lastphase.settings import Settings
+from lastlap.training.rescue.part import train_combiner
 from lastlap.training.runtime.part import train_equations
 
 Trainer = Callable[[Sequence[Profile], Settings, Runner], Part]
@@ -20,7 +21,11 @@ def _equations(profiles: Sequence[Profile], settings: Settings, runner: Runner) 
     return train_equations(profiles, seed=settings.seed, report=runner.report)
 
 
-TRAINERS: dict[str, Trainer] = {"lastphase": train_last_phase, "equations": _equations}
+TRAINERS: dict[str, Trainer] = {
+    "lastphase": train_last_phase,
+    "equations": _equations,
+    "combiner": train_combiner,
+}
 
 
 def train_bundle(

@@ -23,6 +23,7 @@ class AppScores(Struct, frozen=True, kw_only=True):
     f2: float
     f2_paper: float
     f2_xgboost: float
+    f2_age: float
     f2_always_yes: float
     precision: float | None
     recall: float | None
@@ -76,8 +77,11 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     runs: int
     f2: float
     f2_interval: tuple[float, float]
+    #: The same network on the paper's five bare samples.
     f2_paper: float
     f2_xgboost: float
+    #: Saying yes from the age on that scored best in training.
+    f2_age: float
     f2_always_yes: float
     #: Pooled over the runs that each labelling rule made.
     f2_by_origin: dict[str, float]
@@ -103,6 +107,7 @@ def evaluate(study: Study, hold_out: HoldOut) -> tuple[Evaluation, Answers]:
 
     ours, paper = answers("context", "network"), answers("paper", "network")
     trees, live = answers("context", "xgboost"), study.workflow(splits)
+    clock = merged(_by_age(split, hold_out) for split in splits)
     scores = {}
     for app, runs in apps.items():
         pooled = confusion(runs, ours)
@@ -110,6 +115,7 @@ def evaluate(study: Study, hold_out: HoldOut) -> tuple[Evaluation, Answers]:
             f2=pooled.f2,
             f2_paper=confusion(runs, paper).f2,
             f2_xgboost=confusion(runs, trees).f2,
+            f2_age=confusion(runs, clock).f2,
             f2_always_yes=pooled.always_yes.f2,
             precision=pooled.precision,
             recall=pooled.recall,
@@ -126,6 +132,7 @@ def evaluate(study: Study, hold_out: HoldOut) -> tuple[Evaluation, Answers]:
         f2_interval=interval(f2s),
         f2_paper=float(np.mean([score.f2_paper for score in scores.values()])),
         f2_xgboost=float(np.mean([score.f2_xgboost for score in scores.values()])),
+        f2_age=float(np.mean([score.f2_age for score in scores.values()])),
         f2_always_yes=float(np.mean([score.f2_always_yes for score in scores.values()])),
         f2_by_origin={rule: confusion(runs, ours).f2 for rule, runs in _by_origin(scored).items()},
         workflow=_workflow(apps, live),
@@ -155,6 +162,25 @@ def scorable(
         hint = "; try --hold-out run" if hold_out == "input" else ""
         raise LastlapError(f"too little data: no application has a second {hold_out}{hint}")
     return {app: runs for app, runs in apps.items() if app not in skipped}, skipped
+
+
+def _by_age(split: Split, hold_out: HoldOut) -> Answers:
+    """A baseline that shows how much the runs' lengths alone give away."""
+
+    def answers(runs: Sequence[Run], from_s: float) -> Answers:
+        return {run.digest: (run.moments_s >= from_s) * 1.0 for run in runs}
+
+    def best_s(runs: Sequence[Run]) -> float:
+        if not runs:
+            return 0.0
+        tried_s = np.quantile(np.concatenate([run.moments_s for run in runs]), np.arange(50) / 50)
+        return float(max(tried_s, key=lambda from_s: confusion(runs, answers(runs, from_s)).f2))
+
+    if hold_out == "app":
+        return answers(split.test, best_s(split.train))
+    trained = by_app(split.train)
+    tested = by_app(split.test).items()
+    return merged(answers(runs, best_s(trained.get(app, []))) for app, runs in tested)
 
 
 def _by_origin(runs: Sequence[Run]) -> dict[str, list[Run]]:

@@ -18,7 +18,7 @@ from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.runs import Run
 from lastlap.training.lastphase.scaler import Scaler
 from lastlap.training.lastphase.settings import Learner, Settings
-from lastlap.training.lastphase.yardsticks import Courses
+from lastlap.training.lastphase.yardsticks import Survey
 
 if TYPE_CHECKING:
     from lastlap.training.lastphase.balance import Balanced
@@ -40,7 +40,10 @@ MOST_WINDOWS = 20_000
 _ECHOES = {ch.CPU_CLOCK: ch.TASK_CLOCK, ch.MINOR_FAULTS: ch.PAGE_FAULTS}
 # A few runs teach a network of this size their accidents. Noise drowns those, and beside a
 # yardstick the other inputs are turned down so that only a clear signal among them is learned.
-_NOISE, _BESIDE_YARDSTICK = 0.3, 0.3
+_NOISE, _NOISE_BESIDE_YARDSTICK, _BESIDE_YARDSTICK = 0.3, 0.6, 0.15
+# Added to a last-phase classifier's logit. F2 counts a miss four times as much as a false alarm,
+# and a network is surer of itself than new runs bear out.
+_LEAN = 1.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,16 +94,18 @@ def fit(lesson: Lesson) -> Fitted | None:
         return None
     views = [(run, features) for run in runs]
     if lesson.kind == "own" and settings.variant == "context":
-        courses = Courses(runs, features.channels)
-        views = list(_held_out_views(courses, features))
-        features = replace(features, yardstick=courses.yardstick(range(len(runs))))
+        survey = Survey(runs, features.channels)
+        views = list(_held_out_views(survey, features))
+        features = replace(features, yardstick=survey.yardstick(range(len(runs))))
     inputs, labels, groups = _examples(lesson, views)
     if labels.all() or not labels.any():
         return None
     names = list(features.named(runs[0].sample(1)))
-    quiet = _BESIDE_YARDSTICK if features.yardstick else 1.0
+    quiet, noise = (
+        (_BESIDE_YARDSTICK, _NOISE_BESIDE_YARDSTICK) if features.yardstick else (1, _NOISE)
+    )
     emphasis = np.array([1.0 if name in PLACING else quiet for name in names], dtype=np.float32)
-    scaler = Scaler.of(inputs, emphasis, _NOISE if settings.variant == "context" else 0.0)
+    scaler = Scaler.of(inputs, emphasis, noise if settings.variant == "context" else 0.0)
     data = balance(scaler(inputs), labels, groups, settings.seed)
     examples = inputs[:: len(inputs) // 256 + 1]
     return Fitted(replace(classifier, features=features), _learn(lesson, scaler, data), examples)
@@ -131,17 +136,17 @@ def _outline(lesson: Lesson) -> Classifier:
     )
 
 
-def _held_out_views(courses: Courses, features: Features) -> Iterator[tuple[Run, Features]]:
+def _held_out_views(survey: Survey, features: Features) -> Iterator[tuple[Run, Features]]:
     """Each run beside a yardstick made without it, and one made without its input.
 
     A run fits a yardstick that holds it too well, and the network would learn to trust that.
     """
-    places = range(len(courses.runs))
-    for place, run in enumerate(courses.runs):
+    places = range(len(survey.runs))
+    for place, run in enumerate(survey.runs):
         others = tuple(p for p in places if p != place) or (place,)
-        strangers = tuple(p for p in places if courses.inputs[p] != courses.inputs[place])
+        strangers = tuple(p for p in places if survey.inputs[p] != survey.inputs[place])
         for kept in dict.fromkeys([others, strangers or others]):
-            yield run, replace(features, yardstick=courses.yardstick(kept))
+            yield run, replace(features, yardstick=survey.yardstick(kept))
 
 
 def _examples(
@@ -163,11 +168,12 @@ def _examples(
 
 def _learn(lesson: Lesson, scaler: Scaler, data: "Balanced") -> Network:
     settings = lesson.settings
+    lean = 0.0 if lesson.kind == "predictability" else _LEAN
     if lesson.learner == "network":
         from lastlap.training.lastphase import network
 
-        steps = settings.steps * (1 if lesson.kind == "own" else 3)
-        return network.Network(scaler, data, steps, settings.seed)
+        steps = settings.steps * (1 if lesson.kind == "own" else 5)
+        return network.Network(scaler, data, steps, settings.seed, lean)
 
     import xgboost
 
@@ -176,4 +182,9 @@ def _learn(lesson: Lesson, scaler: Scaler, data: "Balanced") -> Network:
     )
     rows = data.inputs.reshape(len(data.labels), -1)
     trees.fit(rows, data.labels, sample_weight=data.weights * len(rows))
-    return lambda inputs: trees.predict_proba(scaler(inputs).reshape(len(inputs), -1))[:, 1]
+
+    def chances(inputs: Inputs) -> Floats:
+        logits = trees.predict(scaler(inputs).reshape(len(inputs), -1), output_margin=True)
+        return np.asarray(1 / (1 + np.exp(-logits - lean)), dtype=np.float64)
+
+    return chances

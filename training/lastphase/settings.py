@@ -25,8 +25,8 @@ class Settings:
     #: The most windows of one run that are trained on, and that are scored.
     trained_windows: int = 200
     scored_windows: int = 1000
-    #: Batches for an application's classifier; one over all applications gets three times as many.
-    steps: int = 120
+    #: Batches for an application's classifier; one over all applications gets five times as many.
+    steps: int = 60
 
 
 DEFAULTS = Settings()

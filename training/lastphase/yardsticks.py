@@ -9,11 +9,12 @@ from lastlap.core import channels as ch
 from lastlap.forecast.lastphase.yardstick import (
     AGE,
     MEAN,
-    OFFSET_SHARE,
     PACE,
+    PER_SIZE,
     RATE,
     SHARES,
     STEPS,
+    Courses,
     Yardstick,
     marks,
 )
@@ -24,108 +25,123 @@ MOST_COURSES = 8
 #: Runs of one input share a course if their lengths are within this factor.
 _ALIKE = 1.5
 
-_SIZES = (ch.INPUT_BYTES, ch.SIZE_HINT)
+_SIZES = tuple(PER_SIZE.values())
 _CLOCKS = (ch.TASK_CLOCK, ch.SYSTEM_CLOCK)
-# Spreads, in logarithms, that a handful of runs cannot be trusted to show: for any mark, for those
-# that follow the machine's speed, and for rates, which one second measures poorly.
-_LEAST_SPREAD, _CLOCK_SPREAD, _RATE_SPREAD = 0.005, 0.05, 0.15
-#: What is assumed of another input: marks miss the line by this much, and by a share of the
-#: differences between the known inputs.
-_NEW_SPREAD, _NEW_SHARE = 0.02, 0.15
-#: How firmly the line holds to "work grows with size" where the known inputs are much alike.
-_SLOPE_PRIOR = 0.003
+_GROWING_GAUGES = (ch.RSS_BYTES, ch.INPUT_OFFSET)
+_INPUT_READ = (f"{ch.INPUT_OFFSET}:per-byte", f"{ch.READ_BYTES}:per-byte")
+
+# Spreads, in logarithms, that a handful of runs cannot be trusted to show. On a known input: for
+# any mark, for the clock, which follows the machine's speed, and for rates.
+_KNOWN_SPREAD, _KNOWN_CLOCK_SPREAD, _KNOWN_RATE_SPREAD = 0.005, 0.08, 0.2
+# On another input: for any mark, for the share of the input that has been read, and for rates.
+_OTHER_SPREAD, _OTHER_READ_SPREAD, _OTHER_RATE_SPREAD = 0.1, 0.015, 0.5
+#: A total is divided by the job's size unless that makes it vary this many times as much.
+_FAVOUR_SIZE = 4.0
 
 
-class Courses:
+class Survey:
     """An application's runs as marks at each step, from which yardsticks of any subset follow."""
 
     def __init__(self, runs: Sequence[Run], channels: Sequence[str]) -> None:
-        names = _mark_names(channels)
+        self.runs = runs
+        self.inputs = [_input_of(run) for run in runs]
+        known, other = _known_marks(channels), _other_marks(channels)
+        names = tuple(dict.fromkeys([*known, *(name for forms in other for name in forms)]))
         courses = np.stack([_course(run, names) for run in runs])
         usable = np.isfinite(courses).all(axis=(0, 2)) & (courses.max(axis=(0, 2)) > 0)
-        self.runs = runs
-        self._names = tuple(name for name, keep in zip(names, usable, strict=True) if keep)
+        usable[0] = True  # The clock stays, so that a job that only sleeps has a mark.
+        self._names = [name for name, keep in zip(names, usable, strict=True) if keep]
         courses = courses[:, usable]
         # Below its unit a mark counts as about nothing: a few events more or less mean little.
-        least = [1e-3 if name in (AGE, OFFSET_SHARE, *_SIZES) else 3.0 for name in self._names]
+        least = [1e-12 if n.endswith((AGE, *_SIZES, *PER_SIZE)) else 3.0 for n in self._names]
         self._units = np.maximum(0.05 * np.median(courses.max(axis=2), axis=0), least)
         self._courses = np.log1p(courses / self._units[:, None])
-        self.inputs = [_input_of(run) for run in runs]
+        self._known = self._rows(known)
+        self._other = [rows for forms in other if (rows := self._rows(forms))]
 
     def yardstick(self, places: Sequence[int]) -> Yardstick:
         """The yardstick of the runs at these places."""
-        log_s = np.log([run.profile.duration_s for run in self.runs])
-        members = sorted(self._alike(places, log_s), key=lambda group: log_s[group].mean())
-        means = np.stack([self._courses[group].mean(axis=0) for group in members])
-        sizes = np.array([log_s[group].mean() for group in members])
-        within = self._within(members, means)
-        centre, slope, across = self._line(means, sizes - sizes.mean(), within)
+        groups = self._alike(places)
+        means = np.stack([self._courses[group].mean(axis=0) for group in groups])
+        squares = sum(len(group) * self._courses[group].var(axis=0) for group in groups)
+        repeats = max(len(places) - len(groups), 1)
+        between_steps = (np.gradient(means, axis=2) ** 2).mean(axis=0) / 4
+        within = _smoothed(np.asarray(squares) / repeats) + between_steps
+        across = _smoothed(means.var(axis=0, ddof=min(1, len(groups) - 1)))
+
+        late = across[:, STEPS // 2 :].mean(axis=1) + 1e-9
+        late *= [1.0 if name.endswith(tuple(PER_SIZE)) else _FAVOUR_SIZE for name in self._names]
+        steadiest = [min(rows, key=lambda row: late[row]) for rows in self._other]
         kept = np.unique(np.linspace(0, len(means) - 1, MOST_COURSES).round().astype(int))
-        tables = np.concatenate(
-            [np.sqrt([within]), [centre, slope], np.sqrt([across]), means[kept]]
-        )
+        known_least = np.array([[_known_spread(name)] for name in self._names])
+        other_least = np.array([[_other_spread(name)] for name in self._names])
         ending = np.mean([_ending(self.runs[place]) for place in places], axis=0)
         return Yardstick(
-            names=self._names,
-            units=tuple(self._units.tolist()),
+            known=self._packed(self._known, within + known_least**2, means[kept]),
+            other=self._packed(
+                steadiest, within + 2 * across + other_least**2, means.mean(axis=0, keepdims=True)
+            ),
             ending=tuple(ending.round(3).tolist()),
+        )
+
+    def _rows(self, names: Sequence[str]) -> list[int]:
+        return [self._names.index(name) for name in names if name in self._names]
+
+    def _alike(self, places: Sequence[int]) -> list[list[int]]:
+        """Groups the runs of each input, apart from those whose lengths show another set-up."""
+        lengths_s = [run.profile.duration_s for run in self.runs]
+        inputs: dict[str, list[list[int]]] = defaultdict(list)
+        for place in sorted(places, key=lengths_s.__getitem__):
+            same = inputs[self.inputs[place]]
+            if not same or lengths_s[place] > _ALIKE * lengths_s[same[-1][0]]:
+                same.append([])
+            same[-1].append(place)
+        groups = [group for same in inputs.values() for group in same]
+        return sorted(groups, key=lambda group: lengths_s[group[0]])
+
+    def _packed(self, rows: list[int], variance: Floats, courses: Floats) -> Courses:
+        tables = np.concatenate([np.sqrt([variance]), courses])[:, rows]
+        return Courses(
+            names=tuple(self._names[row] for row in rows),
+            units=tuple(self._units[rows].tolist()),
             tables=tables.astype("<f4").tobytes(),
         )
 
-    def _alike(self, places: Sequence[int], log_s: Floats) -> list[list[int]]:
-        """Groups the runs of each input, apart from those whose lengths show another set-up."""
-        groups: dict[str, list[list[int]]] = defaultdict(list)
-        for place in sorted(places, key=lambda place: log_s[place]):
-            same = groups[self.inputs[place]]
-            if not same or log_s[place] - log_s[same[-1][0]] > np.log(_ALIKE):
-                same.append([])
-            same[-1].append(place)
-        return [group for same in groups.values() for group in same]
 
-    def _within(self, members: list[list[int]], means: Floats) -> Floats:
-        """The variance of a run around its input's course."""
-        pairs = zip(members, means, strict=True)
-        squares = sum(((self._courses[group] - mean) ** 2).sum(axis=0) for group, mean in pairs)
-        repeats = sum(len(group) - 1 for group in members)
-        least = np.array([_least_spread(name) for name in self._names])[:, None]
-        between_steps = (np.gradient(means, axis=2) ** 2).mean(axis=0) / 4
-        return np.asarray(_smoothed(squares / np.maximum(repeats, 1)) + least**2 + between_steps)
-
-    def _line(self, means: Floats, sizes: Floats, within: Floats) -> tuple[Floats, Floats, Floats]:
-        """The centre, slope and variance of a course as its input grows."""
-        centre = means.mean(axis=0)
-        off = means - centre
-        expected = self._growth(centre)[:, None] * -np.expm1(-centre)
-        slope = np.tensordot(sizes, off, 1) + _SLOPE_PRIOR * expected
-        slope /= sizes @ sizes + _SLOPE_PRIOR
-        missed = ((off - slope * sizes[:, None, None]) ** 2).sum(axis=0) / max(len(means) - 2, 1)
-        differences = (off**2).mean(axis=0) if len(means) > 1 else expected**2 / 4 + 0.1
-        variance = within + _smoothed(missed + _NEW_SHARE**2 * differences) + _NEW_SPREAD**2
-        return centre, slope, variance
-
-    def _growth(self, centre: Floats) -> Floats:
-        """How each mark is expected to grow with the input: totals do, apart from start-up."""
-        early, final = np.expm1(centre[:, STEPS // 5]), np.expm1(centre[:, -1])
-        growth = np.clip((1 - early / np.maximum(final, 1e-9)) / 0.8, 0, 1)
-        for index, name in enumerate(self._names):
-            if name in _SIZES:
-                growth[index] = 1.0
-            elif name == ch.RSS_BYTES:
-                growth[index] = 0.5
-            elif name.endswith((MEAN, RATE)) or name == OFFSET_SHARE:
-                growth[index] = 0.0
-        return np.asarray(growth)
-
-
-def _mark_names(channels: Sequence[str]) -> tuple[str, ...]:
-    """Only one mark follows the machine's speed, or a slow day would outvote the work done."""
+def _known_marks(channels: Sequence[str]) -> list[str]:
+    """Only one of them follows the machine's speed, or a slow day would outvote the work done."""
     names = [ch.TASK_CLOCK if ch.TASK_CLOCK in channels else AGE]
     for name in channels:
         if name in _CLOCKS:
             names += [name + MEAN, name + RATE]
         else:
             names += [name] if name in ch.GAUGES else [name, name + PACE]
-    return (*names, *_SIZES, ch.OUTPUT_BYTES, OFFSET_SHARE)
+    return [*names, *_SIZES, ch.INPUT_OFFSET, ch.OUTPUT_BYTES]
+
+
+def _other_marks(channels: Sequence[str]) -> list[tuple[str, ...]]:
+    """For each, the forms in which it may carry over to another input."""
+    forms: list[tuple[str, ...]] = []
+    for name in (*channels, ch.INPUT_OFFSET, *(() if ch.TASK_CLOCK in channels else (AGE,))):
+        if name in ch.GAUGES and name not in _GROWING_GAUGES:
+            forms.append((name,))
+            continue
+        forms.append((name, *(name + suffix for suffix in PER_SIZE)))
+        if name in channels and name not in ch.GAUGES:
+            forms.append((name + RATE,))
+    return forms
+
+
+def _known_spread(name: str) -> float:
+    if name.endswith((MEAN, RATE, PACE)):
+        return _KNOWN_RATE_SPREAD
+    return _KNOWN_CLOCK_SPREAD if name in (AGE, ch.TASK_CLOCK) else _KNOWN_SPREAD
+
+
+def _other_spread(name: str) -> float:
+    if name.endswith(RATE):
+        return _OTHER_RATE_SPREAD
+    return _OTHER_READ_SPREAD if name in _INPUT_READ else _OTHER_SPREAD
 
 
 def _course(run: Run, names: tuple[str, ...]) -> Floats:
@@ -149,12 +165,6 @@ def _input_of(run: Run) -> str:
     """The input's name or, where nobody named it, its size to within a fifth."""
     sizes = np.nan_to_num(marks(run.windows, _SIZES)[-1])
     return run.profile.input or str(np.round(4 * np.log2(1 + sizes)))
-
-
-def _least_spread(name: str) -> float:
-    if name.endswith((MEAN, RATE, PACE)):
-        return _RATE_SPREAD
-    return _CLOCK_SPREAD if name in (AGE, ch.TASK_CLOCK) else _LEAST_SPREAD
 
 
 def _smoothed(table: Floats) -> Floats:

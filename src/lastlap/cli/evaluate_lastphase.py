@@ -37,7 +37,12 @@ def lastphase(
     settings: Settings,
     runner: Runner,
 ) -> None:
-    """Score the last-phase classifiers on the profiles under DIR."""
+    """Score the last-phase classifiers on the profiles under DIR.
+
+    \b
+    Example:
+      lastlap evaluate lastphase training/corpus/profiles --hold-out input
+    """
     profiles = [profile for profile in read_profiles(folder) if not apps or profile.app in apps]
     if absent := set(apps) - {profile.app for profile in profiles}:
         raise LastlapError(f"no profile of {min(absent)} under {folder}")
@@ -63,10 +68,10 @@ def lastphase(
 
 def _print_scores(result: Evaluation) -> None:
     def row(name: str, of: AppScores | Evaluation, *more: float | None) -> list[str]:
-        shares = (of.f2, of.f2_paper, of.f2_xgboost, of.f2_always_yes, *more)
+        shares = (of.f2, of.f2_paper, of.f2_xgboost, of.f2_age, of.f2_always_yes, *more)
         return [name, str(of.runs), *map(_figure, shares)]
 
-    header = "APP", "RUNS", "F2", "PAPER", "XGBOOST", "ALWAYS-YES", "PRECISION", "RECALL"
+    header = "APP", "RUNS", "F2", "PAPER", "XGBOOST", "AGE", "ALWAYS-YES", "PRECISION", "RECALL"
     rows = [row(app, one, one.precision, one.recall) for app, one in result.apps.items()]
     print_table(header, [*rows, row("(mean)", result, None, None)])
     low, high = result.f2_interval

@@ -47,6 +47,10 @@ def train(
     """Train a model bundle from the profiles under each DIR.
 
     Stopped and started again, it goes on from the fits that it had finished.
+
+    \b
+    Example:
+      lastlap train /var/lib/lastlap/profiles -o /var/lib/lastlap/bundle
     """
     found = [profile for folder in folders for profile in read_profiles(folder)]
     profiles = [p for p in found if (machine or "").lower() in p.machine.kind.lower()]

@@ -23,7 +23,7 @@ from lastlap.training.lastphase.settings import Settings
 from lastlap.training.lastphase.study import Study, merged, out_of_fold
 from tests.simulated import simulated_corpus, simulated_run
 
-QUICK = Settings(steps=30)
+QUICK = Settings(steps=20)
 
 
 @pytest.fixture(scope="module")
