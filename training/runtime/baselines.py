@@ -14,6 +14,11 @@ from lastlap.training.runtime.selection import power_law
 _PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 
 
+def constant(seen: Sequence[Run], asked: Sequence[Run]) -> Floats:
+    """The median time of all runs."""
+    return np.full(len(asked), np.median(durations_s(seen)))
+
+
 def median(seen: Sequence[Run], asked: Sequence[Run]) -> Floats:
     """The median time of the application's runs, or of all if it is new."""
     return np.array([np.median(durations_s(_peers(seen, run))) for run in asked])
@@ -59,4 +64,5 @@ BASELINES: dict[str, Callable[[Sequence[Run], Sequence[Run]], Floats]] = {
     "ridge": ridge,
     "size_alone": size_alone,
     "median": median,
+    "constant": constant,
 }

@@ -42,11 +42,17 @@ class Scorer:
 
     def r_squared(self, terms: Integers, functions: Integers) -> Floats:
         self.scored += len(terms)
-        chosen = np.full((len(terms), terms.shape[1] + 1), self._width - 1)
-        chosen[:, :-1] = terms * len(FUNCTIONS) + functions
-        blocks = self._gram.take(chosen[:, :, None] * self._width + chosen[:, None, :])
-        blocks.reshape(len(terms), -1)[:, :: chosen.shape[1] + 1] += _RIDGE
-        return np.asarray(1 - np.linalg.cholesky(blocks)[:, -1, -1] ** 2)
+        count, size = terms.shape
+        chosen = np.full((size + 1, count), self._width - 1)
+        chosen[:-1] = (terms * len(FUNCTIONS) + functions).T
+        # LAPACK would factor the small blocks one by one; here each step serves every form.
+        factor = np.empty((size, size + 1, count))
+        for j in range(size):
+            column = self._gram.take(chosen[j:] + chosen[j] * self._width)
+            if j:
+                column -= np.einsum("trf,tf->rf", factor[:j, j:], factor[:j, j])
+            factor[j, j:] = column / np.sqrt(np.abs(column[0]) + _RIDGE)
+        return np.asarray(np.square(factor[:, -1]).sum(axis=0))
 
 
 class _Hive:

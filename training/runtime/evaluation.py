@@ -55,7 +55,7 @@ def evaluate(
     outcomes = []
     for seen, asked in _splits(runs, assigned):
         classifier = fit_classifier(seen, seed, plain=settings.as_printed)
-        fitted = fit_runs(seen, classifier, sample_s, seed, settings)
+        fitted = fit_runs(seen, classifier, sample_s, seed, settings, only_shared=hold_out == "app")
         guesses = {name: baseline(seen, asked) for name, baseline in BASELINES.items()}
         for index, run in enumerate(asked):
             answer = fitted.estimate(_at_sample(run, sample_s))
@@ -125,16 +125,19 @@ def _runtime_scores(outcomes: Sequence[_Outcome]) -> dict[str, Any]:
     answers = [(o.estimate, o.run.profile.duration_s) for o in outcomes if o.estimate]
     covered = [estimate.low_s <= time_s <= estimate.high_s for estimate, time_s in answers]
     widths = [estimate.high_s / estimate.low_s for estimate, _ in answers]
+    baselines = {
+        name: scores.errors(actual, np.array([o.baselines[name] for o in outcomes]))
+        for name in BASELINES
+    }
+    constant = baselines["constant"]["error_total"]
     return {
         **scores.errors(actual, predicted),
+        "skill": 1 - scores.error_total(actual, predicted) / constant if constant > 1e-9 else 0.0,
         "answered": len(answers) / len(outcomes),
         "answered_by": dict(Counter(estimate.scope for estimate, _ in answers)),
         "coverage": float(np.mean(covered)) if answers else None,
         "interval_ratio": float(np.median(widths)) if answers else None,
-        "baselines": {
-            name: scores.errors(actual, np.array([o.baselines[name] for o in outcomes]))
-            for name in BASELINES
-        },
+        "baselines": baselines,
         "as_printed": {
             "ep_max": float(scores.ep(actual, predicted).max()) / 100,
             "maep": scores.maep(actual, predicted) / 100,

@@ -79,11 +79,16 @@ def fit_runs(
     sample_s: float,
     seed: int,
     settings: Settings,
+    *,
+    only_shared: bool = False,
 ) -> Fitted:
+    """`only_shared` saves fitting the applications' own equations where none will be asked."""
     classes = classifier.classes if classifier else None
     bare = Fitted(Model(sample_s=sample_s, classes=classes, equations=()), classifier)
     fits = {}
     for group, members in sorted(_grouped(runs, bare, settings).items()):
+        if only_shared and group.scope == "application":
+            continue
         if fit := _fit(group, members, seed, settings):
             fits[group] = fit
     variances = _variances({group: choice for group, (choice, _) in fits.items()}, settings)
@@ -145,8 +150,13 @@ def _variances(choices: dict[_Group, Choice], settings: Settings) -> dict[_Group
         if group.scope == "dwarf" and settings.per_application and pooled:
             # A new program may be put in the wrong class, which the class's own runs cannot show.
             variance = max(variance, pooled.variance)
-        variances[group] = variance
+        variances[group] = variance * _widening(choice.groups + _PRIOR_GROUPS) ** 2
     return variances
+
+
+def _widening(freedom: int) -> float:
+    """Student's t over the normal at 95%, by its series: a spread from few groups is unsure."""
+    return 1 + 0.926 / freedom + 0.863 / freedom**2
 
 
 def _equation(group: _Group, choice: Choice, runs: list[Run], variance: float) -> Equation:

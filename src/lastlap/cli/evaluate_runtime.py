@@ -19,7 +19,7 @@ _ERRORS = ("error_total", "error_median", "error_p90", "too_low")
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
 @hold_out_option
-@click.option("--paper", is_flag=True, help="The paper's fit and colony; minutes an equation.")
+@click.option("--paper", is_flag=True, help="The paper's fit and colony; may take hours.")
 @click.option("--no-per-app", is_flag=True, help="Fit only dwarf and pooled equations.")
 @click.option("--bees", type=click.IntRange(3, 30_000), help="[default: 120; paper: 3600]")
 @click.option("--iterations", type=click.IntRange(1, 100_000), help="[default: 40; paper: 10000]")
@@ -104,6 +104,10 @@ def _print_runtime(result: dict[str, Any]) -> None:
             ([name, *(_percent(row[key]) for key in _ERRORS)] for name, row in rows.items()),
         )
         click.echo()
+    if result["skill"] > 0:
+        click.echo(f"The equations remove {_percent(result['skill'])} of the constant's error.")
+    else:
+        click.echo("The equations show no skill: they do no better than the constant.")
     click.echo(
         f"Answered {_percent(result['answered'])} of runs; the rest are scored as the median.\n"
         f"The 90% interval held {_percent(result['coverage'])} of the answered runs."

@@ -30,13 +30,14 @@ def test_known_laws_are_learned_and_the_interval_holds():
     result = evaluate(corpus(noise=0.1), "input", QUICK)
     assert result["error_total"] < 0.15 < result["baselines"]["median"]["error_total"]
     assert result["dwarf_accuracy"] == result["dwarf_accuracy_10_fold"] == 1
+    assert result["skill"] > 0.6
     assert result["coverage"] >= 0.8
     assert result["interval_ratio"] < 1.8
 
 
-def test_shuffled_runtimes_are_predicted_no_better_than_by_the_median():
+def test_shuffled_runtimes_show_no_skill():
     result = evaluate(shuffled_times(corpus(), 0), "input", QUICK)
-    assert result["error_total"] > 0.9 * result["baselines"]["median"]["error_total"]
+    assert result["skill"] <= 0
 
 
 def test_a_misclassified_program_counts_in_full():
