@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Collection, Sequence
 from functools import cache
@@ -179,6 +180,8 @@ def open_session(model: bytes, name: str) -> Any:
 
 @cache
 def _runtime() -> Any:
+    # Its official builds report to their maker unless this is set before they load.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime as ort
 
     arena = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
