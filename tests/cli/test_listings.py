@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from lastlap.cli.wording import peak
 from tests.cli.rig import HOSTILE, Rig
 from tests.plugin.stage import wait_for
 
@@ -107,6 +108,19 @@ def test_explain_takes_a_raw_id_and_an_ended_job(rig):
     assert ended["state"] == "completed" and ended["outlooks"] and ended["rates"]
     unknown = rig.cli("explain", "999")
     assert unknown.status == 1 and "no job '999'" in unknown.err
+
+
+@pytest.mark.parametrize(
+    ("channel", "value", "shown"),
+    [
+        ("task-clock", 3960, "4 cores"),
+        ("read-bytes", 655_360, "655 kB/s"),
+        ("rss-bytes", 999.7e6, "1 GB"),
+        ("instructions", 2.5e9, "2.5 G/s"),
+    ],
+)
+def test_a_sparklines_peak_has_its_unit(channel, value, shown):
+    assert peak(channel, (None, value, 0.0)) == shown
 
 
 def test_budgets_follow_the_rules(rig):

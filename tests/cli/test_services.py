@@ -1,7 +1,9 @@
 """The services as processes: reloading, metrics, and the command run on each decision."""
 
 import json
+import os
 import re
+import secrets
 import signal
 import socket
 import subprocess
@@ -94,6 +96,17 @@ def test_metrics_wait_for_their_port_and_cover_the_alerts_and_the_dashboard(serv
         assert set(re.findall(r"lastlap_\w+", (MONITORING / name).read_text())) <= served
     page = (MONITORING.parents[1] / "docs/monitoring.md").read_text()
     assert set(re.findall(r"lastlap_\w+", page)) == served
+
+
+@pytest.mark.parametrize("name", ["controller", "hook", "node"])
+def test_a_service_can_be_reloaded_as_soon_as_it_tells_systemd_that_it_is_ready(services, name):
+    address = f"lastlap-test-{secrets.token_hex(8)}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(f"\0{address}")
+        systemd.settimeout(120)
+        services.start(name, "", env=os.environ | {"NOTIFY_SOCKET": f"@{address}"})
+        assert systemd.recv(100) == b"READY=1"
+    services.reload("[extend]", "[extend]", "reloaded")
 
 
 def test_the_hook_takes_a_new_mode_on_hangup(services):

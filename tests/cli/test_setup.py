@@ -164,6 +164,22 @@ def test_the_manuals_need_no_training_library(tmp_path, monkeypatch):
     assert "extra" in (tmp_path / "man/man1/lastlap-train.1").read_text()
 
 
+def test_onnxruntime_is_loaded_with_its_telemetry_off(tmp_path):
+    """With it on, it keeps a device id under the home folder."""
+    script = """
+import os, sys
+from lastlap.forecast import bundle
+class Guard:
+    def find_spec(name, *_):
+        assert name != "onnxruntime" or os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
+sys.meta_path.insert(0, Guard)
+assert "onnxruntime" not in sys.modules
+bundle._runtime()
+"""
+    subprocess.run([sys.executable, "-c", script], env={"HOME": tmp_path}, check=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_no_command_loads_a_training_library_until_it_trains():
     script = """
 import sys, click

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 import click
 
 from lastlap.cli.options import config_option
-from lastlap.cli.service import reload_on_hangup, start_service
+from lastlap.cli.service import reload_on_hangup, start_service, tell_ready
 from lastlap.core.config import Config, load_config
 
 _FIXED = ("state", "keys", "controller.listen")
@@ -61,4 +61,5 @@ def controller(config_path: Path) -> None:
         service.add_chore(0.2, take_over)
         versions = ", ".join(row.version for row in service.desk.models.rows())
         logging.info("listening on %s, with bundle %s", config.controller.listen, versions)
+        tell_ready()
         service.run(stop)

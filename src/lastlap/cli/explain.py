@@ -13,7 +13,16 @@ from lastlap.cli.asking import Line
 from lastlap.cli.jobs import job_fields
 from lastlap.cli.options import config_option, json_option
 from lastlap.cli.output import print_fields, print_json, print_table
-from lastlap.cli.wording import UNKNOWN, action_of, core_hours, instant, percent, reason_of, span
+from lastlap.cli.wording import (
+    UNKNOWN,
+    action_of,
+    core_hours,
+    instant,
+    peak,
+    percent,
+    reason_of,
+    span,
+)
 from lastlap.core.wire.admin import AskBudgets, AskExplanation, Budgets, Explanation
 from lastlap.plugin.policy.budgets import payers
 
@@ -49,8 +58,8 @@ def explain(job: str, config_path: Path, as_json: bool) -> None:
     if answer.rates:
         click.echo()
         print_table(
-            ("CHANNEL", "FROM ITS START"),
-            ((name, _sparkline(values)) for name, values in answer.rates.items()),
+            ("CHANNEL", "PEAK", "FROM ITS START"),
+            ((name, peak(name, row), _sparkline(row)) for name, row in answer.rates.items()),
         )
     click.echo()
     if answer.decisions:

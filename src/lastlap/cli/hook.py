@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from lastlap.cli.options import config_option
-from lastlap.cli.service import reload_on_hangup, start_service
+from lastlap.cli.service import reload_on_hangup, start_service, tell_ready
 from lastlap.core.config import Config, load_config
 from lastlap.core.keys import load_credentials
 from lastlap.core.wire.client import Client
@@ -47,4 +47,5 @@ def hook(config_path: Path) -> None:
 
         reload_on_hangup(config_path, config, take, _FIXED)
         take(config)
+        tell_ready()
         service.run(stop)

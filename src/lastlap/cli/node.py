@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from lastlap.cli.options import config_option
-from lastlap.cli.service import Succession, reload_on_hangup, start_service
+from lastlap.cli.service import Succession, reload_on_hangup, start_service, tell_ready
 from lastlap.core.config import Config, load_config
 from lastlap.daemon.node.finders.choice import finder_for
 from lastlap.daemon.node.service import NodeDaemon
@@ -39,4 +39,5 @@ def node(config_path: Path, name: str | None) -> None:
 
     reload_on_hangup(config_path, config, take, ("scheduler", "keys"))
     signal.signal(signal.SIGUSR1, lambda *_: daemons.current.wake())
+    tell_ready()
     daemons.run(stop)

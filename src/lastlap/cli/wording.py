@@ -1,7 +1,9 @@
 """How values and decisions read in a table."""
 
 import time
+from collections.abc import Sequence
 
+from lastlap.core import channels as ch
 from lastlap.core.decisions import NOTES, Decision
 from lastlap.core.durations import format_duration
 
@@ -55,6 +57,21 @@ def brief(seconds: float | None) -> str:
 def core_hours(core_s: float) -> str:
     hours = core_s / 3600
     return f"{hours:,.0f}" if hours >= 99.5 else f"{hours:.3g}" if hours >= 1 else f"{hours:.2g}"
+
+
+def reading(channel: str, value: float) -> str:
+    """A gauge's value, or a counter's rate, with its unit."""
+    if channel == ch.TASK_CLOCK:
+        return f"{_figure(value / 1000)} cores"
+    if channel == ch.PROGRESS:
+        return percent(value)
+    power = next((power for power in range(4) if value < 999.5 * 1000**power), 4)
+    unit = " kMGT"[power].strip() + "B" * channel.endswith("bytes")
+    return f"{_figure(value / 1000**power)} {unit}" + ("" if channel in ch.GAUGES else "/s")
+
+
+def peak(channel: str, values: Sequence[float | None]) -> str:
+    return reading(channel, max((value or 0.0 for value in values), default=0.0))
 
 
 def counted(count: int, noun: str) -> str:

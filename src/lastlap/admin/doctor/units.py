@@ -28,7 +28,8 @@ def service(name: str, unit: Mapping[str, str]) -> Check:
         return Check("service", "ok", f"{name} runs as {unit['User']}")
     if unit["SubState"] == "dead":
         return Check("service", "warn", f"{name} is not started", f"systemctl enable --now {name}")
-    return Check("service", "fail", f"{name} keeps stopping", f"`journalctl -u {name}` says why")
+    says = f"{name} is not running ({unit['SubState']})"
+    return Check("service", "fail", says, f"`journalctl -u {name}` says why")
 
 
 def hook_uid(config: Config) -> int:

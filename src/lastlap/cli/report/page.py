@@ -55,6 +55,8 @@ def render(name: str, **values: Any) -> str:
         "count": lambda jobs: f"{round(jobs, 1):,g}" if jobs < 100 else f"{jobs:,.0f}",
         "date": lambda instant: time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(instant)),
         "clock": wording.instant,
+        "reading": wording.reading,
+        "peak": wording.peak,
         "of": lambda part, whole: part / whole if whole else None,
         "fate": lambda fate: FATES.get(fate, (fate, "")),
     }
