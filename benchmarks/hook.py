@@ -5,7 +5,6 @@ process with the real codec and journal, and its time is left out. All four feat
 """
 
 import resource
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -26,10 +25,14 @@ BEGAN, LIMIT_S, CYCLE_S = 1_700_000_000, 43_200, 15
 
 
 class Busy(Canned):
-    """As many running jobs as waiting ones, five to a node, evenly spread through 12 hours."""
+    """As many running jobs as waiting ones, five to a node, evenly spread through 12 hours.
 
-    def __init__(self, running):
+    The first `burst` of them reach their limit together.
+    """
+
+    def __init__(self, running, burst):
         super().__init__()
+        self.burst = burst
         self.running, self.now, self.cpu_s = running, BEGAN, 0.0
         #: By job: the fields that the hook has changed.
         self.updated = {}
@@ -53,6 +56,8 @@ class Busy(Canned):
         return reply
 
     def started(self, i):
+        if i < self.burst:
+            return BEGAN - LIMIT_S + 600
         return BEGAN - i * (LIMIT_S - 200) // self.running
 
     def _row(self, i):
@@ -86,11 +91,11 @@ class Timed(ScriptedController):
         return answer
 
 
-def cycles(running):
+def cycles(running, burst):
     """The first cycle's CPU seconds, the median of the next three, and the changes made."""
     with tempfile.TemporaryDirectory() as folder:
         config = configured(Path(folder), SETTINGS)
-    slurm = Busy(running)
+    slurm = Busy(running, burst)
     controller = Timed(lambda: slurm.now)
     controller.script.update(dict.fromkeys(map(str, range(2 * running)), LIMIT_S + 1000))
     hook, spent = Hook(config, slurm.adapter(config), controller, controller.clock), []
@@ -103,12 +108,12 @@ def cycles(running):
 
 
 def main():
-    print("running + waiting   first cycle   later cycles   changes   peak memory")
-    for running in map(int, sys.argv[1:] or (5000, 50_000)):
-        first_s, later_s, changes = cycles(running)
+    print("running   waiting   due together   first cycle   later cycles   changes   peak memory")
+    for running, burst in ((5000, 0), (50_000, 0), (50_000, 10_000)):
+        first_s, later_s, changes = cycles(running, burst)
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(
-            f"{running:>7} + {running:<7} {first_s:>11.2f} s {later_s:>12.2f} s "
+            f"{running:>7} {running:>9} {burst:>14} {first_s:>11.2f} s {later_s:>12.2f} s "
             f"{changes:>9} {peak_mb:>10.0f} MB"
         )
 

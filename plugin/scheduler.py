@@ -81,6 +81,8 @@ class Snapshot:
     reservations: Sequence[Reservation] | None = ()
     partitions: Mapping[str, Partition] = field(default_factory=dict)
     qos_max_s: Mapping[str, float] = field(default_factory=dict)
+    #: By account, user and partition; the last is empty for all of them.
+    association_max_s: Mapping[tuple[str, str, str], float] = field(default_factory=dict)
     nodes: Mapping[str, Node] = field(default_factory=dict)
 
     #: Limits are whole multiples of this.

@@ -55,10 +55,19 @@ class Surroundings:
         for name, max_s in (
             (f"partition {job.partition}", self._snapshot.partition(job).max_s),
             (f"QOS {job.qos}", self._snapshot.qos_max_s.get(job.qos)),
+            (f"{job.user} in account {job.account}", self._association_max_s(job)),
         ):
             if max_s is not None:
                 room_s = max_s + self._settings.past_maximum - limit_s
                 yield Bound(room_s, "maximum", f"the maximum of {name} is {format_duration(max_s)}")
+
+    def _association_max_s(self, job: Job) -> float | None:
+        """The maximum of a QOS takes its place, as one must have for a job that asked for more."""
+        maxima, who = self._snapshot.association_max_s, (job.account, job.user)
+        max_s = maxima.get((*who, job.partition)) or maxima.get((*who, ""))
+        if job.qos in self._snapshot.qos_max_s or (max_s or 0) < (job.requested_s or 0):
+            return None
+        return max_s
 
     def _reservations(self, job: Job, end: float) -> Iterator[Bound]:
         snapshot = self._snapshot

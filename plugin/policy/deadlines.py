@@ -15,6 +15,8 @@ from lastlap.plugin.policy.worth import hopeless
 
 #: Failed trials after which an application gets no more.
 _TRIALS = 2
+#: A job this many cycles from its limit may not be seen running again.
+_LAST_CYCLES = 4
 
 
 def near(situation: Situation) -> list[Job]:
@@ -38,13 +40,18 @@ def decide(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
     for job in situation.running:
         if job.leader is not None:
             wholes.setdefault(job.leader, []).append(job)
+    settings, changes = situation.config.hook, 0
     for job in jobs:
+        # The cycle's writes are spoken for. Only those that may miss their turn need a verdict.
+        if changes >= settings.max_writes and _left_s(job) > _LAST_CYCLES * settings.cycle:
+            return
         if job.leader not in (None, job.raw_id) or uncut_s(situation, job):
             continue
         extending = _extend(situation, job, wholes.get(job.raw_id, [job]))
         if not any(intent.decision.action == "extend" for intent in extending):
             extending = _end(situation, job) or extending
         if extending:
+            changes += extending[0].decision.pending
             yield extending
 
 

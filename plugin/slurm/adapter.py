@@ -15,7 +15,7 @@ from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.jobs import Job
 from lastlap.plugin.markers import read_marker, with_marker
 from lastlap.plugin.programs import Programs
-from lastlap.plugin.scheduler import Ability, Marker, RejectedError, Scheduler, Snapshot
+from lastlap.plugin.scheduler import Ability, Marker, Partition, RejectedError, Scheduler, Snapshot
 from lastlap.plugin.slurm import site
 from lastlap.plugin.slurm.commands import Changes, Commands
 from lastlap.plugin.slurm.fields import EMPTY, instant
@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 _SWEEP_S = 30.0
 _NOTICE_S = 5.0
 _SETTINGS_LIFE_S = 60.0
+#: A large site has tens of thousands of associations, and they seldom change.
+_ASSOCIATIONS_LIFE_S = 600.0
 _MOST_PRIORITY = 0xFFFFFFFD
 #: With these an administrator's shell would filter or reshape what the commands print.
 _PREFERENCES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_JSON")
@@ -44,6 +46,8 @@ class Slurm(Scheduler):
         self._chosen: Commands | None = None
         self._known: tuple[float, site.Settings] | None = None
         self._estimating = False
+        self._associations: dict[tuple[str, str, str], float] = {}
+        self._associations_due = 0.0
 
     @property
     def calls(self) -> int:  # type: ignore[override]
@@ -53,15 +57,7 @@ class Slurm(Scheduler):
         if self._estimating or self._config.backfill.time_min:
             self._known = None
         settings = self._settings()
-        listing = self._show("partition")
-        partitions = site.read_partitions(listing, settings)
-        qos_max_s = {}
-        if settings.accounting:
-            qos_max_s = site.read_qos(self._show("assoc_mgr", "flags=qos"))
-            for name, qos in site.partition_qos(listing).items():
-                if qos in qos_max_s:
-                    max_s = min(qos_max_s[qos], partitions[name].max_s or qos_max_s[qos])
-                    partitions[name] = dataclasses.replace(partitions[name], max_s=max_s)
+        partitions, qos_max_s = self._limits(settings)
         try:
             reservations = site.read_reservations(self._show("reservation"))
         except LastlapError as error:
@@ -92,6 +88,7 @@ class Slurm(Scheduler):
             reservations=reservations,
             partitions=partitions,
             qos_max_s=qos_max_s,
+            association_max_s=self._associations,
             nodes=site.read_nodes(nodes, settings),
             unit_s=60.0,
             late_s=_SWEEP_S + settings.kill_wait_s,
@@ -199,6 +196,22 @@ class Slurm(Scheduler):
             text = self._programs.output("scontrol", "show", "config")
             self._known = (time.monotonic(), site.read_settings(text))
         return self._known[1]
+
+    def _limits(self, settings: site.Settings) -> tuple[dict[str, Partition], dict[str, float]]:
+        """Partitions, and the maxima of QOS. Those of associations are brought up to date."""
+        listing = self._show("partition")
+        partitions = site.read_partitions(listing, settings)
+        qos_max_s = {}
+        if settings.accounting:
+            qos_max_s = site.read_qos(self._show("assoc_mgr", "flags=qos"))
+            for name, qos in site.partition_qos(listing).items():
+                if qos in qos_max_s:
+                    max_s = min(qos_max_s[qos], partitions[name].max_s or qos_max_s[qos])
+                    partitions[name] = dataclasses.replace(partitions[name], max_s=max_s)
+            if time.monotonic() >= self._associations_due:
+                self._associations = site.read_associations(self._show("assoc_mgr", "flags=assoc"))
+                self._associations_due = time.monotonic() + _ASSOCIATIONS_LIFE_S
+        return partitions, qos_max_s
 
     def _client(self) -> Commands:
         if self._chosen is None:

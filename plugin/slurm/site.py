@@ -1,4 +1,4 @@
-"""Reads what surrounds the jobs: Slurm's settings, partitions, nodes, reservations and QOS."""
+"""Reads what surrounds the jobs: Slurm's settings, partitions, nodes, reservations and maxima."""
 
 import math
 import re
@@ -105,6 +105,13 @@ def read_qos(text: str) -> dict[str, float]:
     """The longest walltime of each QOS that has one, from `scontrol -o show assoc_mgr`."""
     found = re.findall(r"^QOS=(\S+)\([0-9]+\) .*? MaxWallPJ=([0-9]{1,10})", text, re.MULTILINE)
     return {name: 60.0 * int(minutes) for name, minutes in found}
+
+
+def read_associations(text: str) -> dict[tuple[str, str, str], float]:
+    """The same for each account, user and partition that has one."""
+    who = r"^ClusterName=\S+ Account=(\S+) UserName=(\S+)\([0-9]+\) Partition=(\S*) "
+    found = re.findall(who + r".*? MaxWallPJ=([0-9]{1,10})", text, re.MULTILINE)
+    return {(account, user, where): 60.0 * int(minutes) for account, user, where, minutes in found}
 
 
 def partition_qos(text: str) -> dict[str, str]:

@@ -147,6 +147,15 @@ def test_writes_are_capped_and_go_by_deadline_then_work_at_risk(stage):
     assert (s.controller.status.missed_deadlines, s.limit("later")) == (1, 3780)
 
 
+def test_an_array_that_is_due_all_at_once_is_served_over_several_cycles(stage):
+    s = stage("hook.max_writes = 20")
+    for task in range(100):
+        s.add(str(task), 3700, elapsed_s=3250, array="0")
+    s.run(60)
+    assert {s.limit(str(task)) for task in range(100)} == {3780}
+    assert (len(s.decisions()), s.controller.status.missed_deadlines) == (100, 0)
+
+
 def test_while_paused_the_hook_only_observes(stage):
     s = stage()
     s.add("1", 3700)

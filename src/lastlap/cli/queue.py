@@ -1,5 +1,6 @@
 """`lastlap queue`: what the hook would see."""
 
+import re
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -36,7 +37,7 @@ def chosen_scheduler(name: str | None, config_path: Path) -> Scheduler:
     return open_scheduler(default_config(name) if name else load_config(config_path))
 
 
-@click.command()
+@click.command(epilog="Example: lastlap queue --scheduler slurm --features")
 @scheduler_options
 @click.option("--all", "ended", is_flag=True, help="Include the jobs that have just ended.")
 @click.option("--features", is_flag=True, help="Show what this scheduler allows instead.")
@@ -45,19 +46,14 @@ def chosen_scheduler(name: str | None, config_path: Path) -> Scheduler:
 def queue(
     name: str | None, config_path: Path, ended: bool, features: bool, as_json: bool, as_csv: bool
 ) -> None:
-    """Show the scheduler's queue as the hook sees it.
-
-    \b
-    lastlap queue --scheduler slurm
-    lastlap queue --scheduler slurm --features
-    """
+    """Show the scheduler's queue as the hook sees it."""
     with closing(chosen_scheduler(name, config_path)) as scheduler:
         if features:
             _print_features(dict(scheduler.features()), as_json, as_csv)
             return
         snapshot = scheduler.snapshot()
     rows = [_row(snapshot, job) for job in snapshot.jobs if ended or job.state not in ENDED]
-    rows.sort(key=lambda row: (len(row["raw_id"]), row["raw_id"]))
+    rows.sort(key=lambda row: [int(number) for number in re.findall("[0-9]{1,18}", row["id"])])
     if as_json:
         print_json({"jobs": rows, "unreadable": snapshot.unreadable})
         return

@@ -14,24 +14,22 @@ from lastlap.core.text import printable
 from lastlap.plugin.release import release_holds
 
 
-@click.command()
+@click.command(epilog="Example: lastlap release --scheduler slurm --expired")
 @scheduler_options
-@click.option("--expired", is_flag=True, help="Only those whose time is up.")
+@click.option("--expired", is_flag=True, help="Only those whose time is up, or that would do harm.")
 @json_option
 def release(name: str | None, config_path: Path, expired: bool, as_json: bool) -> None:
     """Undo every shield, lift and estimate of ours.
 
     It works from the markers on the jobs, and needs no controller. Extensions stay.
-
-    \b
-    lastlap release --scheduler slurm
-    lastlap release --scheduler slurm --expired
     """
     with closing(chosen_scheduler(name, config_path)) as scheduler:
         results = list(release_holds(scheduler, time.time() if expired else None))
     failed = [each for each in results if each.error]
     if as_json:
         print_json({"released": [each for each in results if not each.error], "failed": failed})
+    elif not (results or expired):
+        click.echo("No job has anything of ours to undo.")
     else:
         for each in results:
             outcome = f"is still in place: {each.error}" if each.error else "is released"

@@ -107,6 +107,8 @@ def test_an_extension_stops_short_of_a_reservation_with_grace_and_kill_wait(
         (lambda s: s.queue.site.update(reservations=None), "reservation"),
         (lambda s: s.queue.site.update(partitions={"main": Partition(max_s=3600)}), "maximum"),
         (lambda s: s.queue.site.update(qos_max_s={"": 3630}), "maximum"),
+        (lambda s: s.queue.site.update(association_max_s={("", "ann", ""): 3600}), "maximum"),
+        (lambda s: s.queue.site.update(association_max_s={("", "ann", ""): 600}), "forecast"),
         (
             lambda s: s.queue.site.update(nodes={"n1": Node(cores=1, free=0, draining=True)}),
             "draining",

@@ -16,6 +16,11 @@ from tests.plugin.stage import configured, wait_for
 
 pytestmark = pytest.mark.live
 
+NEEDS_PYSLURM = pytest.mark.skipif(
+    not importlib.util.find_spec("pyslurm"),
+    reason="pyslurm is not installed; it builds only against a matching Slurm",
+)
+
 
 @pytest.fixture(scope="module")
 def cluster():
@@ -35,10 +40,8 @@ def site(cluster):
     cluster.clear()
 
 
-@pytest.fixture(params=["commands", "pyslurm"])
+@pytest.fixture(params=["commands", pytest.param("pyslurm", marks=NEEDS_PYSLURM)])
 def scheduler(request, site, tmp_path):
-    if request.param == "pyslurm" and not importlib.util.find_spec("pyslurm"):
-        pytest.skip("pyslurm is not installed; it builds only against a matching Slurm")
     text = f'slurm.client = "{request.param}"\nbackfill.time_min = true\n'
     if "outage" in request.node.name:
         text += 'hook.timeout = "4s"'
@@ -97,6 +100,14 @@ class TestSlurm(SchedulerContract):
         scheduler.cancel(seen(scheduler, last.id), Marker())
         seen(scheduler, last.id, *ENDED)
         assert [site.field(j.id, "State") for j in (first, second)] == ["RUNNING"] * 2
+
+    def test_the_last_task_of_an_array_is_requeued_alone(self, scheduler, site):
+        array = site.sbatch("--array=1-2", "-t10")
+        first, last = (seen(scheduler, f"{array}_{i}", "running") for i in (1, 2))
+        scheduler.requeue(last, Marker(reason="It is outranked."))
+        wait_for(lambda: site.field(last.id, "RestartCnt") == "1")
+        assert "It is outranked." in site.field(last.id, "admin_comment")
+        assert seen(scheduler, first.id, "running").attempt == first.attempt
 
     def test_waiting_array_tasks_are_one_row_that_is_never_changed(self, scheduler, site):
         array = site.sbatch("--array=3-5,9", "--hold", "-t10")

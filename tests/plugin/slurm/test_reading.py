@@ -133,6 +133,13 @@ def test_qos_maxima_are_read_in_minutes():
     assert site.read_qos(text) == {"short": 720}
 
 
+def test_the_maxima_of_users_associations_are_read_in_minutes():
+    line = "ClusterName=c Account=a UserName={} Partition={} ID=4 MaxWallPJ={} MaxTRESPJ=\n"
+    lines = [("", "", 5), ("ann(7)", "", 10), ("ann(7)", "gpu", 20), ("bob(8)", "", "")]
+    text = "Association Records\n" + "".join(line.format(*each) for each in lines)
+    assert site.read_associations(text) == {("a", "ann", ""): 600, ("a", "ann", "gpu"): 1200}
+
+
 def programs(folder, script, timeout_s=60):
     (folder / "squeue").write_text(f"#!/bin/sh\n{script}\n")
     (folder / "squeue").chmod(0o755)
