@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from lastlap.forecast.activity import Lulls
-from lastlap.forecast.pace.runs import RUNS_PER_USER, Run, Runs
+from lastlap.forecast.pace.runs import MOST_RUNS, RUNS_PER_USER, Run, Runs
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (
@@ -74,3 +74,8 @@ class Lessons:
     def prune(self, now: float) -> None:
         for table in ("runs", "timeouts"):
             self._db.execute(f"DELETE FROM {table} WHERE time < ?", (now - _KEEP_S,))
+        self._db.execute(
+            "DELETE FROM runs WHERE serial IN "
+            "(SELECT serial FROM runs ORDER BY serial DESC LIMIT -1 OFFSET ?)",
+            (MOST_RUNS,),
+        )

@@ -32,6 +32,7 @@ COMBINED = "combined"
 _STRIKES = {"user": 3, "array": 2}
 _REMEMBERED = 5
 _SCORED_FOR_MODELS = 2000
+_MOST_SCORES = 100_000
 
 
 class Trust:
@@ -59,7 +60,7 @@ class Trust:
         for source in (*SOURCES, COMBINED):
             said = [(age_s, by[source]) for age_s, by in claims if source in by]
             said = [(age_s, claim) for age_s, claim in said if ran_s / 2 <= age_s < ran_s]
-            misled = any(ran_s - age_s > 2 * high_s + 0.05 * age_s for age_s, (*_, high_s) in said)
+            misled = any(_overpromised(claim, age_s, ran_s - age_s) for age_s, claim in said)
             covered = error = None
             if said and job.state == "completed":
                 misled |= any(low_s > 2 * (ran_s - a) + 0.25 * a for a, (low_s, *_) in said)
@@ -77,7 +78,8 @@ class Trust:
         return tuple(self._summary(source) for source in (COMBINED, *SOURCES))
 
     def prune(self, before: float) -> None:
-        if self._db.execute("DELETE FROM scores WHERE time < ?", (before,)).rowcount:
+        query = "DELETE FROM scores WHERE time < ? OR rowid <= (SELECT max(rowid) FROM scores) - ?"
+        if self._db.execute(query, (before, _MOST_SCORES)).rowcount:
             self._reload()
 
     def _summary(self, source: str) -> SourceScore:
@@ -115,6 +117,12 @@ class Trust:
             "SELECT source, user, array, misled FROM scores ORDER BY rowid"
         ):
             self._note(*row)
+
+
+def _overpromised(claim: Claim, age_s: float, needed_s: float) -> bool:
+    """One source alone always leaves a long tail, so its median is judged too."""
+    _, middle_s, high_s = claim
+    return needed_s > min(2 * high_s + 0.05 * age_s, 3 * middle_s + 0.25 * age_s)
 
 
 def _payers(user: str, array: str | None) -> list[tuple[str, str]]:

@@ -61,13 +61,13 @@ def weigh(
             return Worth(
                 min(room_s, max(step_s, surely_s)),
                 chance,
-                f"{needs}, with a {chance:.0%} chance of finishing within the "
+                f"{needs}, with a {chance:.0%} chance of finishing if given the "
                 f"{format_duration(room_s)} on offer.",
             )
     return Worth(
         0.0,
         chance,
-        f"{needs}; a {chance:.0%} chance of finishing within the "
+        f"{needs}; a {chance:.0%} chance of finishing if given the "
         f"{format_duration(room_s)} on offer is too small.",
     )
 

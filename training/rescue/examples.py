@@ -11,13 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from lastlap.core.profiles import Profile
-from lastlap.forecast.clues import Answer, Source
-from lastlap.forecast.combine import Hearing
+from lastlap.forecast.clues import Answer, Clue, Source
 from lastlap.training.rescue.distortions import contended
 from lastlap.training.rescue.subjects import Subject, subjects_of, taught
 
 #: About this many examples come from each way of holding out, however many runs there are.
-_PER_SETTING = 2000
+_PER_SETTING = 1200
 _MOST_MOMENTS = 40
 #: How often each source is taken away. Progress is off unless a site turns it on.
 _DROPPED: dict[Source, float] = {
@@ -34,7 +33,7 @@ class Example:
     """The clues at one moment, and the share of the run that was then done."""
 
     app: str
-    hearing: Hearing
+    clues: list[Clue]
     share: float
 
 
@@ -91,4 +90,4 @@ def _moments(subjects: Sequence[Subject], rng: np.random.Generator) -> Iterator[
             ]
             if clues:
                 done = float(case.evidence.whole.ages_s[-1]) / profile.duration_s
-                yield Example(profile.app, Hearing.of(clues), done)
+                yield Example(profile.app, clues, done)

@@ -1,98 +1,124 @@
 """Fits the combiner and exports it to ONNX.
 
 Moments of one run repeat each other, so a corpus is worth about as many examples as it has
-inputs. The model is therefore linear and strongly shrunk: weights that all clues share, and
-small departures for each kind of clue.
+inputs. The model is therefore linear and strongly shrunk, with its own weights for each kind of
+clue. The alternatives' odds are fitted first, to explain what was read at the true share done.
+The clues' weights are then fitted to make the pooled belief find that share.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
 
 from lastlap.core.errors import LastlapError
 from lastlap.forecast.bundle import open_session
-from lastlap.forecast.clues import KINDS, NOTES, PRIOR, SHARES
+from lastlap.forecast.clues import KINDS, MOST_ALTERNATIVES, PRIOR, SHARES, Singles
 from lastlap.forecast.combine import (
+    CORRECTIONS,
     DOUBT,
     FAMILY_COLUMNS,
     FEATURES,
-    FREEDOM,
-    STRAY,
-    Singles,
-    corrected,
+    features_of,
+    log_support,
 )
+from lastlap.forecast.trace import Floats
 from lastlap.training.rescue.examples import Example
 
-_BATCH = 48
-_STEPS = 500
-_RATE = 0.04
-#: Ridge penalties on the shared weights and on each kind's departures from them.
-_SHARED_DECAY = 0.01
-_OWN_DECAY = 0.03
+_STEPS = 30
+#: Ridge penalties, for the mean loss of a clue and of an example.
+_ODDS_DECAY = 0.001
+_WEIGHT_DECAY = 0.002
 #: How often a clue's family is hidden, which teaches the model about hardware events too.
 _UNNAMED = 0.1
 #: The largest correction, as the log of a factor.
 _REACH = 4.0
-_LOG_PRIOR = np.log(PRIOR).astype(np.float32)
+
+#: The loss of some outputs, and its gradient.
+Loss = Callable[[Singles], tuple[float, Singles]]
 
 
 def fit_combiner(examples: Sequence[Example], seed: int) -> bytes:
-    """Maximises the likelihood of the true share done with Adam, and returns the ONNX file."""
-    rng = np.random.default_rng(seed)
-    # The first block is shared; then comes one for each kind.
-    blocks = np.zeros((1 + len(KINDS), FEATURES, 2), np.float32)
-    decay = np.full_like(blocks, _OWN_DECAY)
-    decay[0] = _SHARED_DECAY
-    decay[0, : len(KINDS)] = _SHARED_DECAY / 10
-    # Notes mean something else for each kind, so no weight on them is shared.
-    free = np.ones_like(blocks)
-    free[0, FAMILY_COLUMNS.stop : FAMILY_COLUMNS.stop + NOTES] = 0
-    mean, square = np.zeros_like(blocks), np.zeros_like(blocks)
-    for step in range(_STEPS):
-        batch = [examples[i] for i in rng.integers(len(examples), size=_BATCH)]
-        by_kind = _gradient(blocks[0] + blocks[1:], batch, rng)
-        gradient = free * np.concatenate([by_kind.sum(axis=0)[None], by_kind]) + 2 * decay * blocks
-        mean += 0.1 * (gradient - mean)
-        square += 0.01 * (gradient**2 - square)
-        rate = _RATE * min(1, (step + 1) / 30) * (1 - step / _STEPS)
-        blocks -= rate * mean / (np.sqrt(square) + 1e-6)
-    return _exported(blocks[0] + blocks[1:], examples[0].hearing.features)
+    """Returns the ONNX file."""
+    features = np.concatenate([features_of(example.clues) for example in examples])
+    named = np.random.default_rng(seed).random((len(features), 1)) >= _UNNAMED
+    features[:, FAMILY_COLUMNS] *= named
+    bins = np.array([np.abs(SHARES - example.share).argmin() for example in examples])
+    weights = np.zeros((len(KINDS), FEATURES, CORRECTIONS), np.float32)
+    weights[:, :, 1:] = _fit(features, MOST_ALTERNATIVES, _odds_loss(examples, bins), _ODDS_DECAY)
+    pooled = _pooled_loss(examples, bins, _corrections(weights, features))
+    weights[:, :, :1] = _fit(features, 1, pooled, _WEIGHT_DECAY)
+    return _exported(weights, features[:100])
 
 
 def _corrections(weights: Singles, features: Singles) -> Singles:
-    """`weights` is kinds x features x 2; the first features say which kind a clue is."""
-    linear = np.einsum("nk,kno->no", features[:, : len(KINDS)], features @ weights)
+    """`weights` is kinds x features x outputs; the first features say which kind a clue is."""
+    linear = np.zeros((len(features), weights.shape[2]), np.float32)
+    for kind, own in enumerate(weights):
+        rows = features[:, kind] > 0
+        linear[rows] = features[rows] @ own
     return np.asarray(_REACH * np.tanh(linear / _REACH))
 
 
-def _gradient(weights: Singles, batch: Sequence[Example], rng: np.random.Generator) -> Singles:
-    """Of the mean negative log-likelihood, through `combine.log_support` and `combine.belief`."""
-    features, misfit, scale, weight = (
-        np.concatenate([getattr(example.hearing, name) for example in batch])
-        for name in ("features", "misfit", "scale", "weight")
-    )
-    features[:, FAMILY_COLUMNS] *= rng.random((len(features), 1)) >= _UNNAMED
-    counts = np.array([len(example.hearing.weight) for example in batch])
-    corrections = _corrections(weights, features)
-    scale, weight = corrected(scale, weight, corrections)
-    spread = 1 + np.square(misfit / scale) / FREEDOM
-    fit = spread**-2
-    support = weight[:, None] * np.log(fit + STRAY)
+def _fit(features: Singles, outputs: int, loss: Loss, decay: float) -> Singles:
+    shape = (len(KINDS), FEATURES, outputs)
+    decays = np.full(shape, decay)
+    decays[:, : len(KINDS)] /= 10
+    rows = [np.flatnonzero(features[:, kind]) for kind in range(len(KINDS))]
+    # A kind that is seldom met has a small part in the loss, and so gets a small penalty.
+    decays *= np.array([len(own) / max(map(len, rows)) for own in rows]).clip(0.1)[:, None, None]
 
-    logs = _LOG_PRIOR + np.add.reduceat(support, counts.cumsum() - counts)
-    chances = np.exp(logs - logs.max(axis=1, keepdims=True))
-    chances /= chances.sum(axis=1, keepdims=True)
-    bins = np.arange(len(SHARES))
-    places = np.interp([-example.share for example in batch], -SHARES, bins)
-    truth = np.maximum(1 - np.abs(bins - places[:, None]), 0)
-    truth *= (1 - DOUBT) * chances / ((1 - DOUBT) * chances + DOUBT * PRIOR)
-    pull = (chances * truth.sum(axis=1, keepdims=True) - truth).astype(np.float32) / len(batch)
-    pull = np.repeat(pull, counts, axis=0)
+    def objective(flat: Floats) -> tuple[float, Floats]:
+        weights = flat.reshape(shape)
+        corrections = _corrections(weights.astype(np.float32), features)
+        value, slope = loss(corrections)
+        slope = slope * (1 - np.square(corrections / _REACH))
+        gradient = np.array([features[own].T @ slope[own] for own in rows])
+        return value + (decays * weights**2).sum(), (gradient + 2 * decays * weights).ravel()
 
-    by_scale = weight * (pull * 4 * fit / (fit + STRAY) * (1 - 1 / spread)).sum(axis=1)
-    by_output = np.column_stack([by_scale, (pull * support).sum(axis=1)])
-    by_output *= 1 - (corrections / _REACH) ** 2
-    return np.asarray(features.T @ (features[:, : len(KINDS)].T[:, :, None] * by_output))
+    start = np.zeros(decays.size)
+    best = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
+    return np.asarray(best.x.reshape(shape), dtype=np.float32)
+
+
+def _odds_loss(examples: Sequence[Example], bins: Sequence[int]) -> Loss:
+    """How unlikely each clue's readings are at the true share, its alternatives mixed."""
+    clues = [(clue, at) for e, at in zip(examples, bins, strict=True) for clue in e.clues]
+    odds = np.full((len(clues), MOST_ALTERNATIVES), -np.inf, np.float32)
+    fits = np.zeros_like(odds)
+    for i, (clue, at) in enumerate(clues):
+        odds[i, : len(clue.odds)], fits[i, : len(clue.odds)] = clue.odds, clue.fits[:, at]
+    fits = fits / (fits.max(axis=1, keepdims=True) + 1e-30) + 1e-4
+
+    def loss(corrections: Singles) -> tuple[float, Singles]:
+        before = softmax(odds + corrections, axis=1)
+        after = before * fits
+        mixed = after.sum(axis=1, keepdims=True)
+        return -float(np.log(mixed).mean(dtype=float)), (before - after / mixed) / len(clues)
+
+    return loss
+
+
+def _pooled_loss(examples: Sequence[Example], bins: Sequence[int], corrections: Singles) -> Loss:
+    """How unlikely the true share is under `combine.belief`, as the clues' weights change."""
+    counts = np.array([len(example.clues) for example in examples])
+    starts = counts.cumsum() - counts
+    clues = [clue for example in examples for clue in example.clues]
+    support = log_support(clues, corrections)
+    defaults = np.array([clue.weight for clue in clues], np.float32)
+    truth = np.arange(len(examples)), bins
+
+    def loss(factors: Singles) -> tuple[float, Singles]:
+        weighted = support * (defaults[:, None] * np.exp(factors))
+        chances = softmax(np.log(PRIOR) + np.add.reduceat(weighted, starts), axis=1)
+        found = (1 - DOUBT) * chances[truth] + DOUBT * PRIOR[bins]
+        own = (1 - DOUBT) * chances[truth] / found / len(examples)
+        chances[truth] -= 1
+        pull = np.repeat((chances * own[:, None]).astype(np.float32), counts, axis=0)
+        return -float(np.log(found).mean()), np.einsum("ns,ns->n", pull, weighted)[:, None]
+
+    return loss
 
 
 def _exported(weights: Singles, probe: Singles) -> bytes:
@@ -113,7 +139,7 @@ def _exported(weights: Singles, probe: Singles) -> bytes:
         ],
         "combiner",
         [helper.make_tensor_value_info("features", TensorProto.FLOAT, ["clues", FEATURES])],
-        [helper.make_tensor_value_info("corrections", TensorProto.FLOAT, ["clues", 2])],
+        [helper.make_tensor_value_info("corrections", TensorProto.FLOAT, ["clues", CORRECTIONS])],
         [numpy_helper.from_array(value, name) for name, value in constants.items()],
     )
     opsets = [helper.make_opsetid("", 17)]

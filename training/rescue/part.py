@@ -37,7 +37,7 @@ def train_combiner(profiles: Sequence[Profile], settings: Settings, runner: Runn
         models={_FILE: fit_combiner(examples, settings.seed)},
         card=(
             "## Combiner\n\n"
-            "Corrects the scale and weight of each source's clues before they are pooled. Fitted "
+            "Corrects the weight of each source's clues, and the odds of their laws. Fitted "
             f"on {len(examples):,} out-of-fold moments of {len(apps)} applications. It reads no "
             "event by name and no absolute time. `lastlap evaluate rescue` scores it."
         ),

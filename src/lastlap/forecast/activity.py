@@ -53,7 +53,7 @@ def activity(now: Lulls | None, usual: list[Lulls]) -> Activity:
         return "unknown"
     if now.idle > _SHORTEST_LULL + 1.5 * max((lull.idle for lull in usual), default=0.0):
         return "stalled" if usual else "idle"
-    if usual and now.silent > _SHORTEST_LULL + 2 * max(lull.silent for lull in usual):
+    if usual and now.silent > 1.5 * _SHORTEST_LULL + 2 * max(lull.silent for lull in usual):
         return "stalled"
     return "working"
 

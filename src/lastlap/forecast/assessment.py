@@ -71,8 +71,9 @@ def conclude(
     support = _support(trusted, network)
     alone = {name: belief(rows) for name, rows in support.items()}
     said = {name: information(chances) for name, chances in alone.items()}
-    for name in answers.keys() - trusted.keys():
-        alone[name] = belief(_support({name: answers[name]}, network)[name])
+    # Beside pace the others count for little, which must not hide what they would have said.
+    for name in answers.keys() - (trusted.keys() & {"pace"}):
+        alone[name] = belief(weigh_clues(answers[name].clues, network))
     claims: dict[str, Claim] = {name: claim_of(chances, age_s) for name, chances in alone.items()}
 
     now = lulls(case.evidence.whole)

@@ -1,13 +1,14 @@
-"""The common form in which every source speaks: how badly each possible share done fits.
+"""The common form in which every source speaks: how well each possible share done fits.
 
 The unknown is the share of its run that a job has behind it. Nothing here has a unit, so a job
 of seconds and a job of days look alike.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lastlap.forecast.trace import Floats
 
@@ -15,17 +16,28 @@ Source = Literal["last phase", "equation", "pace", "history", "progress"]
 SOURCES: tuple[Source, ...] = get_args(Source)
 
 #: How a clue was obtained. The combiner learns how far each kind can be believed.
-Kind = Literal[
-    "level", "gain", "sized by memory", "shape", "extrapolated", "equation", "history", "phase"
-]
+Kind = Literal["level", "gain", "shape", "extrapolated", "equation", "history", "phase"]
 #: What a clue measures; hardware events are `other`.
 Family = Literal[
-    "other", "age", "clock", "read", "write", "faults", "switches", "memory", "offset", "progress"
+    "other",
+    "age",
+    "clock",
+    "read",
+    "write",
+    "read calls",
+    "write calls",
+    "faults",
+    "memory",
+    "offset",
+    "progress",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 FAMILIES: tuple[Family, ...] = get_args(Family)
 #: How many numbers a clue may give about its own footing.
-NOTES = 8
+NOTES = 7
+MOST_ALTERNATIVES = 15
+
+Singles = NDArray[np.float32]
 
 # Bins of ln(remaining / age), narrowest where extensions are decided.
 _BINS = 96
@@ -38,6 +50,10 @@ SHARES: Floats = 1 / (1 + np.exp((_EDGES[1:] + _EDGES[:-1]) / 2))
 PRIOR: Floats = -np.diff(1 / (1 + EDGE_RATIOS))
 PRIOR /= PRIOR.sum()
 
+#: An estimate's real error may be this many times what its source believes.
+_WIDTHS = np.array([0.4, 1.0, 2.5, 6.0], dtype=np.float32)[:, None]
+WIDTH_ODDS: Singles = np.array([-2.0, 0.0, -1.0, -2.0], dtype=np.float32)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Clue:
@@ -45,11 +61,12 @@ class Clue:
 
     kind: Kind
     family: Family = "other"
-    #: For each of `SHARES`: the distance from what was expected, were that the share done.
-    misfit: Floats
-    #: The misfit that the source takes to be normal there.
-    scale: Floats
-    #: Its weight before the combiner corrects it; below one where clues repeat each other.
+    #: How likely the job's readings are at each of `SHARES`, up to one factor. Each row is an
+    #: alternative account: a law that a counter may follow, or a width that an error may have.
+    fits: Singles
+    #: The log-odds of each alternative before the combiner corrects them.
+    odds: Singles = field(default_factory=lambda: np.zeros(1, np.float32))
+    #: Likewise its weight; below one where clues repeat each other.
     weight: float = 1.0
     notes: tuple[float, ...] = ()
 
@@ -73,10 +90,15 @@ def total_time_clue(
     notes: tuple[float, ...] = (),
 ) -> Clue:
     """The clue given by an estimate of the whole runtime."""
-    return Clue(
-        kind=kind,
-        family=family,
-        misfit=np.log(age_s / SHARES / total_s),
-        scale=np.full(len(SHARES), log_sigma),
-        notes=notes,
-    )
+    fits = at_widths(np.log(age_s / SHARES / total_s) / log_sigma)
+    return Clue(kind=kind, family=family, fits=fits, odds=WIDTH_ODDS, notes=notes)
+
+
+def at_widths(errors: Floats) -> Singles:
+    """The fits for an error, in standard deviations, at each of `SHARES`."""
+    return student(np.square(errors.astype(np.float32) / _WIDTHS)) / _WIDTHS
+
+
+def student(squares: Singles) -> Singles:
+    """A heavy-tailed bell, Student's t with three degrees of freedom, at squared errors."""
+    return np.asarray(np.square(3 / (3 + squares)))

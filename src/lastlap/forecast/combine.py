@@ -1,106 +1,84 @@
 """Pools the sources' clues into one distribution of the share done, and so of the time left.
 
 Each clue is a heavy-tailed likelihood, so one that is far out is outvoted. A fitted model
-(the bundle's `combiner`) corrects each one's scale and weight, by its kind, its footing and how
-it stands to the others.
+(the bundle's `combiner`) corrects each one's weight and the odds of its alternatives, by its
+kind, its footing and the company that it is in.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lastlap.core.forecasts import LEVELS
-from lastlap.forecast.clues import EDGE_RATIOS, FAMILIES, KINDS, NOTES, PRIOR, SHARES, Clue
+from lastlap.forecast.clues import (
+    EDGE_RATIOS,
+    FAMILIES,
+    KINDS,
+    MOST_ALTERNATIVES,
+    NOTES,
+    PRIOR,
+    Clue,
+    Singles,
+)
 from lastlap.forecast.trace import Floats
-
-Singles = NDArray[np.float32]
 
 #: Raised whenever the features below change meaning; a combiner fitted on others is refused.
 FEATURES_VERSION = 1
-_STANDING = 7
-FEATURES = len(KINDS) + len(FAMILIES) + NOTES + _STANDING
 FAMILY_COLUMNS = slice(len(KINDS), len(KINDS) + len(FAMILIES))
+FEATURES = FAMILY_COLUMNS.stop + NOTES + 2
+#: For each clue, the log of a factor for its weight, and then one for each alternative's odds.
+CORRECTIONS = 1 + MOST_ALTERNATIVES
 #: The chance kept for every clue being wrong together.
 DOUBT = 0.01
-FREEDOM = 3.0
-#: The likelihood of a clue that is simply wrong, against one that fits exactly.
-STRAY = 0.02
-_LOG_PRIOR = np.log(PRIOR).astype(np.float32)
+#: No alternative, and no share done, is ruled out further than this by one clue.
+_STRAY = 0.003
+_LOG_PRIOR = np.log(PRIOR)
 
 
 class Network(Protocol):
-    """An onnxruntime session: `features` in, two corrections a clue out."""
+    """An onnxruntime session: `features` in, `CORRECTIONS` for each clue out."""
 
     def run(self, outputs: None, inputs: dict[str, Singles]) -> Sequence[Any]: ...
 
 
-@dataclass(frozen=True, eq=False)
-class Hearing:
-    """Clues as arrays, one row for each."""
-
-    misfit: Singles
-    scale: Singles
-    weight: Singles
-    features: Singles
-
-    @staticmethod
-    def of(clues: Sequence[Clue]) -> "Hearing":
-        misfit = np.array([clue.misfit for clue in clues], dtype=np.float32).clip(-50, 50)
-        scale = np.array([clue.scale for clue in clues], dtype=np.float32).clip(1e-3, 50)
-        weight = np.array([clue.weight for clue in clues], dtype=np.float32)
-        features = np.zeros((len(clues), FEATURES), dtype=np.float32)
-        for row, clue in zip(features, clues, strict=True):
-            row[KINDS.index(clue.kind)] = 1
-            row[len(KINDS) + FAMILIES.index(clue.family)] = clue.family != "other"
-            row[FAMILY_COLUMNS.stop : FAMILY_COLUMNS.stop + len(clue.notes)] = clue.notes
-        # What each clue says alone, and how it stands to the uncorrected verdict of all.
-        support = log_support(misfit, scale, weight)
-        together = _normalised(_LOG_PRIOR + support.sum(axis=0))
-        alone = _normalised(_LOG_PRIOR + support / weight[:, None])
-        share = alone @ SHARES
-        spread = np.sqrt(np.maximum(alone @ SHARES**2 - share**2, 1e-6))
-        strain = np.log1p(np.abs(misfit) / scale)
-        features[:, -_STANDING:] = np.column_stack(
-            [
-                np.log(scale @ together) / 2 + 1,
-                np.log(spread) / 2 + 1,
-                strain.min(axis=1),
-                strain @ together,
-                share,
-                3 * (share - together @ SHARES),
-                np.full(len(clues), np.log(len(clues)) / 3),
-            ]
-        )
-        return Hearing(misfit, scale, weight, np.nan_to_num(features).clip(-3, 3))
+def features_of(clues: Sequence[Clue]) -> Singles:
+    """A row for each clue. None of it names an event or has a unit."""
+    features = np.zeros((len(clues), FEATURES), dtype=np.float32)
+    kinds = [clue.kind for clue in clues]
+    for row, clue in zip(features, clues, strict=True):
+        row[KINDS.index(clue.kind)] = 1
+        row[len(KINDS) + FAMILIES.index(clue.family)] = clue.family != "other"
+        row[FAMILY_COLUMNS.stop : FAMILY_COLUMNS.stop + len(clue.notes)] = clue.notes
+        row[-1] = np.log(kinds.count(clue.kind)) / 2
+    # Beside earlier runs' work, the other sources mostly repeat what is known.
+    features[:, -2] = "level" in kinds
+    return np.asarray(np.nan_to_num(features).clip(-3, 3))
 
 
-def log_support(misfit: Singles, scale: Singles, weight: Singles) -> Singles:
-    """Each clue's weighted log-likelihood. Its floor bounds the harm that a wrong clue can do."""
-    fit = (1 + np.square(misfit / scale) / FREEDOM) ** -2
-    return np.asarray(weight[:, None] * np.log(fit + STRAY))
-
-
-def corrected(scale: Singles, weight: Singles, corrections: Singles) -> tuple[Singles, Singles]:
-    """Applies the combiner's output: the logs of a factor for the scale and one for the weight."""
-    return scale * np.exp(corrections[:, :1]), weight * np.exp(corrections[:, 1])
+def log_support(clues: Sequence[Clue], corrections: Singles) -> Singles:
+    """Each clue's log-likelihood, unweighted. Its floor bounds the harm of a wrong clue."""
+    odds = np.full((len(clues), MOST_ALTERNATIVES), -np.inf, dtype=np.float32)
+    for row, clue in zip(odds, clues, strict=True):
+        row[: len(clue.odds)] = clue.odds
+    chances = _normalised(odds + corrections[:, 1:]) + _STRAY
+    fits = np.array([row[: len(c.odds)] @ c.fits for row, c in zip(chances, clues, strict=True)])
+    return np.asarray(np.log((fits + 1e-30) / (fits.max(axis=1, keepdims=True) + 1e-30) + _STRAY))
 
 
 def weigh_clues(clues: Sequence[Clue], network: Network | None) -> Floats:
-    """Each clue's log-likelihood for each share done; without a network, uncorrected."""
-    hearing = Hearing.of(clues)
-    scale, weight = hearing.scale, hearing.weight
+    """Each clue's weighted log-likelihood for each share done; without a network, uncorrected."""
+    corrections = np.zeros((len(clues), CORRECTIONS), dtype=np.float32)
     if network is not None:
-        (corrections,) = network.run(None, {"features": hearing.features})
-        scale, weight = corrected(scale, weight, corrections)
-    return np.asarray(log_support(hearing.misfit, scale, weight), dtype=np.float64)
+        (corrections,) = network.run(None, {"features": features_of(clues)})
+    weights = np.array([clue.weight for clue in clues]) * np.exp(corrections[:, 0])
+    return np.asarray(weights[:, None] * log_support(clues, corrections))
 
 
 def belief(support: Floats) -> Floats:
     """The chance of each share done, given some clues' log-likelihoods."""
-    return (1 - DOUBT) * _normalised(_LOG_PRIOR + support.sum(axis=0)) + DOUBT * PRIOR
+    pooled: Floats = _normalised(_LOG_PRIOR + support.sum(axis=0))
+    return (1 - DOUBT) * pooled + DOUBT * PRIOR
 
 
 def information(chances: Floats) -> float:
@@ -117,7 +95,6 @@ def remaining_quantiles(chances: Floats, age_s: float, lag_s: float) -> tuple[fl
     return tuple(np.maximum(ends_s - lag_s, 0.0).tolist())
 
 
-def _normalised(logs: Any) -> Floats:
-    chances: Floats = np.exp(logs - logs.max(axis=-1, keepdims=True)).astype(np.float64)
-    chances /= chances.sum(axis=-1, keepdims=True)
-    return chances
+def _normalised(logs: Any) -> Any:
+    chances = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    return chances / chances.sum(axis=-1, keepdims=True)

@@ -7,7 +7,15 @@ import numpy as np
 
 from lastlap.core import channels as ch
 from lastlap.core.durations import format_duration
-from lastlap.forecast.clues import SHARES, Answer, Clue, Source, total_time_clue
+from lastlap.forecast.clues import (
+    SHARES,
+    WIDTH_ODDS,
+    Answer,
+    Clue,
+    Source,
+    at_widths,
+    total_time_clue,
+)
 from lastlap.forecast.equation import RuntimeEstimate
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.extrapolation import extrapolate
@@ -66,6 +74,8 @@ def consult(
     app = case.evidence.app or "its program"
     if not kin and isinstance(reading, Abstention):
         reading = Abstention(f"fewer than two runs of {app} have finished, and {reading.reason}")
+    if any(clue.family == "offset" for clue in clues):
+        reading = Abstention("earlier runs show what its position in its input means")
     like = f"its work is set against {len(kin)} finished runs of {app}"
     return Findings(
         {
@@ -96,8 +106,8 @@ def _phase(phase: Phase | Abstention) -> Answer | Abstention:
         return phase
     clue = Clue(
         kind="phase",
-        misfit=phase.probability - _WRAP_UP,
-        scale=np.full(len(SHARES), 0.6),
+        fits=at_widths((phase.probability - _WRAP_UP) / 0.5),
+        odds=WIDTH_ODDS,
         weight=0.5,
         notes=(phase.probability, abs(2 * phase.probability - 1)),
     )

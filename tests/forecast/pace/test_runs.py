@@ -1,5 +1,6 @@
 import pytest
 
+from lastlap.forecast.pace import runs as kept
 from lastlap.forecast.pace.runs import RUNS_PER_USER, USERS_PER_APP, Runs
 from tests.paced import forecast_at, paced, run_of
 
@@ -27,6 +28,14 @@ def test_what_is_kept_of_an_application_is_bounded():
         for _ in range(2 * RUNS_PER_USER):
             runs.learn("xz", str(user), RUN)
     assert runs.counts() == {"xz": USERS_PER_APP * RUNS_PER_USER}
+
+
+def test_past_the_total_the_application_run_longest_ago_is_forgotten(monkeypatch):
+    monkeypatch.setattr(kept, "MOST_RUNS", 5)
+    runs = Runs()
+    for app in ("old", "new", "old", "new", "new", "newest"):
+        runs.learn(app, "ann", RUN)
+    assert runs.counts() == {"new": 3, "newest": 1}
 
 
 def test_a_faster_use_of_the_same_program_is_kept_apart():

@@ -66,8 +66,7 @@ def test_a_decision_sees_nothing_after_its_moment(cruising):
     assert case.evidence.whole.ages_s[-1] == pytest.approx(5.5 if cruising else 7.3)
 
 
-def test_the_fitted_combiner_is_better_calibrated_than_none(monkeypatch):
-    monkeypatch.setattr(network, "_STEPS", 200)
+def test_the_fitted_combiner_is_better_calibrated_than_none():
     rng = np.random.default_rng(0)
 
     def busy(apps):

@@ -11,6 +11,9 @@ from lastlap.forecast.trace import Floats, Trace
 
 #: The shares of a run at which its work is kept.
 STAGES: Floats = np.linspace(0, 1, 49)
+#: A late stage that still comes before most programs' wrap-up, and the stages leading up to it.
+STEADY_AT = int(0.88 * len(STAGES))
+LATE = slice(len(STAGES) // 2, STEADY_AT + 1)
 #: Elapsed time, treated as one more kind of work.
 AGE = "age"
 #: The share of its input that the job has read.
@@ -18,13 +21,20 @@ OFFSET_SHARE = "offset-share"
 
 RUNS_PER_USER = 24
 USERS_PER_APP = 32
-MOST_APPS = 2000
+MOST_RUNS = 20_000
 MOST_CHANNELS = 24
 #: A run with fewer readings has no shape to learn from.
 FEWEST_READINGS = 3
 
-# The first two repeat other counters; the third follows the output's buffering.
-_UNUSED = {ch.CPU_CLOCK, ch.MINOR_FAULTS, ch.OUTPUT_BYTES}
+# The first two repeat other counters; the rest follow the machine's load as much as the job.
+_UNUSED = {
+    ch.CPU_CLOCK,
+    ch.MINOR_FAULTS,
+    ch.MAJOR_FAULTS,
+    ch.SYSTEM_CLOCK,
+    ch.CONTEXT_SWITCHES,
+    ch.CPU_MIGRATIONS,
+}
 _PEAKS = (ch.RSS_BYTES, ch.INPUT_BYTES, ch.SIZE_HINT, ch.PROGRESS)
 
 
@@ -51,6 +61,17 @@ def work_at(ages_s: Floats, work: Floats, moments_s: Floats) -> Floats:
     return np.asarray(np.interp(moments_s, ages_s, work), dtype=np.float64)
 
 
+def interpolation(shares: Floats) -> Floats:
+    """The matrix that takes values at `STAGES` to values at those shares."""
+    return np.array([np.interp(shares, STAGES, row) for row in np.eye(len(STAGES))])
+
+
+def steady_work(curves: Floats) -> Floats:
+    """Each run's work in each channel, less a last burst that would drown all before it."""
+    steady = curves[:, :, STEADY_AT]
+    return np.where((steady > 0).all(axis=0), steady, curves.max(axis=2))
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """A run that ended by itself, reduced to a few kilobytes."""
@@ -74,16 +95,19 @@ class Runs:
 
     def __init__(self) -> None:
         self._apps: OrderedDict[str, OrderedDict[str, deque[Run]]] = OrderedDict()
+        self._count = 0
 
     def learn(self, app: str, user: str, run: Run) -> None:
         users = self._apps.setdefault(app, OrderedDict())
-        users.setdefault(user, deque(maxlen=RUNS_PER_USER)).append(run)
+        own = users.setdefault(user, deque(maxlen=RUNS_PER_USER))
+        self._count += len(own) < RUNS_PER_USER
+        own.append(run)
         users.move_to_end(user)
         self._apps.move_to_end(app)
         if len(users) > USERS_PER_APP:
-            users.popitem(last=False)
-        if len(self._apps) > MOST_APPS:
-            self._apps.popitem(last=False)
+            self._forget_a_user(app)
+        while self._count > MOST_RUNS:
+            self._forget_a_user(next(iter(self._apps)))
 
     def comparable(self, app: str, user: str, scripted: bool = False) -> list[Run]:
         """The user's own runs; until there are two, also a few of each other user's.
@@ -100,3 +124,8 @@ class Runs:
 
     def counts(self) -> dict[str, int]:
         return {app: sum(map(len, users.values())) for app, users in self._apps.items()}
+
+    def _forget_a_user(self, app: str) -> None:
+        self._count -= len(self._apps[app].popitem(last=False)[1])
+        if not self._apps[app]:
+            del self._apps[app]
