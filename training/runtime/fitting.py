@@ -161,9 +161,13 @@ def _widening(freedom: int) -> float:
 
 def _equation(group: _Group, choice: Choice, runs: list[Run], variance: float) -> Equation:
     names = {term.variable for term in choice.formula.terms}
-    # Whatever the formula reads, it says nothing about far other sizes or counts of busy cores.
-    names |= {name for name in (SIZE, TASK_CLOCK) if np.isfinite(column(runs, name)).all()}
-    columns = {name: column(runs, name) for name in sorted(names)}
+    names |= set() if group.unit == "none" else {SIZE}
+    ranges = {
+        n: (float(column(runs, n).min()), float(column(runs, n).max())) for n in sorted(names)
+    }
+    # No formula knows a job on many more cores. A low clock may be only a slow start, so it passes.
+    if np.isfinite(busiest := column(runs, TASK_CLOCK).max()):
+        ranges.setdefault(TASK_CLOCK, (0.0, float(busiest)))
     seconds = durations_s(runs)
     return Equation(
         scope=group.scope,
@@ -172,7 +176,7 @@ def _equation(group: _Group, choice: Choice, runs: list[Run], variance: float) -
         machine=group.machine,
         unit=group.unit,
         formula=choice.formula,
-        ranges={name: (float(c.min()), float(c.max())) for name, c in columns.items()},
+        ranges=ranges,
         runtimes_s=(float(seconds.min()), float(seconds.max())),
         runs=len(runs),
         log_sigma=min(max(math.sqrt(variance), _LEAST_SIGMA), 10.0),

@@ -16,6 +16,9 @@ from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.trace import Floats
 from lastlap.training.folds import is_negative
 
+#: No duration or metric is this large, and the fits would overflow on what is.
+_ABSURD = 1e9
+
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -35,7 +38,7 @@ class Run:
 
 def sample_length_s(profiles: Sequence[Profile]) -> float:
     """The sample that the profiles' bursts were taken over, to the half second below."""
-    ends_s = [p.mica[SAMPLED_UNTIL] for p in profiles if SAMPLED_UNTIL in p.mica]
+    ends_s = [p.mica[SAMPLED_UNTIL] for p in profiles if 0 < p.mica.get(SAMPLED_UNTIL, 0) < _ABSURD]
     return max(math.floor(2 * median(ends_s)) / 2, 0.5) if ends_s else SAMPLE_S
 
 
@@ -45,6 +48,9 @@ def runs_of(profiles: Sequence[Profile], sample_s: float) -> list[Run]:
         label = profile.tags.get("dwarf")
         if label not in (None, UNKNOWN, *DWARFS):
             raise FormatError(f"{profile.app} has dwarf {label!r}; use one of {', '.join(DWARFS)}")
+        for name, value in {"duration_s": profile.duration_s, **profile.mica}.items():
+            if abs(value) >= _ABSURD:
+                raise FormatError(f"a profile of {profile.app} has an impossible {name}: {value:g}")
         if profile.outcome != "completed" or is_negative(profile):
             continue
         if sample := sample_of(Evidence.of(profile), sample_s):

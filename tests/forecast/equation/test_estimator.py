@@ -115,6 +115,14 @@ def test_it_abstains_for_a_job_on_many_more_cores(equations):
     assert "task-clock is far outside" in equations.estimate(wide).reason
 
 
+def test_a_job_that_waited_at_its_start_still_has_an_estimate(equations):
+    profile = run("dense", 200)
+    (series,) = profile.series
+    rows = tuple((cpu / 50, task / 50, *rest) for cpu, task, *rest in series.rows)
+    slow = msgspec.structs.replace(profile, series=(Series("job", CHANNELS, series.ages_s, rows),))
+    assert equations.estimate(early(slow)).total_s == equations.estimate(early(profile)).total_s
+
+
 def test_a_negative_time_is_never_given(part):
     falling = Formula(10.0, (Term(-1.0, "linear", "size"),), log_time=False)
     changed = [msgspec.structs.replace(e, formula=falling) for e in part.data.equations]

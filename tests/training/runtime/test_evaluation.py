@@ -69,6 +69,7 @@ def test_the_papers_settings_can_be_selected(lastlap, tmp_path):
     [
         ([run("dense", 100), run("dense", 200)], "at least two apps"),
         ([run("dense", 100, tags={"dwarf": "dence"})], "has dwarf 'dence'"),
+        ([run("dense", 100, mica={mica.SAMPLED_UNTIL: 1e308})], "impossible sampled-until-s"),
     ],
 )
 def test_unusable_profiles_get_one_line(lastlap, tmp_path, profiles, message):
