@@ -101,7 +101,7 @@ class Archive:
             )
         continuous = window.ages_s[0] + offset_s - max(before_s, 0.0) < 2 * ch.SAMPLE_PERIOD_S
         if continuous:
-            newest = part.packed(len(window.rows))
+            newest = part.packed()
             part.unsaved += newest
             if opens:
                 self._keep_samples(attempt, part, band, newest)
@@ -143,8 +143,9 @@ class Archive:
         query = "SELECT 1 FROM attempts WHERE attempt = ? AND settled"
         return self._db.execute(query, (attempt,)).fetchone() is not None
 
-    def unsettled(self) -> list[Record]:
-        return self._select("settled = 0")
+    def unsettled(self) -> Iterator[Record]:
+        rows = self._db.execute("SELECT body FROM attempts WHERE settled = 0")
+        return (_records.decode(body) for (body,) in rows)
 
     def settled_since(self, since: float, most: int) -> list[Record]:
         """The latest `most`, oldest first."""

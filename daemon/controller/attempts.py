@@ -1,5 +1,6 @@
 """The attempts that the hook has reported, and which of them a node's window belongs to."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ _LAUNCH_S = 30.0
 #: A job that was never requeued has no other attempt to be taken for, so its start may be this
 #: far out: the scheduler's clock need not be the hook's.
 _FIRST_ATTEMPT_SLACK_S = 300.0
+_SHARED = ("name", "user", "account", "partition", "qos")
 
 
 @dataclass(eq=False, slots=True)
@@ -104,6 +106,8 @@ class Attempts:
 
     def put(self, job: Job, read_at: float, skew_s: float) -> Attempt:
         """Adds an attempt, or updates it."""
+        # Many jobs share these, and each has come with copies of its own.
+        job = replace(job, **{name: sys.intern(getattr(job, name)) for name in _SHARED})
         attempt = self._by_name.get(job.attempt)
         if attempt is None:
             attempt = self._by_name[job.attempt] = Attempt(next(self._serials), job, read_at)

@@ -1,5 +1,6 @@
 """Makes forecasts for attempts on demand, in batches, and keeps them until new windows come."""
 
+import dataclasses
 import logging
 import math
 from collections import defaultdict
@@ -187,6 +188,7 @@ def _is_sound(assessment: Assessment) -> bool:
 
 
 def _note(attempt: Attempt, assessment: Assessment) -> None:
-    attempt.assessment, attempt.assessed_at = assessment, _newest(attempt)
     attempt.outlooks.note(assessment)
     attempt.claims.note(assessment)
+    attempt.assessment = dataclasses.replace(assessment, claims={})
+    attempt.assessed_at = _newest(attempt)

@@ -1,5 +1,6 @@
 """What the controller keeps of one job on one node: a thinned past and the newest readings."""
 
+import zlib
 from bisect import bisect_left
 from functools import lru_cache
 from operator import sub
@@ -34,7 +35,9 @@ class SavedReadings(Struct, frozen=True, kw_only=True):
     final: bool
     heard_at: float
     windows: int
-    table: bytes
+    crowded_until_s: float
+    past: bytes
+    newest: bytes
 
 
 class Readings:
@@ -56,8 +59,10 @@ class Readings:
         self.windows = 0
         #: For the archive: packed readings, gathered for its next row.
         self.unsaved = b""
-        #: The age, then one column for each channel.
-        self._table: Floats = np.empty((0, 1))
+        #: Rows of the age and then each channel. The past is most of the controller's memory, and
+        #: seldom changes, so it is compressed.
+        self._past = b""
+        self._newest: Floats = np.empty((0, 1))
         #: A window that begins before this age would displace only the newest readings.
         self._crowded_until_s = -1.0
 
@@ -66,8 +71,8 @@ class Readings:
         part = Readings(saved.node, saved.key, saved.began, saved.shift_s)
         part.machine, part.channels = _shared(saved.machine), _shared(saved.channels)
         part.final, part.heard_at, part.windows = saved.final, saved.heard_at, saved.windows
-        part._table = unpacked(saved.table, saved.channels)
-        part.age_s = float(part._table[-1, 0])
+        part._past, part._newest = saved.past, unpacked(saved.newest, saved.channels)
+        part.age_s, part._crowded_until_s = float(part._newest[-1, 0]), saved.crowded_until_s
         return part
 
     def saved(self) -> SavedReadings:
@@ -81,11 +86,14 @@ class Readings:
             final=self.final,
             heard_at=self.heard_at,
             windows=self.windows,
-            table=self.packed(len(self._table)),
+            crowded_until_s=self._crowded_until_s,
+            past=self._past,
+            newest=self.packed(),
         )
 
-    def packed(self, newest: int) -> bytes:
-        return self._table[-newest:].astype(_STORED, copy=False).tobytes()
+    def packed(self) -> bytes:
+        """The newest readings."""
+        return self._newest.astype(_STORED, copy=False).tobytes()
 
     def add(self, window: Window, offset_s: float) -> bool:
         """Appends the readings that are new; false for a late or repeated window."""
@@ -96,36 +104,52 @@ class Readings:
         if window.channels != self.channels:
             self._adopt(window.channels)
         if len(window.rows) == NEWEST and self.age_s <= first_s < self._crowded_until_s:
-            _fill(self._table[PAST:], window, offset_s)
+            _fill(self._newest, window, offset_s)
         else:
             fresh = np.empty((len(window.rows), 1 + len(window.channels)))
             _fill(fresh, window, offset_s)
             if first_s <= self.age_s:
                 fresh = fresh[fresh[:, 0] > self.age_s]
-            self._table, self._crowded_until_s = _thinned(np.concatenate((self._table, fresh)))
+            table, self._crowded_until_s = _thinned(np.concatenate((self._table(), fresh)))
+            self._keep(table)
         self.age_s, self.final = last_s, window.final
         self.windows += 1
         return True
 
     def trace(self) -> Trace:
-        """A view, which the next window may change."""
-        return Trace(self.channels, self._table[:, 0], self._table[:, 1:])
+        table = self._table()
+        return Trace(self.channels, table[:, 0], table[:, 1:])
 
     def gone_quiet(self) -> bool:
         """Whether a job that used to compute has all but stopped in its newest readings."""
-        if ch.TASK_CLOCK not in self.channels or len(self._table) <= NEWEST:
+        if ch.TASK_CLOCK not in self.channels or not self._past:
             return False
-        item, column = self._table.item, 1 + self.channels.index(ch.TASK_CLOCK)
-        then, now = item(-NEWEST, column), item(-1, column)
-        return bool((now - then) * self.age_s < _QUIET_RATE * now * (self.age_s - item(-NEWEST, 0)))
+        item, column = self._newest.item, 1 + self.channels.index(ch.TASK_CLOCK)
+        then, now = item(0, column), item(-1, column)
+        return bool((now - then) * self.age_s < _QUIET_RATE * now * (self.age_s - item(0, 0)))
+
+    def _table(self) -> Floats:
+        if not self._past:
+            return self._newest.copy()
+        planes = np.frombuffer(zlib.decompress(self._past), np.uint8)
+        planes = planes.reshape(_STORED.itemsize, self._newest.shape[1], -1)
+        past = np.ascontiguousarray(planes.T).view(_STORED)[:, :, 0]
+        return np.concatenate((past, self._newest))
+
+    def _keep(self, table: Floats) -> None:
+        past, self._newest = table[:-NEWEST].astype(_STORED, order="C"), table[-NEWEST:].copy()
+        # Sorted by the byte's place and then by channel, most bytes repeat the one before.
+        planes = past[:, :, None].view(np.uint8).T.tobytes()
+        squeezer = zlib.compressobj(1, wbits=9, memLevel=5, strategy=zlib.Z_RLE)
+        self._past = squeezer.compress(planes) + squeezer.flush() if planes else b""
 
     def _adopt(self, channels: tuple[str, ...]) -> None:
         """Follows a daemon that was restarted with other events."""
-        if len(self._table):
+        if len(self._newest):
             old = self.trace()
-            self._table = np.column_stack([old.ages_s, *(old.column(name) for name in channels)])
+            self._keep(np.column_stack([old.ages_s, *(old.column(name) for name in channels)]))
         else:
-            self._table = np.empty((0, 1 + len(channels)))
+            self._newest = np.empty((0, 1 + len(channels)))
         self.channels, self.unsaved = _shared(channels), b""
 
 

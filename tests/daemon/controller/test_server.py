@@ -291,7 +291,7 @@ def test_no_damaged_message_breaks_the_controller_or_what_it_has_stored(lines, r
         )
         for request in (SAMPLES["hook"][0], admin.AskJobs(), admin.AskDecisions(limit=5)):
             door.desk.answer(request, door.now)
-        door.desk.archive.unsettled()
+        list(door.desk.archive.unsettled())
 
 
 @pytest.mark.fuzz
