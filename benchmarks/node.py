@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from lastlap.daemon.node import proc
+from lastlap.daemon.node.survey import YOUNG_S
 from tests.daemon.node.jobs import Processes, proceed, python, task_of
 from tests.daemon.node.listener import Listener
 
@@ -36,6 +37,21 @@ for _ in sys.stdin:
     for _ in range(12):
         bytearray(8 << 20), zlib.compress(data)
     print(time.perf_counter() - began)
+"""
+#: Holds 4,000 threads and 4,000 files, prints a line without end, and keeps starting programs
+#: with long lists of arguments.
+HEAVY = """
+import os, resource, subprocess, threading, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+threading.stack_size(1 << 16)
+names = [f"part{n}" for n in range(4000)]
+for name in names:
+    threading.Thread(target=time.sleep, args=[999]).start()
+log, parts = open("line", "w"), [os.open(name, os.O_WRONLY | os.O_CREAT) for name in names]
+print()
+while True:
+    print("9" * 100_000, end="", file=log, flush=True)
+    subprocess.run(["sh", "-c", "sleep 0.2", *names])
 """
 #: By this age a job has slowed to one window every 30 s.
 CRUISING_AGE_S = 120
@@ -90,8 +106,10 @@ def cruising(processes, started, seconds):
         )
 
 
-def continuous(processes, seconds):
-    job = processes.stepd("20.batch", python(JOB, 1), node="one")
+def continuous(processes, job, started, seconds):
+    """`job` waits for a line before it computes. Near a decision a job is no longer young."""
+    time.sleep(max(0, started + YOUNG_S - time.monotonic()))
+    job.stdin.write(b"\n")
     with ExitStack() as stack:
         pids = {}
         for name, settings in {"lastlap": "", "lastlap with progress": "progress = true"}.items():
@@ -105,6 +123,21 @@ def continuous(processes, seconds):
         time.sleep(5)
         for (name, pid), share in zip(pids.items(), shares(pids.values(), seconds), strict=True):
             print(f"one job, continuously, {name}: {share:.3%} of a core, {memory_mb(pid):.1f} MB")
+    os.killpg(job.pid, 9)
+
+
+def heavy(processes, seconds):
+    job = processes.stepd("25.batch", python(HEAVY), node="heavy")
+    job.stdout.readline()
+    with daemon(processes, "heavy", 'cruise = "0s"\nprogress = true') as (process, controller):
+        controller.until(controller.windows)
+        [share] = shares([process.pid], seconds)
+        controller.listen()
+        windows = len(controller.windows()) - 1
+        print(
+            f"a job with 4,000 threads and files: {share:.1%} of a core, "
+            f"{memory_mb(process.pid):.1f} MB ({windows} windows in {seconds} s)"
+        )
     os.killpg(job.pid, 9)
 
 
@@ -131,7 +164,7 @@ def slow_down(processes, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["continuous", "slow-down", "cruising"])
+    parser.add_argument("--only", choices=["continuous", "heavy", "slow-down", "cruising"])
     only = parser.parse_args().only
     with tempfile.TemporaryDirectory() as name, closing(Processes(Path(name))) as processes:
         Path(name, "input").write_text(os.urandom(100_000).hex())
@@ -140,7 +173,10 @@ def main():
             for number in range(8):
                 processes.stepd(f"{number}.batch", python(JOB, 0.01), node="eight")
         if only in (None, "continuous"):
-            continuous(processes, 30)
+            job = processes.stepd("20.batch", python("input()" + JOB, 1), node="one")
+            continuous(processes, job, time.monotonic(), 30)
+        if only in (None, "heavy"):
+            heavy(processes, 45)
         if only in (None, "slow-down"):
             slow_down(processes, 60)
         if only in (None, "cruising"):

@@ -79,6 +79,15 @@ def numbered(folder: str, most: int | None = None) -> list[int]:
         return []
 
 
+def is_process(pid: int) -> bool:
+    """False for a free id and for a mere thread, neither of which has a process's CPU clock."""
+    try:
+        time.clock_gettime(~pid << 3)
+    except OSError:
+        return False
+    return True
+
+
 def descriptor_count(pid: int, uid: int) -> int:
     """Zero before Linux 6.2, and for a process that the user may not inspect."""
     try:

@@ -23,7 +23,10 @@ TAILS_PER_LOOK = 8
 TAIL_BYTES = 2048
 _MAX_NAMES = 256
 _LONGEST_PAUSE_S = 30.0
-_CENSUS_S = 0.9
+#: Just over a window, so that a cruising job needs one look for each.
+_CENSUS_S = 1.1
+#: Past this age a second is little of the run, so new output waits for the next census.
+YOUNG_S = 30.0
 
 Consent = Literal["all", "software", "off"]
 
@@ -75,6 +78,7 @@ class Survey:
         self._size_hint: float | None = None
         self._consent: Consent = "all"
         self._check_due = 0.0
+        self._young_until = time.monotonic() + YOUNG_S - (time.time() - began)
 
     def look(self, living: Sequence[tuple[int, Stat]]) -> Findings:
         now, files = time.monotonic(), self._files
@@ -118,7 +122,7 @@ class Survey:
                 return None
             for descriptor, inode in process.data.items():
                 grown = self._files.see_position(pid, descriptor, inode)
-                if grown is None or (grown and self._progress):
+                if grown is None or (grown and self._progress and now < self._young_until):
                     return None
                 growth += grown
         # Writes that no position accounts for may have gone anywhere in a file.

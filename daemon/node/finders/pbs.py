@@ -98,7 +98,8 @@ class PbsFinder:
         for pid in self._newcomers.pids():
             if stat := proc.stat(pid):
                 self._sessions[pid] = stat.session
-        self._sessions = {p: s for p, s in self._sessions.items() if p in self._newcomers}
+        # Kernel threads, which are most of a large node's processes, have no session.
+        self._sessions = {p: s for p, s in self._sessions.items() if s and proc.is_process(p)}
         jobs = []
         for _, record in self._records.values():
             if record:

@@ -96,7 +96,7 @@ class Bursts:
         self._spacing_s = sample_s * (1 - _START_UP) / SAMPLE_BURSTS
         self._tally = Tally()
         self._sample: dict[str, float] = {}
-        self._asked = 0
+        self._asked = self._answered = 0
         self._age_s = 0.0
         self._problem: str | None = None
         self._worker: _Worker | None = None
@@ -159,6 +159,8 @@ class Bursts:
             self._dismiss()
         else:
             self._tally.add(tally)
+            if not self._worker.busy:
+                self._answered = self._asked
             self._problem = problem or self._problem
 
     def _dismiss(self) -> None:
@@ -176,6 +178,8 @@ class Bursts:
             self.absent = "the run ended before enough bursts were taken"
         elif not self._asked:
             self.absent = f"the job was not seen during its first {self._sample_s:g} s"
+        elif self._answered < FEWEST_BURSTS:
+            self.absent = f"the node was too busy to take enough bursts in {self._sample_s:g} s"
         else:
             self.absent = f"the job did too little computing in its first {self._sample_s:g} s"
 

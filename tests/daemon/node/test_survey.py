@@ -125,6 +125,18 @@ def test_progress_is_read_only_where_the_site_allows(processes, sense, folder, a
     assert progress_of(job, sense(job.pid, progress=allowed)) == (0.5 if allowed else None)
 
 
+def test_an_older_jobs_progress_still_arrives(processes, sense, monkeypatch):
+    monkeypatch.setattr(survey, "YOUNG_S", 0)
+    code = f"log = open('log', 'w', 1); {WAIT}\n"
+    code += "log.writelines(f'step {n}/8\\n' for n in range(4)); input()"
+    job = processes.start(python(code))
+    job.stdout.readline()
+    sensor = sense(job.pid, progress=True)
+    sensor.now()
+    job.stdin.write(b"\n")
+    until(lambda: sensor.now()["progress"] == 3 / 8)
+
+
 def test_only_the_end_of_a_very_long_line_is_read(processes, sense, folder, monkeypatch):
     counts = []
     monkeypatch.setattr(

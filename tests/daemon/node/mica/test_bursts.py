@@ -2,6 +2,7 @@
 
 import os
 import platform
+import signal
 import subprocess
 import time
 from contextlib import closing
@@ -63,9 +64,19 @@ def test_a_sleeping_job_gives_no_metrics():
         job.stdin.write(b"x")
         job.stdout.read(1)
         bursts = Bursts()
-        hold_at(bursts, job.pid, 1.0)
+        hold_at(bursts, job.pid, 1.2)
         bursts.step([job.pid], 2.6)
     assert "too little computing" in bursts.absent
+
+
+@x86_64_only
+def test_a_worker_that_gets_no_processor_time_is_the_reason_given(tmp_path):
+    with looping(tmp_path, BODY) as job, closing(Bursts()) as bursts:
+        hold_at(bursts, job.pid, 0.9)
+        bursts._worker._process.send_signal(signal.SIGSTOP)
+        bursts.step([job.pid], 2.0)
+        bursts.step([job.pid], 2.6)
+    assert "too busy" in bursts.absent
 
 
 @x86_64_only
