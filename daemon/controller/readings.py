@@ -140,7 +140,7 @@ class Readings:
         past, self._newest = table[:-NEWEST].astype(_STORED, order="C"), table[-NEWEST:].copy()
         # Sorted by the byte's place and then by channel, most bytes repeat the one before.
         planes = past[:, :, None].view(np.uint8).T.tobytes()
-        squeezer = zlib.compressobj(1, wbits=9, memLevel=5, strategy=zlib.Z_RLE)
+        squeezer = zlib.compressobj(1, wbits=13, memLevel=7, strategy=zlib.Z_RLE)
         self._past = squeezer.compress(planes) + squeezer.flush() if planes else b""
 
     def _adopt(self, channels: tuple[str, ...]) -> None:

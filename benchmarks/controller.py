@@ -1,0 +1,321 @@
+"""Puts a real controller under a large cluster's load on loopback, beside a bare ZeroMQ socket."""
+
+import argparse
+import multiprocessing
+import os
+import re
+import resource
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import zmq
+
+from benchmarks.load import BACK_S, PATIENCE_S, Cluster, Hook, Nodes
+from lastlap.core.clock import steady_time
+from lastlap.core.config import load_config
+from lastlap.core.keys import create_keys, load_credentials, read_key
+from lastlap.core.wire.admin import AskJobs, AskStatus, JobRows, Status
+from lastlap.core.wire.client import Client
+from lastlap.core.wire.node import Report
+from lastlap.daemon.controller.database import open_database
+from lastlap.daemon.controller.desk import Desk
+from lastlap.daemon.controller.monitoring import MEASURE_S
+from lastlap.daemon.controller.readings import PAST
+from lastlap.forecast.pace.runs import Run
+
+NODES_PER_MODEL = 20
+#: Each connection takes two descriptors of the process that plays its node.
+NODES_PER_PROCESS = 4000
+#: Finished runs on record for each user.
+RUNS = 6
+#: ZeroMQ uses two blocks of 256 messages in turn.
+QUEUE_SLOTS = 512
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def prepare(folder, cluster, now):
+    """Leaves the state of a controller that has been watching this cluster for hours."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "lastlap.toml").write_text(
+        'scheduler = "slurm"\n[controller]\nbundles = ["bundle"]\n'
+        f'listen = "127.0.0.1:{free_port()}"\nmetrics = "127.0.0.1:{free_port()}"\n'
+    )
+    config = load_config(folder / "lastlap.toml")
+    create_keys(config.keys)
+    cluster.write_bundle(folder / "bundle")
+    summary = cache(lambda recording: Run.of(recording.trace))
+    with open_database(config.state) as db:
+        desk = Desk(config, db, lambda *_: None)
+        for slot in {slot.user: slot for slot in cluster.slots}.values():
+            for turn, recording in enumerate(cluster.apps[slot.app][:RUNS], 1):
+                desk.lessons.learn(slot.app, slot.user, summary(recording), now)
+                desk.past.observe(cluster.job(slot, -turn, now))
+        Hook(cluster, lambda request, _: desk.answer(request, now)).tell(now)
+        for slot in cluster.slots:
+            age_s = now - slot.start(0)
+            newest_s = age_s - BACK_S
+            past_s = np.linspace(0, newest_s[0] * (1 - (1 + slot.number % 97) / 3000), PAST + 1)
+            windows = [cluster.window(slot, 0, np.unique(np.append(past_s, newest_s)))]
+            for node in slot.nodes:
+                report = Report(node=node, sent_at=now, windows=windows, machine=cluster.machine)
+                desk.intake.take(report, b"", now)
+                desk.intake.work(now, len(windows))
+    (folder / "epoch").write_text(str(now))
+
+
+def play(cluster, names, config, clock, tally, meeting, aging):
+    """One process's share of the nodes, each on a connection of its own."""
+    zmq.Context.instance().max_sockets = len(names)
+    credentials = load_credentials(config.keys, "node")
+    lines = {name: Client(config.address, credentials) for name in names}
+    for line in lines.values():
+        line.socket.poll(None, zmq.POLLOUT)
+    meeting.wait()
+    nodes = Nodes(cluster, lines, clock())
+    while True:
+        nodes.send_until(clock(), clock)
+        tally[:] = nodes.windows, nodes.near, nodes.unsent
+        if aging.acquire(timeout=0.001):
+            for name, line in lines.items():
+                line.send(Report(node=name, sent_at=clock()), wait_s=PATIENCE_S)
+            meeting.wait()
+
+
+def receive(config):
+    """The floor: decrypts each message and throws it away."""
+    router = zmq.Context().socket(zmq.ROUTER)
+    router.curve_server = True
+    router.curve_secretkey = read_key(config.keys / "controller.secret")
+    router.backlog = 4096
+    router.bind(f"tcp://{config.address}")
+    while True:
+        while router.poll(0):
+            router.recv(copy=False)
+            router.recv(copy=False)
+        time.sleep(0.02)
+
+
+def cpu_s(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def memory_mb(pid, field):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+
+
+class Spent(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    windows: int
+    near: int
+    unsent: int
+
+    def __str__(self):
+        return (
+            f"{self.windows / self.cpu_s:,.0f} windows a CPU-second, "
+            f"{self.cpu_s / self.wall_s:.0%} of a core"
+        )
+
+
+class Trial(ExitStack):
+    def __init__(self, folder, cluster):
+        super().__init__()
+        self.cluster, self.path = cluster, folder / "lastlap.toml"
+        self.config = load_config(self.path)
+        self._tallies, self._aging = [], []
+        # The cluster goes on from where its state was prepared; its clocks are simply behind.
+        behind_s = steady_time() - cluster.epoch
+        self.clock = lambda: steady_time() - behind_s
+
+    def fork(self, work, *arguments):
+        process = multiprocessing.get_context("fork").Process(target=work, args=arguments)
+        process.start()
+        self.callback(process.join)
+        self.callback(process.kill)
+        return process
+
+    def ask_as(self, role):
+        credentials = load_credentials(self.config.keys, role)
+        return self.enter_context(Client(self.config.address, credentials, PATIENCE_S)).ask
+
+    def start(self):
+        began = time.monotonic()
+        command = [sys.executable, "-m", "lastlap", "controller", "--config", self.path]
+        self.controller = self.enter_context(subprocess.Popen(command))
+        self.callback(self.controller.kill)
+        self.admin, self.hook = self.ask_as("admin"), Hook(self.cluster, self.ask_as("hook"))
+        self.admin(AskStatus(), Status)
+        spent_s = cpu_s(self.controller.pid)
+        say("restart", f"{time.monotonic() - began:.1f} s, of which {spent_s:.1f} CPU-seconds")
+
+        names = self.cluster.nodes
+        shares = [
+            names[at : at + NODES_PER_PROCESS] for at in range(0, len(names), NODES_PER_PROCESS)
+        ]
+        self._meeting = multiprocessing.Barrier(len(shares) + 1)
+        for share in shares:
+            self._tallies.append(multiprocessing.RawArray("q", 3))
+            self._aging.append(multiprocessing.Semaphore(0))
+            shared = (self._tallies[-1], self._meeting, self._aging[-1])
+            self.fork(play, self.cluster, share, self.config, self.clock, *shared)
+        self.hook.tell(self.clock())
+        # A model is loaded when it is first needed.
+        list(self.hook.forecasts(self.hook.attempts(self.cluster.slots[: len(self.cluster.apps)])))
+        list(self.hook.forecasts(self.hook.near(self.clock()), near=True))
+        self._meeting.wait(600)
+        spent_s = cpu_s(self.controller.pid) - spent_s
+        say("connections, queue and models", f"{spent_s:.1f} CPU-seconds")
+        time.sleep(2)
+
+    def spent(self, pid, work):
+        def meters():
+            return time.monotonic(), cpu_s(pid), *map(sum, zip(*self._tallies, strict=True))
+
+        before = meters()
+        work()
+        return Spent(*np.subtract(meters(), before))
+
+    def cycle(self, every_s, for_s):
+        """What the cycles cost, and each near forecast with its readings' age on arrival."""
+        answers = []
+
+        def work():
+            began = self.clock()
+            told_at = -np.inf
+            while (now := self.clock()) < began + for_s - every_s / 2:
+                if whole := now - told_at > self.config.hook.cycle - 0.5:
+                    self.hook.tell(told_at := now)
+                near = self.hook.near(now)
+                asked_at = self.clock()
+                for batch in self.hook.forecasts(near, near=True):
+                    took_s, asked_at = self.clock() - asked_at, self.clock()
+                    answers.extend((each, each.data_age_s + took_s) for each in batch)
+                if whole:
+                    list(self.hook.forecasts(self.hook.front()))
+                time.sleep(max(now + every_s - self.clock(), 0))
+
+        return self.spent(self.controller.pid, work), answers
+
+    def peak(self):
+        return f"{memory_mb(self.controller.pid, 'VmHWM'):,.0f} MB"
+
+    def fates(self):
+        time.sleep(MEASURE_S)
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{self.config.controller.metrics}/metrics") as answer:
+            found = re.findall(r'windows_total\{fate="(\w+)"\} (\S+)', answer.read().decode())
+        return ", ".join(f"{float(count):,.0f} {fate}" for fate, count in found)
+
+    def age_connections(self):
+        """ZeroMQ touches a queue only as it fills: this sends half an hour's messages at once."""
+        for _ in range(QUEUE_SLOTS):
+            for aging in self._aging:
+                aging.release()
+            self._meeting.wait(600)
+            self.admin(AskStatus(), Status)
+
+    def listing(self):
+        pages_s, after = [], 0
+        while after is not None:
+            began = time.monotonic()
+            after = self.admin(AskJobs(after=after), JobRows).more_after
+            pages_s.append(time.monotonic() - began)
+        return f"{sum(pages_s):.1f} s, in pages of {max(pages_s):.2f} s at most"
+
+    def bare(self, for_s):
+        self.controller.kill()
+        self.controller.wait()
+        pid = self.fork(receive, self.config).pid
+        while self.spent(pid, partial(time.sleep, 2)).unsent:
+            pass
+        return self.spent(pid, partial(time.sleep, for_s))
+
+
+def say(what, figures):
+    print(f"  {what:38}{figures}", flush=True)
+
+
+def measure(trial, seconds, brief):
+    trial.start()
+    spent, answers = trial.cycle(trial.config.hook.cycle, seconds)
+    rate, near = spent.windows / spent.wall_s, spent.near / spent.windows
+    say(
+        "load",
+        f"{rate:,.0f} windows a second, {near:.1%} near a decision, {spent.unsent:.0f} unsent",
+    )
+    say("a forecast in each cycle", spent)
+    ages_s = np.percentile([age_s for _, age_s in answers], [50, 99])
+    say("age of a near forecast's readings", "median {:.2f} s, 99% {:.2f} s".format(*ages_s))
+    for source in ("last phase", "pace"):
+        heard = [any(s.answered for s in f.sources if s.source == source) for f, _ in answers]
+        say(f"  {source} answered in", f"{statistics.fmean(heard):.0%} of {len(answers)}")
+    say("windows so far", trial.fates())
+    say("peak memory so far", trial.peak())
+    if brief:
+        return
+    spent, answers = trial.cycle(1.0, 15)
+    say("a forecast each second", f"{spent}; {len(answers) / spent.near:.2f} for a near window")
+    say("windows so far", trial.fates())
+    for _ in trial.hook.forecasts(trial.hook.attempts(trial.cluster.slots)):
+        pass
+    say("listing every job", trial.listing())
+    say("  with every job forecast", trial.peak())
+    trial.age_connections()
+    say("  and every connection's queue used", trial.peak())
+    say("bare ZeroMQ", trial.bare(10))
+
+
+@contextmanager
+def prepared(nodes, kept):
+    """A folder with the controller's state, and the cluster that it has been watching."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        source = kept / str(nodes) if kept else folder
+        ready = (source / "epoch").exists()
+        epoch = float((source / "epoch").read_text()) if ready else steady_time()
+        cluster = Cluster(nodes, max(nodes // NODES_PER_MODEL, 1), epoch)
+        if not ready:
+            prepare(source, cluster, epoch)
+        if kept:
+            shutil.copytree(source, folder, dirs_exist_ok=True)
+        yield folder, cluster
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nodes", type=int, nargs="*", default=[1000, 10_000])
+    parser.add_argument("--seconds", type=float, default=60, help="of load at the default cycle")
+    parser.add_argument("--brief", action="store_true", help="measure that alone")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the state between runs")
+    options = parser.parse_args()
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    for nodes in options.nodes:
+        if most < max(nodes, 2 * min(nodes, NODES_PER_PROCESS)) + 100:
+            sys.exit(f"{nodes} connections need a higher `ulimit -Hn` than {most}")
+        with prepared(nodes, options.keep) as (folder, cluster), Trial(folder, cluster) as trial:
+            jobs, models = len(cluster.slots), len(cluster.apps)
+            print(f"{nodes:,} connections, {jobs:,} running and as many waiting, {models} models")
+            if options.seconds:
+                measure(trial, options.seconds, options.brief)
+
+
+if __name__ == "__main__":
+    main()
