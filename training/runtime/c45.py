@@ -87,13 +87,20 @@ def rules(
     for path, leaf in leaves(tree):
         bounds = {(split.attribute, low): split.threshold for split, low in path}
         tests = [
-            f"{attributes[a]} {'<=' if low else '>'} {t:.4g}" for (a, low), t in bounds.items()
+            _between(bounds.get((a, False)), attributes[a], bounds.get((a, True)))
+            for a in dict.fromkeys(split.attribute for split, _ in path)
         ]
         right, reached = (round(w / weight, 1) for w in (leaf.weights.max(), leaf.weights.sum()))
         cover = f"{right:g} of {reached:g} cases"
         name = classes[int(leaf.weights.argmax())]
         lines.append(f"{name} if {' and '.join(tests) or 'anything'} ({cover})")
     return sorted(lines)
+
+
+def _between(above: float | None, name: str, at_most: float | None) -> str:
+    if at_most is None:
+        return f"{name} > {above:.4g}"
+    return f"{name} <= {at_most:.4g}" if above is None else f"{above:.4g} < {name} <= {at_most:.4g}"
 
 
 def added_errors(cases: float, errors: float) -> float:

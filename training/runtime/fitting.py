@@ -4,6 +4,7 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 from statistics import fmean
 from typing import NamedTuple
 
@@ -92,7 +93,9 @@ def fit_runs(
         if fit := _fit(group, members, seed, settings):
             fits[group] = fit
     variances = _variances({group: choice for group, (choice, _) in fits.items()}, settings)
-    equations = tuple(_equation(group, *fit, variances[group]) for group, fit in fits.items())
+    found = (_equation(group, *fit, variances[group]) for group, fit in fits.items())
+    # A pooled equation that found no use for MICA is the same as its fallback.
+    equations = tuple(equation for equation, _ in groupby(found))
     return Fitted(Model(sample_s=sample_s, classes=classes, equations=equations), classifier)
 
 

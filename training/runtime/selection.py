@@ -15,6 +15,8 @@ from lastlap.training.runtime.colony import Colony, Scorer, regress, search
 
 _FOLDS = 5
 _INPUTS_PER_TERM = 5
+#: On fewer, chance picks curves such as exp(size²), which are wild just beyond the fitted sizes.
+_FEWEST_TO_SEARCH = 10
 _SIZES_TRIED = (1, 2, 3, 5, 8)
 #: A richer formula must bring the held-out squared error down to this share of a simpler one's.
 _MARGIN = 0.75
@@ -86,7 +88,9 @@ def choose(
         for law in (partial(power_law, name) for name in (SIZE, PAGE_FAULTS) if name in variables):
             if (found := variance(law)) < _MARGIN * least:
                 best, least = law, found
-        cap = min(settings.most_terms, inputs // _INPUTS_PER_TERM)
+        cap = min(
+            settings.most_terms, inputs // _INPUTS_PER_TERM if inputs >= _FEWEST_TO_SEARCH else 0
+        )
         for size in sorted({min(size, cap) for size in (*_SIZES_TRIED, cap)} - {0}):
             if (found := variance(searching(size, once))) < _MARGIN * least:
                 best, least = searching(size, settings.colony), found

@@ -6,14 +6,15 @@ import pytest
 from lastlap.core import mica
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.machine import Machine
+from lastlap.core.profile_files import read_profiles
 from lastlap.core.series import Series
-from lastlap.forecast.bundle import load_bundle
+from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 from lastlap.forecast.equation import Equations, Estimator
 from lastlap.forecast.equation.model import Formula, Term
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.training.bundle import write_bundle
 from lastlap.training.runtime.fitting import fit_equations
-from lastlap.training.runtime.part import train_equations
+from lastlap.training.runtime.part import DWARF_PROFILES, train_equations
 from tests.training.runtime.synthetic import CHANNELS, FAST, SLOW, corpus, early, run, true_s
 
 PROFILES = corpus(FAST) + corpus(SLOW)
@@ -142,6 +143,15 @@ def test_equations_of_a_newer_format_are_refused(part, tmp_path):
 def test_runs_that_were_cut_short_teach_nothing():
     with pytest.raises(LastlapError, match="3 completed runs"):
         train_equations([run("dense", size, outcome="timeout") for size in (100, 200, 300, 400)])
+
+
+def test_the_shipped_bundle_knows_the_dwarf_corpus():
+    shipped = Equations(load_bundle(shipped_bundle_path()))
+    for profile in read_profiles(DWARF_PROFILES):
+        if profile.input == "size4":
+            estimate = shipped.estimate(Evidence.of(profile))
+            assert estimate.dwarf == profile.tags["dwarf"]
+            assert estimate.total_s == pytest.approx(profile.duration_s, rel=0.3)
 
 
 def test_the_model_card_prints_the_rules_and_equations(part):

@@ -20,6 +20,11 @@ def test_a_continuous_split_falls_between_the_classes_and_prints_as_rules():
     ]
 
 
+def test_a_rule_joins_its_two_bounds_on_one_attribute():
+    tree = c45.grow(column(*[0] * 8, *[2] * 8, *[4] * 8), [0] * 8 + [1] * 8 + [2] * 8)
+    assert "b if 1 < x <= 3 (4 of 4 cases)" in c45.rules(tree, ["x"], ["a", "b", "c"], weight=2)
+
+
 def test_the_split_is_chosen_by_gain_ratio_rather_than_gain():
     # Attribute 0 gains 0.53 bits at a ratio of 0.53, attribute 1 gains 0.51 at a ratio of 0.55,
     # and attribute 2 is there to bring the mean gain down.

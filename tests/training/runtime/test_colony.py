@@ -76,6 +76,12 @@ def test_the_papers_way_fits_noise_perfectly_and_its_held_out_skill_says_so():
     assert str(choice.formula).startswith("seconds = ")
 
 
+def test_a_handful_of_inputs_gets_a_power_law_even_if_a_steeper_curve_fits():
+    size = np.linspace(1, 2, 6)
+    choice = choose({"size": size}, np.exp(size**2), range(6), 6, Settings(), table(0)[1])
+    assert [(term.function, term.variable) for term in choice.formula.terms] == [("ln", "size")]
+
+
 def test_terms_are_capped_by_the_number_of_distinct_inputs():
     variables, rng = table(10)
     repeated = {name: np.tile(values, 6) for name, values in variables.items()}
