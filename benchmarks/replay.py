@@ -84,7 +84,12 @@ def time_replays():
         return
     for predictor in ("requested", "lastlap"):
         result, cost = measured("replay", curie, "--predictor", predictor, "--procs", 80_640)
-        print(f"replay of {result['jobs']:,} jobs with {predictor}: {cost}", flush=True)
+        print(
+            f"replay of {result['jobs']:,} jobs with {predictor}: {cost}; "
+            f"slowdown {result['mean_bounded_slowdown']:.2f}, mean wait "
+            f"{result['mean_wait_s']:.0f} s, longest {result['max_wait_s'] / 86400:.1f} days",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -141,7 +141,7 @@ def _history(case: Case, age_s: float) -> Answer | Abstention:
     )
     return Answer(
         (clue,),
-        f"this user's similar jobs that got this far ran for {format_duration(low_s)} to "
-        f"{format_duration(high_s)}",
+        f"this user's similar jobs suggest {format_duration(low_s)} to "
+        f"{format_duration(high_s)} in all",
         suffices=runtimes.own_weight >= 1.5 and total_s < (case.requested_s or math.inf),
     )
