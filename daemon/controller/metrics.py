@@ -24,6 +24,10 @@ _HOOK_COUNTS = {
     "missed_deadlines": "Jobs that reached their limit while their extension waited.",
 }
 _OUTCOMES = ("applied", "observed", "failed", "noted")
+_CAUSES = (
+    *("forecast", "unknown", "stalled", "cap", "budget", "reservation", "maximum"),
+    *("planned start", "draining", "rule", "firm", "exempt", "fixed", "manual", "missed"),
+)
 
 
 class Metrics:
@@ -34,7 +38,7 @@ class Metrics:
         self._notified = notified
         # A counter that first appears at 1 shows no increase, so these start at zero.
         self._decisions = Counter({(a, o): 0 for a in get_args(Action) for o in _OUTCOMES})
-        self._refusals: Counter[str] = Counter()
+        self._refusals = Counter(dict.fromkeys(_CAUSES, 0))
         self._granted_core_s = {"applied": 0.0, "observed": 0.0}
         self._latest: list[Metric] = []
 

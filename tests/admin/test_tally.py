@@ -51,6 +51,16 @@ def test_only_a_job_that_used_its_extension_and_finished_is_saved():
     assert tally.flat["worst"] == tally.flat["best"] == tally.ours
 
 
+def test_an_administrators_order_is_not_put_down_to_the_forecast():
+    tally = tallied(
+        ended("completed", 1100, decided("extend", applied=True, by="root")),
+        ended("completed", 900, decided("extend", observed=True, by="root")),
+        ended("timeout", 1000, decided("refuse"), decided("extend", observed=True, by="root")),
+    )
+    assert list(tally.fates) == ["by hand", "forecast"]
+    assert tally.ours.saved.jobs == tally.needless.jobs == tally.would_extend.jobs == 0
+
+
 def test_flat_grace_is_bounded_where_the_truth_was_cut_off():
     near = ended("timeout", 1000, quantiles_s=needs(100).quantiles_s)
     flat = tallied(near, ended("timeout", 1000)).flat

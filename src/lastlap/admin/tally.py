@@ -90,7 +90,7 @@ class Tally:
             self.timed_out.add(job.cores * job.elapsed_s)
         if job.state == "timeout" or extended:
             self._reached(ending, requested_s, extended)
-        elif any(grant.observed for grant in grants):
+        elif any(grant.observed and not grant.by for grant in grants):
             self.needless.add(job.cores * job.elapsed_s)
 
     def _reached(self, ending: Ending, requested_s: float, extended: bool) -> None:
@@ -107,14 +107,14 @@ class Tally:
         keep(self._largest, Case(work_core_s, int(self.ended.jobs), ending, fate))
 
         cap_s = self._standing.terms(job, ending.app).max_extension.of(requested_s)
-        if extended:
+        if fate in ("saved", "extended"):
             self.ours.add(work_core_s, job.cores * extra_s, fate == "saved")
         if job.state == "timeout" and extra_s < cap_s:
             # It was cut off, so nobody knows how much more it needed.
             chance = Forecast(quantiles_s=ending.quantiles_s).chance_within(cap_s - extra_s) or 0.0
             chances, used_s = (0.0, chance, 1.0), cap_s
         else:
-            chances = (float(fate == "saved" and extra_s <= cap_s),) * 3
+            chances = (float(job.state == "completed" and extra_s <= cap_s),) * 3
             used_s = min(extra_s, cap_s)
         for balance, each in zip(self.flat.values(), chances, strict=True):
             balance.add(work_core_s, job.cores * used_s, each)
@@ -151,8 +151,10 @@ def _was_forecast(ending: Ending) -> bool:
 def _fate(ending: Ending, extended: bool) -> str:
     """In a word, why a job that reached its walltime ended as it did."""
     if extended:
+        if any(d.action == "extend" and d.stands and d.by for d in ending.decisions):
+            return "by hand"
         return "saved" if ending.job.state == "completed" else "extended"
-    decisions = _on_limit(ending)
+    decisions = [d for d in _on_limit(ending) if not (d.by and d.observed)]
     if any(decision.action == "extend" and decision.observed for decision in decisions):
         return "observed"
     if not decisions:

@@ -14,6 +14,7 @@ from lastlap.core.text import printable
 FATES = {
     "saved": ("Extended, and finished", ""),
     "extended": ("Extended, and did not finish", "extend.waste_cost"),
+    "by hand": ("Extended by an administrator; not counted as saved or wasted", ""),
     "observed": ("Would have been extended", "extend.mode"),
     "forecast": ("Forecast to need too long", "extend.max_extension"),
     "left": ("Forecast to finish in time", ""),
