@@ -7,6 +7,7 @@ import pytest
 from lastlap.core.decisions import Order
 from lastlap.core.forecasts import Forecast
 from lastlap.plugin.scheduler import Partition
+from tests.paced import forecast_at, paced
 from tests.plugin.stage import needs
 
 ENDING = 'end.mode = "act"\n'
@@ -68,6 +69,17 @@ def test_cancelling_takes_consent_and_readings_from_past_the_walltime(
     s.run()
     assert s.queue.changes == []
     s.run(30)
+    assert s.queue.jobs["1"].state == state
+
+
+@pytest.mark.parametrize(("length_s", "state"), [(37_000, "cancelled"), (3900, "running")])
+def test_a_real_forecast_is_evidence_enough(lenient, length_s, state):
+    s, share = lenient(), round(3700 / length_s, 2)
+    earlier = [paced(each_s) for each_s in (2000, 5000, 9000)]
+    forecast = forecast_at(paced(length_s), share, earlier)
+    assert forecast.ran_s == pytest.approx(share * length_s)
+    s.add("1", forecast, elapsed_s=3710)
+    s.run()
     assert s.queue.jobs["1"].state == state
 
 

@@ -1,7 +1,7 @@
 import importlib.util
 import json
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 from msgspec.structs import replace
@@ -41,13 +41,20 @@ def site(cluster):
 
 
 @pytest.fixture(params=["commands", pytest.param("pyslurm", marks=NEEDS_PYSLURM)])
-def scheduler(request, site, tmp_path):
-    text = f'slurm.client = "{request.param}"\nbackfill.time_min = true\n'
-    if "outage" in request.node.name:
-        text += 'hook.timeout = "4s"'
+def scheduler(request, site, tmp_path, monkeypatch):
+    text = f'slurm.client = "{request.param}"\nbackfill.time_min = true\nhook.timeout = "60s"'
     # An administrator's own preferences must not filter what we see.
     environment = site.env | {"SQUEUE_USERS": "nobody", "SLURM_TIME_FORMAT": "relative"}
     with closing(Slurm(configured(tmp_path, text), environment)) as scheduler:
+        outage = site.outage
+
+        @contextmanager
+        def impatiently():
+            with outage(), monkeypatch.context() as patch:
+                patch.setattr(scheduler._programs, "timeout_s", 1)
+                yield
+
+        monkeypatch.setattr(site, "outage", impatiently)
         yield scheduler
 
 

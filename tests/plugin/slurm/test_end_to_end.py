@@ -1,4 +1,4 @@
-"""Node daemons, controller and hook as separate processes, with real forecasts and defaults."""
+"""Node daemons, controller and hook as separate processes, with real forecasts."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,7 @@ from tests.plugin.stage import wait_for
 
 pytestmark = pytest.mark.live
 
-BYTES_A_SECOND = 100_000
+BYTES_A_SECOND = 2_000_000
 #: Works through its input by the clock, so that a loaded machine does not slow it.
 DIGEST = f"""
 import hashlib, sys, time
@@ -21,7 +21,9 @@ with open(sys.argv[1], "rb", buffering=0) as file:
         done += len(block)
         time.sleep(max(began + done / {BYTES_A_SECOND} - time.monotonic(), 0))
 """
-LESSONS_S = (6, 9, 12)
+LESSONS_S = (10, 15, 20)
+#: A job is decided on from two cycles before its limit, which at the default is 25 s into these.
+SETTINGS = '[hook]\ncycle = "5s"\n'
 
 
 def digest(cluster, seconds):
@@ -33,7 +35,7 @@ def listed(cluster):
 
 
 def install(cluster, mode):
-    cluster.initialise("--mode", mode, "--max-extension", "1m")
+    cluster.initialise("--mode", mode, "--max-extension", "1m", settings=SETTINGS)
     cluster.serve("controller")
     cluster.ask("jobs")
     cluster.serve("hook")
@@ -47,7 +49,8 @@ def story(mode, nodes, *runtimes_s):
     with Cluster(nodes=nodes) as cluster:
         (cluster.folder / "digest.py").write_text(DIGEST)
         for seconds in LESSONS_S + runtimes_s:
-            (cluster.folder / f"{seconds}.dat").write_bytes(bytes(seconds * BYTES_A_SECOND))
+            with (cluster.folder / f"{seconds}.dat").open("wb") as file:
+                file.truncate(seconds * BYTES_A_SECOND)
         install(cluster, mode)
         for job in [digest(cluster, seconds) for seconds in LESSONS_S]:
             cluster.wait_until(job, "COMPLETED")
