@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median_low
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from lastlap.core import channels as ch
-from lastlap.forecast.lastphase.features import Features, Inputs
+from lastlap.forecast.lastphase.features import SHARE, Features, Inputs
 from lastlap.forecast.lastphase.models import Classifier, Network
 from lastlap.forecast.lastphase.windows import Bools, Windows, voted
-from lastlap.forecast.lastphase.yardstick import AGE, PLACING, marks
+from lastlap.forecast.lastphase.yardstick import AGE, CHANCE, PLACING, marks
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.runs import Run
 from lastlap.training.lastphase.scaler import Scaler
@@ -38,12 +38,33 @@ MOST_WINDOWS = 20_000
 
 # These nearly repeat another channel, which would then count twice.
 _ECHOES = {ch.CPU_CLOCK: ch.TASK_CLOCK, ch.MINOR_FAULTS: ch.PAGE_FAULTS}
-# A few runs teach a network of this size their accidents. Noise drowns those, and beside a
-# yardstick the other inputs are turned down so that only a clear signal among them is learned.
-_NOISE, _NOISE_BESIDE_YARDSTICK, _BESIDE_YARDSTICK = 0.3, 0.6, 0.15
-# Added to a last-phase classifier's logit. F2 counts a miss four times as much as a false alarm,
-# and a network is surer of itself than new runs bear out.
-_LEAN = 1.0
+
+
+class _Diet(NamedTuple):
+    """The spread of each sort of input after scaling, and of the noise added in training.
+
+    A few runs teach a network of this size their accidents. Noise drowns those, and an input that
+    is turned down is learned only if its signal is clear.
+    """
+
+    #: Rates and gauges as they are, their changes against the job's past, and its input read.
+    levels: float
+    changes: float
+    shares: float
+    noise: float
+    #: Added to the logit. F2 counts a miss four times as much as a false alarm, and the general
+    #: classifier is surer of itself than new applications bear out.
+    lean: float = 0.0
+
+
+_DIETS: dict[Kind, _Diet] = {
+    "own": _Diet(0.05, 0.05, 0.05, noise=0.3),
+    "general": _Diet(0.05, 0.3, 1.0, noise=0.6, lean=0.5),
+    "predictability": _Diet(0.3, 0.3, 1.0, noise=0.3),
+}
+_PAPER_DIET = _Diet(1.0, 1.0, 1.0, noise=0.0)
+# The yardstick's inputs other than its chance.
+_PLACING_SPREAD = 0.25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,15 +121,24 @@ def fit(lesson: Lesson) -> Fitted | None:
     inputs, labels, groups = _examples(lesson, views)
     if labels.all() or not labels.any():
         return None
-    names = list(features.named(runs[0].sample(1)))
-    quiet, noise = (
-        (_BESIDE_YARDSTICK, _NOISE_BESIDE_YARDSTICK) if features.yardstick else (1, _NOISE)
-    )
-    emphasis = np.array([1.0 if name in PLACING else quiet for name in names], dtype=np.float32)
-    scaler = Scaler.of(inputs, emphasis, noise if settings.variant == "context" else 0.0)
+    emphasis = [_emphasis(name, lesson, features) for name in features.named(runs[0].sample(1))]
+    scaler = Scaler.of(inputs, np.array(emphasis, dtype=np.float32), _diet(lesson).noise)
     data = balance(scaler(inputs), labels, groups, settings.seed)
     examples = inputs[:: len(inputs) // 256 + 1]
     return Fitted(replace(classifier, features=features), _learn(lesson, scaler, data), examples)
+
+
+def _diet(lesson: Lesson) -> _Diet:
+    return _DIETS[lesson.kind] if lesson.settings.variant == "context" else _PAPER_DIET
+
+
+def _emphasis(name: str, lesson: Lesson, features: Features) -> float:
+    diet = _diet(lesson)
+    if name in PLACING:
+        return 1.0 if name == CHANCE else _PLACING_SPREAD
+    if name in features.channels:
+        return diet.levels
+    return diet.shares if SHARE in name else diet.changes
 
 
 def _outline(lesson: Lesson) -> Classifier:
@@ -167,12 +197,13 @@ def _examples(
 
 
 def _learn(lesson: Lesson, scaler: Scaler, data: "Balanced") -> Network:
-    settings = lesson.settings
-    lean = 0.0 if lesson.kind == "predictability" else _LEAN
+    settings, lean = lesson.settings, _diet(lesson).lean
     if lesson.learner == "network":
         from lastlap.training.lastphase import network
 
         steps = settings.steps * (1 if lesson.kind == "own" else 5)
+        # Bare samples take longer to learn from than a yardstick.
+        steps *= 2 if settings.variant == "paper" else 1
         return network.Network(scaler, data, steps, settings.seed, lean)
 
     import xgboost

@@ -26,7 +26,7 @@ class Settings:
     trained_windows: int = 200
     scored_windows: int = 1000
     #: Batches for an application's classifier; one over all applications gets five times as many.
-    steps: int = 60
+    steps: int = 30
 
 
 DEFAULTS = Settings()

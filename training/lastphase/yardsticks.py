@@ -2,21 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from lastlap.core import channels as ch
 from lastlap.forecast.lastphase.yardstick import (
     AGE,
+    FEW_EVENTS,
     MEAN,
     PACE,
     PER_SIZE,
     RATE,
+    RECENT,
+    SHAPE,
     SHARES,
     STEPS,
     Courses,
     Yardstick,
     marks,
+    packed,
 )
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.runs import Run
@@ -24,19 +29,20 @@ from lastlap.training.lastphase.runs import Run
 MOST_COURSES = 8
 #: Runs of one input share a course if their lengths are within this factor.
 _ALIKE = 1.5
+#: A total is divided by the job's size unless that makes it vary this many times as much.
+_FAVOUR_SIZE = 4.0
 
 _SIZES = tuple(PER_SIZE.values())
 _CLOCKS = (ch.TASK_CLOCK, ch.SYSTEM_CLOCK)
-_GROWING_GAUGES = (ch.RSS_BYTES, ch.INPUT_OFFSET)
-_INPUT_READ = (f"{ch.INPUT_OFFSET}:per-byte", f"{ch.READ_BYTES}:per-byte")
+# These tell more about the node's other load than about an unseen input.
+_OF_THE_NODE = (ch.CONTEXT_SWITCHES, ch.CPU_MIGRATIONS, ch.MAJOR_FAULTS, ch.SYSTEM_CLOCK)
 
-# Spreads, in logarithms, that a handful of runs cannot be trusted to show. On a known input: for
-# any mark, for the clock, which follows the machine's speed, and for rates.
-_KNOWN_SPREAD, _KNOWN_CLOCK_SPREAD, _KNOWN_RATE_SPREAD = 0.005, 0.08, 0.2
-# On another input: for any mark, for the share of the input that has been read, and for rates.
-_OTHER_SPREAD, _OTHER_READ_SPREAD, _OTHER_RATE_SPREAD = 0.1, 0.015, 0.5
-#: A total is divided by the job's size unless that makes it vary this many times as much.
-_FAVOUR_SIZE = 4.0
+
+class _Mark(NamedTuple):
+    name: str
+    #: The least spread, in logarithms; a handful of runs cannot be trusted to show it.
+    spread: float
+    votes: float = 1.0
 
 
 class Survey:
@@ -45,19 +51,21 @@ class Survey:
     def __init__(self, runs: Sequence[Run], channels: Sequence[str]) -> None:
         self.runs = runs
         self.inputs = [_input_of(run) for run in runs]
-        known, other = _known_marks(channels), _other_marks(channels)
-        names = tuple(dict.fromkeys([*known, *(name for forms in other for name in forms)]))
+        close, loose = _close_marks(channels), _loose_marks(channels)
+        every = [*close, *(mark for forms in loose for mark in forms)]
+        names = tuple(dict.fromkeys(mark.name for mark in every))
         courses = np.stack([_course(run, names) for run in runs])
         usable = np.isfinite(courses).all(axis=(0, 2)) & (courses.max(axis=(0, 2)) > 0)
         usable[0] = True  # The clock stays, so that a job that only sleeps has a mark.
-        self._names = [name for name, keep in zip(names, usable, strict=True) if keep]
+        self._rows = {names[index]: row for row, index in enumerate(np.flatnonzero(usable))}
         courses = courses[:, usable]
-        # Below its unit a mark counts as about nothing: a few events more or less mean little.
-        least = [1e-12 if n.endswith((AGE, *_SIZES, *PER_SIZE)) else 3.0 for n in self._names]
-        self._units = np.maximum(0.05 * np.median(courses.max(axis=2), axis=0), least)
+        # Below its unit a mark counts as about nothing. Start-up would set that too high.
+        peaks = np.median(courses[:, :, STEPS // 2 :].max(axis=2), axis=0)
+        self._units = np.maximum(0.05 * peaks, [_least_unit(name) for name in self._rows])
         self._courses = np.log1p(courses / self._units[:, None])
-        self._known = self._rows(known)
-        self._other = [rows for forms in other if (rows := self._rows(forms))]
+        self._endings = np.stack([_ending(run) for run in runs])
+        self._close = self._usable(close)
+        self._loose = [usable for forms in loose if (usable := self._usable(forms))]
 
     def yardstick(self, places: Sequence[int]) -> Yardstick:
         """The yardstick of the runs at these places."""
@@ -69,23 +77,21 @@ class Survey:
         within = _smoothed(np.asarray(squares) / repeats) + between_steps
         across = _smoothed(means.var(axis=0, ddof=min(1, len(groups) - 1)))
 
-        late = across[:, STEPS // 2 :].mean(axis=1) + 1e-9
-        late *= [1.0 if name.endswith(tuple(PER_SIZE)) else _FAVOUR_SIZE for name in self._names]
-        steadiest = [min(rows, key=lambda row: late[row]) for rows in self._other]
+        def unsteadiness(mark: _Mark) -> float:
+            late = float(across[self._rows[mark.name], STEPS // 2 :].mean()) + 1e-9
+            return late if mark.name.endswith(tuple(PER_SIZE)) else _FAVOUR_SIZE * late
+
+        steadiest = [min(forms, key=unsteadiness) for forms in self._loose]
         kept = np.unique(np.linspace(0, len(means) - 1, MOST_COURSES).round().astype(int))
-        known_least = np.array([[_known_spread(name)] for name in self._names])
-        other_least = np.array([[_other_spread(name)] for name in self._names])
-        ending = np.mean([_ending(self.runs[place]) for place in places], axis=0)
+        endings = np.stack([self._endings[groups[index]].mean(axis=0) for index in kept])
+        any_ending = np.tile(self._endings[list(places)].mean(axis=0), (len(kept), 1))
         return Yardstick(
-            known=self._packed(self._known, within + known_least**2, means[kept]),
-            other=self._packed(
-                steadiest, within + 2 * across + other_least**2, means.mean(axis=0, keepdims=True)
-            ),
-            ending=tuple(ending.round(3).tolist()),
+            close=self._packed(self._close, within, means[kept], endings),
+            loose=self._packed(steadiest, within + 2 * across, means[kept], any_ending),
         )
 
-    def _rows(self, names: Sequence[str]) -> list[int]:
-        return [self._names.index(name) for name in names if name in self._names]
+    def _usable(self, wanted: Sequence[_Mark]) -> list[_Mark]:
+        return [mark for mark in wanted if mark.name in self._rows]
 
     def _alike(self, places: Sequence[int]) -> list[list[int]]:
         """Groups the runs of each input, apart from those whose lengths show another set-up."""
@@ -99,49 +105,63 @@ class Survey:
         groups = [group for same in inputs.values() for group in same]
         return sorted(groups, key=lambda group: lengths_s[group[0]])
 
-    def _packed(self, rows: list[int], variance: Floats, courses: Floats) -> Courses:
-        tables = np.concatenate([np.sqrt([variance]), courses])[:, rows]
+    def _packed(
+        self, chosen: list[_Mark], variance: Floats, levels: Floats, endings: Floats
+    ) -> Courses:
+        rows = [self._rows[mark.name] for mark in chosen]
         return Courses(
-            names=tuple(self._names[row] for row in rows),
+            names=tuple(mark.name for mark in chosen),
             units=tuple(self._units[rows].tolist()),
-            tables=tables.astype("<f4").tobytes(),
+            votes=tuple(mark.votes for mark in chosen),
+            spreads=packed(np.sqrt(variance[rows] + [[mark.spread**2] for mark in chosen])),
+            levels=packed(levels[:, rows]),
+            endings=packed(endings),
         )
 
 
-def _known_marks(channels: Sequence[str]) -> list[str]:
-    """Only one of them follows the machine's speed, or a slow day would outvote the work done."""
-    names = [ch.TASK_CLOCK if ch.TASK_CLOCK in channels else AGE]
+def _close_marks(channels: Sequence[str]) -> list[_Mark]:
+    """Only the first follows the machine's speed, or a slow day would outvote the work done."""
+    exact, rough = 0.005, 0.2
+    chosen = [_Mark(ch.TASK_CLOCK if ch.TASK_CLOCK in channels else AGE, 0.08)]
     for name in channels:
         if name in _CLOCKS:
-            names += [name + MEAN, name + RATE]
+            chosen += [_Mark(name + MEAN, rough), _Mark(name + RATE, rough)]
+        elif name in ch.GAUGES:
+            chosen.append(_Mark(name, exact))
         else:
-            names += [name] if name in ch.GAUGES else [name, name + PACE]
-    return [*names, *_SIZES, ch.INPUT_OFFSET, ch.OUTPUT_BYTES]
+            chosen += [_Mark(name, exact), _Mark(name + PACE, rough)]
+            chosen += [_Mark(name + suffix, 0.15, votes=0.6) for suffix in RECENT]
+    # Another size means another input, whatever the other marks say.
+    chosen += [_Mark(name, exact, votes=4.0) for name in _SIZES]
+    return [*chosen, _Mark(ch.INPUT_OFFSET, exact), _Mark(ch.OUTPUT_BYTES, exact)]
 
 
-def _other_marks(channels: Sequence[str]) -> list[tuple[str, ...]]:
+def _loose_marks(channels: Sequence[str]) -> list[list[_Mark]]:
     """For each, the forms in which it may carry over to another input."""
-    forms: list[tuple[str, ...]] = []
-    for name in (*channels, ch.INPUT_OFFSET, *(() if ch.TASK_CLOCK in channels else (AGE,))):
-        if name in ch.GAUGES and name not in _GROWING_GAUGES:
-            forms.append((name,))
-            continue
-        forms.append((name, *(name + suffix for suffix in PER_SIZE)))
-        if name in channels and name not in ch.GAUGES:
-            forms.append((name + RATE,))
+
+    def sized(name: str, spread: float) -> list[_Mark]:
+        reads = name in (ch.INPUT_OFFSET, ch.READ_BYTES)
+        per_byte, per_hint = (name + suffix for suffix in PER_SIZE)
+        share_read = _Mark(per_byte, 0.015 if reads else spread)
+        return [_Mark(name, spread), share_read, _Mark(per_hint, spread)]
+
+    forms = [
+        sized(ch.INPUT_OFFSET, 0.25),
+        *([] if ch.TASK_CLOCK in channels else [sized(AGE, 0.1)]),
+    ]
+    for name in channels:
+        if name in ch.GAUGES:
+            forms.append(sized(name, 0.1) if name == ch.RSS_BYTES else [_Mark(name, 0.1)])
+        elif name not in _OF_THE_NODE:
+            forms += [sized(name, 0.1 if name in _CLOCKS else 0.25), [_Mark(name + RATE, 0.5)]]
+            forms += [[_Mark(name + suffix, 0.2)] for suffix in SHAPE]
     return forms
 
 
-def _known_spread(name: str) -> float:
-    if name.endswith((MEAN, RATE, PACE)):
-        return _KNOWN_RATE_SPREAD
-    return _KNOWN_CLOCK_SPREAD if name in (AGE, ch.TASK_CLOCK) else _KNOWN_SPREAD
-
-
-def _other_spread(name: str) -> float:
-    if name.endswith(RATE):
-        return _OTHER_RATE_SPREAD
-    return _OTHER_READ_SPREAD if name in _INPUT_READ else _OTHER_SPREAD
+def _least_unit(name: str) -> float:
+    if name.endswith(SHAPE):
+        return 0.003
+    return 1e-12 if name.endswith((AGE, *_SIZES, *PER_SIZE)) else FEW_EVENTS
 
 
 def _course(run: Run, names: tuple[str, ...]) -> Floats:

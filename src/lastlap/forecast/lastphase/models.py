@@ -29,6 +29,10 @@ class Classifier(Struct, frozen=True, kw_only=True):
     #: The ONNX file, which holds the scaler too.
     file: str = ""
 
+    def __post_init__(self) -> None:
+        if not self.period_s > 0:
+            raise ValueError("a classifier's sampling period must be above zero")
+
     def suits(self, period_s: float) -> bool:
         return 1 / PERIOD_TOLERANCE <= period_s / self.period_s <= PERIOD_TOLERANCE
 
@@ -63,3 +67,8 @@ class Models(Struct, frozen=True, kw_only=True):
     general: Classifier | None = None
     #: Whether to ask the general one; `None` if every application was predictable.
     predictability: Classifier | None = None
+
+    @property
+    def classifiers(self) -> list[Classifier]:
+        own = (app.classifier for app in self.apps.values())
+        return [one for one in (*own, self.general, self.predictability) if one]

@@ -1,6 +1,7 @@
 """Cuts windows of six consecutive readings from a job's nodes, by a multi-node strategy.
 
-Every feature is computed from one window, and a window holds nothing later than its moment.
+A window also sums up the job's recent past. Every feature is computed from one window, and a
+window holds nothing later than its moment.
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,10 @@ Bools = NDArray[np.bool_]
 Strategy = Literal["aggregate", "vote", "select"]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 
+#: How sharply each of a window's recent totals favours the present: growth at a share `s` of the
+#: job's age counts in proportion to `s ** power`. They look back about 1/3, 1/7 and 1/20 of it.
+POWERS = (1, 5, 18)
+
 _BACK = np.arange(-WINDOW_SAMPLES, 1)
 # Readings further apart than this many periods have a gap between them.
 _LONGEST_STEP = 2.5
@@ -36,7 +41,7 @@ class Windows:
     channels: tuple[str, ...]
     #: Indexed by window and reading.
     ages_s: Floats
-    #: Indexed by window, reading and channel.
+    #: Indexed by window, row and channel. The rows are the recent totals, then the readings.
     values: Floats
     #: The moment that each window speaks for. Under `vote` a moment has one for each node.
     owners: Ints
@@ -51,7 +56,13 @@ class Windows:
         """One channel, by window and reading; NaN if it was not measured."""
         if channel not in self.channels:
             return np.full(self.ages_s.shape, np.nan)
-        return self.values[:, :, self.channels.index(channel)]
+        return self.values[:, len(POWERS) :, self.channels.index(channel)]
+
+    def recent(self, channel: str) -> Floats:
+        """By window and power, what a whole life at the channel's recent rate would add up to."""
+        if channel not in self.channels:
+            return np.full((len(self), len(POWERS)), np.nan)
+        return self.values[:, : len(POWERS), self.channels.index(channel)]
 
     @staticmethod
     def joined(many: Sequence["Windows"], channels: tuple[str, ...]) -> "Windows":
@@ -118,7 +129,19 @@ def _newest(trace: Trace, moments_s: Floats, period_s: float) -> Windows:
     )
     owners = owners[now_s - ends_s[newest[owners]] <= lag_s]
     rows = ends[newest[owners], None] + _BACK
-    return Windows(trace.channels, trace.ages_s[rows], trace.values[rows], owners)
+    values = np.concatenate([_recent(trace, rows[:, -1]), trace.values[rows]], axis=1)
+    return Windows(trace.channels, trace.ages_s[rows], values, owners)
+
+
+def _recent(trace: Trace, ends: Ints) -> Floats:
+    """Indexed by end, power and channel. Being integrals, they change little with thinning."""
+    raised = trace.ages_s[:, None] ** np.add(POWERS, 1)
+    weights = np.diff(raised, axis=0) / np.maximum(np.diff(trace.ages_s), 1e-9)[:, None]
+    growth = np.diff(trace.values, axis=0)
+    growth[np.isnan(growth)] = 0
+    sums = np.cumsum(weights[:, :, None] * growth[:, None], axis=0)[ends - 1]
+    recent = sums / (trace.ages_s[ends, None] ** POWERS)[:, :, None]
+    return np.where(np.isnan(trace.values[ends, None]), np.nan, recent)
 
 
 def _averaged(windows: Windows) -> Windows:

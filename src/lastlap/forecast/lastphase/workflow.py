@@ -8,13 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lastlap.core.channels import SAMPLE_PERIOD_S, WINDOW_SAMPLES
 from lastlap.core.errors import FormatError
 from lastlap.forecast.bundle import Bundle
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.lastphase.features import Inputs
 from lastlap.forecast.lastphase.models import PART, YES, Classifier, Models
 from lastlap.forecast.lastphase.windows import Strategy, Windows, voted, windows_at
-from lastlap.forecast.trace import Floats
+from lastlap.forecast.trace import Floats, Trace
 
 #: Larger batches are no faster, and would grow the arena that all models share.
 BATCH = 128
@@ -33,12 +34,14 @@ class LastPhaseAnswer:
 
 
 class LastPhase:
-    """Judges running jobs with a bundle's classifiers."""
+    """Judges running jobs with a bundle's classifiers. Refuses a bundle with one that fails."""
 
     def __init__(self, bundle: Bundle, strategy: Strategy = "aggregate") -> None:
         self._bundle = bundle
         self._strategy = strategy
         self._models = bundle.part(PART, Models)
+        for classifier in self._models.classifiers if self._models else ():
+            _try_out(bundle, classifier)
 
     def judge(self, evidences: Sequence[Evidence]) -> list[LastPhaseAnswer | Abstention]:
         """An answer for each job, in order. An abstention is the paper's "cannot say"."""
@@ -95,11 +98,8 @@ class LastPhase:
     def _ask(
         self, classifier: Classifier, jobs: list[Evidence], windows: Windows
     ) -> list[float | Abstention]:
-        try:
-            session = partial(self._bundle.session, classifier.file)
-            chances = classifier.chances(windows, lambda inputs: run_network(session(), inputs))
-        except FormatError as error:
-            return [Abstention(str(error))] * len(jobs)
+        network = partial(run_network, self._bundle.session(classifier.file))
+        chances = classifier.chances(windows, network)
         answers: list[float | Abstention] = []
         starts = windows.owners.searchsorted(np.arange(len(jobs) + 1))
         for index, chance in enumerate(voted(chances, windows.owners, len(jobs)).tolist()):
@@ -117,6 +117,22 @@ def run_network(session: Any, inputs: Inputs) -> Floats:
     batches = (inputs[at : at + BATCH] for at in range(0, len(inputs), BATCH))
     outputs = [session.run(None, {"inputs": batch})[0][:, 0] for batch in batches]
     return np.concatenate(outputs, dtype=np.float64)
+
+
+def _try_out(bundle: Bundle, classifier: Classifier) -> None:
+    """Asks about a made-up job, so that a fault shows while the old bundle can still be kept."""
+    session, channels = bundle.session(classifier.file), classifier.features.channels
+    ages_s = np.arange(WINDOW_SAMPLES + 1) * SAMPLE_PERIOD_S
+    job = Evidence(app="", parts=(Trace(channels, ages_s, np.ones((len(ages_s), len(channels)))),))
+    windows = windows_at(job, ages_s[[-1, -1]], "aggregate")
+    try:
+        classifier.beyond(windows)
+        chances = run_network(session, classifier.features.inputs(windows))
+        if chances.shape != (len(windows),) or not 0 <= chances[0] <= 1:
+            raise ValueError("it gives no chance")
+    except Exception as error:  # onnxruntime's errors share no narrower base class.
+        cause = " ".join(str(error).split())
+        raise FormatError(f"bundle {bundle.path}: {classifier.file} fails: {cause}") from None
 
 
 def _answer(
