@@ -14,6 +14,7 @@ from lastlap.forecast.clues import Source
 from lastlap.forecast.combine import Network
 from lastlap.forecast.sources import Findings
 from lastlap.plugin.policy.extend import extension
+from lastlap.plugin.policy.worth import hopeless
 from lastlap.training.rescue.subjects import Subject
 
 LIMITS = 20
@@ -88,7 +89,22 @@ def final_limit_s(subject: Subject, seer: Seer, requested_s: float, rules: Rules
     return limit_s
 
 
-def score_apps(subjects: Sequence[Subject], seer: Seer, rules: Rules) -> dict[str, Score]:
+def limit_in_grace_s(subject: Subject, seer: Seer, requested_s: float, rules: Rules) -> float:
+    """Where a site gives every job the cap as a grace, and the policy only ends hopeless ones."""
+    limit_s = requested_s + rules.policy.max_extension.of(requested_s)
+    last_s = min(limit_s, subject.profile.duration_s)
+    for moment_s in np.arange(requested_s, last_s, rules.lead * requested_s).tolist():
+        if hopeless(seer(subject, moment_s), limit_s - moment_s):
+            return float(moment_s)
+    return limit_s
+
+
+def score_apps(
+    subjects: Sequence[Subject],
+    seer: Seer,
+    rules: Rules,
+    limit_of: Callable[[Subject, Seer, float, Rules], float] = final_limit_s,
+) -> dict[str, Score]:
     """Pools each application's runs. One that never ended is killed whatever it is given."""
     low, high = rules.limits
     tallies: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros((3, 2)))
@@ -98,7 +114,7 @@ def score_apps(subjects: Sequence[Subject], seer: Seer, rules: Rules) -> dict[st
         needed_s = length_s if profile.outcome == "completed" else np.inf
         kept, waste, needless = tallies[profile.app]
         for requested_s in (low + (high - low) * (np.arange(LIMITS) + 0.5) / LIMITS) * length_s:
-            ours_s = final_limit_s(subject, seer, float(requested_s), rules)
+            ours_s = limit_of(subject, seer, float(requested_s), rules)
             if requested_s >= needed_s:
                 needless += (ours_s > requested_s, 1)
                 continue

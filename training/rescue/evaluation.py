@@ -9,9 +9,10 @@ from msgspec import Struct
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
-from lastlap.forecast.bundle import open_session
+from lastlap.forecast.bundle import load_bundle, open_session, shipped_bundle_path
 from lastlap.forecast.clues import SOURCES, Source
 from lastlap.forecast.combine import Network
+from lastlap.forecast.forecaster import COMBINER, CombinerPart, combiner_of
 from lastlap.training.folds import HoldOut, folds, is_negative
 from lastlap.training.rescue.benchmark import (
     Calibration,
@@ -22,11 +23,13 @@ from lastlap.training.rescue.benchmark import (
     averaged,
     calibration,
     interval,
+    limit_in_grace_s,
     oracle,
     score_apps,
 )
 from lastlap.training.rescue.examples import examples_of
 from lastlap.training.rescue.network import fit_combiner
+from lastlap.training.rescue.part import FEWEST_APPS
 from lastlap.training.rescue.subjects import Fitting, Subject, subjects_of, taught
 
 WASTE_COSTS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
@@ -49,6 +52,8 @@ class Details(Struct, frozen=True, kw_only=True):
     early: Score
     #: With five samples kept in every 25.
     cruising: Score
+    #: With a flat grace for every job, and only the hopeless ended within it.
+    ending: Score
     #: The waste on each application's runs that stalled or never ended.
     hung: dict[str, float]
     #: By `waste_cost`, for the whole forecast and for history alone.
@@ -113,6 +118,12 @@ def _combiners(
     profiles: Sequence[Profile], subjects: Sequence[Subject], fitting: Fitting
 ) -> Callable[[str], Network | None]:
     """For each application, a combiner fitted on other applications' examples alone."""
+    apps, shipped = {profile.app for profile in profiles}, load_bundle(shipped_bundle_path())
+    part = shipped.part(COMBINER, CombinerPart)
+    if len(apps) < FEWEST_APPS and part and apps.isdisjoint(part.apps):
+        # As on a site with so few applications.
+        network = combiner_of(shipped)
+        return lambda app: network
     seed, report = fitting.settings.seed, fitting.runner.report
     report("drawing examples for the combiner")
     examples = examples_of(profiles, [subjects], seed)
@@ -161,6 +172,7 @@ def _details(
         wide_limits=score(seer, Rules(limits=(0.2, 1.5))),
         early=score(seer, Rules(lead=0.1)),
         cruising=score(seer, of=cruised),
+        ending=averaged(score_apps(subjects, seer, Rules(), limit_in_grace_s).values()),
         hung={app: one.waste for app, one in score_apps(hung, seer, _HUNG).items()},
         curve=curve(seer),
         history_curve=curve(history),

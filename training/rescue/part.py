@@ -33,7 +33,7 @@ def train_combiner(profiles: Sequence[Profile], settings: Settings, runner: Runn
     runner.report(f"fitting on {len(examples)} out-of-fold examples")
     return Part(
         name=COMBINER,
-        data=CombinerPart(_FILE, FEATURES_VERSION),
+        data=CombinerPart(_FILE, FEATURES_VERSION, tuple(sorted(apps))),
         models={_FILE: fit_combiner(examples, settings.seed)},
         card=(
             "## Combiner\n\n"

@@ -106,6 +106,7 @@ def _print_details(details: Details) -> None:
             "oracle": details.oracle,
             "deciding 10% ahead": details.early,
             "cruising": details.cruising,
+            "ending within a flat grace": details.ending,
             "limits of 0.2 to 1.5": details.wide_limits,
         }
         | {f"waste_cost {cost:g}": score for cost, score in details.curve.items()},

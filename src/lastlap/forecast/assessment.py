@@ -85,7 +85,10 @@ def conclude(
         doubt = "it uses GPUs and neither its progress nor its I/O is advancing"
     elif chances is None or not any(answer.suffices for answer in trusted.values()):
         pace = findings.answers["pace"]
-        doubt = pace.reason if isinstance(pace, Abstention) else "no trusted source answers"
+        doubt = pace.reason if isinstance(pace, Abstention) else "its pace is not trusted"
+        doubt += (
+            f", which leaves only weak evidence from {' and '.join(trusted)}" if trusted else ""
+        )
     elif information(chances) < _LEAST_INFORMATION:
         doubt = "the evidence is too weak"
 

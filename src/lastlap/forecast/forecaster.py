@@ -22,6 +22,8 @@ class CombinerPart(Struct, frozen=True):
 
     file: str
     features_version: int
+    #: The applications that it was fitted on, so that none of them is scored with it.
+    apps: tuple[str, ...] = ()
 
 
 def combiner_of(bundle: Bundle) -> Network | None:

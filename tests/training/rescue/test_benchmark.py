@@ -13,6 +13,7 @@ from lastlap.training.rescue.benchmark import (
     Rules,
     averaged,
     calibration,
+    limit_in_grace_s,
     oracle,
     score_apps,
 )
@@ -38,6 +39,15 @@ def test_flat_grace_never_extending_and_the_oracle_score_as_defined():
     assert score(blind, policy=ExtendConfig(on_unknown="grace")) == pytest.approx((1, 1), abs=1e-3)
     assert score(blind) == (0, 0)
     assert score(oracle) == (1, 0)
+
+
+def test_within_a_flat_grace_doubt_ends_nothing_and_the_oracle_ends_only_the_doomed():
+    subjects = subjects_of(PROFILES, "input")
+    doubting, knowing = (
+        averaged(score_apps(subjects, seer, Rules(), limit_in_grace_s).values())
+        for seer in (blind, oracle)
+    )
+    assert (doubting.kept, doubting.waste, knowing.kept, knowing.waste) == (1, 1, 1, 0)
 
 
 def test_an_application_with_no_forecast_counts_as_refused():

@@ -64,7 +64,7 @@ def compare(trace: Trace, runs: list[Run]) -> tuple[list[Clue], list[Run]]:
             family=_FAMILY.get(measured[i], "other"),
             fits=fits,
             odds=laws.odds[i],
-            weight=0.5 if i < len(names) else 0.15,
+            weight=(0.3 + 0.9 * laws.proven[i] ** 2) * (1 if i < len(names) else 0.3),
             notes=footing,
         )
         for i, fits in enumerate(laws.fits(np.append(done, gained)))

@@ -16,6 +16,9 @@ _SIGNATURE = (ch.READ_BYTES, ch.WRITE_BYTES, ch.PAGE_FAULTS, ch.INSTRUCTIONS)
 #: Runs whose work for each CPU second differs from the best match by this much more, in mean
 #: log ratio, are taken for another use of the program.
 _OTHER_USE = 0.8
+#: Likewise for runs of one size, in their work itself.
+_OTHER_PATH = 0.05
+_FEWEST_TWINS = 2
 
 
 def same_use(now: dict[str, float], runs: list[Run]) -> list[Run]:
@@ -50,13 +53,31 @@ class Kin:
                 gaps, drift = measure
                 alike &= np.abs(gaps[:, None] - gaps[None, :]) <= tolerance + drift
         twins = np.flatnonzero(alike[-1, :-1]).tolist()
-        repeat = len(twins) >= 2
+        twins = [twins[i] for i in _on_the_same_path(now, [runs[i] for i in twins])]
+        repeat = len(twins) >= _FEWEST_TWINS
         # Repeats of the same input make the other runs beside the point; else take the nearest.
         distances = np.abs(size[0]) if size else np.zeros(len(runs))
         kept = sorted(twins if repeat else range(len(runs)), key=lambda i: (distances[i], -i))
         kept = sorted(kept[:MOST_KIN])
         inputs = range(len(kept)) if repeat else alike[np.ix_(kept, kept)].argmax(axis=1).tolist()
         return Kin(tuple(runs[i] for i in kept), repeat, tuple(inputs))
+
+
+def _on_the_same_path(now: dict[str, float], runs: list[Run]) -> list[int]:
+    """The runs that passed closest to the job's work so far.
+
+    Inputs of one size, or of no visible size, may still be different problems.
+    """
+    names = [n for n in now if now[n] > 0 and all(n in run.work for run in runs)]
+    if len(runs) <= _FEWEST_TWINS:
+        return list(range(len(runs)))
+    ratios = np.array([[run.work[name] / now[name] for name in names] for run in runs])
+    gaps = np.log(ratios.clip(0.2, 5))
+    # A run that passed the job's work between two stages did pass it.
+    nearest = np.maximum(np.maximum(gaps[:, :, :-1], -gaps[:, :, 1:]), 0)
+    distance = nearest.mean(axis=1).min(axis=1)
+    furthest = 2 * np.partition(distance, _FEWEST_TWINS - 1)[_FEWEST_TWINS - 1] + _OTHER_PATH
+    return [i for i, d in enumerate(distance) if d <= furthest]
 
 
 def _sizes(channel: str, now: dict[str, float], runs: list[Run]) -> tuple[Floats, float] | None:

@@ -55,6 +55,7 @@ _LAWS = (
     _Law("sibling", 1, 0.2, 0.08, odds=1),
 )
 _POWER, _POWER_SIGMA, _NOISE, _ODDS = np.array([law[1:] for law in _LAWS]).T
+_EXACT = np.array([law.parent not in ("clock", "sibling") and law.noise < 0.05 for law in _LAWS])
 #: A law's stated noise counts as this many inputs' worth of evidence.
 _CONVICTION = 4
 #: Added to work, as a share of its total, so that none at all has a logarithm.
@@ -82,6 +83,8 @@ class Laws:
     power_variance: Singles
     #: Minus infinity where a channel lacks the law's parent.
     odds: Singles
+    #: For each channel, from 0 to 1: how far the runs have shown that it carries over exactly.
+    proven: Floats
 
     @staticmethod
     def fit(curves: Floats, inputs: tuple[int, ...], parents: list[Parents]) -> "Laws":
@@ -127,6 +130,8 @@ class Laws:
             + np.square(_jitter(_unexplained(curve[None], parent, power[:, :, None])[0]))
         )
         bare = np.maximum(np.exp(curve) - floor[:, None], 0) + _TRACE
+        odds = np.where(usable, evidence + _ODDS, -np.inf)
+        chances = np.exp(odds - odds.max(axis=1, keepdims=True))
         return Laws(
             unit=np.exp(by_input.mean(axis=0)),
             floor=_singles(floor[:, None, None]),
@@ -136,7 +141,8 @@ class Laws:
             power=_singles(power[:, :, None]),
             variance=_singles(np.square(np.sqrt(variance) @ _TO_SHARES)),
             power_variance=_singles((power_variance * scatter)[:, :, None]),
-            odds=_singles(np.where(usable, evidence + _ODDS, -np.inf)),
+            odds=_singles(odds),
+            proven=chances @ _EXACT / chances.sum(axis=1) * (1 - 1 / count),
         )
 
     def fits(self, done: Floats) -> Singles:
