@@ -1,4 +1,4 @@
-"""Draws a terminal's output as an SVG: FORCE_COLOR=1 lastlap demo | python demo_picture.py > FILE."""
+"""Turns the demo's coloured output on stdin into an SVG; see `make demo-picture`."""
 
 import io
 import re

@@ -1,6 +1,6 @@
 RESCUE := $(BIN)/lastlap evaluate rescue training/corpus/profiles
 
-.PHONY: evaluate-rescue trials
+.PHONY: evaluate-rescue trials demo-picture
 
 evaluate-rescue: install
 	$(RESCUE) --hold-out input --plot docs/rescue.png
@@ -13,3 +13,6 @@ evaluate-rescue: install
 trials: install
 	$(BIN)/python benchmarks/trials.py xz
 	$(BIN)/python benchmarks/trials.py gzip awk sed perl --rounds 1 --overruns 0.08 0.16 0.4 0.6 1
+
+demo-picture: install
+	FORCE_COLOR=1 COLUMNS=100 $(BIN)/lastlap demo | $(BIN)/python docs/demo_picture.py > docs/demo.svg

@@ -43,6 +43,8 @@ _SIBLING = {
 }
 _SIZES = (ch.SIZE_HINT, ch.INPUT_BYTES)
 _SHARES_OF_WHOLE = (OFFSET_SHARE, ch.PROGRESS)
+#: A program that computes for more than this in each second is bound by its cores.
+_BUSY_MS = 300
 _TO_START = interpolation(STAGES * PAST[0])
 
 
@@ -99,6 +101,9 @@ class _Expected:
 @lru_cache(maxsize=512)
 def _expected(kin: Kin, measured: tuple[str, ...]) -> _Expected:
     names = [n for n in measured if all(n in run.work and run.work[n][-1] > 0 for run in kin.runs)]
+    if ch.TASK_CLOCK in names and all(_is_busy(run) for run in kin.runs):
+        # With more or fewer cores than those runs had, their elapsed time would mislead.
+        names.remove(AGE)
     curves = np.array([[run.work[name] for name in names] for run in kin.runs])
     curves[:, [name not in _SIZES for name in names], 0] = 0.0
     later = np.maximum(curves - curves @ _TO_START, 0.0)
@@ -110,6 +115,10 @@ def _expected(kin: Kin, measured: tuple[str, ...]) -> _Expected:
     parents = [_parents(name, levels, peers) for peers in (levels, gained) for name in peers]
     laws = Laws.fit(np.concatenate([curves, later[:, gains]], axis=1), kin.inputs, parents)
     return _Expected(names, gains, laws, Shapes.fit(curves))
+
+
+def _is_busy(run: Run) -> bool:
+    return bool(run.work[ch.TASK_CLOCK][-1] > _BUSY_MS * run.work[AGE][-1])
 
 
 def _parents(name: str, levels: dict[str, int], peers: dict[str, int]) -> Parents:
