@@ -121,6 +121,8 @@ def read_manifest(path: Path) -> Manifest:
         if found > BUNDLE_FORMAT:
             raise FormatError(f"bundle {path} has format {found}, from a newer lastlap")
         manifest = msgspec.convert(fields, Manifest)
+        if not manifest.version.isprintable():
+            raise ValueError(f"{manifest.version!r} is no version")
         for name, sha256 in manifest.files.items():
             if not (FILE_NAME.fullmatch(name) and re.fullmatch("[0-9a-f]{64}", sha256)):
                 raise ValueError(f"{name!r} has a bad name or checksum")

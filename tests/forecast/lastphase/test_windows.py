@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lastlap.forecast.evidence import Evidence
-from lastlap.forecast.lastphase.windows import voted, windows_at
+from lastlap.forecast.lastphase.windows import POWERS, voted, windows_at
 from lastlap.forecast.trace import Trace
 
 
@@ -54,3 +54,18 @@ def test_a_third_of_the_nodes_carry_the_vote():
     chances = np.array([0.1, 0.9, 0.2, 0.9, 0.1, 0.2, 0.3, np.nan])
     result = voted(chances, np.array([0, 0, 0, 1, 1, 1, 1, 2]), 4)
     np.testing.assert_array_equal(result, [0.9, 0.3, np.nan, np.nan])
+
+
+def test_recent_totals_follow_the_rate_and_survive_thinning():
+    whole = node(10)
+    stopped = Trace(whole.channels, whole.ages_s, np.minimum(whole.values, [900, 500]))
+    kept = np.r_[0:495:12, -6:0]
+    thinned = Trace(whole.channels, whole.ages_s[kept], stopped.values[kept])
+
+    def recent(part):
+        windows = windows_at(Evidence(app="a", parts=(part,)), np.array([100.0]), "aggregate")
+        return windows.recent("task-clock")[0]
+
+    assert recent(whole) == pytest.approx([1000] * len(POWERS))
+    assert recent(stopped) == pytest.approx(1000 * 0.9 ** np.add(POWERS, 1))
+    assert recent(thinned) == pytest.approx(recent(stopped), rel=0.05)

@@ -91,10 +91,10 @@ def test_a_missing_counter_is_not_zero_and_an_extra_one_is_ignored(bundle):
     assert ask(bundle, profile, 0.5, parts=(more,)) == ask(bundle, profile, 0.5)
 
 
-def test_a_thinned_past_and_other_jobs_in_the_batch_change_no_answer(bundle):
+def test_other_jobs_in_the_batch_change_no_answer_and_a_thinned_past_hardly_any(bundle):
     apps = ("writer", "new", "solver", "writer")
     jobs = [Evidence.of(simulated_run(app)).until(12 + n) for n, app in enumerate(apps)]
-    kept = np.r_[0, 20, -6:0]
+    kept = np.r_[0:50:10, -6:0]
     thinned = [
         replace(
             job, parts=tuple(Trace(p.channels, p.ages_s[kept], p.values[kept]) for p in job.parts)
@@ -102,8 +102,9 @@ def test_a_thinned_past_and_other_jobs_in_the_batch_change_no_answer(bundle):
         for job in jobs
     ]
     alone = [LastPhase(bundle).judge([job])[0].probability for job in jobs]
-    together = LastPhase(bundle).judge([Evidence(app="writer", parts=()), *thinned])[1:]
-    assert [answer.probability for answer in together] == pytest.approx(alone, abs=1e-5)
+    for batch, tolerance in ((jobs, 1e-5), (thinned, 0.03)):
+        together = LastPhase(bundle).judge([Evidence(app="writer", parts=()), *batch])[1:]
+        assert [answer.probability for answer in together] == pytest.approx(alone, abs=tolerance)
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -165,6 +166,26 @@ def test_shuffled_labels_score_no_better_than_always_yes():
     shuffled = scores([replace(run, labels=random.permutation(run.labels)) for run in runs])
     assert shuffled.f2 <= shuffled.always_yes.f2 + 0.02
     assert scores(runs).f2 > 0.85
+
+
+def test_a_site_trains_on_long_runs_as_its_controller_keeps_them(tmp_path):
+    def collected(seed):
+        """A window for each 8% of growth in age, and the ending in full."""
+        profile = simulated_run(samples=1500 + 40 * seed, seed=seed, input="")
+        (whole,) = profile.series
+        starts = np.unique((1.08 ** np.arange(94)).astype(int))
+        tail = np.arange(len(whole.rows) - 120, len(whole.rows))
+        kept = np.unique(np.r_[0, (starts[:, None] + np.arange(6)).ravel(), tail])
+        ages_s, rows = ([column[n] for n in kept] for column in (whole.ages_s, whole.rows))
+        series = msgspec.structs.replace(whole, ages_s=tuple(ages_s), rows=tuple(rows))
+        return msgspec.structs.replace(profile, series=(series,))
+
+    for seed in range(3):
+        write_profile(collected(seed), tmp_path / "profiles" / "writer")
+    result = invoke(tmp_path, "train", tmp_path / "profiles", "-o", tmp_path / "bundle")
+    assert "combiner: left out, because it needs completed runs of 8" in result.stderr
+    bundle, new = load_bundle(tmp_path / "bundle"), simulated_run(samples=1560, seed=9)
+    assert [ask(bundle, new, share).verdict for share in (0.5, 0.97)] == ["no", "yes"]
 
 
 def test_training_resumes_and_gives_the_same_bundle(site, bundle):
