@@ -143,7 +143,7 @@ class Pbs(Scheduler):
         hold = fresh.marker and fresh.marker.hold
         if fresh.job.state != "pending" or hold not in (None, "steer"):
             raise RejectedError("only a waiting job with no other hold can be steered")
-        if holds.TARGETS in fresh.record and hold is None:
+        if self._is_narrowed(fresh.record) and hold is None:
             raise RejectedError("someone else has set its preempt_targets")
         entries = ",".join(dict.fromkeys(self._tags[victim.id] for victim in victims)) or "NONE"
         marker = dataclasses.replace(marker, hold="steer", value=holds.fingerprint(entries))
@@ -162,7 +162,7 @@ class Pbs(Scheduler):
         # An estimate of ours stays under the shield, and is released with it.
         value = round(fresh.job.estimate_s or 0) if _our_estimate(fresh) else None
         marker = dataclasses.replace(marker, hold="shield", value=value)
-        self._commands.alter(job.id, {}, with_marker(fresh.record.get("comment", ""), marker))
+        self._commands.alter(job.id, {}, with_marker(_comment(fresh), marker))
         self._shields[job.id] = marker.until or 0.0
 
     def release(self, job: Job, marker: Marker) -> None:
@@ -172,7 +172,10 @@ class Pbs(Scheduler):
             return
         resources = {"soft_walltime": ""} if _our_estimate(fresh) else {}
         if held.hold == "steer":
-            resources["preempt_targets"] = ""
+            # PBS refuses to unset a list, so it gives way to one that leaves nobody out.
+            if not (everyone := self._targets(())):
+                raise RejectedError("the queues could not be read")
+            resources["preempt_targets"] = ",".join(everyone)
         if fresh.job.state == "pending":
             resources[holds.HOLD] = ""
         rest = Marker(requested_s=held.requested_s, limit_s=held.limit_s)
@@ -197,9 +200,16 @@ class Pbs(Scheduler):
             marker = holds.marker_of(job, record)
         except ValueError as error:
             return Seen(replace(job, fixed=str(error)), record, None)
-        if holds.TARGETS in record and (marker is None or marker.hold != "steer"):
+        if self._is_narrowed(record) and (marker is None or marker.hold != "steer"):
             job = replace(job, particular=True)
         return Seen(job, record, marker)
+
+    def _is_narrowed(self, record: Record) -> bool:
+        """Whether the job has a list of targets that leaves anybody out."""
+        if holds.TARGETS not in record:
+            return False
+        everyone = targets.targets((), {}, (), self._site.open_queues())
+        return not everyone or not set(record[holds.TARGETS].split(",")).issuperset(everyone)
 
     def _take_stock(self, seen: Sequence[Seen]) -> dict[str, Marker]:
         """Notes the tags and shields, and returns the markers."""
@@ -222,8 +232,7 @@ class Pbs(Scheduler):
         return markers
 
     def _targets(self, shielded: Sequence[str]) -> list[str]:
-        queues = [name for name in self._site.queues if name not in self._site.reserved_queues]
-        return targets.targets(self._running, self._tags, shielded, queues)
+        return targets.targets(self._running, self._tags, shielded, self._site.open_queues())
 
     def _publish(self) -> None:
         if checks.lacks(self._site)["shield"]:
@@ -278,11 +287,16 @@ class Pbs(Scheduler):
         )
 
     def _alter(self, fresh: Seen, resources: Mapping[str, str], marker: Marker | None) -> None:
-        before = fresh.record.get("comment", "")
+        before = _comment(fresh)
         comment = with_marker(before, marker)
         # No qalter starts a scheduling cycle, and an idle server waits ten minutes for the next.
         self._wants_cycle = True
         self._commands.alter(fresh.job.id, resources, None if comment == before else comment)
+
+
+def _comment(seen: Seen) -> str:
+    # qalter stores the closing quote as a space.
+    return seen.record.get("comment", "").rstrip(" ")
 
 
 def _our_estimate(seen: Seen) -> bool:

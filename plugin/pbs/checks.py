@@ -24,6 +24,8 @@ def lacks(site: Site) -> dict[Ability, str]:
     absent = "" if folder else "lastlap's PBS hooks are not installed; run deploy/pbs/install.sh"
     estimate = absent or ("" if site.allows("strict_ordering") else _UNPLANNED)
     steer = absent or ("" if site.express() else "no queue preempts another")
+    if not is_true(site.schedulers.get("default", {}).get("preempt_targets_enable", "True")):
+        steer = steer or 'lists are ignored; run qmgr -c "unset sched preempt_targets_enable"'
     writable = folder and os.access(folder, os.W_OK | os.X_OK)
     shield = steer or ("" if writable else f"this account cannot write to {folder} on this host")
     return {"estimate": estimate, "revise": estimate, "shield": shield, "steer": steer}

@@ -49,7 +49,9 @@ class Commands:
     def finished(self, job_ids: Sequence[str]) -> Iterator[Listing]:
         """What the job history holds on these. The whole of it may go back weeks."""
         for at in range(0, len(job_ids), _IDS_A_CALL):
-            yield self._jobs("-x", *job_ids[at : at + _IDS_A_CALL], may_be_gone=True)
+            # As text: asked for several jobs in JSON, qstat prints the first alone and exits 0.
+            reply = self._programs.run("qstat", "-f", "-w", "-x", *job_ids[at : at + _IDS_A_CALL])
+            yield _listing(reply, may_be_gone=True)
 
     def finished_since(self, since: float) -> list[str]:
         moment = time.strftime("%Y%m%d%H%M.%S", time.gmtime(since))
@@ -102,13 +104,13 @@ class Commands:
             elif is_true(self.server().get("scheduling")):
                 self._programs.output("qmgr", "-c", "set server scheduling=true")
 
-    def _jobs(self, *arguments: str, may_be_gone: bool = False) -> Listing:
+    def _jobs(self, *arguments: str) -> Listing:
         """JSON first; text when that fails in whole or in part, if it does better."""
         listings, errors = [], []
         for form in (("-F", "json"), ("-w",)):
             reply = self._programs.run("qstat", "-f", *form, *arguments)
             try:
-                listings.append(_listing(reply, may_be_gone))
+                listings.append(_listing(reply))
             except FormatError as error:
                 errors.append(error)
             if listings and not listings[-1].unreadable:
@@ -159,7 +161,7 @@ class Commands:
         return schedulers
 
 
-def _listing(reply: Reply, may_be_gone: bool) -> Listing:
+def _listing(reply: Reply, may_be_gone: bool = False) -> Listing:
     """A dead server prints just what an empty one does; only the status and stderr differ."""
     complaints = [line for line in reply.err.splitlines() if line.startswith("qstat:")]
     if reply.status == 2:

@@ -60,6 +60,10 @@ class Site:
             )
         return nodes
 
+    def open_queues(self) -> list[str]:
+        """All but those of reservations, which come and go, and whose jobs are never preempted."""
+        return [name for name in self.queues if name not in self.reserved_queues]
+
     def express(self) -> list[str]:
         """The queues whose jobs preempt the others."""
         default = self.schedulers.get("default", {})

@@ -37,12 +37,15 @@ class Server:
     def qmgr(self, command):
         return self.run("qmgr", "-c", command)
 
+    def as_user(self, *command):
+        return ["runuser", "-u", self.user, "--", "env", "-C", "/", *command]
+
     def submit(self, *resources, options=(), command=("/bin/sleep", "900")):
         options = [*options, *(word for each in resources for word in ("-l", each))]
         qsub = ["qsub", *options, "--", *command]
         if self.user:
             qsub[1:1] = ["-o", "/dev/null", "-e", "/dev/null"]
-            qsub = ["runuser", "-u", self.user, "--", "env", "-C", "/", *qsub]
+            qsub = self.as_user(*qsub)
         self.submitted.append(self.run(*qsub).strip())
         return self.submitted[-1]
 

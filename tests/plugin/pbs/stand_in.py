@@ -49,6 +49,16 @@ def nested(record):
     return members
 
 
+def as_text(jobs):
+    lines = []
+    for job_id, job in jobs.items():
+        variables = [f"{key[14:]}={job[key]}" for key in job if key.startswith("Variable_List.")]
+        shown = {key: job[key] for key in job if not key.startswith("Variable_List.")}
+        shown["Variable_List"] = ",".join(["PBS_O_HOST=pbs1", *variables])
+        lines += [f"Job Id: {job_id}", *(f"    {key} = {shown[key]}" for key in shown), ""]
+    return "\n".join(lines)
+
+
 def run_hook(name, job=None, folder=None, config=None):
     """Runs one of our PBS hooks, and returns how often it accepted and what it logged."""
     event, logged = mock.Mock(spec=["job", "accept"], job=job), []
@@ -150,7 +160,7 @@ class StandIn(Programs):
                 return self.document("Queue", self.queues)
             case ("-f", "-F", "json", "-t"):
                 ids = [job_id for job_id, job in self.jobs.items() if job["job_state"] != "F"]
-            case ("-f", "-F", "json", "-x", *ids) if ids:
+            case ("-f", "-w", "-x", *ids) if ids:
                 assert self.server["job_history_enable"] == "True"
             case ("-f", "-F", "json", job_id) if job_id[0].isdigit():
                 ids = [job_id]
@@ -162,7 +172,7 @@ class StandIn(Programs):
                 found[job_id] = self.shown(self.find(job_id, "-x" in arguments))
             except Refusal as refusal:
                 self.complaints.append(refusal.args)
-        return self.document("Jobs", found)
+        return as_text(found) if "-w" in arguments else self.document("Jobs", found)
 
     def do_qselect(self, history, subjobs, since):
         assert (history, subjobs) == ("-H", "-T")
@@ -202,10 +212,12 @@ class StandIn(Programs):
             name, _, value = setting.partition("=")
             if flag == "-W":
                 assert name == "comment" and re.fullmatch(r"\"[^\"]*\"|'[^']*'", value), setting
-                changed["comment"] = value[1:-1]
+                changed["comment"] = value[1:-1] + " "
                 continue
             assert flag == "-l" and name in {*RESOURCES, "lastlap_hold"}, setting
             assert name != "soft_walltime" or value != "0", "this kills pbs_sched"
+            if name == "preempt_targets" and not value:
+                raise Refusal(166, "Illegal attribute or resource value")
             if started and name not in WHILE_RUNNING:
                 raise Refusal(167, "Cannot modify attribute while job running")
             if name.endswith("walltime") and not re.fullmatch(r"[0-9:]*", value):

@@ -13,6 +13,7 @@ from tests.plugin.pbs.server import TOO_MANY
 URGENT = ("-q", "urgent")
 SOFT = "Resource_List.soft_walltime"
 TARGETS = "Resource_List.preempt_targets"
+EVERYONE = "queue=workq,queue=urgent"
 
 
 def hold(kind, for_s=600):
@@ -141,7 +142,26 @@ def test_a_list_of_targets_is_cleared_only_once_it_has_lapsed(pbs, victims):
     assert not list(release_holds(pbs.new_adapter(), marker.until - 1))
     released = list(release_holds(pbs.new_adapter(), marker.until))
     assert [(each.job, each.error) for each in released] == [(urgent, "")]
-    assert not {TARGETS, "Resource_List.lastlap_hold"} & set(pbs.record(urgent))
+    assert pbs.record(urgent)[TARGETS] == EVERYONE
+    assert "Resource_List.lastlap_hold" not in pbs.record(urgent)
+
+
+def test_a_list_cannot_be_unset_and_one_that_names_every_queue_counts_as_none(pbs):
+    urgent = pbs.submit("walltime=600", TOO_MANY, f"preempt_targets={EVERYONE}", options=URGENT)
+    assert pbs.programs.run("qalter", "-l", "preempt_targets=", urgent).status == 166
+    assert not pbs.job(urgent).particular
+    pbs.adapter.steer(pbs.job(urgent), [], hold("steer"))
+    assert pbs.record(urgent)[TARGETS] == "NONE"
+
+
+def test_a_list_stays_marked_while_the_queues_cannot_be_read(stand_in):
+    urgent = stand_in.submit("walltime=600", TOO_MANY, options=URGENT)
+    stand_in.adapter.steer(stand_in.job(urgent), [], hold("steer"))
+    stand_in.programs.queues = {}
+    assert [each.error for each in release_holds(stand_in.adapter)] == [
+        "the queues could not be read"
+    ]
+    assert stand_in.look(urgent)[1].hold == "steer"
 
 
 def test_an_owners_own_targets_are_kept(pbs):
@@ -164,7 +184,7 @@ def test_a_new_urgent_job_may_preempt_all_but_the_shielded(pbs):
     pbs.run("qdel", spared)
     pbs.await_state(spared, "F")
     assert [each.job for each in release_holds(pbs.adapter, time.time())] == [urgent]
-    assert TARGETS not in pbs.record(urgent)
+    assert pbs.record(urgent)[TARGETS] == EVERYONE
     assert TARGETS not in pbs.record(pbs.submit("walltime=600", TOO_MANY, options=URGENT))
 
 
@@ -186,16 +206,16 @@ def test_a_job_without_a_tag_is_never_spared_by_accident(stand_in):
         stand_in.adapter.shield(stand_in.job(new), hold("shield"))
     stand_in.adapter.flush()
     urgent = stand_in.submit("walltime=600", TOO_MANY, options=URGENT)
-    assert stand_in.record(urgent)[TARGETS] == "queue=workq,queue=urgent"
+    assert stand_in.record(urgent)[TARGETS] == EVERYONE
 
 
-def test_an_ending_is_seen_even_if_the_job_never_was(pbs):
+def test_every_ending_is_seen_even_if_the_jobs_never_were(pbs):
     pbs.adapter.snapshot()
-    job_id = pbs.start("walltime=600")
-    pbs.run("qdel", job_id)
-    pbs.await_state(job_id, "F")
-    job = pbs.job(job_id)
-    assert job.state == "cancelled" and job.start <= job.end
+    ids = [pbs.start("walltime=600") for _ in range(3)]
+    pbs.clear()
+    ended = [job for job in pbs.adapter.snapshot().jobs if job.id in ids]
+    assert [job.state for job in ended] == ["cancelled"] * 3
+    assert all(job.start <= job.end for job in ended)
 
 
 def test_a_suspended_job_is_not_changed_on_an_older_reading(pbs):
@@ -204,6 +224,7 @@ def test_a_suspended_job_is_not_changed_on_an_older_reading(pbs):
     pbs.await_state(job.id, "S")
     with pytest.raises(RejectedError, match="suspended now"):
         pbs.adapter.set_limit(job, 660, Marker())
+    assert pbs.programs.run("qalter", "-l", "lastlap_hold=", job.id).status == 167
 
 
 def test_a_limit_that_the_node_did_not_get_is_unconfirmed_and_sent_again(stand_in):

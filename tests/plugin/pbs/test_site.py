@@ -7,7 +7,8 @@ import pytest
 
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.errors import FormatError, UnreachableError
-from lastlap.plugin.pbs.checks import is_listed
+from lastlap.plugin.pbs.checks import is_listed, lacks
+from lastlap.plugin.pbs.commands import Commands
 from lastlap.plugin.pbs.fields import size_mb
 from lastlap.plugin.pbs.formats import read_section, read_text
 from lastlap.plugin.pbs.sched_files import read_dedicated_time, read_policy
@@ -135,6 +136,13 @@ def test_backfill_needs_strict_ordering(stand_in, text, on):
     assert read_policy(path) == {"strict_ordering": on, "preemptive_sched": True}
     assert (stand_in.adapter.features()["strict_ordering"] == "yes") == on
     assert ("estimate" in stand_in.adapter.snapshot().abilities) == on
+
+
+def test_nobody_is_shielded_where_the_scheduler_ignores_lists_of_targets(stand_in):
+    site = Commands(stand_in.programs).site()
+    assert not lacks(site)["shield"]
+    site.schedulers["default"]["preempt_targets_enable"] = "False"
+    assert "preempt_targets_enable" in lacks(site)["shield"] == lacks(site)["steer"]
 
 
 def test_without_our_pbs_hooks_only_limits_are_changed(stand_in):
