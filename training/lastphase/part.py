@@ -13,9 +13,9 @@ from lastlap.training.bundle import Part, card_text, machines_of
 from lastlap.training.lastphase.fitting import REACH, Lesson, fit
 from lastlap.training.lastphase.runner import Runner
 from lastlap.training.lastphase.runs import LEAST_WINDOWS, Run
-from lastlap.training.lastphase.scores import mean
+from lastlap.training.lastphase.scores import confusion, mean
 from lastlap.training.lastphase.settings import Settings
-from lastlap.training.lastphase.study import LEAST_APPS, LEAST_RUNS, Study, by_app
+from lastlap.training.lastphase.study import LEAST_APPS, LEAST_RUNS, Study, by_app, merged
 
 
 class Exported(Struct, frozen=True):
@@ -61,15 +61,27 @@ def train_last_phase(profiles: Sequence[Profile], settings: Settings, runner: Ru
         general=general.get("general") if all(general.values()) else None,
         predictability=general.get("predictability"),
     )
+    strangers = _on_unseen(study) if models.general else {}
+    scores = {"f2": mean(gates.values()), "share_predictable": len(passed) / len(gates)}
     return Part(
         name=PART,
         data=models,
         models=files,
         machines=machines_of([run.profile for run in study.teaching]),
         events=sorted({name for one in classifiers if one for name in one.features.channels}),
-        scores={"f2": mean(gates.values()), "share_predictable": len(passed) / len(gates)},
-        card=_card(models, apps, settings),
+        scores=scores | strangers,
+        card=_card(models, apps, settings, strangers),
     )
+
+
+def _on_unseen(study: Study) -> dict[str, float | None]:
+    """The general classifier on held-out applications, with no gate before it."""
+    answers = merged(study.shared("general", study.splits(study.runs, "app")))
+    pooled = [confusion(runs, answers) for runs in by_app(study.teaching).values()]
+    return {
+        "f2_general": mean(one.f2 for one in pooled),
+        "f2_always_yes": mean(one.always_yes.f2 for one in pooled),
+    }
 
 
 def _export(lesson: Lesson, _: Sequence[Run]) -> Exported | None:
@@ -81,7 +93,12 @@ def _export(lesson: Lesson, _: Sequence[Run]) -> Exported | None:
     return Exported(fitted.classifier, fitted.network.export(fitted.examples))
 
 
-def _card(models: Models, apps: dict[str, list[Run]], settings: Settings) -> str:
+def _card(
+    models: Models,
+    apps: dict[str, list[Run]],
+    settings: Settings,
+    strangers: dict[str, float | None],
+) -> str:
     rows = []
     for app, known in models.apps.items():
         runs = apps[app]
@@ -102,6 +119,11 @@ def _card(models: Models, apps: dict[str, list[Run]], settings: Settings) -> str
         others = "the general classifier, unscreened, since every application passed the gate"
     else:
         others = "the general classifier, if the predictability classifier lets them through"
+    if strangers:
+        others += (
+            f".\nOn held-out applications the general one scores {strangers['f2_general']:.2f}, "
+            f"and always saying yes {strangers['f2_always_yes']:.2f}"
+        )
     return "\n".join(
         [
             "## Last phase",

@@ -50,11 +50,13 @@ class Runner:
     def answers(self, title: str, exams: Sequence[Exam]) -> list[Answers]:
         """For each lesson, its classifier's answers about the runs beside it."""
         keys = [_key("answers", lesson) for lesson, _ in exams]
-        wanted = {}
+        wanted: dict[str, Exam] = {}
         for key, (lesson, runs) in zip(keys, exams, strict=True):
             known = self._recall(key, dict[str, bytes])
             if known is None or any(run.digest not in known for run in runs):
-                wanted[key] = (lesson, runs)
+                # Folds that differ only in runs that teach nothing share one lesson.
+                earlier = wanted[key][1] if key in wanted else ()
+                wanted[key] = (lesson, list(dict.fromkeys([*earlier, *runs])))
         for key, result in self._compute(title, _examine, wanted, len(set(keys))):
             self._keep(key, self._known.get(key, {}) | result)
         return [

@@ -220,6 +220,13 @@ def test_holding_out_applications_reports_the_gate_and_false_alarms(site):
     assert "3 applications are predictable" in invoke(site, *arguments).stdout
 
 
+def test_folds_that_share_a_lesson_all_get_their_answers():
+    study = Study(simulated_corpus()[:3], QUICK, Runner(cache=None))
+    lesson, tested = study.lesson("own", study.runs[:1]), study.runs[1:]
+    results = study.runner.answers("", [(lesson, [run]) for run in tested])
+    assert all(run.digest in result for run, result in zip(tested, results, strict=True))
+
+
 def test_a_gate_never_sees_the_held_out_group(site):
     # Two runs are too few to pass a gate, so the third must not help them to.
     answers = out_of_fold(simulated_corpus()[:3], "input", QUICK, Runner(cache=site / "cache"))
