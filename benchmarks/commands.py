@@ -23,13 +23,15 @@ LASTLAP = Path(sys.executable).with_name("lastlap")
 CHANNELS = ("task-clock", "read-bytes", "write-bytes", "input-bytes", "input-offset")
 
 
-def timed(*command: object, repeats: int = REPEATS, before=lambda: None) -> str:
+def timed(*command: object, repeats: int = REPEATS, before=lambda: None, status: int = 0) -> str:
     spans_s = []
     for _ in range(repeats):
         before()
         began = time.perf_counter()
-        subprocess.run(list(map(str, command)), capture_output=True)
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
         spans_s.append(time.perf_counter() - began)
+        if done.returncode != status:
+            sys.exit(f"{command} ended with status {done.returncode}: {done.stderr}")
     return f"{statistics.median(spans_s):.2f} s (slowest {max(spans_s):.2f})"
 
 
@@ -106,8 +108,8 @@ def main() -> None:
                 measure(path)
             finally:
                 controller.terminate()
-        for command in ("jobs", "report", "doctor --part admin"):
-            spent = timed(LASTLAP, *command.split(), "--config", path, repeats=1)
+        for command in ("jobs", "report", "doctor --part admin --part controller"):
+            spent = timed(LASTLAP, *command.split(), "--config", path, repeats=1, status=1)
             print(f"controller down: {command}", spent)
 
 

@@ -108,6 +108,19 @@ def test_every_link_on_a_page_leads_somewhere(page):
     assert broken == []
 
 
+@each_page
+def test_a_page_is_finished_and_can_be_found(page):
+    assert re.findall(r"^[A-Z_]{4,}$|@[A-Z_0-9]+@", page.read_text(), re.MULTILINE) == []
+    assert page == PAGES[0] or f"(docs/{page.name}" in PAGES[0].read_text()
+
+
+def test_every_make_target_on_a_page_exists():
+    recipes = "".join(path.read_text() for path in (ROOT / "Makefile", *ROOT.glob("make/*.mk")))
+    text = "".join(page.read_text() for page in PAGES)
+    named = set(re.findall(r"(?:^ *|`)make ([a-z][a-z0-9-]*)(?=`|$| +[A-Z#])", text, re.MULTILINE))
+    assert named and named <= set(re.findall(r"^([\w-]+):", recipes, re.MULTILINE))
+
+
 def test_every_command_is_listed_and_has_a_true_example():
     listed = re.findall("`([a-z]+)`", (ROOT / "docs/commands.md").read_text().split("\n## ")[0])
     assert set(listed) >= COMMANDS.keys()
