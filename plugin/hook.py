@@ -56,8 +56,8 @@ class Hook:
         self._mirror = Mirror(client)
         self._counts: Counter[str] = Counter()
         self._scheduler_failures = 0
-        #: The limits of the running attempts, as last seen.
-        self._limits: dict[str, float] = {}
+        #: The limits of the running jobs as last seen, by raw id and start.
+        self._limits: dict[tuple[str, float | None], float] = {}
         #: The raw ids whose extension is waiting its turn.
         self._deferred: set[str] = set()
         self._looked_at: dict[str, float] = {}
@@ -150,12 +150,12 @@ class Hook:
         retries = [intent for _, intent in resolved if isinstance(intent, Intent)]
         made += self._apply(situation, retries[: self._config.hook.max_writes])
 
-        limits = {job.attempt: job.limit_s for job in situation.running if job.limit_s}
-        lowered = [
-            job
-            for job in situation.running
-            if job.limit_s and job.limit_s < self._limits.get(job.attempt, 0.0)
-        ]
+        limits, lowered = {}, []
+        for job in situation.running:
+            if job.limit_s:
+                limits[job.raw_id, job.start] = job.limit_s
+                if job.limit_s < self._limits.get((job.raw_id, job.start), 0.0):
+                    lowered.append(job)
         notes = [intent.decision for step in upkeep.notes(situation, lowered) for intent in step]
         for job in map(situation.by_raw_id.get, self._deferred):
             if (

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -73,7 +74,12 @@ class Situation:
     def waiting(self) -> list[Job]:
         """The eligible jobs, in the order in which the scheduler takes them."""
         jobs = [job for job in self.snapshot.jobs if job.eligible and job.state == "pending"]
-        return sorted(jobs, key=lambda job: (-self.snapshot.partition(job).tier, -job.priority))
+        samples = {job.partition: job for job in jobs}
+        tiers = {name: self.snapshot.partition(job).tier for name, job in samples.items()}
+        # Two stable sorts by plain numbers are far cheaper than one by pairs.
+        jobs.sort(key=attrgetter("priority"), reverse=True)
+        jobs.sort(key=lambda job: tiers[job.partition], reverse=True)
+        return jobs
 
     @cached_property
     def occupants(self) -> dict[str, list[Job]]:

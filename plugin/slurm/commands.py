@@ -2,13 +2,13 @@
 
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from lastlap.core.errors import FormatError, UnreachableError
 from lastlap.core.jobs import Job
 from lastlap.plugin.programs import Programs, Reply
 from lastlap.plugin.scheduler import RejectedError
-from lastlap.plugin.slurm.listing import FIELDS, Row
+from lastlap.plugin.slurm.listing import Row, layout
 
 #: New values by the names that `scontrol update` gives them; limits are in minutes.
 Changes = Mapping[str, int | str]
@@ -37,17 +37,14 @@ class Commands:
         """All jobs, or those that answer to one id, which for an array is every task."""
         # Names and comments may hold anything, newlines too, but not a word made up just now.
         between, after = f"|{secrets.token_hex(4)}|", f"|{secrets.token_hex(4)}|"
-        layout = f":{between},".join(FIELDS) + f":{after}"
         which = ["--jobs", raw_id] if raw_id else []
-        reply = self._programs.run(
-            "squeue", "--all", "--local", "--noheader", "--states=all", "--Format", layout, *which
-        )
+        query = ("--all", "--local", "--noheader", "--states=all", *which)
+        reply = self._programs.run("squeue", "--Format", layout(between, after), *query)
         if reply.status or "Invalid job format" in reply.err:
             raise UnreachableError(reply.complaint)
-        *records, rest = reply.out.split(after + "\n")
-        if rest:
-            raise FormatError(f"squeue's listing is cut short or garbled: {rest[-60:]!r}")
-        return (record.split(between) for record in records)
+        if reply.out and not reply.out.endswith(after + "\n"):
+            raise FormatError(f"squeue's listing is cut short or garbled: {reply.out[-60:]!r}")
+        return _rows(reply.out, between, after + "\n")
 
     def update(self, job: Job, changes: Changes) -> None:
         # The printed id names one array task or one part of a job; the raw id may name them all.
@@ -65,6 +62,14 @@ class Commands:
 
     def close(self) -> None:
         """Nothing outlives a command."""
+
+
+def _rows(text: str, between: str, after: str) -> Iterator[Row]:
+    """One at a time, so that a large listing is not held twice."""
+    begin = 0
+    while (end := text.find(after, begin)) >= 0:
+        yield text[begin:end].split(between)
+        begin = end + len(after)
 
 
 def _check(reply: Reply) -> None:

@@ -9,6 +9,7 @@ import select
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from lastlap.core.durations import format_duration
@@ -16,7 +17,7 @@ from lastlap.core.errors import UnreachableError
 from lastlap.core.jobs import Job
 from lastlap.plugin.programs import Programs
 from lastlap.plugin.slurm.commands import Changes, Commands, failure
-from lastlap.plugin.slurm.listing import Row
+from lastlap.plugin.slurm.listing import Row, row_of
 
 #: The worker is replaced after so many requests, which bounds any leak in the library.
 _WORKER_LIFE = 2000
@@ -37,9 +38,8 @@ class Library(Commands):
         major, minor = self._ask("version")
         return major, minor
 
-    def rows(self, raw_id: str | None = None) -> list[Row]:
-        rows: list[Row] = self._ask("rows", raw_id)
-        return rows
+    def rows(self, raw_id: str | None = None) -> Iterable[Row]:
+        return map(row_of, self._ask("rows", raw_id))
 
     def update(self, job: Job, changes: Changes) -> None:
         if all(changes.values()):

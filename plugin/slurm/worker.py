@@ -64,17 +64,16 @@ def _row(job: Any) -> list[str]:
         limit = job.time_limit if isinstance(job.time_limit, int) else "UNLIMITED"
         values = (
             *(job.id, job.array_id, task, job.heterogeneous_id, job.heterogeneous_offset or 0),
-            *(job.state, job.state_reason, _user(job.user_id or 0), job.user_id or 0),
-            *(job.account, job.partition, job.qos, job.reservation),
             *(job.submit_time, job.start_time, job.end_time),
-            *("{}:{:02}".format(*divmod(max(job.run_time or 0, 0), 60)), limit),
-            *(job.allocated_nodes, job.scheduled_nodes, job.cpus, nodes),
+            "{}:{:02}".format(*divmod(max(job.run_time or 0, 0), 60)),
+            *(job.allocated_nodes, job.scheduled_nodes, job.priority or 0),
+            *(job.state, job.state_reason, _user(job.user_id or 0), job.user_id or 0),
+            *(job.account, job.partition, job.qos, job.reservation, limit, job.cpus, nodes),
             *(f"mem={memory}M,gres/gpu={gpus}", job.resource_sharing),
-            *(job.constraints or None, job.required_nodes, job.licenses or None),
             *(job.time_limit_min, job.deadline),
             *(job.requeue_count, int(job.is_requeueable), int(job.is_batch_job)),
-            *(job.priority or 0, job.nice or 0),
-            *(job.name, job.comment, job.admin_comment),
+            *(job.constraints or None, job.required_nodes, job.licenses or None),
+            *(job.nice or 0, job.name, job.comment, job.admin_comment),
         )
     except (ValueError, TypeError, OverflowError):
         return []

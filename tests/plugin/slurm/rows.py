@@ -2,7 +2,7 @@
 
 from lastlap.plugin.programs import Programs, Reply
 from lastlap.plugin.slurm.adapter import Slurm
-from lastlap.plugin.slurm.listing import FIELDS
+from lastlap.plugin.slurm.listing import FIELDS, row_of
 
 CONFIG = """\
 Configuration data as of 1700000060
@@ -37,7 +37,7 @@ _RUNNING = dict.fromkeys(FIELDS, "(null)") | {
 
 
 def row(**fields):
-    return list((_RUNNING | fields).values())
+    return row_of(list((_RUNNING | fields).values()))
 
 
 class Canned(Programs):

@@ -62,6 +62,7 @@ def damaged_rows(draw):
 @given(damaged_rows() | damaged_text(*map("\t".join, ROWS)).map(lambda text: text.split("\t")))
 @example(row(UserID="9" * 30))
 @example(row(NumCPUs="infK"))
+@example(row(Account="a\x1fb"))
 @example(row(NodeList="n\udcff"))
 @example(row(ArrayJobID="--user=ann", ArrayTaskID="1"))
 def test_one_damaged_job_does_not_keep_another_from_its_extension(config, damaged):
