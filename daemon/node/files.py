@@ -23,6 +23,8 @@ _SOFTWARE = re.compile(
     r"|/(?:site|dist)-packages/|/lib/python[0-9]|/(?:ompi|pmix|prte|openmpi-sessions)[.-]"
     r"|^/memfd:|^/SYSV|^/dev/(?!shm/)"
 )
+#: Where PBS keeps a job's stdout and stderr while it runs.
+_SPOOLED = re.compile(r"/spool/[0-9][^/]*\.(?:OU|ER)$")
 _OUTPUT_OPTION = re.compile(r"-o|-O|--?out(?:put|file)?(?:-file)?|of|--?log|[0-9&]?>>?")
 _WORDS = re.compile(r"""[0-9&]?>>?|[^\s'"<>|;&(),]+""")
 
@@ -149,9 +151,8 @@ class Files:
         if verdict is None:
             if len(self._verdicts) >= MAX_FILES:
                 self._verdicts.clear()
-            verdict = path in self._named or not (
-                path.startswith(_SYSTEM) or _SOFTWARE.search(path)
-            )
+            foreign = path.startswith(_SYSTEM) or _SOFTWARE.search(path)
+            verdict = path in self._named or not foreign or bool(_SPOOLED.search(path))
             self._verdicts[path] = verdict
         return verdict
 

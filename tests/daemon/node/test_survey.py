@@ -125,6 +125,16 @@ def test_progress_is_read_only_where_the_site_allows(processes, sense, folder, a
     assert progress_of(job, sense(job.pid, progress=allowed)) == (0.5 if allowed else None)
 
 
+@pytest.mark.parametrize(("name", "share"), [("7[1].head.ER", 0.5), ("mail", None)])
+def test_the_output_that_pbs_spools_is_no_system_file(
+    processes, sense, folder, monkeypatch, name, share
+):
+    monkeypatch.setattr(files, "_SYSTEM", (str(folder),))
+    (folder / "spool").mkdir()
+    job = processes.start(["sh", "-c", f"exec 2>'{folder}/spool/{name}'; {COUNT}"])
+    assert progress_of(job, sense(job.pid, progress=True)) == share
+
+
 def test_an_older_jobs_progress_still_arrives(processes, sense, monkeypatch):
     monkeypatch.setattr(survey, "YOUNG_S", 0)
     code = f"log = open('log', 'w', 1); {WAIT}\n"
