@@ -18,6 +18,15 @@ def damage(folder):
     next(folder.glob("notes.*.json")).write_text("damaged")
 
 
+def postdate(folder):
+    (folder / "manifest.json").write_text('{"format": 99}')
+
+
+each_harm = pytest.mark.parametrize(
+    ("harm", "complaint"), [(damage, "checksum"), (postdate, "from a newer lastlap")]
+)
+
+
 def test_a_new_bundle_is_taken_up_without_a_restart(tmp_path):
     bundle(tmp_path, 1)
     models = Models(ControllerConfig(bundles=(tmp_path,)))
@@ -26,21 +35,23 @@ def test_a_new_bundle_is_taken_up_without_a_restart(tmp_path):
     assert models.fitting(INTEL, ()).bundle.version == version
 
 
-def test_a_bad_new_bundle_leaves_the_old_one_in_use_and_says_why(tmp_path):
+@each_harm
+def test_a_bad_new_bundle_leaves_the_old_one_in_use_and_says_why(tmp_path, harm, complaint):
     version = bundle(tmp_path, 1)
     models = Models(ControllerConfig(bundles=(tmp_path,)))
     bundle(tmp_path, 2)
-    damage(tmp_path)
+    harm(tmp_path)
     models.refresh()
     (row,) = models.rows()
     assert row.version == version
-    assert "checksum" in row.problem
+    assert complaint in row.problem
 
 
-def test_a_bad_bundle_at_the_start_is_an_error(tmp_path):
+@each_harm
+def test_a_bad_bundle_at_the_start_is_an_error(tmp_path, harm, complaint):
     bundle(tmp_path, 1)
-    damage(tmp_path)
-    with pytest.raises(FormatError, match="checksum"):
+    harm(tmp_path)
+    with pytest.raises(FormatError, match=complaint):
         Models(ControllerConfig(bundles=(tmp_path,)))
 
 
