@@ -55,11 +55,11 @@ class Hosts:
         return json.loads(self.call("on", "head", f"lastlap {command} --json"))
 
     def jobs(self, *lengths_s):
-        """Runs jobs of these lengths under a limit of four minutes, and says how they ended."""
+        """Runs jobs of these lengths under a limit of two minutes, and says how they ended."""
         ids = []
         for length_s in lengths_s:
-            work = f"truncate -s {length_s * PACE} $SLURM_JOB_ID; python3 job.py $SLURM_JOB_ID"
-            submit = f"cd ~ann; runuser -u ann -- sbatch --parsable -t4 --wrap {shlex.quote(work)}"
+            work = f"python3 job.py input{length_s}"
+            submit = f"cd ~ann; runuser -u ann -- sbatch --parsable -t2 --wrap {shlex.quote(work)}"
             ids.append(self.call("on", "head", submit).strip())
 
         def ended():
@@ -67,9 +67,10 @@ class Hosts:
             ours = {job: states.get(job) for job in ids}
             return set(ours.values()) <= {"completed", "timeout", "failed"} and ours
 
-        return wait_for(ended, timeout_s=420, pause_s=15)
+        return wait_for(ended, timeout_s=420, pause_s=10)
 
     def decided(self, job):
+        print(self.call("on", "head", f"lastlap explain {job}"))
         return [(d["action"], d["applied"]) for d in self.ask(f"decisions {job}")["decisions"]]
 
     def await_sound(self):
@@ -93,6 +94,9 @@ def hosts(tmp_path):
         clone = subprocess.check_output(["git", "archive", "--prefix=lastlap/", "HEAD"], cwd=ROOT)
         hosts.call("on", "head", "tar -x", input=clone)
         hosts.call("on", "cn1", "cat >~ann/job.py", input=(HERE / "job.py").read_bytes())
+        # Only a file that is older than the job counts as its input.
+        for length_s in (15, 20, 25, 30, 160, 161, 900):
+            hosts.call("on", "cn1", f"truncate -s {length_s * PACE} ~ann/input{length_s}")
         yield hosts
     finally:
         hosts.call("down")
@@ -106,8 +110,10 @@ def test_the_manual_leads_to_observe_then_act_then_a_clean_removal(hosts):
     assert "lastlap-hook runs as lastlap-hook" in hosts.await_sound()
     assert hosts.run("cn1", "ps -o user:20= -C lastlap").split()[0] == "lastlap-node"
 
+    # The default cap would leave jobs this short less than Slurm's unit.
+    hosts.run("head", "sed -i s/25%/50%/ /etc/lastlap/lastlap.toml; systemctl reload lastlap-hook")
     assert set(hosts.jobs(15, 20, 25, 30).values()) == {"completed"}
-    ((near, state),) = hosts.jobs(280).items()
+    ((near, state),) = hosts.jobs(160).items()
     assert state == "timeout" and ("extend", False) in hosts.decided(near)
     hosts.follow("head", "From observe to act")
     assert "Would have been extended" in hosts.run("head", "cat week.html")
@@ -115,7 +121,7 @@ def test_the_manual_leads_to_observe_then_act_then_a_clean_removal(hosts):
     hosts.run("head", re.search("`(sacctmgr .*?)`", SECTIONS["From observe to act"])[1])
     hosts.run("head", """sed -i '/^mode/s/observe/act/' /etc/lastlap/lastlap.toml""")
     hosts.follow("head", "From observe to act", 1)
-    states = hosts.jobs(280, 900)
+    states = hosts.jobs(161, 900)
     near, far = states
     assert states == {near: "completed", far: "timeout"}
     assert ("extend", True) in hosts.decided(near) and hosts.decided(far) == [("refuse", False)]
