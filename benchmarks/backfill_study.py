@@ -60,9 +60,13 @@ def load(folder, name):
 
 
 @cache
+def replayed(folder, log, **choices):
+    return replay(load(folder, log), Scenario(**choices))
+
+
 def measure(folder, log, seeds, **choices):
     """Each figure's value for each seed."""
-    runs = [replay(load(folder, log), Scenario(seed=seed, **choices)) for seed in seeds]
+    runs = [replayed(folder, log, seed=seed, **choices) for seed in seeds]
     return {name: [getattr(run, field) for run in runs] for name, field in FIGURES.items()}
 
 

@@ -27,7 +27,7 @@ class BackfillSettings:
     #: The same for a running job that has outlived one.
     outlived_level: float = 0.95
     #: Once a job has waited this long, waiting jobs get no estimates until it has started.
-    guard_wait_s: float = 48 * 3600.0
+    guard_wait_s: float = 60 * 3600.0
     #: Estimates round up to this: a minute under Slurm.
     unit_s: float = 1.0
 

@@ -38,7 +38,7 @@ def test_no_job_passes_a_starved_one_on_an_estimate():
     starved = starving(queue, 4 * DAY, SETTINGS)
     answer = estimate(queue[2], evenly_up_to(60), SETTINGS, starved)
     assert answer.runtime_s is None
-    assert answer.reason.startswith("Job 5 has waited over 2d")
+    assert answer.reason.startswith("Job 5 has waited over 2d12h")
 
 
 def test_neither_a_held_job_nor_a_recent_one_raises_the_guard():

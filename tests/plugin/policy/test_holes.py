@@ -36,7 +36,7 @@ def test_a_job_that_fits_is_lifted_once_and_put_back_if_it_does_not_start(blocke
         lambda s: s.script.pop("short"),
         lambda s: s.queue.edit("short", cores=5),
         lambda s: s.queue.edit("short", limit_s=1800),
-        lambda s: s.queue.edit("wide", submit=s.queue.now - 49 * 3600),
+        lambda s: s.queue.edit("wide", submit=s.queue.now - 61 * 3600),
         lambda s: s.queue.edit("short", cores=4, user="poor"),
     ],
     ids=["closing hole", "no forecast", "too wide", "fits anyway", "starving job", "no budget"],

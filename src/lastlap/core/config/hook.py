@@ -88,7 +88,7 @@ class BackfillConfig(Section, frozen=True, kw_only=True):
     #: How long an estimate stands unless it is renewed.
     expiry: Duration = Duration(3600)
     #: Once a job has waited this long, nothing is backfilled on a forecast until it starts.
-    guard: Duration = Duration(48 * 3600)
+    guard: Duration = Duration(60 * 3600)
     #: Where to leave estimates for the scheduler's own submission hook.
     estimates_file: Path | None = None
 
