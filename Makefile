@@ -16,6 +16,7 @@ $(BIN)/uv:
 
 .venv/.all: setup.cfg | $(BIN)/uv
 	$(UV) --editable '.[train,dask,test]'
+	@$(BIN)/python -m compileall -q src daemon plugin training
 	@touch $@ .venv/.base
 
 install: .venv/.all
