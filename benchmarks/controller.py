@@ -2,7 +2,6 @@
 
 import argparse
 import multiprocessing
-import os
 import re
 import resource
 import shutil
@@ -21,7 +20,8 @@ from typing import NamedTuple
 import numpy as np
 import zmq
 
-from benchmarks.load import BACK_S, PATIENCE_S, Cluster, Hook, Nodes
+from benchmarks.load import BACK_S, PATIENCE_S, RUNS, Cluster, Hook, Nodes
+from benchmarks.meters import cpu_s, memory_mb
 from lastlap.core.clock import steady_time
 from lastlap.core.config import load_config
 from lastlap.core.keys import create_keys, load_credentials, read_key
@@ -37,8 +37,6 @@ from lastlap.forecast.pace.runs import Run
 NODES_PER_MODEL = 20
 #: Each connection takes two descriptors of the process that plays its node.
 NODES_PER_PROCESS = 4000
-#: Finished runs on record for each user.
-RUNS = 6
 #: ZeroMQ uses two blocks of 256 messages in turn.
 QUEUE_SLOTS = 512
 
@@ -108,16 +106,6 @@ def receive(config):
             router.recv(copy=False)
             router.recv(copy=False)
         time.sleep(0.02)
-
-
-def cpu_s(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def memory_mb(pid, field):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
 
 
 class Spent(NamedTuple):
@@ -214,7 +202,7 @@ class Trial(ExitStack):
         return self.spent(self.controller.pid, work), answers
 
     def peak(self):
-        return f"{memory_mb(self.controller.pid, 'VmHWM'):,.0f} MB"
+        return f"{memory_mb(self.controller.pid):,.0f} MB"
 
     def fates(self):
         time.sleep(MEASURE_S)

@@ -5,6 +5,7 @@ epoch alone, so that several processes can play the same cluster without talking
 """
 
 import heapq
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ WIDE, WIDTH = 50, 4
 NEAR = (0.9, 0.9065)
 #: Waiting jobs that the hook asks about in a cycle, as its backfill does by default.
 FRONT = 200
+#: Finished runs on record for each user.
+RUNS = 6
 HOLDER = "load"
 PATIENCE_S = 120.0
 
@@ -79,15 +82,6 @@ class Recording:
         return [[abs(v) if v == v else None for v in row] for row in values.tolist()]
 
 
-def shipped_models():
-    """The shipped bundle, and its applications that have a classifier of their own."""
-    bundle = load_bundle(shipped_bundle_path())
-    models = bundle.part(PART, Models)
-    if models is None:
-        raise SystemExit("the shipped bundle has no classifiers; `make models` trains them")
-    return bundle, {name: known for name, known in models.apps.items() if known.classifier}
-
-
 @dataclass(frozen=True)
 class Slot:
     number: int
@@ -109,11 +103,11 @@ class Slot:
 
 class Cluster:
     def __init__(self, nodes, apps, epoch, stretch=1000):
-        programs, known = defaultdict(list), shipped_models()[1]
+        programs = defaultdict(list)
         for profile in read_profiles(CORPUS):
-            if profile.app in known and profile.outcome == "completed" and len(profile.series) == 1:
+            if profile.outcome == "completed" and len(profile.series) == 1:
                 programs[profile.app].append(Recording(profile, stretch))
-        kinds = list(programs.values())
+        kinds = [recordings for recordings in programs.values() if len(recordings) >= RUNS]
         #: The recordings of each application. Many applications share one program's.
         self.apps = {f"app{n}": kinds[n % len(kinds)] for n in range(apps)}
         self.epoch = epoch
@@ -173,16 +167,21 @@ class Cluster:
     def write_bundle(self, folder):
         """The shipped bundle, with a separately loaded classifier for each application.
 
-        Their ceilings are lifted, or they would abstain on jobs this long without being run.
+        A program that has none borrows another's. Their ceilings are lifted, or they would abstain
+        on jobs this long without being run.
         """
-        bundle, known = shipped_models()
+        bundle = load_bundle(shipped_bundle_path())
+        known = {
+            name: one for name, one in bundle.part(PART, Models).apps.items() if one.classifier
+        }
+        spares = itertools.cycle(known.values())
 
         def content(file):
             return (bundle.path / stored_name(file, bundle.manifest.files[file])).read_bytes()
 
         apps, files = {}, {}
         for app, (recording, *_) in self.apps.items():
-            one, file = known[recording.program], f"{PART}-{app}.onnx"
+            one, file = known.get(recording.program) or next(spares), f"{PART}-{app}.onnx"
             files[file] = content(one.classifier.file)
             ceilings = dict.fromkeys(one.classifier.ceilings, 1e30)
             classifier = replace(one.classifier, file=file, ceilings=ceilings)

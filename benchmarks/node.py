@@ -12,7 +12,7 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from lastlap.daemon.node import proc
+from benchmarks.meters import cpu_s, memory_mb
 from lastlap.daemon.node.survey import YOUNG_S
 from tests.daemon.node.jobs import Processes, proceed, python, task_of
 from tests.daemon.node.listener import Listener
@@ -56,17 +56,6 @@ while True:
 #: By this age a job has slowed to one window every 30 s.
 CRUISING_AGE_S = 120
 EVENTS = "task-clock,cpu-clock,page-faults,minor-faults,major-faults,context-switches"
-
-
-def cpu_s(pid):
-    """All of a process's threads, those that have exited too."""
-    return time.clock_gettime(~pid << 3 | 2)
-
-
-def memory_mb(pid):
-    return (
-        proc.number_after(proc.read(f"/proc/{pid}/status").replace(b" kB", b""), b"VmHWM") / 976.6
-    )
 
 
 @contextmanager

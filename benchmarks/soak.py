@@ -10,8 +10,8 @@ from pathlib import Path
 
 import zmq
 
-from benchmarks.controller import memory_mb
 from benchmarks.load import HOLDER, PATIENCE_S, Cluster, Hook, Nodes
+from benchmarks.meters import memory_mb
 from lastlap.core.config import load_config
 from lastlap.core.decisions import Decision
 from lastlap.core.keys import create_keys, load_credentials

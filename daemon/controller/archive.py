@@ -152,6 +152,17 @@ class Archive:
         clause = "settled = 1 AND read_at >= ? ORDER BY read_at DESC LIMIT ?"
         return self._select(clause, since, most)[::-1]
 
+    def settled_page(
+        self, since: float, after: int, until: float, most: int
+    ) -> list[tuple[int, Record]]:
+        """Oldest first, each with its row. Of those just at `since`, the rows after `after`."""
+        rows = self._db.execute(
+            "SELECT rowid, body FROM attempts WHERE settled = 1 AND read_at >= ?1 "
+            "AND (read_at > ?1 OR rowid > ?2) AND read_at < ?3 ORDER BY read_at, rowid LIMIT ?4",
+            (since, after, until, most),
+        )
+        return [(row, _records.decode(body)) for row, body in rows]
+
     def with_id(self, job_id: str) -> list[Record]:
         """A PBS id may leave out its server: "/" is the character that sorts after the dot."""
         clause = "id = ?1 OR raw_id = ?1 OR (id > ?1 || '.' AND id < ?1 || '/')"

@@ -4,15 +4,12 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Sequence
 
-import msgspec
-from msgspec.structs import replace
-
 from lastlap.core.decisions import Decision
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import AskDecisions
+from lastlap.daemon.controller.journal import select
 
 _AT_ONCE = 500
-_decoder = msgspec.json.Decoder(Decision)
 
 
 def search(
@@ -27,7 +24,7 @@ def search(
     }
     wanted = {test: value for test, value in tests.items() if value is not None}
     clauses = " AND ".join(wanted) or "1"
-    return _select(db, f"{clauses} ORDER BY serial DESC LIMIT ?", *wanted.values(), ask.limit)[::-1]
+    return select(db, f"{clauses} ORDER BY serial DESC LIMIT ?", *wanted.values(), ask.limit)[::-1]
 
 
 def by_raw_id(db: sqlite3.Connection, jobs: Sequence[Job]) -> defaultdict[str, list[Decision]]:
@@ -37,7 +34,7 @@ def by_raw_id(db: sqlite3.Connection, jobs: Sequence[Job]) -> defaultdict[str, l
     for first in range(0, len(raw_ids), _AT_ONCE):
         batch = raw_ids[first : first + _AT_ONCE]
         slots = ",".join("?" * len(batch))
-        for decision in _select(db, f"raw_id IN ({slots}) ORDER BY serial", *batch):
+        for decision in select(db, f"raw_id IN ({slots}) ORDER BY serial", *batch):
             found[decision.raw_id].append(decision)
     return found
 
@@ -48,18 +45,11 @@ class Feed:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         (self._latest,) = db.execute("SELECT coalesce(max(serial), 0) FROM decisions").fetchone()
-        self._open = {decision.serial for decision in _select(db, "pending")}
+        self._open = {decision.serial for decision in select(db, "pending")}
 
     def news(self) -> list[Decision]:
-        fresh = _select(self._db, "serial > ? ORDER BY serial LIMIT 2000", self._latest)
+        fresh = select(self._db, "serial > ? ORDER BY serial LIMIT 2000", self._latest)
         self._latest = fresh[-1].serial if fresh else self._latest
-        known = [
-            d for serial in sorted(self._open) for d in _select(self._db, "serial = ?", serial)
-        ]
+        known = [d for serial in sorted(self._open) for d in select(self._db, "serial = ?", serial)]
         self._open = {decision.serial for decision in known + fresh if decision.pending}
         return [decision for decision in known + fresh if not decision.pending]
-
-
-def _select(db: sqlite3.Connection, clauses: str, *values: object) -> list[Decision]:
-    rows = db.execute(f"SELECT serial, body FROM decisions WHERE {clauses}", values)
-    return [replace(_decoder.decode(body), serial=serial) for serial, body in rows]

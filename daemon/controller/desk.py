@@ -63,7 +63,7 @@ class Desk:
         )
         self.inquiries = Inquiries(db, self.attempts, self.archive, self.forecasting, self.journal)
         self.oversight = Oversight(
-            db, self.attempts, self.queue, self.intake, self.journal, self.inquiries
+            db, self.attempts, self.archive, self.queue, self.intake, self.journal, self.inquiries
         )
         #: The attempt that was closed last; `run` waits for its own to be.
         self.last_settled = ""

@@ -3,7 +3,6 @@
 import secrets
 import sqlite3
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -81,24 +80,6 @@ class Journal:
                 self._db.execute("BEGIN")
             return self._serve(message, now)
 
-    def decisions(self, attempt: str | None = None, limit: int = 1000) -> list[Decision]:
-        """The latest `limit` decisions, oldest first."""
-        where, values = "", []
-        if attempt is not None:
-            where, values = (
-                "WHERE raw_id = ? AND attempt = ?",
-                [attempt.rpartition("@")[0], attempt],
-            )
-        return self._select(f"{where} ORDER BY serial DESC LIMIT ?", [*values, limit])[::-1]
-
-    def granted_s(self, attempt: str) -> float:
-        """How far we have raised this attempt's limit, whether or not we took that back."""
-        return sum(
-            (decision.after_s or 0) - (decision.before_s or 0)
-            for decision in self.decisions(attempt)
-            if decision.action == "extend" and decision.applied
-        )
-
     def spent(
         self, payer: Payer, since: float, names: Sequence[str] | None = None, observed: bool = False
     ) -> dict[str, float]:
@@ -152,7 +133,7 @@ class Journal:
                 return self._lease(message, now)
             case AskLedger(raw_ids=raw_ids):
                 where = f"raw_id IN ({_slots(raw_ids)}) AND action NOT IN ('refuse', 'leave')"
-                return Entries(tuple(self._select(f"WHERE {where} ORDER BY serial", raw_ids)))
+                return Entries(tuple(select(self._db, f"{where} ORDER BY serial", *raw_ids)))
             case AskSpent(window_s=window_s):
                 self._db.execute("UPDATE lease SET window_s = ?1 WHERE window_s != ?1", [window_s])
                 return Spent(
@@ -183,7 +164,7 @@ class Journal:
             holder=request.holder,
             term=self._term,
             paused=self.paused,
-            pending=tuple(self._select("WHERE pending ORDER BY serial LIMIT 2000", ())),
+            pending=tuple(select(self._db, "pending ORDER BY serial LIMIT 2000")),
             orders=tuple(
                 replace(msgspec.json.decode(body, type=Order), serial=serial)
                 for serial, body in orders
@@ -200,7 +181,7 @@ class Journal:
 
     def _settle(self, request: Settle) -> Done:
         for outcome in request.outcomes:
-            for intent in self._select("WHERE serial = ? AND pending", [outcome.serial]):
+            for intent in select(self._db, "serial = ? AND pending", outcome.serial):
                 done = replace(
                     intent, pending=False, applied=not outcome.error, error=outcome.error
                 )
@@ -227,9 +208,11 @@ class Journal:
         )
         return replace(decision, serial=cursor.lastrowid or 0)
 
-    def _select(self, clauses: str, values: Sequence[Any]) -> list[Decision]:
-        rows = self._db.execute(f"SELECT serial, body FROM decisions {clauses}", values)
-        return [replace(_decoder.decode(body), serial=serial) for serial, body in rows]
+
+def select(db: sqlite3.Connection, clauses: str, *values: object) -> list[Decision]:
+    """`clauses` is the SQL that follows WHERE."""
+    rows = db.execute(f"SELECT serial, body FROM decisions WHERE {clauses}", values)
+    return [replace(_decoder.decode(body), serial=serial) for serial, body in rows]
 
 
 def _slots(values: Iterable[object]) -> str:

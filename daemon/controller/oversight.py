@@ -30,7 +30,7 @@ from lastlap.core.wire.admin import (
 from lastlap.core.wire.codec import Message
 from lastlap.core.wire.hook import Payer
 from lastlap.daemon.controller import audit
-from lastlap.daemon.controller.archive import Record
+from lastlap.daemon.controller.archive import Archive
 from lastlap.daemon.controller.attempts import Attempt, Attempts, short_name
 from lastlap.daemon.controller.inquiries import Inquiries
 from lastlap.daemon.controller.intake import Intake
@@ -41,7 +41,6 @@ from lastlap.daemon.controller.queue import Queue
 SILENT_S = 100.0
 #: Ended jobs in one answer, so that a report on a year never holds the controller up.
 _PAGE = 1000
-_records = msgspec.json.Decoder(Record)
 
 
 class Oversight:
@@ -51,6 +50,7 @@ class Oversight:
         self,
         db: sqlite3.Connection,
         attempts: Attempts,
+        archive: Archive,
         queue: Queue,
         intake: Intake,
         journal: Journal,
@@ -58,6 +58,7 @@ class Oversight:
     ) -> None:
         self._db = db
         self._attempts = attempts
+        self._archive = archive
         self._queue = queue
         self._intake = intake
         self._journal = journal
@@ -143,12 +144,8 @@ class Oversight:
         return tuple(rows)
 
     def _endings(self, ask: AskEndings) -> EndingsPage:
-        rows = self._db.execute(
-            "SELECT read_at, rowid, body FROM attempts WHERE settled = 1 AND read_at >= ?1 "
-            "AND (read_at > ?1 OR rowid > ?2) AND read_at < ?3 ORDER BY read_at, rowid LIMIT ?4",
-            (ask.since, ask.after, ask.until, _PAGE),
-        ).fetchall()
-        records = [_records.decode(body) for _, _, body in rows]
+        rows = self._archive.settled_page(ask.since, ask.after, ask.until, _PAGE)
+        records = [record for _, record in rows]
         decisions = audit.by_raw_id(self._db, [record.job for record in records])
         endings = tuple(
             Ending(
@@ -164,7 +161,7 @@ class Oversight:
         if len(rows) < _PAGE:
             return EndingsPage(endings, None)
         return EndingsPage(
-            endings, AskEndings(since=rows[-1][0], after=rows[-1][1], until=ask.until)
+            endings, AskEndings(since=records[-1].read_at, after=rows[-1][0], until=ask.until)
         )
 
     def _order(self, request: PlaceOrder, now: float) -> Ordered:

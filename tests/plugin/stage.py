@@ -14,7 +14,7 @@ from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.core.jobs import Job
 from lastlap.core.wire import codec
 from lastlap.core.wire.hook import AskForecasts, Forecasts, HookRequest, SnapshotChunk, Synced
-from lastlap.daemon.controller.journal import SCHEMA, Journal
+from lastlap.daemon.controller.journal import SCHEMA, Journal, select
 from lastlap.plugin.hook import Hook
 from lastlap.plugin.scheduler import Marker, RejectedError, Scheduler, Snapshot
 
@@ -74,7 +74,7 @@ class ScriptedController:
     def decisions(self, job_id=None, *actions):
         return [
             decision
-            for decision in self.journal.decisions(limit=10**6)
+            for decision in select(self.db, "1 ORDER BY serial")
             if job_id in (None, decision.job) and decision.action in (actions or [decision.action])
         ]
 

@@ -5,7 +5,7 @@ import pytest
 from lastlap.core.decisions import Decision
 from lastlap.core.wire.codec import Refusal
 from lastlap.core.wire.hook import AskSpent, Lease, Outcome, Record, Settle
-from lastlap.daemon.controller.journal import SCHEMA, Journal
+from lastlap.daemon.controller.journal import SCHEMA, Journal, select
 
 DAY = 86400.0
 
@@ -21,6 +21,10 @@ def journal(tmp_path):
     journal = opened(tmp_path / "db")
     journal.handle(Lease(holder="a", for_s=60), 0)
     return journal
+
+
+def kept(journal):
+    return select(journal._db, "1 ORDER BY serial")
 
 
 def record(journal, now=0.0, holder="a", **fields):
@@ -40,15 +44,14 @@ def test_an_intent_is_settled_once(journal):
     (intent,) = record(journal, before_s=60, after_s=120).decisions
     for error in ("", "too late"):
         journal.handle(Settle(holder="a", outcomes=(Outcome(intent.serial, error),)), 1)
-    assert [(d.applied, d.error) for d in journal.decisions("1@5")] == [(True, "")]
-    assert journal.granted_s("1@5") == 60
+    assert [(d.applied, d.error) for d in kept(journal)] == [(True, "")]
 
 
 def test_a_hook_that_has_lost_the_lease_cannot_journal(journal):
     assert journal.handle(Lease(holder="b", for_s=60), 59).holder == "a"
     assert journal.handle(Lease(holder="b", for_s=60), 60).holder == "b"
     assert isinstance(record(journal, 61), Refusal)
-    assert journal.decisions() == []
+    assert kept(journal) == []
 
 
 def test_a_pause_stops_a_cycle_that_is_under_way(journal):
@@ -64,13 +67,13 @@ def test_pruning_keeps_what_a_budget_still_counts(journal):
     journal.handle(Lease(holder="a", for_s=60), 40 * DAY)
     journal.handle(AskSpent(payer="user", names=(), window_s=30 * DAY), 40 * DAY)
     journal.prune(39 * DAY)
-    assert [(d.action, d.time) for d in journal.decisions()] == [("extend", 20 * DAY)]
+    assert [(d.action, d.time) for d in kept(journal)] == [("extend", 20 * DAY)]
 
 
 def test_pruning_keeps_the_decisions_on_a_job_that_is_still_in_the_queue(journal):
     record(journal, action="exempt", pending=False, core_s=0.0)
     journal.handle(Lease(holder="a", for_s=60), 40 * DAY)
     journal.prune(39 * DAY, ["1"])
-    assert len(journal.decisions()) == 1
+    assert len(kept(journal)) == 1
     journal.prune(39 * DAY, ["2"])
-    assert journal.decisions() == []
+    assert kept(journal) == []

@@ -146,7 +146,11 @@ def test_a_key_can_send_only_its_own_roles_messages(door, role):
     for message in others:
         assert f"the {role} key any" in door.refusal(line, message)
     assert door.refused == {"format": len(others)}
-    assert not (door.desk.journal.decisions() or len(door.desk.attempts) or door.desk.intake.nodes)
+    assert not (
+        door.desk.answer(admin.AskDecisions(), NOW).decisions
+        or len(door.desk.attempts)
+        or door.desk.intake.nodes
+    )
 
 
 def test_a_node_cannot_report_on_a_job_that_it_does_not_hold(door, tmp_path):

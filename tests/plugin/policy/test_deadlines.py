@@ -17,7 +17,7 @@ def test_a_job_is_extended_in_steps_until_it_should_finish(stage):
     assert s.queue.jobs["1"].state == "running"
     assert 4100 <= s.limit("1") <= 4500
     assert {action for action, _ in s.said("1")} == {"extend"}
-    assert s.controller.journal.granted_s(s.queue.jobs["1"].attempt) == s.limit("1") - 3600
+    assert sum(d.after_s - d.before_s for d in s.decisions("1") if d.applied) == s.limit("1") - 3600
     assert s.controller.jobs[s.queue.jobs["1"].attempt].requested_s == 3600
 
 
