@@ -21,7 +21,7 @@ from lastlap.daemon.controller.forecasting import Forecasting, is_outdated
 from lastlap.daemon.controller.journal import Journal
 
 #: How long a listing may spend on new forecasts. Other jobs show their last one, moved on.
-_LISTING_S = 0.15
+_LISTING_S = 0.04
 _BATCH = 32
 #: Jobs of the queue in one answer, so that listing a large one never holds the controller up.
 _PAGE = 2000
@@ -54,7 +54,7 @@ class Inquiries:
         share = _PAGE / len(self._attempts) if full or ask.after else 1.0
         deadline = time.monotonic() + _LISTING_S * share
         for first in range(0, len(outdated), _BATCH):
-            if time.monotonic() > deadline:
+            if (first or ask.after) and time.monotonic() > deadline:
                 break
             self._forecasting.assess(outdated[first : first + _BATCH])
         ended = self._archive.settled_since(

@@ -1,10 +1,12 @@
 """The `lastlap` command: finds the subcommand, and turns expected errors into one line."""
 
+import gc
 import importlib
 import io
 import os
 import signal
 import sys
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import click
@@ -18,6 +20,18 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 
+def _imported(name: str) -> ModuleType:
+    """Searching what an import makes for garbage, now and at exit, slows a short command."""
+    if name not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            importlib.import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
+    return importlib.import_module(name)
+
+
 class _Commands(click.Group):
     """Imports only the subcommand that was asked for, so that each starts quickly."""
 
@@ -28,7 +42,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module, _, name = COMMANDS[cmd_name][0].partition(":")
-        command: click.Command = getattr(importlib.import_module(f"lastlap.cli.{module}"), name)
+        command: click.Command = getattr(_imported(f"lastlap.cli.{module}"), name)
         return command
 
     def resolve_command(

@@ -156,6 +156,8 @@ def _numbers(job_id: str) -> list[tuple[int, str]]:
 
 def _sorted(rows: list[JobRow], sort: str, reverse: bool) -> list[JobRow]:
     """Those without the value come last either way."""
+    if sort == "id":
+        return sorted(rows, key=_SORTS["id"], reverse=reverse)
     rows, key = sorted(rows, key=_SORTS["id"]), _SORTS[sort]
     known = sorted((row for row in rows if key(row) is not None), key=key, reverse=reverse)
     return known + [row for row in rows if key(row) is None]

@@ -99,6 +99,8 @@ def _width(text: str) -> int:
 
 def _fitted(text: str, width: int) -> str:
     """Pads, or cuts and marks the cut as `sacct` does."""
+    if text.isascii() and len(text) <= width:
+        return text.ljust(width)
     if _width(text) > width:
         text = text[:width]
         while _width(text) >= width:
