@@ -157,12 +157,8 @@ class Hook:
                 if job.limit_s < self._limits.get((job.raw_id, job.start), 0.0):
                     lowered.append(job)
         notes = [intent.decision for step in upkeep.notes(situation, lowered) for intent in step]
-        for job in map(situation.by_raw_id.get, self._deferred):
-            if (
-                job
-                and job.state in ("timeout", "completing")
-                and job.elapsed_s >= (job.limit_s or 0)
-            ):
+        for job in filter(None, map(situation.by_raw_id.get, self._deferred)):
+            if job.state in ("timeout", "completing") and job.elapsed_s >= (job.limit_s or 0):
                 self._counts["missed_deadlines"] += 1
                 reason = "It reached its limit while its extension waited behind others."
                 notes.append(situation.decide(job, "refuse", reason, cause="missed"))
