@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from multiprocessing import get_context
 from pathlib import Path
 
 import msgspec
@@ -76,9 +77,11 @@ def many_models(bundle, known, job):
     }
     files = {one.classifier.file: onnx for one in apps.values()}
     with tempfile.TemporaryDirectory() as folder:
-        write_bundle(
-            Path(folder), [Part(name=PART, data=Models(gate=0.7, apps=apps), models=files)]
-        )
+        # Written by another process, as a controller's bundle is.
+        part = Part(name=PART, data=Models(gate=0.7, apps=apps), models=files)
+        writer = get_context("fork").Process(target=write_bundle, args=(Path(folder), [part]))
+        writer.start()
+        writer.join()
         source = LastPhase(load_bundle(Path(folder)))
     answers = source.judge([replace(job, app=app) for app in apps for _ in range(20)])
     assert not any(isinstance(answer, Abstention) for answer in answers)

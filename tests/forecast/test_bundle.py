@@ -25,7 +25,9 @@ def test_parts_come_back_typed_and_an_absent_one_is_none(folder):
     assert bundle.version in (card := (folder / "MODEL_CARD.md").read_text())
     assert "## One" in card
     with pytest.raises(FormatError, match="bad one part"):
-        bundle.part("one", list[str])
+        load_bundle(folder).part("one", list[str])
+    with pytest.raises(FormatError, match=r"lacks '\\n'"):
+        bundle.session("\n")
 
 
 def test_one_part_is_replaced_and_other_files_stay(folder):
@@ -65,6 +67,7 @@ def edit_manifest(folder, **fields):
         (lambda at: (at / "manifest.json").write_text("[]"), "no format version"),
         (lambda at: edit_manifest(at, format=2, parts=7), "from a newer lastlap"),
         (lambda at: edit_manifest(at, parts={"a": {"files": {"../a.json": "0"}}}), "bad name"),
+        (lambda at: edit_manifest(at, version="\n"), "is no version"),
         (shutil.rmtree, "not a model bundle"),
     ],
 )

@@ -15,6 +15,7 @@ from msgspec import Struct
 from lastlap import onnx_models
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.machine import Machine
+from lastlap.core.text import printable
 
 BUNDLE_FORMAT = 1
 MANIFEST = "manifest.json"
@@ -59,7 +60,9 @@ class Bundle:
         self.path = path
         self.manifest = manifest
         self._contents = contents
+        # A file's bytes are let go once it has become one of these.
         self._sessions: dict[str, Any] = {}
+        self._parts: dict[tuple[str, object], Any] = {}
 
     @property
     def version(self) -> str:
@@ -77,13 +80,19 @@ class Bundle:
         return tuple(sorted({e for part in self.manifest.parts.values() for e in part.events}))
 
     def part(self, name: str, kind: type[T]) -> T | None:
-        """One trainer's data, or `None` if the bundle has no such part."""
+        """One trainer's data, or `None` if the bundle has no such part. A part has one kind."""
         if name not in self.manifest.parts:
             return None
-        try:
-            return msgspec.json.decode(self._content(f"{name}.json"), type=kind)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise FormatError(f"bundle {self.path} has a bad {name} part: {error}") from None
+        if (name, kind) not in self._parts:
+            file = f"{name}.json"
+            try:
+                self._parts[name, kind] = msgspec.json.decode(self._content(file), type=kind)
+            except (ValueError, msgspec.DecodeError, RecursionError) as error:
+                cause = printable(str(error))
+                raise FormatError(f"bundle {self.path} has a bad {name} part: {cause}") from None
+            del self._contents[file]
+        data: T = self._parts[name, kind]
+        return data
 
     def session(self, file: str) -> Any:
         """An ONNX file's onnxruntime session, made at first use."""
@@ -94,7 +103,7 @@ class Bundle:
 
     def _content(self, file: str) -> bytes:
         if file not in self._contents:
-            raise FormatError(f"bundle {self.path} is damaged: its manifest does not list {file}")
+            raise FormatError(f"bundle {self.path} is damaged: its manifest lacks {file!r}")
         return self._contents[file]
 
 
@@ -169,6 +178,8 @@ def open_session(model: bytes, name: str) -> Any:
     options = runtime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4
+    # The further optimisations cost memory and gain these small graphs nothing.
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.add_session_config_entry("session.use_env_allocators", "1")
     try:
         session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
