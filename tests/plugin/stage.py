@@ -1,5 +1,6 @@
 """A real hook and journal between a scripted controller and a scheduler, real or in memory."""
 
+import contextlib
 import dataclasses
 import sqlite3
 import time
@@ -223,6 +224,16 @@ class Stage:
         for _ in range(int(seconds // cycle_s)):
             self.queue.advance(cycle_s)
             self.hook.cycle()
+
+    def stumble(self, seconds, fault):
+        """A later cycle, with the arguments of `failing` if it is to go wrong."""
+        self.queue.advance(seconds)
+        self.queue.fault = self.controller.fault = failing(*fault or [None])
+        try:
+            with contextlib.suppress(LastlapError):
+                self.hook.cycle()
+        except Crash:
+            self.restart_hook()
 
     def set_clock(self, by_s):
         """The time of day jumps, for the scheduler, the hook and the controller alike."""

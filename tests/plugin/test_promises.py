@@ -13,7 +13,7 @@ from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.wire.hook import AskForecasts, AskLedger, Record, Settle
 from lastlap.plugin.scheduler import Partition, Reservation
-from tests.plugin.stage import Crash, Stage, failing, needs
+from tests.plugin.stage import Crash, Stage, needs
 
 ASKED_S, CAP_S, MAX_S, GRACE_S = 600, 300, 840, 60
 SETTINGS = """
@@ -102,13 +102,7 @@ class World:
             assert after.limit_s >= ASKED_S
 
     def cycle(self, seconds, fault):
-        self.queue.advance(seconds)
-        self.queue.fault = self.stage.controller.fault = failing(*fault or [None])
-        try:
-            with contextlib.suppress(LastlapError):
-                self.stage.run()
-        except Crash:
-            self.stage.restart_hook()
+        self.stage.stumble(seconds, fault)
         for job in list(self.queue.jobs.values()):
             if job.state == "pending":
                 self.start(job.id)

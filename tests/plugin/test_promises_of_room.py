@@ -1,6 +1,5 @@
 """The same promises, for preemption and backfill."""
 
-import contextlib
 import tempfile
 from pathlib import Path
 
@@ -8,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastlap.core.errors import LastlapError, UnreachableError
+from lastlap.core.errors import UnreachableError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.wire.hook import Record, Settle
 from lastlap.plugin.policy.upkeep import held
 from lastlap.plugin.release import release_holds
 from lastlap.plugin.scheduler import Node, Partition
-from tests.plugin.stage import Crash, Stage, failing, needs
+from tests.plugin.stage import Crash, Stage, needs
 
 LIMIT_S, LONGEST_HOLD_S, BUDGET_S = 40_000, 3600, 3600
 SETTINGS = """
@@ -83,15 +82,6 @@ class World:
             if verb == "requeue" and len(self.queue.changes) > changes:
                 self.freed += job.cores
 
-    def cycle(self, seconds, fault):
-        self.queue.advance(seconds)
-        self.queue.fault = self.stage.controller.fault = failing(*fault or [None])
-        try:
-            with contextlib.suppress(LastlapError):
-                self.stage.run()
-        except Crash:
-            self.stage.restart_hook()
-
     def forecast(self, job_id, forecast):
         self.stage.script[job_id] = forecast
 
@@ -124,7 +114,7 @@ def test_no_sequence_of_events_takes_a_needless_victim_or_leaves_a_hold(
     with tempfile.TemporaryDirectory() as folder:
         world = World(Path(folder), mode, requeue, abilities)
     for cycle, (name, *arguments) in sequence:
-        world.cycle(*cycle)
+        world.stage.stumble(*cycle)
         getattr(world, name)(*arguments)
     queue = world.queue
     assert world.stage.controller.journal.spent("user", 0).get("ann", 0) <= BUDGET_S

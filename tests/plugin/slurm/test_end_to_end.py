@@ -1,5 +1,6 @@
 """Node daemons, controller and hook as separate processes, with real forecasts."""
 
+import contextlib
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,15 +12,15 @@ from tests.plugin.stage import wait_for
 pytestmark = pytest.mark.live
 
 BYTES_A_SECOND = 2_000_000
-#: Works through its input by the clock, so that a loaded machine does not slow it.
+#: Works through its input by the clock, and makes up for a slow start on a loaded machine.
 DIGEST = f"""
-import hashlib, sys, time
-began, done = time.monotonic(), 0
+import sys, time, zlib
+began, done = float(sys.argv[2]), 0
 with open(sys.argv[1], "rb", buffering=0) as file:
     while block := file.read({BYTES_A_SECOND} // 20):
-        hashlib.pbkdf2_hmac("sha256", block, b"", 3000)
+        zlib.compress(block)
         done += len(block)
-        time.sleep(max(began + done / {BYTES_A_SECOND} - time.monotonic(), 0))
+        time.sleep(max(began + done / {BYTES_A_SECOND} - time.time(), 0))
 """
 LESSONS_S = (10, 15, 20)
 #: A job is decided on from two cycles before its limit, which at the default is 25 s into these.
@@ -27,7 +28,23 @@ SETTINGS = '[hook]\ncycle = "5s"\n'
 
 
 def digest(cluster, seconds):
-    return cluster.sbatch("-t1", command=f"{sys.executable} -S digest.py {seconds}.dat")
+    command = f"exec {sys.executable} -S digest.py {seconds}.dat $(date +%s.%N)"
+    return cluster.sbatch("-t1", command=command)
+
+
+def teach(cluster):
+    """A run whose end a starved node daemon has missed teaches nothing, and is repeated."""
+    for _ in range(3):
+        jobs = [digest(cluster, seconds) for seconds in LESSONS_S]
+        for job in jobs:
+            cluster.wait_until(job, "COMPLETED")
+        with contextlib.suppress(AssertionError):
+            return wait_for(lambda: learned(cluster) >= len(LESSONS_S), 20, pause_s=3)
+    pytest.fail(f"only {learned(cluster)} runs were learned from")
+
+
+def learned(cluster):
+    return cluster.ask("models")["learned"].get("digest.py", 0)
 
 
 def listed(cluster):
@@ -52,8 +69,7 @@ def story(mode, nodes, *runtimes_s):
             with (cluster.folder / f"{seconds}.dat").open("wb") as file:
                 file.truncate(seconds * BYTES_A_SECOND)
         install(cluster, mode)
-        for job in [digest(cluster, seconds) for seconds in LESSONS_S]:
-            cluster.wait_until(job, "COMPLETED")
+        teach(cluster)
 
         jobs = [digest(cluster, seconds) for seconds in runtimes_s]
         wait_for(lambda: not cluster.run("squeue", "-h"), 200, pause_s=2)
