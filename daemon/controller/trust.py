@@ -122,7 +122,7 @@ class Trust:
 def _overpromised(claim: Claim, age_s: float, needed_s: float) -> bool:
     """One source alone always leaves a long tail, so its median is judged too."""
     _, middle_s, high_s = claim
-    return needed_s > min(2 * high_s + 0.05 * age_s, 3 * middle_s + 0.25 * age_s)
+    return needed_s > min(2 * high_s + 0.05 * age_s, 2.5 * middle_s + 0.2 * age_s)
 
 
 def _payers(user: str, array: str | None) -> list[tuple[str, str]]:

@@ -82,6 +82,16 @@ def test_printed_progress_forecasts_an_unknown_program(network):
     assert said(forecast, "progress").weight == 1
 
 
+def test_progress_that_has_barely_begun_tells_a_long_job_from_the_earlier_short_ones():
+    def printing(length_s):
+        return with_channel(paced(length_s, sized=False), "progress", lambda share: share)
+
+    network = combiner_of(load_bundle(shipped_bundle_path()))
+    job = with_channel(paced(25, sized=False), "progress", lambda share: share / 100)
+    assert forecast_at(job, 0.8, (), network).remaining_s() > 500
+    assert forecast_at(job, 0.8, [printing(24), printing(26)], network).remaining_s() > 100
+
+
 def test_a_bar_that_restarts_each_epoch_is_not_progress():
     job = with_channel(paced(40, sized=False), "progress", lambda share: share * 4 % 1)
     forecast = forecast_at(job, 0.49)

@@ -29,17 +29,18 @@ def scaled(profile: Profile, factor: float) -> Profile:
     )
 
 
-def contended(profile: Profile, rng: np.random.Generator) -> Profile:
+def contended(profile: Profile, rng: np.random.Generator, effort: float = 1.0) -> Profile:
     """The same work on a busy node, whose speed differs from run to run and drifts within one.
 
     Part of a slow-down is waiting for a core, which the CPU clocks do not count; nor do they
-    notice that now and then a run has half or twice the cores.
+    notice that now and then a run has half or twice the cores. They do count `effort`, which
+    stands for an input that takes more or less computing for each byte.
     """
     knots_s = np.linspace(0, profile.duration_s, 9)
     slowness = np.exp(rng.normal(0, 0.12) + np.cumsum(rng.normal(0, 0.04, len(knots_s) - 1)))
     warped_s = np.append(0.0, np.cumsum(slowness * np.diff(knots_s)))
     on_cpu = rng.uniform(0.3, 1.0)
-    cores = float(rng.choice([0.5, 1.0, 2.0], p=[0.05, 0.9, 0.05]))
+    pace = float(rng.choice([0.5, 1.0, 2.0], p=[0.05, 0.9, 0.05])) / effort
     series = []
     for one in profile.series:
         trace = Trace.of(one)
@@ -49,6 +50,6 @@ def contended(profile: Profile, rng: np.random.Generator) -> Profile:
         for index, name in enumerate(trace.channels):
             if name in _CLOCKS and not np.isnan(trace.values[:, index]).any():
                 steps = np.diff(trace.values[:, index], prepend=0.0)
-                trace.values[:, index] = np.cumsum(steps * stretch)
-        series.append(Trace(trace.channels, ages_s / cores, trace.values).series(one.name))
-    return replace(profile, series=tuple(series), duration_s=float(warped_s[-1]) / cores)
+                trace.values[:, index] = np.cumsum(steps * stretch) * effort
+        series.append(Trace(trace.channels, ages_s / pace, trace.values).series(one.name))
+    return replace(profile, series=tuple(series), duration_s=float(warped_s[-1]) / pace)

@@ -43,7 +43,9 @@ def examples_of(
     """From the subjects that have trained sources, and from harder settings without those."""
     rng = np.random.default_rng(seed)
     complete = [profile for profile in profiles if profile.outcome == "completed"]
-    busy = [contended(profile, rng) for profile in complete]
+    # A corpus is sized to run for about the same time, which would make the clock look too good.
+    efforts = {(p.app, p.input): rng.lognormal(0, 0.3) for p in complete}
+    busy = [contended(p, rng, efforts[p.app, p.input]) for p in complete]
     repeated = subjects_of(complete, "run")
     drawn = [
         *settings,
@@ -51,7 +53,7 @@ def examples_of(
         subjects_of(complete, "app"),
         subjects_of(busy, "input"),
         subjects_of(busy, "run"),
-        subjects_of(complete, "input", cruising=True),
+        subjects_of(busy, "input", cruising=True),
         list(_barely_taught(repeated, rng)),
     ]
     return [example for subjects in drawn for example in _moments(subjects, rng)]

@@ -16,6 +16,7 @@ from lastlap.core.errors import LastlapError
 from lastlap.forecast.bundle import open_session
 from lastlap.forecast.clues import KINDS, MOST_ALTERNATIVES, PRIOR, SHARES, Singles
 from lastlap.forecast.combine import (
+    BLUR,
     CORRECTIONS,
     DOUBT,
     FAMILY_COLUMNS,
@@ -32,6 +33,8 @@ _ODDS_DECAY = 0.001
 _WEIGHT_DECAY = 0.002
 #: How often a clue's family is hidden, which teaches the model about hardware events too.
 _UNNAMED = 0.1
+#: As fitted, the weights leave the intervals too narrow on programs that the fit has not seen.
+_CAUTION = 0.8
 #: The largest correction, as the log of a factor.
 _REACH = 4.0
 
@@ -49,6 +52,7 @@ def fit_combiner(examples: Sequence[Example], seed: int) -> bytes:
     weights[:, :, 1:] = _fit(features, MOST_ALTERNATIVES, _odds_loss(examples, bins), _ODDS_DECAY)
     pooled = _pooled_loss(examples, bins, _corrections(weights, features))
     weights[:, :, :1] = _fit(features, 1, pooled, _WEIGHT_DECAY)
+    weights[np.arange(len(KINDS)), np.arange(len(KINDS)), 0] += np.log(_CAUTION)
     return _exported(weights, features[:100])
 
 
@@ -107,15 +111,15 @@ def _pooled_loss(examples: Sequence[Example], bins: Sequence[int], corrections: 
     clues = [clue for example in examples for clue in example.clues]
     support = log_support(clues, corrections)
     defaults = np.array([clue.weight for clue in clues], np.float32)
-    truth = np.arange(len(examples)), bins
+    reaching = (1 - DOUBT) * BLUR.T[bins]
 
     def loss(factors: Singles) -> tuple[float, Singles]:
         weighted = support * (defaults[:, None] * np.exp(factors))
         chances = softmax(np.log(PRIOR) + np.add.reduceat(weighted, starts), axis=1)
-        found = (1 - DOUBT) * chances[truth] + DOUBT * PRIOR[bins]
-        own = (1 - DOUBT) * chances[truth] / found / len(examples)
-        chances[truth] -= 1
-        pull = np.repeat((chances * own[:, None]).astype(np.float32), counts, axis=0)
+        right = (chances * reaching).sum(axis=1, keepdims=True)
+        found = right + DOUBT * PRIOR[bins, None]
+        pull = chances * (right - reaching) / found / len(examples)
+        pull = np.repeat(pull.astype(np.float32), counts, axis=0)
         return -float(np.log(found).mean()), np.einsum("ns,ns->n", pull, weighted)[:, None]
 
     return loss

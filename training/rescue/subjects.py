@@ -13,7 +13,6 @@ from lastlap.forecast.clues import Source
 from lastlap.forecast.equation import Estimator
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.history import History, Runtimes
-from lastlap.forecast.lastphase.models import YES
 from lastlap.forecast.pace.runs import Run, Runs
 from lastlap.forecast.sources import Case, Findings, Phase, consult
 from lastlap.forecast.trace import Trace
@@ -60,7 +59,8 @@ class Subject:
         evidence = self.evidence.until(age_s)
         case = Case(evidence=evidence, runs=self.runs, history=self.history)
         chance = self.phase(age_s) if self.phase else np.nan
-        phase = _LEFT_OUT if np.isnan(chance) else Phase(chance, chance >= YES, "")
+        # An application with a classifier of its own has earlier runs too, and those suffice.
+        phase = _LEFT_OUT if np.isnan(chance) else Phase(chance, False, "")
         estimate = self.equations.estimate(evidence) if self.equations else _LEFT_OUT
         return case, consult(case, phase, estimate)
 

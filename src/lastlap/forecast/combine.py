@@ -18,6 +18,7 @@ from lastlap.forecast.clues import (
     MOST_ALTERNATIVES,
     NOTES,
     PRIOR,
+    SHARES,
     Clue,
     Singles,
 )
@@ -34,6 +35,10 @@ DOUBT = 0.01
 #: No alternative, and no share done, is ruled out further than this by one clue.
 _STRAY = 0.003
 _LOG_PRIOR = np.log(PRIOR)
+#: However sure the clues are of the share done, the job's speed may yet change.
+_LOG_RATIOS = np.log(1 / SHARES - 1)
+BLUR: Floats = np.exp(-0.5 * np.square((_LOG_RATIOS[:, None] - _LOG_RATIOS) / 0.1)) * PRIOR
+BLUR /= BLUR.sum(axis=1, keepdims=True)
 
 
 class Network(Protocol):
@@ -78,7 +83,7 @@ def weigh_clues(clues: Sequence[Clue], network: Network | None) -> Floats:
 def belief(support: Floats) -> Floats:
     """The chance of each share done, given some clues' log-likelihoods."""
     pooled: Floats = _normalised(_LOG_PRIOR + support.sum(axis=0))
-    return (1 - DOUBT) * pooled + DOUBT * PRIOR
+    return (1 - DOUBT) * (pooled @ BLUR) + DOUBT * PRIOR
 
 
 def information(chances: Floats) -> float:

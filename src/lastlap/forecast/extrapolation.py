@@ -8,6 +8,8 @@ from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.trace import Floats
 
 _FEWEST_ADVANCES = 3
+#: An offset also creeps while a program only reads headers.
+_LEAST_RISE = {"offset": 0.02, "progress": 0.0005}
 #: One advance of more than this share of the whole is a jump, not progress.
 _LARGEST_JUMP = 0.5
 
@@ -25,7 +27,7 @@ def extrapolate(ages_s: Floats, shares: Floats, family: Family, what: str) -> An
     advances = np.flatnonzero(steps > 0) + 1
     if max(shares[0] * (len(advances) == 0), steps.max(initial=0.0)) > _LARGEST_JUMP:
         return Abstention(f"its {what} jumped to {shares[-1]:.0%} at once")
-    if len(advances) < _FEWEST_ADVANCES or shares[-1] - shares[advances[0]] < 0.02:
+    if len(advances) < _FEWEST_ADVANCES or shares[-1] - shares[advances[0]] < _LEAST_RISE[family]:
         return Abstention(f"its {what} is not advancing")
     moments_s, reached = ages_s[advances], np.minimum(shares[advances], 1.0)
     span_s, risen = moments_s[-1] - moments_s[0], reached[-1] - reached[0]

@@ -59,7 +59,8 @@ class Forecaster:
                 phase, verdict = answer, "cannot say"
             else:
                 verdict = answer.verdict
-                phase = Phase(answer.probability, verdict == "yes", answer.says)
+                conclusive = verdict == "yes" and answer.model == "own"
+                phase = Phase(answer.probability, conclusive, answer.says)
             findings = consult(case, phase, self._equations.estimate(case.evidence))
             assessments.append(
                 conclude(case, findings, self._combiner, verdict, self.bundle.version)

@@ -33,8 +33,8 @@ class Phase:
     """A last-phase classifier's answer."""
 
     probability: float
-    #: Whether that counts as "yes".
-    reached: bool
+    #: Whether the application's own classifier says yes. The general one is wrong too often.
+    conclusive: bool
     says: str
 
 
@@ -111,7 +111,7 @@ def _phase(phase: Phase | Abstention) -> Answer | Abstention:
         weight=0.5,
         notes=(phase.probability, abs(2 * phase.probability - 1)),
     )
-    return Answer((clue,), phase.says, suffices=phase.reached)
+    return Answer((clue,), phase.says, suffices=phase.conclusive)
 
 
 def _equation(estimate: RuntimeEstimate | Abstention, age_s: float) -> Answer | Abstention:

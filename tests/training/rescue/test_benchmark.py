@@ -7,12 +7,13 @@ from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import Forecast
 from lastlap.core.profile_files import write_profile
 from lastlap.forecast.bundle import open_session
+from lastlap.forecast.clues import SHARES
+from lastlap.forecast.combine import belief, weigh_clues
 from lastlap.training.rescue import network
 from lastlap.training.rescue.benchmark import (
     Forecasts,
     Rules,
     averaged,
-    calibration,
     limit_in_grace_s,
     oracle,
     score_apps,
@@ -76,7 +77,7 @@ def test_a_decision_sees_nothing_after_its_moment(cruising):
     assert case.evidence.whole.ages_s[-1] == pytest.approx(5.5 if cruising else 7.3)
 
 
-def test_the_fitted_combiner_is_better_calibrated_than_none():
+def test_the_fitted_combiner_gives_the_truth_more_chance_than_none():
     rng = np.random.default_rng(0)
 
     def busy(apps):
@@ -84,11 +85,14 @@ def test_the_fitted_combiner_is_better_calibrated_than_none():
         return subjects_of([contended(run, rng) for run in runs], "input")
 
     fitted = open_session(network.fit_combiner(list(_moments(busy("abcdefgh"), rng)), 0), "test")
-    unseen = busy("uvwxyz")
-    before, after = (
-        calibration(unseen, Forecasts(lambda app, n=n: n, ())).coverage for n in (None, fitted)
-    )
-    assert abs(after - 0.8) < abs(before - 0.8)
+    unseen = list(_moments(busy("uvwxyz"), rng))
+
+    def log_chance(combiner):
+        beliefs = (belief(weigh_clues(example.clues, combiner)) for example in unseen)
+        places = (np.abs(SHARES - example.share).argmin() for example in unseen)
+        return np.mean([np.log(b[place]) for b, place in zip(beliefs, places, strict=True)])
+
+    assert log_chance(fitted) > log_chance(None) + 0.05
 
 
 def test_the_command_reports_kept_waste_and_runs_and_draws_them(lastlap, tmp_path):

@@ -60,14 +60,15 @@ def compare(trace: Trace, runs: list[Run]) -> tuple[list[Clue], list[Run]]:
     gained = (done - past[:, 0])[expected.gains]
     footing = (float(kin.repeat), 1 / len(set(kin.inputs)))
     measured = [*names, *(names[i] for i in expected.gains)]
+    proven, steadiness = laws.proven, laws.steadiness
     clues = [
         Clue(
             kind="level" if i < len(names) else "gain",
             family=_FAMILY.get(measured[i], "other"),
             fits=fits,
             odds=laws.odds[i],
-            weight=(0.3 + 0.9 * laws.proven[i] ** 2) * (1 if i < len(names) else 0.3),
-            notes=footing,
+            weight=(0.3 + 0.9 * proven[i] ** 2) * (1 if i < len(names) else 0.3),
+            notes=(*footing, proven[i], steadiness[i], proven[i] * steadiness[i]),
         )
         for i, fits in enumerate(laws.fits(np.append(done, gained)))
         if measured[i] not in _SIZES

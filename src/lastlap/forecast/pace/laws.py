@@ -64,6 +64,8 @@ _TRACE = 0.0015
 #: How far, as a share of the run, any feature of it may come early or late.
 _JITTER = 0.005
 _LEAST_SIGMA = 0.004
+#: The slope of ln(work) over a run that counts as rising; steady work has 1.1 to 2.
+_RISING = 0.15
 _TO_SHARES = interpolation(SHARES)
 
 
@@ -85,6 +87,8 @@ class Laws:
     odds: Singles
     #: For each channel, from 0 to 1: how far the runs have shown that it carries over exactly.
     proven: Floats
+    #: From 0 to 1: the share of the late stages through which it keeps rising.
+    steadiness: Floats
 
     @staticmethod
     def fit(curves: Floats, inputs: tuple[int, ...], parents: list[Parents]) -> "Laws":
@@ -129,6 +133,7 @@ class Laws:
             + wander * (1 + 2 / max(count - 1, 1))
             + np.square(_jitter(_unexplained(curve[None], parent, power[:, :, None])[0]))
         )
+        rises = np.diff(logs[:, :, LATE][:, :, ::2]) / (2 * STAGES[1])
         bare = np.maximum(np.exp(curve) - floor[:, None], 0) + _TRACE
         odds = np.where(usable, evidence + _ODDS, -np.inf)
         chances = np.exp(odds - odds.max(axis=1, keepdims=True))
@@ -142,6 +147,7 @@ class Laws:
             variance=_singles(np.square(np.sqrt(variance) @ _TO_SHARES)),
             power_variance=_singles((power_variance * scatter)[:, :, None]),
             odds=_singles(odds),
+            steadiness=(rises > _RISING).mean(axis=(0, 2)),
             proven=chances @ _EXACT / chances.sum(axis=1) * (1 - 1 / count),
         )
 
