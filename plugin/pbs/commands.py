@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lastlap.core.errors import FormatError, LastlapError, UnreachableError
 from lastlap.plugin.pbs import formats, sched_files
-from lastlap.plugin.pbs.fields import is_true
+from lastlap.plugin.pbs.fields import array_of, is_true
 from lastlap.plugin.pbs.formats import JOB_ID, Listing, Record
 from lastlap.plugin.pbs.site import Site, read_reservations, stopped_queues
 from lastlap.plugin.programs import Programs, Reply
@@ -48,10 +48,13 @@ class Commands:
 
     def finished(self, job_ids: Sequence[str]) -> Iterator[Listing]:
         """What the job history holds on these. The whole of it may go back weeks."""
+        # One subjob of a large array costs as much to fetch as all of them.
+        job_ids = list(dict.fromkeys(map(array_of, job_ids)))
         for at in range(0, len(job_ids), _IDS_A_CALL):
             # As text: asked for several jobs in JSON, qstat prints the first alone and exits 0.
-            reply = self._programs.run("qstat", "-f", "-w", "-x", *job_ids[at : at + _IDS_A_CALL])
-            yield _listing(reply, may_be_gone=True)
+            # Without -E it makes a connection for each.
+            command = ("qstat", "-f", "-w", "-x", "-t", "-E", *job_ids[at : at + _IDS_A_CALL])
+            yield _listing(self._programs.run(*command), may_be_gone=True)
 
     def finished_since(self, since: float) -> list[str]:
         moment = time.strftime("%Y%m%d%H%M.%S", time.gmtime(since))

@@ -65,6 +65,11 @@ def places(text: str) -> list[str]:
     return list(dict.fromkeys(filter(None, names)))
 
 
+def array_of(job_id: str) -> str:
+    """`7[].head` for `7[2].head`; any other id as it is."""
+    return re.sub(r"\[[0-9]*\]", "[]", job_id)
+
+
 def label(text: str) -> str:
     """Bounded, and valid UTF-8."""
     return text[:256].encode(errors="replace").decode()

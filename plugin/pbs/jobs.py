@@ -5,7 +5,16 @@ import re
 from functools import lru_cache
 
 from lastlap.core.jobs import ENDED, Job, State
-from lastlap.plugin.pbs.fields import count, duration_s, instant, is_true, label, places, size_mb
+from lastlap.plugin.pbs.fields import (
+    array_of,
+    count,
+    duration_s,
+    instant,
+    is_true,
+    label,
+    places,
+    size_mb,
+)
 from lastlap.plugin.pbs.formats import FIRM, JOB_ID, Record
 from lastlap.plugin.pbs.site import POLL_S, Site
 
@@ -19,7 +28,6 @@ _STATES: dict[str, State] = {
 _FINISHED = ("F", "X", "C")
 _DELETED = "91"
 _BY_EXIT_STATUS: dict[int, State] = {0: "completed", -29: "timeout", -11: "requeued"}
-_SUBSCRIPT = re.compile(r"\[[0-9]*\]")
 _PLAIN_CHUNKS = re.compile(r"[0-9]+(?::(?:ncpus|mem|mpiprocs|ompthreads)=\w+)*")
 
 
@@ -50,7 +58,7 @@ def read_job(job_id: str, record: Record, now: float, site: Site) -> Job:
             get("Account_Name") or get("project", "").replace("_pbs_project_default", "")
         ),
         partition=queue,
-        array=_SUBSCRIPT.sub("[]", job_id) if "[" in job_id else None,
+        array=array_of(job_id) if "[" in job_id else None,
         submit=instant(get("ctime")),
         start=start,
         end=instant(get("obittime") or get("mtime")) if state in ENDED else None,

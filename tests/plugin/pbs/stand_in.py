@@ -14,6 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+from lastlap.plugin.pbs.fields import array_of
 from lastlap.plugin.programs import Programs, Reply
 
 DEPLOY = Path(__file__).parents[3] / "deploy" / "pbs"
@@ -160,7 +161,9 @@ class StandIn(Programs):
                 return self.document("Queue", self.queues)
             case ("-f", "-F", "json", "-t"):
                 ids = [job_id for job_id, job in self.jobs.items() if job["job_state"] != "F"]
-            case ("-f", "-w", "-x", *ids) if ids:
+            case ("-f", "-w", "-x", "-t", "-E", *ids) if ids:
+                assert all(array_of(each) == each for each in ids), "a second for each subjob"
+                ids += [each for each in self.jobs if each not in ids and array_of(each) in ids]
                 assert self.server["job_history_enable"] == "True"
             case ("-f", "-F", "json", job_id) if job_id[0].isdigit():
                 ids = [job_id]
@@ -263,7 +266,8 @@ class StandIn(Programs):
         return ids[0] + "\n"
 
     def do_qdel(self, *job_ids):
-        for job_id in job_ids:
+        subjobs = [each for each in self.jobs if each != array_of(each) in job_ids]
+        for job_id in (*job_ids, *subjobs):
             try:
                 self.finish(job_id, 271, 91)
             except Refusal as refusal:

@@ -211,7 +211,9 @@ def test_a_job_without_a_tag_is_never_spared_by_accident(stand_in):
 
 def test_every_ending_is_seen_even_if_the_jobs_never_were(pbs):
     pbs.adapter.snapshot()
-    ids = [pbs.start("walltime=600") for _ in range(3)]
+    array = pbs.submit("walltime=600", options=("-J", "1-2"))
+    ids = [pbs.start("walltime=600") for _ in range(2)] + [array.replace("[]", "[2]")]
+    pbs.await_state(ids[-1], "R")
     pbs.clear()
     ended = [job for job in pbs.adapter.snapshot().jobs if job.id in ids]
     assert [job.state for job in ended] == ["cancelled"] * 3

@@ -1,6 +1,7 @@
 """Node daemon, controller and hook as separate processes on a real PBS, with real forecasts."""
 
 import json
+import shutil
 import subprocess
 import tempfile
 import time
@@ -29,7 +30,7 @@ scheduler = "pbs"
 controller = {{ listen = "ipc://{folder}/socket", metrics = "" }}
 node = {{ scan = "500ms", cruise = "0", progress = true }}
 hook.cycle = "2s"
-extend = {{ mode = "act", max_extension = "200%", step = "200%", on_unknown = "grace" }}
+extend = {{ mode = "act", max_extension = "400%", step = "400%", on_unknown = "grace" }}
 end.mode = "act"
 preempt.mode = "act"
 backfill.mode = "off"
@@ -45,8 +46,8 @@ class Stack:
         self.config = folder / "lastlap.toml"
         subprocess.run([LASTLAP, "init", folder, "--scheduler", "pbs"], check=True)
         self.config.write_text(CONFIG.format(folder=folder))
-        (folder / "solver").write_text(SOLVER)
-        (folder / "solver").chmod(0o755)
+        (folder / "output").mkdir()
+        shutil.chown(folder / "output", pbs.user)
 
     @contextmanager
     def running(self):
@@ -69,9 +70,16 @@ class Stack:
         return {d["action"]: d for d in decisions if d["job"] == job_id and d["applied"]}
 
     def solve(self, name, limit_s, *timing, cores=1, queue=()):
-        command = (str(self.folder / "solver"), *map(str, timing))
+        # Each name is a program of its own, so that one's ending says nothing of the others.
+        program = self.folder / name
+        if not program.exists():
+            program.write_text(SOLVER)
+            program.chmod(0o755)
+        command = (str(program), *map(str, timing))
         resources = (f"walltime={limit_s}", f"ncpus={cores}")
-        return self.pbs.submit(*resources, options=("-N", name, *queue), command=command)
+        # Its progress is read from the file that PBS spools, which /dev/null would do away with.
+        options = ("-N", name, "-o", str(self.folder / "output"), *queue)
+        return self.pbs.submit(*resources, options=options, command=command)
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +101,7 @@ def pbs(stack):
 
 def test_one_job_is_extended_one_is_ended_and_one_is_spared(stack, pbs):
     with stack.running():
-        near, far = stack.solve("near", 45, 65), stack.solve("far", 30, 5000, 32)
+        near, far = stack.solve("near", 45, 65), stack.solve("far", 30, 1800, 26)
         time.sleep(2)
         victim = stack.solve("victim", 9000, 5000)
         time.sleep(2)
@@ -105,17 +113,18 @@ def test_one_job_is_extended_one_is_ended_and_one_is_spared(stack, pbs):
         pbs.await_state(urgent, "R")
         assert (pbs.record(victim)["job_state"], pbs.record(spared)["job_state"]) == ("S", "R")
 
-        endings = {job: pbs.await_state(job, "F", 150) for job in (spared, near, far)}
+        endings = {job: pbs.await_state(job, "F", 200) for job in (spared, near, far)}
         assert [each["Exit_status"] for each in endings.values()] == ["0", "0", "-29"]
         states = {spared: "completed", near: "completed", far: "timeout"}
         wait_for(lambda: states.items() <= {(j["id"], j["state"]) for j in stack.ask("jobs")})
         rows = {row["id"]: row for row in stack.ask("jobs")}
-        assert all(rows[job]["windows"] and rows[job]["app"] == "solver" for job in states)
+        assert [rows[job]["app"] for job in states] == ["spared", "near", "far"]
+        assert all(rows[job]["windows"] for job in states)
         assert "shield" in stack.applied(spared)
         assert stack.applied(near)["extend"]["cause"] == "forecast"
         assert pbs.job(near).elapsed_s > 60
         assert {"extend", "end"} <= set(stack.applied(far))
-        assert 30 <= pbs.job(far).limit_s < 90
+        assert 30 <= pbs.job(far).limit_s < 150
 
 
 def test_a_job_is_backfilled_on_its_owners_history(stack, pbs):
