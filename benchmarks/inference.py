@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from benchmarks.meters import memory_mb
 from lastlap.core.profile_files import profile_paths, read_profile
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path, stored_name
 from lastlap.forecast.evidence import Abstention, Evidence
@@ -60,11 +61,6 @@ def live_job(models):
     sys.exit("the shipped bundle has no application's classifier")
 
 
-def peak_mb():
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-
-
 def many_models(bundle, known, job):
     """The whole process's peak, after every one of 500 applications has been judged."""
     file = known.classifier.file
@@ -85,7 +81,7 @@ def many_models(bundle, known, job):
         source = LastPhase(load_bundle(Path(folder)))
     answers = source.judge([replace(job, app=app) for app in apps for _ in range(20)])
     assert not any(isinstance(answer, Abstention) for answer in answers)
-    return peak_mb()
+    return memory_mb("self")
 
 
 def main():

@@ -11,4 +11,4 @@ evaluate-lastphase: install
 
 bench: bench-inference
 bench-inference: install
-	$(BIN)/python benchmarks/inference.py
+	$(BIN)/python -m benchmarks.inference

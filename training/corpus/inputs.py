@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lastlap.core.errors import LastlapError
+from lastlap.training.cache import cache_folder
 from lastlap.training.corpus.generators import generate
 from lastlap.training.corpus.workloads import Case
 
 
 def default_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lastlap" / "corpus"
+    return cache_folder("corpus")
 
 
 def prepared(case: Case, cache: Path) -> Path:

@@ -44,7 +44,7 @@ def balance(
         rows.append(made)
         sources.append(places[parents])
     source = np.concatenate(sources)
-    cells = [(bool(labels[row]), *groups[row]) for row in source]
+    cells = [(bool(labels[row]), *groups[int(row)]) for row in source]
     return Balanced(
         np.concatenate(rows).reshape(-1, *inputs.shape[1:]), labels[source], _weights(cells)
     )

@@ -168,7 +168,7 @@ def _by_age(split: Split, hold_out: HoldOut) -> Answers:
     """A baseline that shows how much the runs' lengths alone give away."""
 
     def answers(runs: Sequence[Run], from_s: float) -> Answers:
-        return {run.digest: (run.moments_s >= from_s) * 1.0 for run in runs}
+        return {run.digest: (run.moments_s >= from_s).astype(np.float64) for run in runs}
 
     def best_s(runs: Sequence[Run]) -> float:
         if not runs:

@@ -48,7 +48,7 @@ def train_last_phase(profiles: Sequence[Profile], settings: Settings, runner: Ru
     files, classifiers = {}, []
     for name, exported in zip([*names, *shared], exports, strict=True):
         file = f"{PART}-{name}.onnx"
-        classifiers.append(exported and replace(exported.classifier, file=file))
+        classifiers.append(replace(exported.classifier, file=file) if exported else None)
         if exported:
             files[file] = exported.onnx
     own = dict(zip(passed, classifiers, strict=False))

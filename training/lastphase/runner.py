@@ -15,6 +15,7 @@ import numpy as np
 from lastlap import __version__
 from lastlap.core.errors import LastlapError
 from lastlap.forecast.trace import Floats
+from lastlap.training.cache import cache_folder
 from lastlap.training.lastphase.fitting import Lesson, fit
 from lastlap.training.lastphase.runs import Run
 
@@ -33,7 +34,7 @@ Exam = tuple[Lesson, Sequence[Run]]
 
 
 def default_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lastlap" / "fits"
+    return cache_folder("fits")
 
 
 @dataclass(frozen=True, kw_only=True)

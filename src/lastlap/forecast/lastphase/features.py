@@ -80,7 +80,7 @@ def _input_shares(windows: Windows) -> dict[str, Floats]:
     """How much of its input the job has been through, and whether that is still moving."""
     size = windows.column(ch.INPUT_BYTES)[:, -1:]
     size = np.where(size > 0, size, np.nan)
-    columns = {}
+    columns: dict[str, Floats] = {}
     for name in _PER_INPUT_BYTE:
         share = windows.column(name) / size
         now, lately = share[:, -1:], np.clip(windows.recent(name) / size, 0, 1.5)

@@ -79,7 +79,8 @@ def window_ends(trace: Trace, period_s: float) -> Ints:
     """The readings that end a window."""
     gaps = np.zeros(len(trace), dtype=np.intp)
     np.cumsum(trace.ages_s[1:] - trace.ages_s[:-1] > _LONGEST_STEP * period_s, out=gaps[1:])
-    return (gaps[WINDOW_SAMPLES:] == gaps[:-WINDOW_SAMPLES]).nonzero()[0] + WINDOW_SAMPLES
+    unbroken: Bools = gaps[WINDOW_SAMPLES:] == gaps[:-WINDOW_SAMPLES]
+    return unbroken.nonzero()[0] + WINDOW_SAMPLES
 
 
 def windows_at(evidence: Evidence, moments_s: Floats, strategy: Strategy) -> Windows:

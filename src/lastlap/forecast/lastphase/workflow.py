@@ -122,7 +122,7 @@ def run_network(session: Any, inputs: Inputs) -> Floats:
 def _try_out(bundle: Bundle, classifier: Classifier) -> None:
     """Asks about a made-up job, so that a fault shows while the old bundle can still be kept."""
     session, channels = bundle.session(classifier.file), classifier.features.channels
-    ages_s = np.arange(WINDOW_SAMPLES + 1) * SAMPLE_PERIOD_S
+    ages_s = np.linspace(0.0, WINDOW_SAMPLES * SAMPLE_PERIOD_S, WINDOW_SAMPLES + 1)
     job = Evidence(app="", parts=(Trace(channels, ages_s, np.ones((len(ages_s), len(channels)))),))
     windows = windows_at(job, ages_s[[-1, -1]], "aggregate")
     try:

@@ -74,7 +74,7 @@ def packed(table: Floats) -> bytes:
 
 
 def _unpacked(table: bytes) -> Singles:
-    return np.frombuffer(table, dtype="<u2").reshape(-1, STEPS) / np.float32(_ONE)
+    return np.asarray(np.frombuffer(table, dtype="<u2").reshape(-1, STEPS) / np.float32(_ONE))
 
 
 class Courses(Struct, frozen=True, kw_only=True):
