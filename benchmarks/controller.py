@@ -5,6 +5,7 @@ import multiprocessing
 import re
 import resource
 import shutil
+import signal
 import socket
 import statistics
 import subprocess
@@ -83,6 +84,8 @@ def play(cluster, names, config, clock, tally, meeting, aging):
     lines = {name: Client(config.address, credentials) for name in names}
     for line in lines.values():
         line.socket.poll(None, zmq.POLLOUT)
+    # Once to say that all are connected, and once for the word to begin.
+    meeting.wait()
     meeting.wait()
     nodes = Nodes(cluster, lines, clock())
     while True:
@@ -128,9 +131,11 @@ class Trial(ExitStack):
         self.cluster, self.path = cluster, folder / "lastlap.toml"
         self.config = load_config(self.path)
         self._tallies, self._aging = [], []
-        # The cluster goes on from where its state was prepared; its clocks are simply behind.
-        behind_s = steady_time() - cluster.epoch
-        self.clock = lambda: steady_time() - behind_s
+        self._behind_s = multiprocessing.RawValue("d")
+
+    def clock(self):
+        """The cluster goes on from where its state was prepared; its clocks are simply behind."""
+        return steady_time() - self._behind_s.value
 
     def fork(self, work, *arguments):
         process = multiprocessing.get_context("fork").Process(target=work, args=arguments)
@@ -163,14 +168,19 @@ class Trial(ExitStack):
             self._aging.append(multiprocessing.Semaphore(0))
             shared = (self._tallies[-1], self._meeting, self._aging[-1])
             self.fork(play, self.cluster, share, self.config, self.clock, *shared)
-        self.hook.tell(self.clock())
+        self.hook.tell(self.cluster.epoch)
         # A model is loaded when it is first needed.
         list(self.hook.forecasts(self.hook.attempts(self.cluster.slots[: len(self.cluster.apps)])))
-        list(self.hook.forecasts(self.hook.near(self.clock()), near=True))
+        list(self.hook.forecasts(self.hook.near(self.cluster.epoch)))
         self._meeting.wait(600)
         spent_s = cpu_s(self.controller.pid) - spent_s
         say("connections, queue and models", f"{spent_s:.1f} CPU-seconds")
-        time.sleep(2)
+
+    def begin(self):
+        self._behind_s.value = steady_time() - self.cluster.epoch
+        self._meeting.wait(600)
+        self.hook.tell(self.clock())
+        time.sleep(3)
 
     def spent(self, pid, work):
         def meters():
@@ -181,7 +191,7 @@ class Trial(ExitStack):
         return Spent(*np.subtract(meters(), before))
 
     def cycle(self, every_s, for_s):
-        """What the cycles cost, and each near forecast with its readings' age on arrival."""
+        """The cost, and each near forecast with its age on arrival and once all are in."""
         answers = []
 
         def work():
@@ -191,10 +201,11 @@ class Trial(ExitStack):
                 if whole := now - told_at > self.config.hook.cycle - 0.5:
                     self.hook.tell(told_at := now)
                 near = self.hook.near(now)
-                asked_at = self.clock()
+                asked_at, taken = self.clock(), []
                 for batch in self.hook.forecasts(near, near=True):
-                    took_s, asked_at = self.clock() - asked_at, self.clock()
-                    answers.extend((each, each.data_age_s + took_s) for each in batch)
+                    taken += ((f, asked_at - f.data_age_s, self.clock()) for f in batch)
+                    asked_at = self.clock()
+                answers.extend((f, came - read, asked_at - read) for f, read, came in taken)
                 if whole:
                     list(self.hook.forecasts(self.hook.front()))
                 time.sleep(max(now + every_s - self.clock(), 0))
@@ -242,6 +253,7 @@ def say(what, figures):
 
 def measure(trial, seconds, brief):
     trial.start()
+    trial.begin()
     spent, answers = trial.cycle(trial.config.hook.cycle, seconds)
     rate, near = spent.windows / spent.wall_s, spent.near / spent.windows
     say(
@@ -249,10 +261,11 @@ def measure(trial, seconds, brief):
         f"{rate:,.0f} windows a second, {near:.1%} near a decision, {spent.unsent:.0f} unsent",
     )
     say("a forecast in each cycle", spent)
-    ages_s = np.percentile([age_s for _, age_s in answers], [50, 99])
-    say("age of a near forecast's readings", "median {:.2f} s, 99% {:.2f} s".format(*ages_s))
+    _, *both = zip(*answers, strict=True)
+    for what, ages_s in zip(("age of a near forecast", "  once all are in"), both, strict=True):
+        say(what, "median {:.2f} s, 99% {:.2f} s".format(*np.percentile(ages_s, [50, 99])))
     for source in ("last phase", "pace"):
-        heard = [any(s.answered for s in f.sources if s.source == source) for f, _ in answers]
+        heard = [any(s.answered for s in f.sources if s.source == source) for f, *_ in answers]
         say(f"  {source} answered in", f"{statistics.fmean(heard):.0%} of {len(answers)}")
     say("windows so far", trial.fates())
     say("peak memory so far", trial.peak())
@@ -293,6 +306,7 @@ def main():
     parser.add_argument("--brief", action="store_true", help="measure that alone")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the state between runs")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     for nodes in options.nodes:

@@ -20,7 +20,7 @@ from lastlap.core.config.node import NodeConfig
 from lastlap.core.jobs import Job
 from lastlap.core.profile_files import read_profiles
 from lastlap.core.wire.hook import (
-    MAX_BATCH,
+    FORECASTS_AT_ONCE,
     MAX_JOBS,
     AskForecasts,
     Forecasts,
@@ -289,7 +289,7 @@ class Hook:
 
     def forecasts(self, attempts, near=False):
         """Yields each answer's forecasts."""
-        for batch in batched(attempts, MAX_BATCH):
+        for batch in batched(attempts, FORECASTS_AT_ONCE):
             yield list(
                 self._ask(AskForecasts(attempts=batch, near=near), Forecasts).forecasts.values()
             )

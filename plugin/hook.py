@@ -15,7 +15,14 @@ from lastlap.core.decisions import UNCONFIRMED, Decision, Order
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
 from lastlap.core.wire.client import Client
-from lastlap.core.wire.hook import AskForecasts, Forecasts, HookStatus, Outcome, Standing
+from lastlap.core.wire.hook import (
+    FORECASTS_AT_ONCE,
+    AskForecasts,
+    Forecasts,
+    HookStatus,
+    Outcome,
+    Standing,
+)
 from lastlap.plugin.agenda import Agenda
 from lastlap.plugin.books import PATIENCE_S, Books, batched
 from lastlap.plugin.changes import carry_out
@@ -169,7 +176,7 @@ class Hook:
 
     def _ask_forecasts(self, situation: Situation, jobs: Sequence[Job], near: bool) -> None:
         near_s = 3 * self._config.hook.cycle + 2
-        for batch in batched([job.attempt for job in jobs]):
+        for batch in batched([job.attempt for job in jobs], FORECASTS_AT_ONCE):
             request = AskForecasts(attempts=batch, near=near, near_s=near_s)
             situation.forecasts |= self._client.ask(request, Forecasts, PATIENCE_S).forecasts
 

@@ -32,7 +32,7 @@ _SILENT_SHARE = 0.1
 _CROWD, _CROWD_SHARE = 5, 0.3
 #: Jobs that nobody asks about are assessed in turn, so that listings stay quick and every source
 #: is scored: a few at each call, or enough to reach them all in so many calls.
-_FEWEST_UNASKED, _CALLS_FOR_ALL = 2, 3600
+_FEWEST_UNASKED, _CALLS_FOR_ALL = 2, 7200
 
 
 class Forecasting:

@@ -46,9 +46,13 @@ class Client:
             # Queue nothing while disconnected: a request must not be served after we gave up.
             zmq.IMMEDIATE: True,
             zmq.RECONNECT_IVL_MAX: 2000,
-            # These notice a controller that vanished without closing the connection.
-            zmq.HEARTBEAT_IVL: 30_000,
-            zmq.HEARTBEAT_TIMEOUT: 60_000,
+            # These notice a controller that vanished without closing the connection. ZeroMQ's own
+            # heartbeats must stay off: libzmq 4.3.5 aborts a busy receiver that comes to a ping
+            # from a peer that has since gone.
+            zmq.TCP_KEEPALIVE: 1,
+            zmq.TCP_KEEPALIVE_IDLE: 30,
+            zmq.TCP_KEEPALIVE_INTVL: 10,
+            zmq.TCP_MAXRT: 60_000,
         }
         for option, value in options.items():
             self.socket.set(option, value)

@@ -12,6 +12,8 @@ from lastlap.core.wire.codec import Message
 MAX_JOBS = 2000
 #: The most forecasts, ledgers, decisions or budgets in one message.
 MAX_BATCH = 250
+#: How many forecasts to ask for at once: the controller reads no windows while it makes them.
+FORECASTS_AT_ONCE = 50
 
 Name = Annotated[str, Meta(max_length=512)]
 Names = Annotated[tuple[Name, ...], Meta(max_length=MAX_BATCH)]
