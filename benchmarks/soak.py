@@ -6,6 +6,7 @@ import secrets
 import sys
 import tempfile
 from contextlib import ExitStack
+from itertools import cycle, islice
 from pathlib import Path
 
 import zmq
@@ -21,6 +22,8 @@ from lastlap.daemon.controller.service import open_controller
 
 NODES, APPS, STRETCH = 20, 5, 40
 STEP_S = 30
+#: Jobs forecast in turn at each step, which fills the forecast's cache early in the soak.
+ASKED = 6
 #: Everything that is kept by age is pruned within the soak, but for history.
 SETTINGS = 'scheduler = "slurm"\n[controller]\nbundles = ["bundle"]\nretention = "1h"\n'
 #: The most that the second half may add to the memory, and to the database beside history.
@@ -41,6 +44,7 @@ class Soak(ExitStack):
         self._line = self._dial("hook")
         self._hook = Hook(cluster, self._ask)
         self._nodes = Nodes(cluster, {name: self._dial("node") for name in cluster.nodes}, self.now)
+        self._slots = cycle(cluster.slots)
         self.ended = 0
 
     def step(self):
@@ -50,6 +54,7 @@ class Soak(ExitStack):
             pass
         self._hook.tell(self.now)
         list(self._hook.forecasts(self._hook.near(self.now), near=True))
+        list(self._hook.forecasts(self._hook.attempts(islice(self._slots, ASKED))))
         decisions = [
             Decision(time=self.now, job=job.id, attempt=job.attempt, action="leave", reason="So.")
             for job in self._hook.ended
@@ -81,7 +86,7 @@ class Soak(ExitStack):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hours", type=int, default=8)
+    parser.add_argument("--hours", type=int, default=4)
     hours = parser.parse_args().hours
     print("hour  jobs ended  memory MB  database MB  of which history")
     with tempfile.TemporaryDirectory() as folder, Soak(Path(folder)) as soak:

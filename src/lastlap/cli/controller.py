@@ -1,5 +1,6 @@
 """`lastlap controller`."""
 
+import gc
 import logging
 import resource
 from concurrent.futures import Future
@@ -40,6 +41,8 @@ def controller(config_path: Path) -> None:
     # Each node holds a connection, and the usual soft limit is 1,024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Windows waiting their turn would set off collections that walk every job, and find nothing.
+    gc.set_threshold(200_000, 20, 20)
     with (
         open_controller(config) as service,
         closing(Monitoring(config.controller, service)) as monitoring,

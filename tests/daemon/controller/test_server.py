@@ -241,6 +241,17 @@ def test_a_flooding_node_is_held_to_its_rate_and_starves_nobody(door, monkeypatc
     assert door.desk.intake.counts["dropped"] == 0
 
 
+def test_a_node_that_goes_while_its_reports_are_held_back_sends_no_ping_to_abort_on(door):
+    line, (report,) = door.dial("node"), SAMPLES["node"]
+    # Pings would come only after many seconds, and the abort would take pytest with it.
+    assert line.socket.heartbeat_ivl == 0
+    door.until(lambda: line.send(report))
+    while line.send(report):
+        pass
+    line.close()
+    assert door.ask(door.dial("admin"), admin.AskStatus())["type"] == "Status"
+
+
 def test_a_second_controller_on_the_same_port_says_so(tmp_path):
     create_keys(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as first:
