@@ -64,11 +64,15 @@ class Inquiries:
         decisions = audit.by_raw_id(self._db, [a.job for a in present if a.job.state == "running"])
         records += (self._record(a, now, decisions.get(a.job.raw_id, ())) for a in present)
         running = [record for record in records if record.job.state == "running"]
+        behind = {attempt.job.raw_id for attempt in outdated if is_outdated(attempt)}
         return JobRows(
             jobs=tuple(map(_row, records)),
             queue_age_s=None if heard_at is None else now - heard_at,
             paused=self._journal.paused,
-            footings={r.job.id: _footing(r, decisions[r.job.raw_id]) for r in running},
+            footings={
+                r.job.id: _footing(r, decisions[r.job.raw_id], r.job.raw_id in behind)
+                for r in running
+            },
             more_after=present[-1].serial if full else None,
         )
 
@@ -147,8 +151,9 @@ def _own(job: Job, decisions: Sequence[Decision]) -> list[Decision]:
     ]
 
 
-def _footing(record: Record, decisions: Sequence[Decision]) -> Footing:
+def _footing(record: Record, decisions: Sequence[Decision], outdated: bool = False) -> Footing:
     return Footing(
+        outdated=outdated,
         job=replace(record.job, nodes=()),
         quantiles_s=record.forecast.quantiles_s if record.forecast else (),
         decisions=tuple(decisions),

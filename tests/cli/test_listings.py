@@ -7,8 +7,11 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
+from lastlap.admin.standing import Standing
 from lastlap.cli.wording import peak
+from lastlap.core.wire.admin import AskJobs, JobRows
 from tests.cli.rig import HOSTILE, Rig
 from tests.plugin.stage import wait_for
 
@@ -42,6 +45,15 @@ def test_jobs_gives_each_forecast_and_the_next_action(rig):
     assert jobs["12345678_1000"]["next_action"] == "refuse"
     assert (jobs["1"]["state"], jobs["1"]["next_action"]) == ("completed", None)
     assert jobs["30"].keys() >= {"id", "state", "app", "windows", "p_finish", "last_phase"}
+
+
+def test_a_forecast_that_the_listing_had_no_time_for_is_not_shown_as_a_refusal(rig):
+    answer = rig.admin.ask(AskJobs(partitions=frozenset({"long"})), JobRows)
+    (row,), footing = answer.jobs, answer.footings["9_10"]
+    foresee = Standing(rig.config).next
+    old, behind = replace(row, data_age_s=7200.0), replace(footing, outdated=True)
+    assert (foresee(old, footing).action, foresee(old, behind).action) == ("refuse", "leave")
+    assert foresee(replace(row, data_age_s=None), behind) is None
 
 
 def test_jobs_are_filtered_and_sorted(rig):

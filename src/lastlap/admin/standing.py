@@ -31,6 +31,11 @@ class Next(NamedTuple):
     observed: bool
 
 
+def awaits_forecast(row: JobRow, footing: Footing | None) -> bool:
+    """It has readings, but the controller has not yet made anything of them."""
+    return footing is not None and footing.outdated and row.data_age_s is None
+
+
 class Standing:
     """The configuration, as it bears on the jobs of a listing."""
 
@@ -83,8 +88,11 @@ class Standing:
             on_this_limit = made.before_s == row.limit_s and not (made.by or made.error)
             if on_this_limit and made.action in ("extend", "refuse", "leave"):
                 return Next(made.action, made.reason, 0.0, made.observed)
+        if awaits_forecast(row, footing):
+            return None
         forecast = Forecast(doubt="it has no fresh one")
-        if row.data_age_s is not None and row.data_age_s <= config.hook.stale:
+        # The hook would have the newer readings used, so an old forecast is no sign of silence.
+        if footing.outdated or (row.data_age_s is not None and row.data_age_s <= config.hook.stale):
             forecast = Forecast(quantiles_s=footing.quantiles_s, activity=row.activity)
         unit_s = _UNIT_S[config.scheduler]
         used_s = max(known.used_s, row.limit_s - requested_s)

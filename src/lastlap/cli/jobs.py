@@ -10,12 +10,12 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.admin.standing import Next, Standing
+from lastlap.admin.standing import Next, Standing, awaits_forecast
 from lastlap.cli.asking import Line
 from lastlap.cli.options import DURATION, config_option, csv_option, json_option
-from lastlap.cli.output import print_csv, print_json, print_table
+from lastlap.cli.output import print_csv, print_json, print_table, warn
 from lastlap.cli.watching import watch
-from lastlap.cli.wording import UNKNOWN, brief, percent, span
+from lastlap.cli.wording import UNKNOWN, brief, counted, percent, span
 from lastlap.core.wire.admin import MAX_NAMES, AskJobs, JobRow
 
 Listed = tuple[JobRow, Next | None]
@@ -93,6 +93,8 @@ def jobs(
         def show(most: int = sys.maxsize) -> None:
             answer = line.jobs(request)
             line.check_hook()
+            if new := sum(awaits_forecast(r, answer.footings.get(r.id)) for r in answer.jobs):
+                warn(f"no forecast has been made yet for {counted(new, 'job')}; list again")
             rows = _sorted([r for r in answer.jobs if not at_risk or _at_risk(r)], sort, reverse)
             standing = Standing(line.config, answer.paused)
             listed = [(row, standing.next(row, answer.footings.get(row.id))) for row in rows[:most]]

@@ -46,6 +46,8 @@ class Footing(Struct, frozen=True, kw_only=True, omit_defaults=True):
     job: Job
     quantiles_s: tuple[float, ...] = ()
     decisions: tuple[Decision, ...] = ()
+    #: There are readings that the listing had no time to forecast from.
+    outdated: bool = False
 
 
 class AskJobs(Message, frozen=True, kw_only=True):
