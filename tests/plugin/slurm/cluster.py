@@ -78,7 +78,15 @@ class Cluster:
     )
 
     def __init__(
-        self, nodes=2, cpus=4, partitions=(), settings="", scheduling="", files=None, memory=False
+        self,
+        nodes=2,
+        cpus=4,
+        partitions=(),
+        settings="",
+        scheduling="",
+        files=None,
+        memory=False,
+        prefix="n",
     ):
         for program in ("munged", "slurmctld", "slurmd", "squeue"):
             needs.program(program)
@@ -91,7 +99,7 @@ class Cluster:
         # A socket's path is limited to about 100 bytes, which pytest's folders may exceed.
         self.folder = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
         self.folder.chmod(0o755)
-        self.nodes = [f"n{i + 1}" for i in range(nodes)]
+        self.nodes = [f"{prefix}{i + 1}" for i in range(nodes)]
         outside = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "SBATCH"))}
         self.env = outside | {"SLURM_CONF": str(self.folder / "slurm.conf")}
         self.processes = {}

@@ -1,6 +1,7 @@
 """Node daemons, controller and hook as separate processes, with real forecasts."""
 
 import contextlib
+import secrets
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -63,7 +64,8 @@ def install(cluster, mode):
 
 def story(mode, nodes, *runtimes_s):
     """Teaches the program, then returns what became of one job of each length."""
-    with Cluster(nodes=nodes) as cluster:
+    # Under Slurm 24.11 only the node's name tells a daemon which cluster on this host is its own.
+    with Cluster(nodes=nodes, prefix=f"c{secrets.token_hex(4)}n") as cluster:
         (cluster.folder / "digest.py").write_text(DIGEST)
         for seconds in LESSONS_S + runtimes_s:
             with (cluster.folder / f"{seconds}.dat").open("wb") as file:
@@ -102,19 +104,20 @@ def test_a_nearly_finished_job_is_saved_and_a_hopeless_one_times_out():
         acting = pool.submit(story, "act", 2, 100, 180)
         observing = pool.submit(story, "observe", 1, 100)
         (saved, hopeless), (observed,) = acting.result(), observing.result()
+    print(saved["explained"], hopeless["explained"], observed["explained"], sep="\n\n")
 
-    assert saved["slurm"] == ("COMPLETED", "2:00"), saved["explained"]
+    assert saved["slurm"] == ("COMPLETED", "2:00")
     assert extensions(saved) == [True]
     assert "requested_s=60" in saved["comment"]
 
-    assert hopeless["slurm"] == ("TIMEOUT", "1:00"), hopeless["explained"]
+    assert hopeless["slurm"] == ("TIMEOUT", "1:00")
     assert extensions(hopeless) == []
     assert (hopeless["decisions"][-1]["action"], hopeless["decisions"][-1]["cause"]) == (
         "refuse",
         "forecast",
     )
 
-    assert observed["slurm"] == ("TIMEOUT", "1:00"), observed["explained"]
+    assert observed["slurm"] == ("TIMEOUT", "1:00")
     assert extensions(observed) == [False]
     assert observed["comment"] == "(null)"
 
