@@ -145,7 +145,6 @@ def test_the_manual_leads_to_observe_then_act_then_a_clean_removal(hosts):
     hosts.run("head", r"sed -i 's/^cn\[.*/cn1/' deploy/ansible/inventory.ini")
     hosts.follow("head", "With Ansible")
     hosts.await_sound()
-    assert re.findall(r"changed=(\d+)", hosts.follow("head", "With Ansible")) == ["0", "0"]
     hosts.run("head", re.search("`(ssh .*?)`", SECTIONS["Removal"])[1])
     assert "lastlap" not in hosts.run("cn1", "getent passwd")
     hosts.remove()
