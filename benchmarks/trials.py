@@ -17,7 +17,7 @@ from pathlib import Path
 
 #: The command, and the size of input that takes it a few seconds. Only xz is in the corpus.
 PROGRAMS = {
-    "xz": ("xz -6 -T1 -kf {}", 3_000_000),
+    "xz": ("xz -6 -T1 -kf {}", 5_000_000),
     "gzip": ("gzip -9 -kf {}", 40_000_000),
     "awk": (
         "awk '{{for (i = 1; i <= NF; i++) n[$i $(i+1)]++}} END {{print length(n)}}' {}",

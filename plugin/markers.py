@@ -26,7 +26,8 @@ def read_marker(comment: str) -> Marker | None:
         raise ValueError("its marker is damaged, or from another release of lastlap")
     words = dict(word.split("=") for word in match[2].split())
     values: dict[str, Any] = {key: int(words[key]) for key in _NUMBERS if key in words}
-    if words.get("hold") not in (None, *get_args(Hold)):
+    values["hold"] = words.get("hold")
+    if values["hold"] not in (None, *get_args(Hold)):
         raise ValueError("its marker names an unknown hold")
     if ("limit_s" in values) != bool(values.get("requested_s")):
         raise ValueError("its marker lacks the owner's request")
@@ -35,7 +36,7 @@ def read_marker(comment: str) -> Marker | None:
         words.get("hold") in ("lift", "shield") and values.get("was", 0) > values.get("value", 0)
     ):
         raise ValueError("its marker is not one that we would write")
-    return Marker(hold=words.get("hold"), reason=match[3] or "", **values)
+    return Marker(reason=match[3] or "", **values)
 
 
 def with_marker(comment: str, marker: Marker | None) -> str:

@@ -40,7 +40,8 @@ def spawn(command: Sequence[str]) -> int:
     try:
         # Python ignores these two for itself, which a child would inherit.
         defaults = (signal.SIGPIPE, signal.SIGXFSZ)
-        return os.posix_spawnp(command[0], command, os.environ, setsigmask=(), setsigdef=defaults)
+        words = list(command)
+        return os.posix_spawnp(words[0], words, os.environ, setsigmask=(), setsigdef=defaults)
     except OSError as error:
         if error.errno == errno.ENOEXEC:
             return spawn(["/bin/sh", shutil.which(command[0]) or command[0], *command[1:]])

@@ -178,7 +178,7 @@ def _starved(situation: Situation, jobs: Sequence[Job]) -> dict[str, Job | None]
     queues: dict[str, list[Job]] = {}
     for job in situation.waiting if jobs else ():
         queues.setdefault(job.partition, []).append(job)
-    oldest = [job for each in queues.values() if (job := starving(each, situation.now, settings))]
+    oldest = [one for each in queues.values() if (one := starving(each, situation.now, settings))]
     starved = {}
     for name, job in {job.partition: job for job in jobs}.items():
         nodes = snapshot.partition(job).nodes

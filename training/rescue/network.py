@@ -9,6 +9,7 @@ The clues' weights are then fitted to make the pooled belief find that share.
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import softmax
 
@@ -86,7 +87,7 @@ def _fit(features: Singles, outputs: int, loss: Loss, decay: float) -> Singles:
     return np.asarray(best.x.reshape(shape), dtype=np.float32)
 
 
-def _odds_loss(examples: Sequence[Example], bins: Sequence[int]) -> Loss:
+def _odds_loss(examples: Sequence[Example], bins: NDArray[np.intp]) -> Loss:
     """How unlikely each clue's readings are at the true share, its alternatives mixed."""
     clues = [(clue, at) for e, at in zip(examples, bins, strict=True) for clue in e.clues]
     odds = np.full((len(clues), MOST_ALTERNATIVES), -np.inf, np.float32)
@@ -104,7 +105,7 @@ def _odds_loss(examples: Sequence[Example], bins: Sequence[int]) -> Loss:
     return loss
 
 
-def _pooled_loss(examples: Sequence[Example], bins: Sequence[int], corrections: Singles) -> Loss:
+def _pooled_loss(examples: Sequence[Example], bins: NDArray[np.intp], corrections: Singles) -> Loss:
     """How unlikely the true share is under `combine.belief`, as the clues' weights change."""
     counts = np.array([len(example.clues) for example in examples])
     starts = counts.cumsum() - counts
