@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 
-def test_the_wheel_holds_the_linked_packages_and_the_bundle_but_no_profiles(tmp_path):
+def test_the_wheel_holds_the_linked_packages_and_the_bundle_and_the_dwarf_corpus(tmp_path):
     source = tmp_path / "source"
     unwanted = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "tests")
     shutil.copytree(ROOT, source, symlinks=True, ignore=unwanted)
@@ -19,4 +19,6 @@ def test_the_wheel_holds_the_linked_packages_and_the_bundle_but_no_profiles(tmp_
         assert modules and modules <= names
     bundle = {path.name for path in (ROOT / "onnx_models").iterdir() if path.is_file()}
     assert {f"lastlap/onnx_models/{name}" for name in bundle} <= names
-    assert not any(".profile." in name for name in names)
+    # `train` adds the dwarf corpus to a site's own profiles, so that one travels with it.
+    corpora = {Path(name).parent.name for name in names if ".profile." in name}
+    assert corpora == {"dwarfs"}
