@@ -69,13 +69,15 @@ def play() -> Generator[Glimpse, None, None]:
         with local_cluster(folder / "state", cap=CAP, lead_s=0.5, progress=False) as cluster:
             sizes = {}
             for scene in SCENES:
-                size = _FIRST_BYTES
+                size, speed = _FIRST_BYTES, 0.0
                 for next_s in (*_LESSONS_S, scene.length_s):
                     for glimpse in _run(cluster, folder, scene, size, teaching=True):
                         yield glimpse
                     if glimpse.seen.job.state != "completed":
                         raise LastlapError(f"the demo's {scene.program} program failed")
-                    size = sizes[scene] = int(size * next_s / glimpse.seen.job.elapsed_s)
+                    # The best speed, or a busy spell would leave the next run too short to watch.
+                    speed = max(speed, size / glimpse.seen.job.elapsed_s)
+                    size = sizes[scene] = int(speed * next_s)
             for scene in SCENES:
                 yield from _run(cluster, folder, scene, sizes[scene], teaching=False)
 
