@@ -76,7 +76,8 @@ def trials(name: str, rounds: int, overruns: list[float], folder: Path) -> None:
             print(
                 f"{name:5} needs {overrun:+.0%} of {asked_s:4.1f}s: {result['outcome']:9} "
                 f"ran {result['elapsed_s'] / asked_s - 1:+.0%}, "
-                f"granted {result['granted_s'] / asked_s:.0%}",
+                f"granted {result['granted_s'] / asked_s:.0%}. "
+                + "".join(decision["reason"] for decision in result["decisions"][-1:]),
                 flush=True,
             )
 

@@ -6,7 +6,7 @@ evaluate-rescue: install
 	$(RESCUE) --hold-out input --plot docs/rescue.png
 	$(RESCUE) --hold-out input --with progress
 	$(RESCUE) --hold-out input --scale 1000
-	$(RESCUE) --hold-out run
+	$(RESCUE) --hold-out run --details
 	$(RESCUE) --hold-out app --with progress
 
 # Live runs of real programs; keep the machine quiet.

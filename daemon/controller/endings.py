@@ -81,14 +81,14 @@ class Endings:
         job, seen_s = attempt.job, float(trace.ages_s[-1])
         watched_to_end = job.elapsed_s - seen_s <= SLACK_S + 0.02 * seen_s
         ran_s = seen_s if watched_to_end else job.elapsed_s
-        self._trust.score(job, attempt.claims.all(), ran_s, now)
+        # One that leaves just before its owner's limit has probably checkpointed, not finished.
+        extended = job.limit_s != job.requested_s and job.elapsed_s > (job.requested_s or 0.0)
+        natural = job.state == "completed" and (extended or not reached_limit(job))
+        self._trust.score(job, attempt.claims.all(), ran_s, natural, now)
         if not attempt.app:
             return
         if job.state == "timeout":
             self._lessons.note_timeout(attempt.app, job.user, now)
-        # One that leaves just before its owner's limit has probably checkpointed, not finished.
-        extended = job.limit_s != job.requested_s and job.elapsed_s > (job.requested_s or 0.0)
-        natural = job.state == "completed" and (extended or not reached_limit(job))
         # Without some node's share, the totals would teach that the work is smaller than it is.
         run = Run.of(trace) if natural and watched_to_end and not silent_parts(attempt) else None
         if run is None:

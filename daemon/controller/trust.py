@@ -50,11 +50,16 @@ class Trust:
         return frozenset(s for s in SOURCES if any(self._out(s, *payer) for payer in payers))
 
     def score(
-        self, job: Job, claims: Sequence[tuple[float, dict[str, Claim]]], ran_s: float, now: float
+        self,
+        job: Job,
+        claims: Sequence[tuple[float, dict[str, Claim]]],
+        ran_s: float,
+        natural: bool,
+        now: float,
     ) -> None:
         """Judges what was said in the second half of an attempt that has ended.
 
-        Any end but completion is only a lower bound: it can show that a source promised too
+        Any end but a `natural` one is only a lower bound: it can show that a source promised too
         much, but not that it was right.
         """
         for source in (*SOURCES, COMBINED):
@@ -62,7 +67,7 @@ class Trust:
             said = [(age_s, claim) for age_s, claim in said if ran_s / 2 <= age_s < ran_s]
             misled = any(_overpromised(claim, age_s, ran_s - age_s) for age_s, claim in said)
             covered = error = None
-            if said and job.state == "completed":
+            if said and natural:
                 misled |= any(low_s > 2 * (ran_s - a) + 0.25 * a for a, (low_s, *_) in said)
                 covered = statistics.fmean(c[0] <= ran_s - a <= c[2] for a, c in said)
                 error = statistics.fmean(abs(a / (a + c[1]) - a / ran_s) for a, c in said)

@@ -88,7 +88,8 @@ class LocalScheduler(Scheduler):
                 self._stop(task)
         for pid in self.roots():
             if pid != task.pid:
-                os.waitpid(pid, os.WNOHANG)
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(pid, os.WNOHANG)
         return True
 
     def roots(self) -> list[int]:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from lastlap.core.jobs import Job
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
@@ -7,6 +8,7 @@ from lastlap.forecast.clues import PRIOR
 from lastlap.forecast.combine import remaining_quantiles
 from lastlap.forecast.forecaster import combiner_of
 from lastlap.forecast.history import History
+from lastlap.forecast.trace import Trace
 from lastlap.training.rescue.distortions import scaled
 from tests.paced import forecast_at, paced, with_channel
 
@@ -122,6 +124,30 @@ def test_an_unknown_program_may_compute_in_silence_but_not_rest():
 def test_a_pause_that_every_earlier_run_made_is_not_a_stall():
     earlier = [paced(length_s, hangs_at=0.6) for length_s in (10, 15)]
     assert forecast_at(paced(40, hangs_at=0.6), 0.9, earlier).activity == "working"
+
+
+def test_a_distrusted_bar_does_not_make_a_hung_job_a_working_one():
+    job = with_channel(paced(40, hangs_at=0.6), "progress", lambda share: share)
+    assert forecast_at(job, 0.9, EARLIER).activity == "working"
+    assert forecast_at(job, 0.9, EARLIER, distrusted=frozenset({"progress"})).activity == "stalled"
+
+
+def only(profile, *names):
+    trace = Trace.of(profile.series[0])
+    narrow = Trace(names, trace.ages_s, np.column_stack([trace.column(name) for name in names]))
+    return replace(profile, series=(narrow.series("job"),))
+
+
+def test_a_gpu_job_whose_io_is_not_measured_has_no_forecast():
+    job = only(paced(20), "task-clock")
+    earlier = [only(paced(length_s), "task-clock") for length_s in (19.8, 20, 20.2)]
+    assert forecast_at(job, 0.8, earlier).quantiles_s
+    assert "GPUs" in forecast_at(job, 0.8, earlier, gpus=1).doubt
+
+
+def test_runs_with_no_counter_in_common_with_the_job_give_no_forecast():
+    earlier = [only(profile, "write-bytes") for profile in EARLIER]
+    assert forecast_at(only(paced(20), "task-clock"), 0.8, earlier).quantiles_s == ()
 
 
 def test_a_gpu_job_is_forecast_only_while_its_io_advances():

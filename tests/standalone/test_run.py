@@ -1,8 +1,10 @@
+import fcntl
 import json
 import os
 import signal
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 
@@ -55,6 +57,22 @@ def test_a_signal_reaches_the_command(run):
     process = run("1m", "sh", "-c", "trap 'exit 9' TERM; echo ready; while :; do sleep 0.1; done")
     assert process.stdout.readline() == "ready\n"
     process.send_signal(signal.SIGTERM)
+    assert process.wait() == 9
+
+
+def test_a_parent_that_ignores_its_children_does_not_cost_the_status(run):
+    ignoring = {"preexec_fn": lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)}
+    assert run("1m", "sh", "-c", "sleep 0.2; exit 7", **ignoring).wait() == 7
+
+
+def test_a_terminals_hang_up_reaches_the_command(run):
+    ours, theirs = os.openpty()
+    leading = {"start_new_session": True, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY)}
+    script = "trap 'exit 9' HUP; echo ready; while :; do sleep 0.1; done"
+    process = run("30s", "sh", "-c", script, stdin=theirs, **leading)
+    assert process.stdout.readline() == "ready\n"
+    os.close(theirs)
+    os.close(ours)
     assert process.wait() == 9
 
 

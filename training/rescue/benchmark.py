@@ -10,7 +10,7 @@ from msgspec import Struct
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.forecast.assessment import Assessment, conclude
-from lastlap.forecast.clues import Source
+from lastlap.forecast.clues import SOURCES, Answer, Source
 from lastlap.forecast.combine import Network
 from lastlap.forecast.sources import Findings
 from lastlap.plugin.policy.extend import extension
@@ -25,7 +25,11 @@ Seer = Callable[[Subject, float], Forecast]
 
 
 class Forecasts:
-    """The real forecast, with each application's combiner and some sources ignored."""
+    """The real forecast, with each application's combiner and some sources ignored.
+
+    Live, history alone cannot forecast an end past the request. Here no source knows the request,
+    so history never suffices, unless it is the only source and is being scored as a baseline.
+    """
 
     def __init__(
         self, combiner: Callable[[str], Network | None], without: Iterable[Source]
@@ -42,9 +46,17 @@ class Forecasts:
         if findings not in self._made:
             network = self._combiner(subject.profile.app)
             case = replace(case, distrusted=self._without)
-            self._made[findings] = conclude(case, findings, network)
+            self._made[findings] = conclude(case, self._as_live(findings), network)
         assessment = self._made[findings]
         return assessment.forecast(moment_s - assessment.age_s)
+
+    def _as_live(self, findings: Findings) -> Findings:
+        history = findings.answers["history"]
+        if not isinstance(history, Answer) or self._without >= {*SOURCES} - {"history"}:
+            return findings
+        answers = findings.answers.copy()
+        answers["history"] = replace(history, suffices=False)
+        return replace(findings, answers=answers)
 
 
 def oracle(subject: Subject, moment_s: float) -> Forecast:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from msgspec.structs import replace as amended
 
 from lastlap.core import channels as ch
 from lastlap.core.errors import LastlapError
@@ -83,6 +84,8 @@ def subjects_of(
 ) -> list[Subject]:
     """One for each profile. Without `fitting`, last phase and the equations abstain."""
     evidences = [_cruised(Evidence.of(p)) if cruising else Evidence.of(p) for p in profiles]
+    # A cluster has instruction bursts off by default.
+    evidences = [replace(evidence, mica={}) for evidence in evidences]
     runs = [
         Run.of(evidence.whole) if profile.outcome == "completed" else None
         for profile, evidence in zip(profiles, evidences, strict=True)
@@ -93,7 +96,7 @@ def subjects_of(
     subjects: dict[int, Subject] = {}
     for fold in set(numbers):
         known = [i for i in order if numbers[i] != fold]
-        equations = _equations([profiles[i] for i in known], fitting)
+        equations = _equations([amended(profiles[i], mica={}) for i in known], fitting)
         learned, history = remembered([(profiles[i], runs[i]) for i in known])
         for i in (i for i in order if numbers[i] == fold):
             subjects[i] = Subject(

@@ -65,6 +65,8 @@ def run(
         check_startable(command[0])
         # Before numpy starts its threads, each of which could otherwise take a signal.
         signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
+        # Were it left ignored, as some parents leave it, the command's status would be lost.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         from lastlap.standalone.state import default_state
         from lastlap.standalone.supervise import supervise
 

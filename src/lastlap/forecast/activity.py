@@ -12,7 +12,7 @@ from lastlap.forecast.trace import Floats, Trace
 _QUIET_RATE = 0.02
 #: A lull shorter than this share of the job's age means nothing.
 _SHORTEST_LULL = 0.1
-_TRAFFIC = (ch.READ_BYTES, ch.WRITE_BYTES, ch.INPUT_OFFSET, ch.PROGRESS)
+_TRAFFIC = (ch.READ_BYTES, ch.WRITE_BYTES, ch.INPUT_OFFSET)
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,16 @@ class Lulls:
     silent: float = 0.0
 
 
-def lulls(trace: Trace) -> Lulls | None:
+def silence(trace: Trace, progress: bool = True) -> float | None:
+    """The last share of its age without traffic, or believed progress; `None` if unmeasured."""
+    return _lull(trace, (*_TRAFFIC, ch.PROGRESS) if progress else _TRAFFIC)
+
+
+def lulls(trace: Trace, progress: bool = True) -> Lulls | None:
     """The lulls that reach up to the newest reading; `None` if the job's work is not visible."""
     if len(trace) < 2 or trace.ages_s[-1] <= 0:
         return None
-    silent = _lull(trace, _TRAFFIC)
+    silent = silence(trace, progress)
     still = _lull(trace, (ch.TASK_CLOCK, ch.INSTRUCTIONS))
     if still is None:
         return None

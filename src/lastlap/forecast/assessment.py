@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lastlap.core.forecasts import LEVELS, Activity, Forecast, Testimony, Verdict
-from lastlap.forecast.activity import activity, lulls
+from lastlap.forecast.activity import activity, lulls, silence
 from lastlap.forecast.clues import Answer, Source
 from lastlap.forecast.combine import Network, belief, information, remaining_quantiles, weigh_clues
 from lastlap.forecast.evidence import Abstention
@@ -76,16 +76,18 @@ def conclude(
         alone[name] = belief(weigh_clues(answers[name].clues, network))
     claims: dict[str, Claim] = {name: claim_of(chances, age_s) for name, chances in alone.items()}
 
-    now = lulls(case.evidence.whole)
+    # A job whose bar has lied cannot pass for working by printing one.
+    trace, printing = case.evidence.whole, "progress" not in case.distrusted
+    now = lulls(trace, printing)
     chances = belief(np.concatenate(list(support.values()))) if support else None
     doubt = ""
-    if case.evidence.silent_nodes > len(case.evidence.parts):
-        doubt = "most of its nodes are not reporting"
-    elif case.evidence.gpus and (now is None or now.silent > _GPU_SILENCE):
+    if case.evidence.gpus and (
+        now is None or silence(trace, printing) is None or now.silent > _GPU_SILENCE
+    ):
         doubt = "it uses GPUs and neither its progress nor its I/O is advancing"
     elif chances is None or not any(answer.suffices for answer in trusted.values()):
         pace = findings.answers["pace"]
-        doubt = pace.reason if isinstance(pace, Abstention) else "its pace is not trusted"
+        doubt = pace.reason if isinstance(pace, Abstention) else "its pace is no guide"
         doubt += (
             f", which leaves only weak evidence from {' and '.join(trusted)}" if trusted else ""
         )

@@ -97,7 +97,8 @@ def _joined(clues: list[Clue], says: str, other: Answer | Abstention) -> Answer 
     if not clues:
         return other
     if isinstance(other, Abstention):
-        return Answer(tuple(clues), says)
+        # With no counter in common, only the runs' lengths have been compared.
+        return Answer(tuple(clues), says, any(clue.family != "age" for clue in clues))
     return Answer((*clues, *other.clues), f"{says}; {other.says}")
 
 

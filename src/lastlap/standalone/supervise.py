@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 TIMED_OUT = 124
 _TICK_S = 0.02
 _SHORTEST_LEAD_S = 0.5
+_SI_KERNEL = 0x80
 
 
 class Summary(Struct, frozen=True, kw_only=True):
@@ -62,11 +63,14 @@ def supervise(
             cluster = start(state)
         except BusyError:
             cluster = start(stack.enter_context(borrowed(state)))
+        early = signal.sigpending() & forwarded
         task = cluster.scheduler.start(command, walltime_s, app)
+        for number in early:
+            signal.sigtimedwait([number], 0)
+            send([task.pid], number)
         while cluster.scheduler.tend(task):
             received = signal.sigtimedwait(forwarded, _TICK_S)
-            # A terminal's Ctrl-C has no sender, and has reached the command already.
-            if received and received.si_pid not in (0, task.pid):
+            if received and received.si_pid != task.pid and not _typed(received):
                 send([task.pid], received.si_signo)
         cluster.await_settled(task)
         try:
@@ -84,3 +88,8 @@ def supervise(
         windows=explanation.row.windows if explanation else 0,
         decisions=explanation.decisions if explanation else (),
     )
+
+
+def _typed(received: signal.struct_siginfo) -> bool:
+    """A terminal sends these keys' signals to the whole group, so the command has had it too."""
+    return received.si_code == _SI_KERNEL and received.si_signo in (signal.SIGINT, signal.SIGQUIT)

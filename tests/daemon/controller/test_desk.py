@@ -183,6 +183,18 @@ def test_one_who_prints_99_percent_loses_the_benefit_and_nobody_else_does(site):
     assert scores["progress"].distrusted == ("user liar",)
 
 
+def test_jobs_that_checkpoint_and_leave_at_their_limit_cost_pace_no_trust(site):
+    site.teach(paced(1000), paced(1500))
+    endless, asked = paced(3000), {"limit_s": 302.0, "requested_s": 302.0}
+    for _ in range(3):
+        job = site.start(endless, 0.09, **asked)
+        assert site.forecast(job).remaining_s() > 1500
+        site.report(windows_of(endless, job, job.start, 0.1))
+        site.end(job)
+    pace = next(score for score in site.ask(AskModels()).sources if score.source == "pace")
+    assert (pace.distrusted, pace.endings) == ((), 0)
+
+
 def test_forecasts_are_scored_against_the_real_ending(site):
     site.teach(*MERGING)
     job = site.start(LARGE, 0.7)

@@ -45,6 +45,14 @@ def test_runs_of_no_visible_size_that_the_job_has_far_outlasted_are_set_aside():
     assert forecast.remaining_s() == pytest.approx(12, rel=0.2)
 
 
+def test_one_run_from_a_pipe_does_not_stop_the_others_being_scaled_by_size():
+    earlier = [paced(length_s, reads_until=0.01) for length_s in (50, 60, 80, 100, 120)]
+    job = paced(30, reads_until=0.01)
+    spoiled = forecast_at(job, 0.9, [*earlier, paced(85, reads_until=0.01, sized=False)])
+    assert spoiled.quantiles_s == forecast_at(job, 0.9, earlier).quantiles_s
+    assert spoiled.remaining_s() == pytest.approx(3, abs=1.5)
+
+
 def test_a_faster_use_of_the_same_program_is_kept_apart():
     slow = [paced(length_s, reads_until=0.4) for length_s in (10, 15, 22)]
     fast = [paced(length_s / 30, speed=3e7) for length_s in (10, 15, 22, 30)]

@@ -45,7 +45,7 @@ class Kin:
 
     @staticmethod
     def of(now: dict[str, float], runs: list[Run]) -> "Kin":
-        runs = same_use(now, runs)
+        runs = same_use(now, _measured_alike(now, runs))
         size = _sizes(ch.SIZE_HINT, now, runs) or _sizes(ch.INPUT_BYTES, now, runs)
         alike = np.ones((len(runs) + 1,) * 2, dtype=bool)
         for measure, tolerance in ((size, 0.002), (_sizes(ch.RSS_BYTES, now, runs), 0.03)):
@@ -61,6 +61,16 @@ class Kin:
         kept = sorted(kept[:MOST_KIN])
         inputs = range(len(kept)) if repeat else alike[np.ix_(kept, kept)].argmax(axis=1).tolist()
         return Kin(tuple(runs[i] for i in kept), repeat, tuple(inputs))
+
+
+def _measured_alike(now: dict[str, float], runs: list[Run]) -> list[Run]:
+    """A channel is used only if all the kin have it, so one run from a pipe must not be kin."""
+    for name in (name for name in now if now[name] > 0):
+        having = [run for run in runs if name in run.work and run.work[name][-1] > 0]
+        sizing = name in (ch.SIZE_HINT, ch.INPUT_BYTES)
+        if len(having) >= 2 and (sizing or 2 * len(having) > len(runs)):
+            runs = having
+    return runs
 
 
 def _on_the_same_path(now: dict[str, float], runs: list[Run]) -> list[int]:
