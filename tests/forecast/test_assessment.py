@@ -132,6 +132,14 @@ def test_a_distrusted_bar_does_not_make_a_hung_job_a_working_one():
     assert forecast_at(job, 0.9, EARLIER, distrusted=frozenset({"progress"})).activity == "stalled"
 
 
+def test_a_distrusted_bar_does_not_make_a_quiet_stretch_that_all_runs_have_a_stall():
+    job, *earlier = (
+        with_channel(paced(length_s, hangs_at=0.3, spins=True), "progress", lambda share: share)
+        for length_s in (40, 10, 15)
+    )
+    assert forecast_at(job, 0.9, earlier, distrusted=frozenset({"progress"})).activity == "working"
+
+
 def only(profile, *names):
     trace = Trace.of(profile.series[0])
     narrow = Trace(names, trace.ages_s, np.column_stack([trace.column(name) for name in names]))

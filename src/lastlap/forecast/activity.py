@@ -42,9 +42,13 @@ def lulls(trace: Trace, progress: bool = True) -> Lulls | None:
 
 
 def longest_lulls(trace: Trace) -> Lulls:
-    """The longest that a finished run showed after its first quarter."""
+    """The longest that a finished run showed after its first quarter.
+
+    Its progress is left out, so that they also hold for a job whose progress is not believed.
+    """
     moments_s = np.linspace(0.25, 1, 16) * trace.ages_s[-1]
-    seen = [lull for age_s in moments_s if (lull := lulls(trace.until(age_s)))] or [Lulls()]
+    found = (lulls(trace.until(age_s), progress=False) for age_s in moments_s)
+    seen = [lull for lull in found if lull] or [Lulls()]
     return Lulls(max(lull.idle for lull in seen), max(lull.silent for lull in seen))
 
 
