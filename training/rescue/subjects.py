@@ -83,9 +83,9 @@ def subjects_of(
     cruising: bool = False,
 ) -> list[Subject]:
     """One for each profile. Without `fitting`, last phase and the equations abstain."""
-    evidences = [_cruised(Evidence.of(p)) if cruising else Evidence.of(p) for p in profiles]
     # A cluster has instruction bursts off by default.
-    evidences = [replace(evidence, mica={}) for evidence in evidences]
+    plain = [amended(profile, mica={}) for profile in profiles]
+    evidences = [_cruised(Evidence.of(p)) if cruising else Evidence.of(p) for p in plain]
     runs = [
         Run.of(evidence.whole) if profile.outcome == "completed" else None
         for profile, evidence in zip(profiles, evidences, strict=True)
@@ -96,7 +96,7 @@ def subjects_of(
     subjects: dict[int, Subject] = {}
     for fold in set(numbers):
         known = [i for i in order if numbers[i] != fold]
-        equations = _equations([amended(profiles[i], mica={}) for i in known], fitting)
+        equations = _equations([plain[i] for i in known], fitting)
         learned, history = remembered([(profiles[i], runs[i]) for i in known])
         for i in (i for i in order if numbers[i] == fold):
             subjects[i] = Subject(
