@@ -62,14 +62,19 @@ def serve() -> None:
                     tally.add(burst(copy, pids, uid, cpus))
                 except PermissionError:
                     problem = "ptrace was refused (by Yama, a container's profile or a debugger)"
-            print(json.dumps({"tally": asdict(tally), "problem": problem}), flush=True)
+            _reply(tally, problem)
+
+
+def _reply(tally: Tally, problem: str | None) -> None:
+    """One write, which a pipe delivers whole. Unbuffered, `print` would send the newline apart."""
+    line = json.dumps({"tally": asdict(tally), "problem": problem}) + "\n"
+    os.write(sys.stdout.fileno(), line.encode())
 
 
 if __name__ == "__main__":
     try:
         serve()
     except OSError as error:
-        reason = f"ptrace cannot step a copy here: {error.strerror or error}"
-        print(json.dumps({"tally": {}, "problem": reason}), flush=True)
+        _reply(Tally(), f"ptrace cannot step a copy here: {error.strerror or error}")
     # The daemon waits for this exit, and tearing the interpreter down would take longer.
     os._exit(0)
