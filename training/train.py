@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from lastlap.core.errors import LastlapError
@@ -12,26 +13,17 @@ from lastlap.training.lastphase.part import train_last_phase
 from lastlap.training.lastphase.runner import Runner
 from lastlap.training.lastphase.settings import Settings
 from lastlap.training.rescue.part import train_combiner
+from lastlap.training.runtime import selection
 from lastlap.training.runtime.part import train_equations
 
-Trainer = Callable[[Sequence[Profile], Settings, Runner], Part]
-
-
-def _equations(profiles: Sequence[Profile], settings: Settings, runner: Runner) -> Part:
-    return train_equations(profiles, seed=settings.seed, report=runner.report)
-
-
-TRAINERS: dict[str, Trainer] = {
-    "lastphase": train_last_phase,
-    "equations": _equations,
-    "combiner": train_combiner,
-}
+PARTS = ("lastphase", "equations", "combiner")
 
 
 def train_bundle(
     profiles: Sequence[Profile],
     folder: Path,
     settings: Settings,
+    equations: selection.Settings,
     runner: Runner,
     only: Collection[str] = (),
 ) -> Manifest:
@@ -39,15 +31,22 @@ def train_bundle(
     check_target(folder)
     if len(kinds := [machine.kind for machine in machines_of(profiles)]) > 1:
         runner.report(f"mixing machine types ({'; '.join(kinds)}); --machine picks one")
+    trainers: dict[str, Callable[[Runner], Part]] = {
+        "lastphase": partial(train_last_phase, profiles, settings),
+        "equations": lambda runner: train_equations(
+            profiles, seed=settings.seed, report=runner.report, settings=equations
+        ),
+        "combiner": partial(train_combiner, profiles, settings),
+    }
     parts = []
-    for name, trainer in TRAINERS.items():
+    for name in PARTS:
         if only and name not in only:
             continue
         try:
-            parts.append(trainer(profiles, settings, _announcing(name, runner)))
+            parts.append(trainers[name](_announcing(name, runner)))
         except LastlapError as error:
             # The last phase asks for the least data; the other parts may wait for more.
-            if only or trainer is train_last_phase:
+            if only or name == "lastphase":
                 raise
             runner.report(f"{name}: left out, because {error}")
     return write_bundle(folder, parts, keep_others=bool(only))

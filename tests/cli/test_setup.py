@@ -164,6 +164,15 @@ def test_the_manuals_need_no_training_library(tmp_path, monkeypatch):
     assert "extra" in (tmp_path / "man/man1/lastlap-train.1").read_text()
 
 
+@pytest.mark.parametrize("command", ["train profiles -o bundle", "evaluate runtime profiles"])
+def test_without_the_train_extra_a_command_says_how_to_install_it(command):
+    script = "import sys, lastlap.cli; sys.modules['scipy'] = None; lastlap.cli.main()"
+    line = [sys.executable, "-c", script, *command.split()]
+    done = subprocess.run(line, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "pip install '.[train]'" in done.stderr
+
+
 def test_onnxruntime_is_loaded_with_its_telemetry_off(tmp_path):
     """With it on, it keeps a device id under the home folder."""
     script = """

@@ -18,7 +18,7 @@ from lastlap.forecast.equation.model import UNKNOWN, Equation, Model, Scope
 from lastlap.forecast.equation.sample import SIZE, VARIABLES, Unit
 from lastlap.training.runtime.classifier import Classifier, fit_classifier
 from lastlap.training.runtime.runs import Run, column, durations_s, runs_of, sample_length_s
-from lastlap.training.runtime.selection import Choice, Settings, choose
+from lastlap.training.runtime.selection import DEFAULTS, Choice, Settings, choose
 
 FEWEST_RUNS = 3
 FEWEST_INPUTS = 2
@@ -31,7 +31,6 @@ _COMMON = 0.9
 _PRIOR_GROUPS = 2
 #: No spread is taken to be below what repeats of one run show on a quiet machine.
 _LEAST_SIGMA = 0.03
-_DEFAULTS = Settings()
 
 
 class _Group(NamedTuple):
@@ -57,7 +56,7 @@ class Fitted(Estimator):
 def fit_equations(
     profiles: Sequence[Profile],
     seed: int = 0,
-    settings: Settings = _DEFAULTS,
+    settings: Settings = DEFAULTS,
     examples: Sequence[Profile] = (),
 ) -> Fitted:
     """With too few complete runs there are no equations, and the estimator abstains.

@@ -11,12 +11,11 @@ from lastlap.forecast.equation.model import PART, TREE_FILE, Equation, Model
 from lastlap.training import corpus
 from lastlap.training.bundle import Part, card_text, machines_of
 from lastlap.training.runtime.fitting import FEWEST_INPUTS, FEWEST_RUNS, fit_equations
-from lastlap.training.runtime.selection import Settings
+from lastlap.training.runtime.selection import DEFAULTS, Settings
 from lastlap.training.runtime.tree_onnx import export
 
 DWARF_PROFILES = Path(corpus.__file__).with_name("dwarfs")
 EQUATION_COLUMNS = ("for", "machine", "size", "runs", "spread", "skill", "equation")
-_DEFAULTS = Settings()
 
 
 def train_equations(
@@ -24,7 +23,7 @@ def train_equations(
     *,
     seed: int = 0,
     report: Callable[[str], None] = lambda _: None,
-    settings: Settings = _DEFAULTS,
+    settings: Settings = DEFAULTS,
 ) -> Part:
     """Profiles with MICA metrics but too few dwarf tags are joined by the shipped dwarf corpus."""
     sampled = [profile for profile in profiles if profile.mica]

@@ -34,6 +34,7 @@ class Settings:
     per_application: bool = True
 
 
+DEFAULTS = Settings()
 PAPER = Settings(
     colony=Colony(bees=3600, iterations=10_000), as_printed=True, per_application=False
 )

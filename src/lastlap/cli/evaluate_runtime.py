@@ -1,17 +1,18 @@
 """`lastlap evaluate runtime` and `sample`: score the equations and the sample that they read."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from lastlap.cli.equation_options import equation_options
 from lastlap.cli.options import PATH, hold_out_option, json_option
 from lastlap.cli.output import print_json, print_table
 from lastlap.core.profile_files import read_profiles
-
-if TYPE_CHECKING:
-    from lastlap.training.folds import HoldOut
+from lastlap.training.folds import HoldOut
+from lastlap.training.runtime.evaluation import evaluate, shuffled_times
+from lastlap.training.runtime.kiviat import AXES, compare, plot
+from lastlap.training.runtime.selection import Settings
 
 _ERRORS = ("error_total", "error_median", "error_p90", "too_low")
 
@@ -19,23 +20,12 @@ _ERRORS = ("error_total", "error_median", "error_p90", "too_low")
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
 @hold_out_option
-@click.option("--paper", is_flag=True, help="The paper's fit and colony; may take hours.")
-@click.option("--no-per-app", is_flag=True, help="Fit only dwarf and pooled equations.")
-@click.option("--bees", type=click.IntRange(3, 30_000), help="[default: 120; paper: 3600]")
-@click.option("--iterations", type=click.IntRange(1, 100_000), help="[default: 40; paper: 10000]")
 @click.option("--shuffle", is_flag=True, help="Shuffle the runtimes first, as a control.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Seeds the searches and folds.")
 @json_option
+@equation_options
 def runtime(
-    folder: Path,
-    hold_out: "HoldOut",
-    paper: bool,
-    no_per_app: bool,
-    bees: int | None,
-    iterations: int | None,
-    shuffle: bool,
-    seed: int,
-    as_json: bool,
+    folder: Path, hold_out: HoldOut, shuffle: bool, seed: int, as_json: bool, equations: Settings
 ) -> None:
     """Score the dwarf classifier and the runtime equations.
 
@@ -43,16 +33,10 @@ def runtime(
     Example:
       lastlap evaluate runtime training/corpus/dwarfs --hold-out app
     """
-    from lastlap.training.runtime.evaluation import evaluate, shuffled_times
-    from lastlap.training.runtime.selection import PAPER, Settings
-
-    settings = PAPER if paper else Settings(per_application=not no_per_app)
-    colony = settings.colony
-    colony = replace(colony, bees=bees or colony.bees, iterations=iterations or colony.iterations)
     profiles = read_profiles(folder)
     if shuffle:
         profiles = shuffled_times(profiles, seed)
-    result = evaluate(profiles, hold_out, replace(settings, colony=colony), seed)
+    result = evaluate(profiles, hold_out, equations, seed)
     if as_json:
         print_json(result)
     else:
@@ -70,8 +54,6 @@ def sample(folder: Path, picture: Path | None, as_json: bool) -> None:
     Example:
       lastlap evaluate sample training/corpus/dwarfs --plot kiviat.png
     """
-    from lastlap.training.runtime.kiviat import AXES, compare, plot
-
     comparison = compare(read_profiles(folder))
     if picture:
         plot(comparison, picture)

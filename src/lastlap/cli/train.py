@@ -6,6 +6,7 @@ from typing import get_args
 
 import click
 
+from lastlap.cli.equation_options import equation_options
 from lastlap.cli.options import PATH
 from lastlap.cli.training_options import training_options
 from lastlap.core.errors import LastlapError
@@ -14,7 +15,8 @@ from lastlap.forecast.lastphase.features import Variant
 from lastlap.training.bundle import MODEL_CARD, machines_of
 from lastlap.training.lastphase.runner import Runner
 from lastlap.training.lastphase.settings import DEFAULTS, Settings
-from lastlap.training.train import TRAINERS, train_bundle
+from lastlap.training.runtime import selection
+from lastlap.training.train import PARTS, train_bundle
 
 
 @click.command()
@@ -22,7 +24,7 @@ from lastlap.training.train import TRAINERS, train_bundle
 @click.option("-o", "--output", type=PATH, metavar="BUNDLE", required=True, help="A folder.")
 @click.option(
     "--only",
-    type=click.Choice(list(TRAINERS)),
+    type=click.Choice(PARTS),
     multiple=True,
     help="Replace this part of the bundle and keep the others.",
 )
@@ -34,6 +36,7 @@ from lastlap.training.train import TRAINERS, train_bundle
     show_default=True,
     help="The last-phase inputs: with the job's context, or the paper's bare samples.",
 )
+@equation_options
 @training_options
 def train(
     folders: tuple[Path, ...],
@@ -41,6 +44,7 @@ def train(
     only: tuple[str, ...],
     machine: str | None,
     variant: Variant,
+    equations: selection.Settings,
     settings: Settings,
     runner: Runner,
 ) -> None:
@@ -57,6 +61,7 @@ def train(
     if not profiles:
         kinds = "; ".join(one.kind for one in machines_of(found))
         raise LastlapError(f"no profile's machine type holds {machine!r}; there are: {kinds}")
-    manifest = train_bundle(profiles, output, replace(settings, variant=variant), runner, only)
+    settings = replace(settings, variant=variant)
+    manifest = train_bundle(profiles, output, settings, equations, runner, only)
     click.echo(f"Wrote bundle {manifest.version} ({', '.join(manifest.parts)}) to {output}.")
     click.echo(f"Its scores and limits are in {output / MODEL_CARD}.")

@@ -1,4 +1,4 @@
-"""The options that `train` and `evaluate lastphase` share."""
+"""The options that `train`, `evaluate lastphase` and `evaluate rescue` share."""
 
 import os
 from collections.abc import Callable

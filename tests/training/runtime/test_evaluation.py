@@ -7,7 +7,8 @@ import pytest
 
 from lastlap.core import mica
 from lastlap.core.profile_files import read_profiles, write_profile
-from lastlap.forecast.equation.model import DWARFS
+from lastlap.forecast.bundle import load_bundle
+from lastlap.forecast.equation.model import DWARFS, PART, Model
 from lastlap.training.corpus.workloads import read_cases
 from lastlap.training.runtime import dwarfs
 from lastlap.training.runtime.colony import Colony
@@ -62,6 +63,17 @@ def test_the_papers_settings_can_be_selected(lastlap, tmp_path):
     done = lastlap("evaluate", "runtime", folder, "--paper", "--bees", 30, "--iterations", 3)
     assert "size_alone" in done.stdout
     assert "stratified 10-fold" in done.stdout
+
+
+def test_a_bundle_can_be_trained_with_the_papers_settings(lastlap, tmp_path):
+    folder = saved(corpus(programs=1, sizes=(100, 200, 300, 400)), tmp_path / "profiles")
+    options = ("--only", "equations", "--paper", "--bees", 30, "--iterations", 3)
+    options += ("--cache", tmp_path / "cache")
+    done = lastlap("train", folder, "-o", tmp_path / "bundle", *options)
+    assert done.returncode == 0, done.stderr
+    equations = load_bundle(tmp_path / "bundle").part(PART, Model).equations
+    assert {equation.scope for equation in equations} == {"dwarf", "pooled"}
+    assert all(str(equation.formula).startswith("seconds = ") for equation in equations)
 
 
 @pytest.mark.parametrize(
