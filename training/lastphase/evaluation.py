@@ -9,10 +9,11 @@ from msgspec import Struct
 from lastlap.core.errors import LastlapError
 from lastlap.forecast.lastphase.features import Variant
 from lastlap.forecast.lastphase.models import YES
+from lastlap.training.bootstrap import interval
 from lastlap.training.folds import HoldOut, is_negative
 from lastlap.training.lastphase.runner import Answers
 from lastlap.training.lastphase.runs import Run
-from lastlap.training.lastphase.scores import Confusion, confusion, interval, mean
+from lastlap.training.lastphase.scores import Confusion, confusion, mean
 from lastlap.training.lastphase.settings import Learner
 from lastlap.training.lastphase.study import Split, Study, by_app, merged
 

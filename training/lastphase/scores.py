@@ -67,12 +67,5 @@ def mean(values: Iterable[float | None]) -> float | None:
     return float(np.mean(known)) if known else None
 
 
-def interval(scores: list[float]) -> tuple[float, float]:
-    """The 95% interval of the mean, from resampling applications."""
-    means = np.random.default_rng(0).choice(scores, (2000, len(scores))).mean(axis=1)
-    low, high = np.quantile(means, [0.025, 0.975])
-    return float(low), float(high)
-
-
 def _share(part: float, rest: float) -> float | None:
     return part / (part + rest) if part + rest else None

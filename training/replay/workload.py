@@ -12,6 +12,8 @@ from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job, State
 from lastlap.forecast.history import Runtimes, reached_limit
 
+_NO_FORECAST = Forecast(doubt="no similar job has ended yet")
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -138,6 +140,3 @@ class Task:
         if self.runtimes is None:
             return _NO_FORECAST
         return Forecast(quantiles_s=self.runtimes.remaining_s(age_s))
-
-
-_NO_FORECAST = Forecast(doubt="no similar job has ended yet")

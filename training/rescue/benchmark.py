@@ -18,7 +18,6 @@ from lastlap.plugin.policy.worth import hopeless
 from lastlap.training.rescue.subjects import Subject
 
 LIMITS = 20
-_RESAMPLES = 2000
 
 #: The forecast for a run at a moment of it.
 Seer = Callable[[Subject, float], Forecast]
@@ -149,13 +148,6 @@ def averaged(scores: Iterable[Score]) -> Score:
         waste=float(np.mean([score.waste for score in scores])),
         needless=float(np.mean(needless)) if needless else None,
     )
-
-
-def interval(values: Sequence[float], seed: int) -> tuple[float, float]:
-    """The middle 95% of the mean when applications are resampled."""
-    means = np.random.default_rng(seed).choice(values, (_RESAMPLES, len(values))).mean(axis=1)
-    low, high = np.quantile(means, (0.025, 0.975))
-    return float(low), float(high)
 
 
 class Calibration(Struct, frozen=True, kw_only=True):

@@ -13,6 +13,7 @@ from lastlap.forecast.bundle import load_bundle, open_session, shipped_bundle_pa
 from lastlap.forecast.clues import SOURCES, Source
 from lastlap.forecast.combine import Network
 from lastlap.forecast.forecaster import COMBINER, CombinerPart, combiner_of
+from lastlap.training.bootstrap import interval
 from lastlap.training.folds import HoldOut, folds, is_negative
 from lastlap.training.rescue.benchmark import (
     Calibration,
@@ -22,7 +23,6 @@ from lastlap.training.rescue.benchmark import (
     Seer,
     averaged,
     calibration,
-    interval,
     limit_in_grace_s,
     oracle,
     score_apps,

@@ -66,10 +66,8 @@ def _whole_run(run: Run) -> list[float | None]:
 
 def plot(comparison: Comparison, path: Path) -> None:
     """One diagram for each application's mean: the whole run in grey, the sample dashed."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise LastlapError("plotting needs matplotlib: install lastlap[train]") from None
+    from matplotlib.figure import Figure
+
     apps = sorted(set(comparison.apps))
     if len(apps) > MOST_DIAGRAMS:
         raise LastlapError(f"a plot holds {MOST_DIAGRAMS} applications, and there are {len(apps)}")

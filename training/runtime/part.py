@@ -15,7 +15,7 @@ from lastlap.training.runtime.selection import DEFAULTS, Settings
 from lastlap.training.runtime.tree_onnx import export
 
 DWARF_PROFILES = Path(corpus.__file__).with_name("dwarfs")
-EQUATION_COLUMNS = ("for", "machine", "size", "runs", "spread", "skill", "equation")
+_COLUMNS = ("for", "machine", "size", "runs", "spread", "skill", "equation")
 
 
 def train_equations(
@@ -46,8 +46,7 @@ def train_equations(
     )
 
 
-def equation_cells(equation: Equation) -> list[str]:
-    """One row under `EQUATION_COLUMNS`."""
+def _cells(equation: Equation) -> list[str]:
     return [
         f"{equation.scope} {equation.name}".strip(),
         equation.machine,
@@ -66,9 +65,9 @@ def _card(model: Model) -> str:
         f"Each reads the first {model.sample_s:g} s of a run. Spread is that of the log error,",
         "and skill is the share of a constant's squared error removed, both on held-out runs.",
         "",
-        f"| {' | '.join(EQUATION_COLUMNS)} |",
-        "|---" * len(EQUATION_COLUMNS) + "|",
-        *(f"| {' | '.join(map(card_text, equation_cells(e)))} |" for e in model.equations),
+        f"| {' | '.join(_COLUMNS)} |",
+        "|---" * len(_COLUMNS) + "|",
+        *(f"| {' | '.join(map(card_text, _cells(e)))} |" for e in model.equations),
     ]
     if model.classes:
         lines += ["", "The dwarf rules; the shipped corpus's dwarfs are model-labelled:", ""]

@@ -1,6 +1,5 @@
 """`lastlap doctor`."""
 
-import os
 import shutil
 import textwrap
 from collections.abc import Iterable
@@ -10,7 +9,7 @@ import click
 
 from lastlap.admin.doctor import PARTS, examine
 from lastlap.cli.asking import CONNECT_S, load_own_config
-from lastlap.cli.options import config_option, json_option
+from lastlap.cli.options import config_option, json_option, node_name_option
 from lastlap.cli.output import paints, print_json
 from lastlap.cli.wording import counted
 from lastlap.core.checks import Check
@@ -29,10 +28,10 @@ _INDENT = 22
     multiple=True,
     help="Check this part.  [default: each whose key this account can read]",
 )
-@click.option("--name", help="The scheduler's name for this node.  [default: the short host name]")
+@node_name_option
 @config_option
 @json_option
-def doctor(parts: tuple[str, ...], name: str | None, config_path: Path, as_json: bool) -> None:
+def doctor(parts: tuple[str, ...], name: str, config_path: Path, as_json: bool) -> None:
     """Check this host and, with the admin key, the whole cluster. It changes nothing.
 
     Rights are those of the account that runs it; root is told the Slurm rights of the hook's
@@ -44,7 +43,6 @@ def doctor(parts: tuple[str, ...], name: str | None, config_path: Path, as_json:
     except LastlapError as error:
         checks = [Check("configuration", "fail", str(error), f"correct {config_path}")]
     else:
-        name = name or os.uname().nodename.partition(".")[0]
         checks = examine(config, config_path, parts, name, CONNECT_S)
     done = []
     for check in checks:

@@ -12,8 +12,8 @@ import click
 from lastlap.cli.logs import left_aside, log_argument, reading, tell_problems
 from lastlap.cli.options import config_option, csv_option, json_option
 from lastlap.cli.output import print_csv, print_json, print_table
+from lastlap.cli.wording import UNKNOWN, span
 from lastlap.core.config import load_config
-from lastlap.core.durations import format_duration
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
 from lastlap.core.keys import load_credentials
@@ -26,6 +26,7 @@ from lastlap.training.accounting.tally import Tally
 _COLUMNS = ("id", "user", "name", "outcome", "requested_s", "runtime_s", "submit", "start", "cores")
 #: A controller that is learning from an earlier import may be slow to answer.
 _PATIENCE_S = 60.0
+_UNUSABLE = "attempts with no start or no outcome"
 
 
 @click.group(epilog="Example: lastlap history show jobs.txt")
@@ -85,9 +86,6 @@ def import_(log: Log, config_path: Path, as_json: bool) -> None:
         )
 
 
-_UNUSABLE = "attempts with no start or no outcome"
-
-
 def _usable(job: Job, tally: Tally) -> bool:
     usable = job.start is not None and job.state != "unknown"
     if not usable:
@@ -117,11 +115,11 @@ def _record(job: Job) -> dict[str, Any]:
 def _line(job: Job) -> tuple[str, ...]:
     return (
         job.id,
-        job.user or "-",
+        job.user or UNKNOWN,
         job.state,
-        "-" if job.start is None else f"{datetime.fromtimestamp(job.start):%Y-%m-%d %H:%M}",
-        format_duration(job.elapsed_s),
-        "-" if job.requested_s is None else format_duration(job.requested_s),
+        UNKNOWN if job.start is None else f"{datetime.fromtimestamp(job.start):%Y-%m-%d %H:%M}",
+        span(job.elapsed_s),
+        span(job.requested_s),
         str(job.cores),
         job.name,
     )

@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from lastlap.cli.options import PATH
+from lastlap.cli.output import warn
 from lastlap.core.errors import FormatError
-from lastlap.core.text import printable
 from lastlap.training.accounting.log import Log
 from lastlap.training.accounting.tally import Tally
 from lastlap.training.accounting.values import Calendar
@@ -94,9 +94,9 @@ def tell_problems(tally: Tally, jobs: int) -> None:
     if tally.skipped and not jobs and not tally.ignored:
         raise FormatError(f"no row could be read: {tally.problems[0]}")
     for problem in tally.problems[:_PROBLEMS_SHOWN]:
-        click.echo(printable(f"lastlap: skipped {problem}"), err=True)
+        warn(f"skipped {problem}")
     if tally.skipped > _PROBLEMS_SHOWN:
-        click.echo(f"lastlap: skipped {tally.skipped - _PROBLEMS_SHOWN:,} more rows", err=True)
+        warn(f"skipped {tally.skipped - _PROBLEMS_SHOWN:,} more rows")
 
 
 def left_aside(tally: Tally) -> str:

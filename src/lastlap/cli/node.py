@@ -1,13 +1,12 @@
 """`lastlap node`: runs the node daemon."""
 
-import os
 import resource
 import signal
 from pathlib import Path
 
 import click
 
-from lastlap.cli.options import config_option
+from lastlap.cli.options import config_option, node_name_option
 from lastlap.cli.service import Succession, reload_on_hangup, start_service, tell_ready
 from lastlap.core.config import Config, load_config
 from lastlap.daemon.node.finders.choice import finder_for
@@ -16,8 +15,8 @@ from lastlap.daemon.node.service import NodeDaemon
 
 @click.command(epilog="Example: lastlap node --name n001")
 @config_option
-@click.option("--name", help="The scheduler's name for this node.  [default: the short host name]")
-def node(config_path: Path, name: str | None) -> None:
+@node_name_option
+def node(config_path: Path, name: str) -> None:
     """Find the jobs on this node, count what they do, and report to the controller.
 
     SIGUSR1 makes it look for new jobs at once, which suits a prolog. SIGHUP reloads the
@@ -25,7 +24,6 @@ def node(config_path: Path, name: str | None) -> None:
     """
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     config = load_config(config_path)
-    name = name or os.uname().nodename.partition(".")[0]
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     daemons = Succession(NodeDaemon(config, name, finder_for(config.scheduler, name)))

@@ -1,5 +1,6 @@
 """Options and argument types that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,11 @@ config_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+node_name_option = click.option(
+    "--name",
+    callback=lambda _, __, name: name or os.uname().nodename.partition(".")[0],
+    help="The scheduler's name for this node.  [default: the short host name]",
+)
 hold_out_option = click.option(
     "--hold-out",
     type=click.Choice(["run", "input", "app"]),

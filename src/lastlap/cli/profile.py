@@ -7,7 +7,7 @@ from typing import get_args
 import click
 
 from lastlap.cli.options import DURATION, PATH, json_option
-from lastlap.cli.output import print_json, print_table
+from lastlap.cli.output import print_json, print_table, warn
 from lastlap.core.channels import GAUGES
 from lastlap.core.durations import format_duration
 from lastlap.core.errors import LastlapError
@@ -74,7 +74,7 @@ def import_(
         try:
             samples = read_samples(path, period_s=period_s, hybrid=hybrid)
         except LastlapError as error:
-            click.echo(f"lastlap: {printable(str(error))}", err=True)
+            warn(str(error))
             failures += 1
             continue
         for note in samples.notes:

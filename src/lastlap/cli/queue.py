@@ -10,9 +10,9 @@ import click
 import msgspec
 
 from lastlap.cli.options import config_option, csv_option, json_option
-from lastlap.cli.output import print_csv, print_json, print_table
+from lastlap.cli.output import print_csv, print_json, print_table, warn
+from lastlap.cli.wording import span
 from lastlap.core.config import load_config
-from lastlap.core.durations import format_duration
 from lastlap.core.jobs import ENDED, Job
 from lastlap.plugin.policy.ledger import ledger
 from lastlap.plugin.scheduler import Scheduler, Snapshot
@@ -63,7 +63,7 @@ def queue(
         header = [column.removesuffix("_s").upper() for column in _COLUMNS]
         print_table(header, ([_cell(row[column]) for column in _COLUMNS] for row in rows))
     if snapshot.unreadable:
-        click.echo(f"lastlap: {snapshot.unreadable} more could not be read", err=True)
+        warn(f"{snapshot.unreadable} more could not be read")
 
 
 def _print_features(features: dict[str, str], as_json: bool, as_csv: bool) -> None:
@@ -84,4 +84,4 @@ def _row(snapshot: Snapshot, job: Job) -> dict[str, Any]:
 
 
 def _cell(value: str | float | None) -> str:
-    return value if isinstance(value, str) else "-" if value is None else format_duration(value)
+    return value if isinstance(value, str) else span(value)

@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 
 from lastlap.cli.options import DURATION, PATH
+from lastlap.cli.output import warn
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.durations import format_duration
 from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import write_profile
-from lastlap.core.text import printable
 from lastlap.training import record as recorder
 
 
@@ -87,8 +87,8 @@ def record(
     )
     path = write_profile(profile, folder)
     if "perf" in profile.absent:
-        click.echo(f"lastlap: {profile.absent['perf']}", err=True)
+        warn(profile.absent["perf"])
     ending = f"{profile.outcome} after {format_duration(profile.duration_s)}"
-    click.echo(printable(f"lastlap: {ending}; saved {path}"), err=True)
+    warn(f"{ending}; saved {path}")
     status = -signals[0] if signals else int(profile.tags.get(recorder.STATUS_TAG, 0))
     return 124 if profile.outcome == "timeout" else 128 - status if status < 0 else status

@@ -9,9 +9,9 @@ import click
 import msgspec
 
 from lastlap.cli.options import CAP, DURATION, PATH
+from lastlap.cli.output import warn
 from lastlap.cli.wording import span
 from lastlap.core.durations import Cap
-from lastlap.core.text import printable
 from lastlap.plugin.local.processes import CannotStartError, check_startable
 
 _FORWARDED = frozenset(
@@ -87,15 +87,11 @@ def run(
                     file.truncate(0)
                 file.write(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
     except CannotStartError as error:
-        _say(str(error))
+        warn(str(error))
         return error.status
     if result.outcome == "timeout":
         why = result.decisions[-1].reason if result.decisions else ""
-        _say(f"ended after {span(result.elapsed_s)}. {why}".strip())
+        warn(f"ended after {span(result.elapsed_s)}. {why}".strip())
     elif result.elapsed_s > walltime and result.granted_s:
-        _say(f"its walltime of {span(walltime)} was extended by {span(result.granted_s)}")
+        warn(f"its walltime of {span(walltime)} was extended by {span(result.granted_s)}")
     return result.status
-
-
-def _say(message: str) -> None:
-    click.echo(f"lastlap: {printable(message)}", err=True)

@@ -22,10 +22,6 @@ def instant(epoch_s: float) -> str:
     return time.strftime("%m-%d %H:%M:%S", time.localtime(epoch_s))
 
 
-def clipped(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 1] + "+"
-
-
 def action_of(decision: Decision) -> str:
     """The action, with the limit that it sets and whether it took effect."""
     words: str = decision.action
