@@ -52,7 +52,7 @@ class Usage:
             last = self._last.pop(member.pid, _NOTHING)
             if not self._was_reaped_within(member):
                 self._banked = [a + b for a, b in zip(self._banked, last, strict=True)]
-        settled = not tree.departed
+        vanished = set()
         for pid, member in tree.members.items():
             stat = member.stat
             if words := tree.read(member, "io", self._uid).split(None, 8):
@@ -60,9 +60,14 @@ class Usage:
                 self._io_seen = True
             else:
                 io = self._last.get(pid, _NOTHING)[4:]
+                if not proc.is_process(pid):
+                    # It was reaped since the refresh, so its parent may have shown its I/O too.
+                    vanished.add(pid)
             ticks = (stat.user_ticks, stat.system_ticks)
             self._last[pid] = (*ticks, stat.minor_faults, stat.major_faults, *io)
-        for index, column in enumerate(zip(self._banked, *self._last.values(), strict=True)):
+        settled = not (tree.departed or vanished)
+        present = (last for pid, last in self._last.items() if pid not in vanished)
+        for index, column in enumerate(zip(self._banked, *present, strict=True)):
             shortfall = self._totals[index] - sum(column)
             if shortfall < 0:
                 self._totals[index] -= shortfall

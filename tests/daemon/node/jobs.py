@@ -40,9 +40,9 @@ class Processes:
         )
         return self._started[-1]
 
-    def stepd(self, step, command, node="n1", conf=None, program="slurmstepd", **options):
+    def stepd(self, step, command, node="n1", conf=None, **options):
         """A shell with the name, title and socket of a slurmstepd, running one task."""
-        shell = self.folder / program
+        shell = self.folder / "slurmstepd"
         if not shell.exists():
             shutil.copy("/bin/sh", shell)
         with socket.socket(socket.AF_UNIX) as listening:
@@ -55,7 +55,8 @@ class Processes:
                 env=os.environ | {"SLURM_CONF": str(conf or self.folder / "slurm.conf")},
                 **options,
             )
-        until(lambda: (pid := task_of(stepd)) and proc.program(pid) != program)
+        # A new task has its parent's name until late in its exec.
+        until(lambda: (pid := task_of(stepd)) and proc.stat(pid).comm != b"slurmstepd")
         return stepd
 
     def close(self):
@@ -72,10 +73,21 @@ def task_of(process):
     return next(iter(proc.children(process.pid, process.pid)), None)
 
 
+def await_rest(process):
+    """What a process writes can be seen before the kernel has counted it, or moved its offset."""
+    until(lambda: proc.read(f"/proc/{process.pid}/stat").rpartition(b") ")[2][:1] in b"SZ")
+
+
+def await_end(*pids):
+    until(lambda: not any((stat := proc.stat(pid)) and stat.alive for pid in pids))
+
+
 def proceed(process):
-    """Lets a process that waits for a line go on, and waits for it to print one."""
+    """Lets a process that waits for a line go on, until it has printed one and waits again."""
     process.stdin.write(b"\n")
-    return process.stdout.readline()
+    line = process.stdout.readline()
+    await_rest(process)
+    return line
 
 
 def finish(process):

@@ -8,8 +8,7 @@ from lastlap.daemon.node import perf, proc, tree
 from lastlap.daemon.node.events import probe
 from lastlap.daemon.node.perf import Code, Event
 from tests import needs
-from tests.daemon.node.jobs import finish, proceed, python, task_of
-from tests.daemon.node.listener import until
+from tests.daemon.node.jobs import await_end, finish, proceed, python, task_of
 
 TOUCH = """
 import mmap, os, sys, threading, time
@@ -31,8 +30,11 @@ def test_totals_agree_with_perf_stat_within_two_percent(
     cgroup = request.getfixturevalue("cgroup") if by == "cgroup" else None
     work = f"""{TOUCH}
 print(); input()
-thread = threading.Thread(target=lambda: [touch(4000) for _ in range(5)]); thread.start()
-thread.join()
+# The thread stays, since the switches of one that no reading has seen are lost.
+touched = threading.Event()
+def work():
+    [touch(4000) for _ in range(5)]; touched.set(); time.sleep(999)
+threading.Thread(target=work).start(); touched.wait()
 if not os.fork():
     [touch(4000) for _ in range(5)]; burn(1); print(); input(); os._exit(0)
 os.wait(); burn(1); [time.sleep(1e-5) for _ in range(8000)]
@@ -99,9 +101,10 @@ def test_a_job_found_late_starts_from_its_totals_so_far(processes, sense):
 
 
 def test_a_new_step_joins_the_totals_once(processes, sense):
-    steps = [
-        processes.start(python(f"{TOUCH}\ninput(); touch(9000); print(); input()")) for _ in "ab"
-    ]
+    work = f"{TOUCH}\nprint(); input(); touch(9000); print(); input()"
+    steps = [processes.start(python(work)) for _ in "ab"]
+    for step in steps:
+        step.stdout.readline()
     sensor = sense(steps[0].pid)
     sensor.now()
     proceed(steps[0])
@@ -143,10 +146,32 @@ input(); os.write(os.open(os.devnull, os.O_WRONLY), bytes(500_000)); print(); in
     proceed(job)
     sensor.now()
     job.stdin.write(b"\n")
-    until(lambda: not ((stat := proc.stat(writer)) and stat.alive))
+    await_end(writer)
     sensor.now()
     proceed(job)
     assert sensor.now()["write-bytes"] == pytest.approx(1_500_000, abs=100)
+
+
+def test_io_of_a_child_that_is_reaped_during_a_reading_is_counted_once(
+    processes, sense, monkeypatch
+):
+    job = processes.start(
+        python("""
+import os
+if not (child := os.fork()):
+    os.write(os.open(os.devnull, os.O_WRONLY), bytes(1_000_000)); os._exit(0)
+os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+print(); input(); os.wait(); print(); input()""")
+    )
+    job.stdout.readline()
+    sensor = sense(job.pid)
+    sensor.now()
+    refresh = sensor.tree.refresh
+    with monkeypatch.context() as patch:
+        patch.setattr(sensor.tree, "refresh", lambda: (refresh(), proceed(job)))
+        totals = [sensor.now()["write-bytes"]]
+    totals += [sensor.now()["write-bytes"] for _ in range(2)]
+    assert totals == pytest.approx([1_000_000] * 3, abs=100)
 
 
 def test_the_last_totals_are_read_from_the_zombie(processes, sense):
