@@ -1,4 +1,5 @@
 import gc
+import math
 import os
 import random
 import signal
@@ -6,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from itertools import pairwise
 
 import pytest
@@ -19,7 +20,7 @@ from lastlap.daemon.node.found import FoundJob
 from lastlap.daemon.node.mica import Bursts
 from lastlap.daemon.node.service import NodeDaemon
 from lastlap.daemon.node.survey import Survey
-from tests.daemon.node.jobs import NOBODY, finish, needs_root, proceed, python, task_of
+from tests.daemon.node.jobs import NOBODY, await_end, finish, needs_root, proceed, python, task_of
 from tests.daemon.node.listener import Listener, last, until
 
 QUICK = 'scan = "0.02s"\nsample_share = 0.0\n'
@@ -72,7 +73,9 @@ def test_a_heartbeat_describes_the_machine(folder):
         assert controller.reports[0].machine.cores == os.cpu_count()
 
 
-def test_continuous_windows_join_up_and_end_with_the_totals(folder, processes):
+def test_continuous_windows_join_up_and_end_with_the_totals(folder, processes, monkeypatch):
+    # One garbage collection of a large test run, on the watch's thread, would earn it a pause.
+    monkeypatch.setattr(cadence, "MAX_DUTY", math.inf)
     with running(folder, QUICK + 'cruise = "0s"') as (controller, finder, _):
         job = processes.start(["sh", "-c", "read _; head -c 5000 /dev/zero >/dev/null"])
         finder.add("7", job, app="named")
@@ -234,8 +237,7 @@ print(sums); sys.exit(3)"""
     settings = QUICK + 'mica = true\nmica_sample = "2s"'
     wanted = 0 if Bursts().absent else 3
     plain = amid_bursts = 0
-    with ExitStack() as stack:
-        controller = stack.enter_context(closing(Listener(folder, node=settings)))
+    with closing(Listener(folder, node=settings)) as controller:
         while plain < 2 or (amid_bursts < wanted and plain < 8):
             daemon = start_command(processes, controller, folder)
             job = processes.stepd("9.batch", python(work))
@@ -244,7 +246,7 @@ print(sums); sys.exit(3)"""
             daemon.kill()
             daemon.wait()
             time.sleep(0.1)
-            until(lambda copies=copies: not any((s := proc.stat(p)) and s.alive for p in copies))
+            await_end(*copies)
             assert proc.stat(task_of(job)).alive
             assert (job.communicate()[0], job.returncode) == (expected, 3)
             amid_bursts += bool(copies)

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 from lastlap.daemon.node import files, survey, surveyor
-from tests.daemon.node.jobs import NOBODY, finish, needs_root, proceed, python
+from tests.daemon.node.jobs import NOBODY, await_rest, finish, needs_root, proceed, python
 from tests.daemon.node.listener import until
 
 WAIT = "print(); input()"
+#: Start times and file times are so coarse that a file written at once passes for an older one.
+AGE = "import time; time.sleep(0.05)"
 COUNT = 'for i in 1 2 3 4; do printf "step $i/8\\r" >&2; echo; read _; done'
 
 
@@ -60,7 +62,8 @@ def test_programs_scripts_and_old_results_are_not_input(processes, sense, folder
 
 def test_a_named_file_that_the_job_overwrites_becomes_output(processes, sense, folder):
     old_file(folder / "result", 5000)
-    job = processes.start(python(f"{WAIT}; open('res' + 'ult', 'w').write('x' * 70)", "result"))
+    code = f"{AGE}; {WAIT}; open('res' + 'ult', 'w').write('x' * 70)"
+    job = processes.start(python(code, "result"))
     job.stdout.readline()
     sensor = sense(job.pid)
     assert sensor.now()["input-bytes"] == 5000
@@ -72,8 +75,7 @@ def test_a_named_file_that_the_job_overwrites_becomes_output(processes, sense, f
 
 def test_what_the_job_wrote_is_output_even_when_it_reads_it_back(processes, sense):
     code = f"""
-import time
-time.sleep(0.05); file = open("scratch", "w"); {WAIT}
+{AGE}; file = open("scratch", "w"); {WAIT}
 file.write("x" * 900); file.close(); file = open("scratch"); {WAIT}"""
     job = processes.start(python(code))
     job.stdout.readline()
@@ -97,6 +99,7 @@ for n in range(99):
     sensor = sense(job.pid)
     for n in range(1, 30):
         until(lambda n=n: (folder / "out").exists() and (folder / "out").stat().st_size == 70 * n)
+        await_rest(job)
         values = sensor.now()
         assert (values["input-offset"], values["output-bytes"]) == (100 * n, 70 * n)
         job.send_signal(signal.SIGUSR1)
@@ -206,6 +209,7 @@ def test_root_stops_reading_a_process_that_runs_what_its_owner_cannot_inspect(
     os.utime(folder / "data", (1e9, 1e9))
     job = processes.start(["sh", "-c", script, hidden], user=NOBODY, group=NOBODY, extra_groups=[])
     job.stdout.readline()
+    await_rest(job)
     sensor = sense(job.pid, uid=NOBODY)
     sensor.now(), sensor.now()
     proceed(job), proceed(job)

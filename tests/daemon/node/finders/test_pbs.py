@@ -29,8 +29,9 @@ def spool(folder, monkeypatch):
 
 
 def test_a_job_is_its_tasks_sessions_whatever_others_claim(spool, processes, folder):
-    shell = processes.start(["sh", "-c", "(sleep 999 & echo $!); read _"])
+    shell = processes.start(["sh", "-c", "(sleep 999 & echo $!); exec cat"])
     orphan = int(shell.stdout.readline())
+    proceed(shell)
     claimant = processes.start(["cat"], env=os.environ | {"PBS_JOBID": "21[1].srv"})
     proceed(claimant)
     tasks = [("RUNNING", shell.pid), ("EXITED", claimant.pid)]

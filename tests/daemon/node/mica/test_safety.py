@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.daemon.node.jobs import NOBODY, needs_root, python
+from lastlap.daemon.node.mica import snapshot
+from tests.daemon.node.jobs import NOBODY, await_end, needs_root, python
 from tests.daemon.node.mica import programs
 from tests.daemon.node.mica.programs import answer, ask, looping, start_worker, tally_of
 
@@ -49,13 +50,6 @@ def copy_of(worker):
     return int(Path(f"/proc/{worker.pid}/task/{worker.pid}/children").read_text())
 
 
-def is_gone(pid):
-    try:
-        return status(pid)["State"][0] in "ZX"
-    except (FileNotFoundError, ProcessLookupError):
-        return True
-
-
 def outcome(program, disturb):
     with subprocess.Popen([program], stdout=subprocess.PIPE, text=True) as job:
         try:
@@ -84,8 +78,7 @@ def test_killing_the_tracer_at_random_moments_leaves_output_and_status_unchanged
                     if attempt % 2 and status(pid)["TracerPid"] != ["0"]:
                         break
                 worker.kill()
-            while not is_gone(copy):
-                time.sleep(0.01)
+            await_end(copy)
             assert status(pid)["TracerPid"] == ["0"]
 
     undisturbed = outcome(program, lambda pid: None)
@@ -94,8 +87,6 @@ def test_killing_the_tracer_at_random_moments_leaves_output_and_status_unchanged
 
 
 def test_no_signal_is_lost_or_doubled_by_many_stops(tmp_path):
-    from lastlap.daemon.node.mica import snapshot
-
     def stop_often(pid):
         assert any([snapshot.take(pid) for _ in range(300)])  # noqa: C419
 
