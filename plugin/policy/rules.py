@@ -10,6 +10,8 @@ from lastlap.core.config.hook import Mode, Patterns, Rule
 from lastlap.core.durations import Cap
 from lastlap.core.jobs import Job
 
+_HOLDING_BACK = ("off", "observe")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Terms:
@@ -68,17 +70,20 @@ class Rules:
         never = next((number for number, rule in matched if rule.never), None)
         if never:
             settings |= {"end": "off", "preempt": "off", "backfill": "off"}
+        doubtful = [] if app else [rule for _, rule in possible if rule.app]
+        if any(rule.end in _HOLDING_BACK for rule in doubtful):
+            settings["end"] = "off"
         return Terms(
             **settings,
             never=never,
             self_timed=next((number for number, rule in matched if rule.self_timed), None),
-            unsure=not app and any(rule.app and _protects(rule) for _, rule in possible),
+            unsure=any(map(_protects, doubtful)),
         )
 
 
 def _protects(rule: Rule) -> bool:
     modes = {rule.preempt, rule.backfill}
-    return rule.never or rule.self_timed or not modes.isdisjoint(("off", "observe"))
+    return rule.never or rule.self_timed or not modes.isdisjoint(_HOLDING_BACK)
 
 
 def _first(rules: list[tuple[int, Rule]], key: str, default: Any) -> Any:

@@ -104,8 +104,11 @@ def test_time_spent_suspended_does_not_make_a_job_overdue(lenient):
 
 
 @pytest.mark.parametrize("app", ["gmx", ""])
-def test_a_program_that_may_stop_by_its_own_clock_keeps_its_grace(lenient, app):
-    s = lenient('[[rules]]\napp = "gmx"\nself_timed = true')
+@pytest.mark.parametrize(
+    "setting", ["self_timed = true", "never = true", 'end = "off"', 'end = "observe"']
+)
+def test_a_program_that_a_rule_may_protect_keeps_its_grace(lenient, app, setting):
+    s = lenient(f'[[rules]]\napp = "gmx"\n{setting}')
     s.add("1", needs(99999, app=app), elapsed_s=3700)
     s.add("2", needs(99999, app="xz"), elapsed_s=3700)
     s.run()
