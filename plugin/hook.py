@@ -68,6 +68,7 @@ class Hook:
         #: The raw ids whose extension is waiting its turn.
         self._deferred: set[str] = set()
         self._looked_at: dict[str, float] = {}
+        self._estimates_trouble = ""
 
     def reconfigure(self, config: Config) -> None:
         """Takes new settings from the next cycle on."""
@@ -128,9 +129,20 @@ class Hook:
         self._books.fill_purses(situation, agenda.near + others)
         steps = [*self._orders(situation, standing.orders), *agenda.steps()]
         made += self._take(situation, self._admitted(situation, steps), stop)
-        if path := self._config.backfill.estimates_file:
-            write_estimates(path, agenda.estimates(), now, self._config.backfill.expiry)
+        self._leave_estimates(agenda, now)
         return made
+
+    def _leave_estimates(self, agenda: Agenda, now: float) -> None:
+        """A file that cannot be written expires by itself, and is no reason to fail the cycle."""
+        settings, trouble = self._config.backfill, ""
+        try:
+            if settings.estimates_file:
+                write_estimates(settings.estimates_file, agenda.estimates(), now, settings.expiry)
+        except LastlapError as error:
+            trouble = str(error)
+        if trouble and trouble != self._estimates_trouble:
+            log.warning("new jobs get no estimates: %s", trouble)
+        self._estimates_trouble = trouble
 
     def _situation(self, snapshot: Snapshot, standing: Standing, now: float) -> Situation:
         entries, markers = self._books.entries, snapshot.markers

@@ -92,6 +92,13 @@ def test_estimates_go_when_the_scheduler_stops_taking_them_as_soft(blocked, tmp_
     assert (tmp_path / "estimates").read_text().count("\n") == 1
 
 
+def test_an_estimates_file_that_cannot_be_written_is_told_once_and_fails_no_cycle(blocked, caplog):
+    s = blocked({"estimate"}, 'backfill.estimates_file = "missing/estimates"')
+    s.run(45)
+    assert s.queue.jobs["short"].estimate_s == 900
+    assert caplog.text.count("new jobs get no estimates: cannot write") == 1
+
+
 def test_an_outlived_estimate_is_revised_where_that_is_possible(blocked):
     s = blocked({"estimate", "revise"})
     s.run()
