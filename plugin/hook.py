@@ -194,10 +194,10 @@ class Hook:
 
     def _orders(self, situation: Situation, orders: Iterable[Order]) -> Iterator[Step]:
         for order in orders:
-            job = situation.by_raw_id.get(order.attempt.rpartition("@")[0])
+            raw_id = order.attempt.rpartition("@")[0]
+            job = situation.by_raw_id.get(raw_id)
             if job is None or order.attempt not in (job.attempt, f"{job.raw_id}@0"):
                 reason = f"{order.by} asked to {order.action} it, but it has left the queue."
-                raw_id = order.attempt.rpartition("@")[0]
                 job = Job(id=raw_id, raw_id=raw_id, state="unknown")
                 details = {"cause": "manual", "by": order.by, "attempt": order.attempt}
                 decision = situation.decide(job, "refuse", reason, observed=False, **details)
@@ -265,10 +265,9 @@ class Hook:
                 continue
             self._books.keep_lease()
             self._counts["writes"] += 1
+            marker = situation.snapshot.markers.get(intent.job.raw_id)
             try:
-                carry_out(
-                    self._scheduler, intent, situation.snapshot.markers.get(intent.job.raw_id)
-                )
+                carry_out(self._scheduler, intent, marker)
                 settled.append((decision, Outcome(decision.serial)))
                 continue
             except RejectedError as error:

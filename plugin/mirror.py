@@ -9,6 +9,7 @@ from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import MAX_MESSAGE_BYTES
 from lastlap.core.wire.hook import MAX_JOBS, HookStatus, SnapshotChunk, Synced
+from lastlap.plugin.books import PATIENCE_S, batched
 from lastlap.plugin.scheduler import Snapshot
 
 #: How far a running job's elapsed time may stray from the clock before it is sent again.
@@ -71,14 +72,13 @@ class Mirror:
     ) -> bool:
         """Returns whether the controller wants the whole queue instead."""
         chunks = [SnapshotChunk(read_at=now, jobs=batch) for batch in _batches(jobs)]
-        for i in range(0, len(gone), MAX_JOBS):
-            chunks.append(SnapshotChunk(read_at=now, gone=tuple(gone[i : i + MAX_JOBS])))
+        chunks += [SnapshotChunk(read_at=now, gone=batch) for batch in batched(gone, MAX_JOBS)]
         for i, chunk in enumerate(chunks := chunks or [SnapshotChunk(read_at=now)], 1):
             last = i == len(chunks)
             chunk = replace(
                 chunk, full=full, first=i == 1, last=last, status=status if last else None
             )
-            if self._client.ask(chunk, Synced, timeout_s=30).wants_full:
+            if self._client.ask(chunk, Synced, PATIENCE_S).wants_full:
                 return True
         return False
 
@@ -94,8 +94,8 @@ def _as_of(job: Job, elapsed_s: float, told_at: float, now: float) -> Job:
 def _batches(jobs: Sequence[Job]) -> Iterator[tuple[Job, ...]]:
     """Splits by count, and further by size: one job may hold ten thousand nodes."""
     if len(jobs) > MAX_JOBS:
-        for i in range(0, len(jobs), MAX_JOBS):
-            yield from _batches(jobs[i : i + MAX_JOBS])
+        for batch in batched(jobs, MAX_JOBS):
+            yield from _batches(batch)
     elif len(jobs) > 1 and len(msgspec.msgpack.encode(jobs)) > MAX_MESSAGE_BYTES - 4096:
         yield from _batches(jobs[: len(jobs) // 2])
         yield from _batches(jobs[len(jobs) // 2 :])

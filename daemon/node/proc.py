@@ -79,6 +79,10 @@ def numbered(folder: str, most: int | None = None) -> list[int]:
         return []
 
 
+def threads(pid: int, most: int | None = None) -> list[int]:
+    return numbered(f"/proc/{pid}/task", most)
+
+
 def is_process(pid: int) -> bool:
     """False for a free id and for a mere thread, neither of which has a process's CPU clock."""
     try:

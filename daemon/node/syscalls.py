@@ -15,7 +15,7 @@ _NUMBERS = {
     "s390x": (331, 206, 210, 208),
 }
 _HERE = dict(zip(_NAMES, _NUMBERS.get(os.uname().machine, ()), strict=False))
-_CAPABILITY_VERSION = 0x20080522
+CAPABILITY_VERSION = 0x20080522
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -43,6 +43,6 @@ def become(owner: Identity) -> None:
 
 def drop_capabilities() -> None:
     """For the calling thread. A change of user does this only if the daemon is root."""
-    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+    header = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0)
     if _libc.capset(header, (ctypes.c_uint32 * 6)()):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -90,7 +90,7 @@ class Tree:
         tids: list[int] = []
         for member in queue:
             if len(tids) < MAX_THREADS and (member.stat.threads > 1 or len(member.tids) > 1):
-                member.tids = proc.numbered(f"/proc/{member.pid}/task", MAX_THREADS - len(tids))
+                member.tids = proc.threads(member.pid, MAX_THREADS - len(tids))
             else:
                 member.tids = [member.pid]
             born = everyone.get(member.pid, [])

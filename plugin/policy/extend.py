@@ -60,7 +60,7 @@ def extension(
     room_s = whole_units(bound.room_s, unit_s)
     step_s = min(max(whole_units(settings.step.of(requested_s), unit_s), unit_s), room_s)
     in_time = forecast.chance_within(limit_s + grace_s - elapsed_s)
-    resting = forecast.activity in ("idle", "stalled")
+    resting = forecast.resting
 
     if room_s and on_trial and not resting:
         reason = (

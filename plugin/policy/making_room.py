@@ -57,7 +57,7 @@ def shields(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
         if (
             chance is None
             or chance < settings.finish_chance
-            or forecast.activity in ("idle", "stalled")
+            or forecast.resting
             or job.leader is not None
             or (marker is not None and marker.hold in ("shield", "lift"))
             or not situation.may(job, "preempt", "shield")

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 
 from lastlap.core.config import Config
-from lastlap.core.config.hook import Mode
+from lastlap.core.config.hook import Feature, Mode
 from lastlap.core.decisions import NOTES, Action, Decision
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
@@ -19,8 +19,6 @@ from lastlap.plugin.policy.budgets import Purse
 from lastlap.plugin.policy.ledger import Ledger
 from lastlap.plugin.policy.rules import Rules, Terms
 from lastlap.plugin.scheduler import Snapshot
-
-Feature = Literal["extend", "end", "preempt", "backfill"]
 
 _UNHEARD = Forecast(doubt="the controller knows nothing of it")
 

@@ -42,7 +42,7 @@ def weigh(
     left_s = max(limit_s - elapsed_s, 0.0)
     in_time = forecast.chance_within(left_s)
     chance = forecast.chance_within(left_s + room_s)
-    if forecast.activity in ("idle", "stalled"):
+    if forecast.resting:
         return Worth(0.0, chance, f"It is {forecast.activity}, so more time would not help.")
     if in_time is None or chance is None:
         return Worth(0.0, None, f"There is no forecast: {forecast.doubt or 'no source answered'}.")

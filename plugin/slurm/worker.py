@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import sys
 from functools import cache
 from typing import Any
@@ -45,8 +46,6 @@ def _result(verb: str, raw_id: str | None = None, changes: dict[str, Any] | None
 
 @cache
 def _user(uid: int) -> str:
-    import pwd
-
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:

@@ -34,13 +34,13 @@ NodeDaemon(load_config(pathlib.Path(sys.argv[1])), "n1", finder).run(threading.E
 
 
 class Cluster(ExitStack):
-    def __init__(self, folder, listen=None, on_unknown="grace"):
+    def __init__(self, folder, listen=None):
         super().__init__()
         self.folder, self.path, self.log = folder, folder / "lastlap.toml", folder / "log"
         listen = listen or f"ipc://@lastlap-test-{secrets.token_hex(8)}"
         self.path.write_text(
             f'scheduler = "slurm"\n[node]\ncruise = 0\n[extend]\nmode = "act"\n'
-            f'on_unknown = "{on_unknown}"\n[controller]\nmetrics = ""\n'
+            'on_unknown = "grace"\n[controller]\nmetrics = ""\n'
             f'listen = "{listen}"\n'
         )
         self.config = load_config(self.path)

@@ -157,8 +157,7 @@ def _is_task(pid: int, uid: int | None) -> bool:
 
 
 def _children(pid: int) -> list[int]:
-    tids = proc.numbered(f"/proc/{pid}/task")
-    return [child for tid in tids for child in proc.children(pid, tid)]
+    return [child for tid in proc.threads(pid) for child in proc.children(pid, tid)]
 
 
 def _socket_name(pid: int) -> re.Match[str] | None:

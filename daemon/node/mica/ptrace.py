@@ -22,6 +22,8 @@ O_TRACESYSGOOD = 1
 O_EXITKILL = 1 << 20
 #: Lets `wait` see threads as well as processes.
 WALL = 0x40000000
+#: `orig_rax` outside a system call.
+NO_CALL = 2**64 - 1
 
 _NT_X86_XSTATE = 0x202
 _XSTATE_ROOM = 16384

@@ -1,14 +1,12 @@
 """Reads the registers of a running thread: the only moment at which the job is touched."""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from lastlap.daemon.node.mica import ptrace
 
 _LONG_MODE = 0x33
-_NO_CALL = 2**64 - 1
 #: What an interrupted system call holds until the kernel restarts it or makes it EINTR.
 _INTERRUPTED = frozenset(2**64 - number for number in (4, 512, 513, 514, 516))
 
@@ -18,14 +16,6 @@ class Snapshot:
     tid: int
     registers: ptrace.Registers
     vector_state: bytes
-
-
-def threads_of(pids: Sequence[int]) -> list[int]:
-    tids: list[int] = []
-    for pid in pids:
-        with suppress(OSError):
-            tids.extend(map(int, os.listdir(f"/proc/{pid}/task")))
-    return tids
 
 
 def is_open_to(tid: int, uid: int) -> bool:
@@ -68,8 +58,8 @@ def take(tid: int) -> Snapshot | None:
         # It has ended, and its real parent hears of that only after its tracer has.
         os.waitpid(tid, ptrace.WALL)
         return None
-    in_call = registers.orig_rax != _NO_CALL
+    in_call = registers.orig_rax != ptrace.NO_CALL
     if registers.cs != _LONG_MODE or (in_call and registers.rax in _INTERRUPTED):
         return None
-    registers.orig_rax = _NO_CALL
+    registers.orig_rax = ptrace.NO_CALL
     return Snapshot(tid, registers, vector_state)

@@ -14,6 +14,7 @@ from contextlib import suppress
 from lastlap.daemon.node.mica import ptrace
 from lastlap.daemon.node.mica.ptrace import PAGE
 from lastlap.daemon.node.mica.snapshot import Snapshot
+from lastlap.daemon.node.syscalls import CAPABILITY_VERSION
 
 NOBODY = 65534
 
@@ -28,7 +29,6 @@ _SET_SECCOMP, _SET_NO_NEW_PRIVS = 22, 38
 #: Never both, which systemd's MemoryDenyWriteExecute would refuse.
 _READ_WRITE, _READ_RUN = 3, 5
 _PRIVATE_FIXED_ANONYMOUS = 0x32
-_CAPABILITY_VERSION = 0x20080522
 #: Classic BPF, as (operation, jump if true, jump if false, operand).
 _FILTER = (
     (0x20, 0, 0, 4),  # Load the architecture.
@@ -114,7 +114,7 @@ class StandIn:
             self._call(_SETGROUPS, 0, 0)
             self._call(_SETRESGID, NOBODY, NOBODY, NOBODY)
             self._call(_SETRESUID, NOBODY, NOBODY, NOBODY)
-        os.pwrite(self._memory, struct.pack("Ii24x", _CAPABILITY_VERSION, 0), _ARGUMENTS)
+        os.pwrite(self._memory, struct.pack("Ii24x", CAPABILITY_VERSION, 0), _ARGUMENTS)
         self._call(_CAPSET, _ARGUMENTS, _ARGUMENTS + 8)
         self._call(_PRCTL, _SET_NO_NEW_PRIVS, 1)
         program = b"".join(struct.pack("HBBI", *line) for line in _FILTER)
@@ -142,7 +142,7 @@ class StandIn:
     def _leave_skipped_call(self) -> None:
         """Moves from the entry of a skipped call to an ordinary stop, running none of the job."""
         nowhere = ptrace.Registers.from_buffer_copy(self._blank)
-        nowhere.rip, nowhere.orig_rax = _TOP, 2**64 - 1
+        nowhere.rip, nowhere.orig_rax = _TOP, ptrace.NO_CALL
         ptrace.set_registers(self.pid, nowhere)
         ptrace.request(ptrace.SYSEMU_SINGLESTEP, self.pid)
         self._wait()
@@ -150,7 +150,7 @@ class StandIn:
     def _call(self, number: int, *arguments: int) -> None:
         """Makes one system call of the tracer's choosing in the copy."""
         registers = ptrace.Registers.from_buffer_copy(self._blank)
-        registers.rax, registers.orig_rax = number, 2**64 - 1
+        registers.rax, registers.orig_rax = number, ptrace.NO_CALL
         values = (*arguments, 0, 0, 0, 0, 0, 0)
         for name, value in zip(("rdi", "rsi", "rdx", "r10", "r8", "r9"), values, strict=False):
             setattr(registers, name, value)

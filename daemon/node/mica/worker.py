@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from dataclasses import asdict
 from itertools import islice
 
+from lastlap.daemon.node import proc
 from lastlap.daemon.node.mica import snapshot
 from lastlap.daemon.node.mica.decoding import decode
 from lastlap.daemon.node.mica.measuring import measure
@@ -26,7 +27,7 @@ _MOST_THREADS_TRIED = 256
 
 def burst(copy: StandIn, pids: Sequence[int], uid: int, cpus: set[int]) -> Tally:
     """Steps on from one running thread, chosen at random. Empty if none gave a burst."""
-    tids = snapshot.threads_of(pids)
+    tids = [tid for pid in pids for tid in proc.threads(pid)]
     for tid in random.sample(tids, min(len(tids), _MOST_THREADS_TRIED)):
         cpu = snapshot.running_on(tid)
         if cpu is not None and snapshot.is_open_to(tid, uid):

@@ -44,6 +44,11 @@ class Forecast(Struct, frozen=True, kw_only=True):
     #: This user's runs of it have timed out at least twice, and none has completed.
     always_times_out: bool = False
 
+    @property
+    def resting(self) -> bool:
+        """It makes no headway, so time is of no use to it."""
+        return self.activity in ("idle", "stalled")
+
     def remaining_s(self, level: float = 0.5) -> float | None:
         """The time within which the job ends with probability `level`, one of `LEVELS`."""
         return self.quantiles_s[LEVELS.index(level)] if self.quantiles_s else None

@@ -259,8 +259,7 @@ def copies_under(daemon, wait_s):
     """The throw-away copies that the daemon's workers are stepping."""
     deadline = time.monotonic() + wait_s
     while time.monotonic() < deadline:
-        tids = proc.numbered(f"/proc/{daemon}/task")
-        workers = [worker for tid in tids for worker in proc.children(daemon, tid)]
+        workers = [worker for tid in proc.threads(daemon) for worker in proc.children(daemon, tid)]
         if copies := [copy for worker in workers for copy in proc.children(worker, worker)]:
             return copies
         time.sleep(0.01)

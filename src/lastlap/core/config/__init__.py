@@ -18,6 +18,7 @@ from lastlap.core.config.hook import (
     BudgetsConfig,
     EndConfig,
     ExtendConfig,
+    Feature,
     HookConfig,
     Mode,
     PreemptConfig,
@@ -32,7 +33,7 @@ from lastlap.core.text_files import read_text
 
 CONFIG_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 20
-_FEATURES = ("extend", "end", "preempt", "backfill")
+_FEATURES = get_args(Feature)
 _PATTERNS = ("partition", "qos", "account", "user", "name", "app")
 
 

@@ -8,6 +8,7 @@ from msgspec import Meta
 from lastlap.core.config.section import Section
 from lastlap.core.durations import Cap, Duration
 
+Feature = Literal["extend", "end", "preempt", "backfill"]
 Mode = Literal["off", "observe", "act"]
 # The bounds also refuse NaN and infinity.
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
