@@ -13,7 +13,7 @@ import msgspec
 from lastlap.admin.standing import Next, Standing, awaits_forecast
 from lastlap.cli.asking import Line
 from lastlap.cli.options import DURATION, config_option, csv_option, json_option
-from lastlap.cli.output import print_csv, print_json, print_table, warn
+from lastlap.cli.output import natural, print_csv, print_json, print_table, warn
 from lastlap.cli.watching import watch
 from lastlap.cli.wording import UNKNOWN, brief, counted, percent, span
 from lastlap.core.wire.admin import MAX_NAMES, AskJobs, JobRow
@@ -35,7 +35,7 @@ _STATES = {
 }
 _PHASES = {"idle": "idle", "stalled": "stall", "yes": "last", "no": "main"}
 _SORTS: dict[str, Callable[[JobRow], Any]] = {
-    "id": lambda row: _numbers(row.id),
+    "id": lambda row: natural(row.id),
     "user": lambda row: row.user,
     "app": lambda row: row.app,
     "time": lambda row: row.elapsed_s,
@@ -149,11 +149,6 @@ def _at_risk(row: JobRow) -> bool:
 
 def _to_limit_s(row: JobRow) -> float | None:
     return row.limit_s - row.elapsed_s if row.state == "running" and row.limit_s else None
-
-
-def _numbers(job_id: str) -> list[tuple[int, str]]:
-    """Puts `9_2` before `9_10`, and both before `10`."""
-    return [(len(part), part) for part in job_id.replace("[", "_").replace("+", "_").split("_")]
 
 
 def _sorted(rows: list[JobRow], sort: str, reverse: bool) -> list[JobRow]:

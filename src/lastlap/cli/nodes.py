@@ -1,6 +1,5 @@
 """`lastlap nodes`."""
 
-import re
 from pathlib import Path
 
 import click
@@ -8,7 +7,7 @@ import msgspec
 
 from lastlap.cli.asking import ask
 from lastlap.cli.options import config_option, csv_option, json_option
-from lastlap.cli.output import print_csv, print_json, print_table
+from lastlap.cli.output import natural, print_csv, print_json, print_table
 from lastlap.cli.wording import UNKNOWN, brief
 from lastlap.core.wire.admin import AskNodes, NodeRow, Nodes
 
@@ -23,7 +22,7 @@ def nodes(config_path: Path, as_json: bool, as_csv: bool) -> None:
     WATCHED is how many of a node's jobs it has reported on lately, and CLOCK how far its clock
     is from the controller's. With --json, each thing that it LACKS comes with the reason.
     """
-    rows = sorted(ask(config_path, AskNodes(), Nodes).nodes, key=_natural)
+    rows = sorted(ask(config_path, AskNodes(), Nodes).nodes, key=lambda row: natural(row.name))
     if as_json:
         print_json({"nodes": rows})
     elif as_csv:
@@ -36,10 +35,6 @@ def nodes(config_path: Path, as_json: bool, as_csv: bool) -> None:
             clip=("MACHINE", "LACKS"),
             colours={number: "red" for number, row in enumerate(rows) if row.state != "up"},
         )
-
-
-def _natural(row: NodeRow) -> str:
-    return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), row.name)
 
 
 def _cells(row: NodeRow) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -73,6 +74,11 @@ def print_fields(fields: Mapping[str, str]) -> None:
     room = max(shutil.get_terminal_size().columns - indent, _NARROWEST_WRAPPED)
     for name, value in fields.items():
         click.echo(f"{name + ':':<{indent}}{_wrapped(printable(value), room, indent)}")
+
+
+def natural(name: str) -> str:
+    """A key for sorting that puts `9_2` before `9_10`, and both before `10`."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
 def warn(message: str) -> None:

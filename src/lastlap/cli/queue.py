@@ -1,6 +1,5 @@
 """`lastlap queue`: what the hook would see."""
 
-import re
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +9,7 @@ import click
 import msgspec
 
 from lastlap.cli.options import config_option, csv_option, json_option
-from lastlap.cli.output import print_csv, print_json, print_table, warn
+from lastlap.cli.output import natural, print_csv, print_json, print_table, warn
 from lastlap.cli.wording import span
 from lastlap.core.config import load_config
 from lastlap.core.jobs import ENDED, Job
@@ -53,7 +52,7 @@ def queue(
             return
         snapshot = scheduler.snapshot()
     rows = [_row(snapshot, job) for job in snapshot.jobs if ended or job.state not in ENDED]
-    rows.sort(key=lambda row: [int(number) for number in re.findall("[0-9]{1,18}", row["id"])])
+    rows.sort(key=lambda row: natural(row["id"]))
     if as_json:
         print_json({"jobs": rows, "unreadable": snapshot.unreadable})
         return
