@@ -81,7 +81,8 @@ def test_it_finds_files_that_are_open_to_all(tmp_path, name, mode, fix):
     assert f"{fix} {tmp_path / name}" in found
 
 
-def test_it_tells_a_key_that_is_not_accepted_from_a_dead_controller(rig, tmp_path):
+def test_it_tells_a_key_that_is_not_accepted_from_a_dead_controller(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr(doctor, "CONNECT_S", 5)
     (rig.config.keys / "node.secret").unlink()
     create_key(rig.config.keys / "node.secret", tmp_path / "unknown.public")
     assert "this node key" in problems(rig.path, "admin", "node")["controller", "fail"]

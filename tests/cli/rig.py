@@ -6,17 +6,17 @@ import secrets
 import sys
 import threading
 import time
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import NamedTuple
 from unittest import mock
 
 import pytest
 
-from lastlap.cli import main
+from lastlap.cli import asking, doctor, main
 from lastlap.core.config import load_config
 from lastlap.core.keys import load_credentials
 from lastlap.core.machine import Machine
-from lastlap.core.wire.admin import AskExplanation, Explanation
+from lastlap.core.wire.admin import AskExplanation, AskModels, Explanation, Models
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.hook import SnapshotChunk, Synced
 from lastlap.core.wire.node import Report
@@ -58,9 +58,17 @@ def initialised(folder, *options, settings=""):
     return path
 
 
+@contextmanager
+def patience():
+    """On a busy machine, a controller that runs may take longer to connect to than users wait."""
+    with mock.patch.object(asking, "CONNECT_S", 30), mock.patch.object(doctor, "CONNECT_S", 30):
+        yield
+
+
 class Rig(ExitStack):
     def __init__(self, folder, mode="act", settings=""):
         super().__init__()
+        self.enter_context(patience())
         self.path = initialised(folder / "etc", "--mode", mode, settings=settings)
         self.config = load_config(self.path)
         self.controller = self.enter_context(open_controller(self.config))
@@ -123,6 +131,7 @@ class Rig(ExitStack):
         for number, length_s in enumerate((1000, 2000, 3000)):
             self.start(f"{number + 1}", length_s, 1.0)
             self.end(f"{number + 1}", "completed")
+        wait_for(lambda: self.admin.ask(AskModels(), Models).learned == {"packer": 3}, pause_s=0.01)
 
     def _windows(self, job_id):
         return self.admin.ask(AskExplanation(job_id), Explanation).row.windows

@@ -1,15 +1,17 @@
+"""`history` and `replay`, the commands that read an accounting log."""
+
 import json
-import socket
-import subprocess
-import sys
+import time
 
 import pytest
+
+from tests.cli.rig import Rig, cli, initialised
 
 HEADER = "JobID|User|State|Submit|Start|Elapsed|Timelimit|NCPUS|JobName\n"
 
 
-def row(number, name="sim", state="COMPLETED", elapsed="00:10:00"):
-    start = 1_790_000_000 + 500 * number
+def row(number, name="sim", state="COMPLETED", elapsed="00:10:00", origin=1_790_000_000):
+    start = origin + 500 * number
     return f"{number}|u1|{state}|{start - 9}|{start}|{elapsed}|{1 + number % 2}:00:00|2|{name}\n"
 
 
@@ -19,14 +21,6 @@ def log(tmp_path):
     hostile = row(1, "=cmd\x1b[2J")
     path.write_text(HEADER + hostile + "torn|row\n" + row(2, state="TIMEOUT", elapsed="01:00:20"))
     return path
-
-
-@pytest.fixture
-def config(lastlap, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        listen = f"127.0.0.1:{probe.getsockname()[1]}"
-    lastlap("init", tmp_path / "site", "--scheduler", "slurm", "--listen", listen, check=True)
-    return tmp_path / "site/lastlap.toml"
 
 
 def test_show_gives_the_attempts_and_the_line_of_each_bad_row(lastlap, log):
@@ -61,23 +55,27 @@ def test_a_pipe_or_a_folder_of_logs_reads_like_a_file(lastlap, log, tmp_path):
     assert piped.stdout.count("\n") == 3
 
 
-def test_importing_twice_adds_nothing(lastlap, config, log):
+def test_importing_twice_adds_nothing(log, tmp_path):
     # These names make a chunk too large for one message.
-    log.write_text(HEADER + "".join(row(n, "\U0001f600" * 250) for n in range(2500)))
-    command = [sys.executable, "-m", "lastlap", "controller", "--config", config]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as controller:
-        try:
-            controller.stderr.readline()
-            done = [lastlap("history", "import", log, "--config", config, "--json") for _ in "12"]
-        finally:
-            controller.terminate()
-    results = [json.loads(each.stdout) for each in done]
+    name, lately = "\U0001f600" * 250, int(time.time()) - 30 * 86400
+    log.write_text(HEADER + "".join(row(n, name, origin=lately) for n in range(2500)))
+    with Rig(tmp_path) as rig:
+        results = [rig.ask("history", "import", log) for _ in range(2)]
     assert [(each["added"], each["known"]) for each in results] == [(2500, 0), (0, 2500)]
 
 
-def test_an_import_without_outcomes_says_what_is_missing(lastlap, config, log):
+def test_an_import_can_use_a_personal_key(log, tmp_path, monkeypatch):
+    with Rig(tmp_path) as rig:
+        cli("keys", "add", "admin", "dora", "-o", tmp_path / "dora", "--config", rig.path)
+        rig.controller.server.reload_keys()
+        (rig.config.keys / "admin.secret").unlink()
+        monkeypatch.setenv("LASTLAP_KEYS", str(tmp_path / "dora"))
+        assert rig.ask("history", "import", log)["added"] == 2
+
+
+def test_an_import_without_outcomes_says_what_is_missing(lastlap, log, tmp_path):
     log.write_text("JobID|Start|Elapsed\n1|1790000000|00:01:00\n")
-    done = lastlap("history", "import", log, "--config", config)
+    done = lastlap("history", "import", log, "--config", initialised(tmp_path / "etc"))
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "State column" in done.stderr
 

@@ -37,8 +37,8 @@ class Line:
         credentials = load_credentials(self.config.keys, "admin")
         self._client = Client(self.config.address, credentials, CONNECT_S)
 
-    def ask(self, request: Message, kind: type[M]) -> M:
-        return self._client.ask(request, kind, _ANSWER_S)
+    def ask(self, request: Message, kind: type[M], answer_s: float = _ANSWER_S) -> M:
+        return self._client.ask(request, kind, answer_s)
 
     def jobs(self, request: AskJobs) -> JobRows:
         """All pages as one."""

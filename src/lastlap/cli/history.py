@@ -9,16 +9,14 @@ from typing import Any
 
 import click
 
+from lastlap.cli.asking import Line
 from lastlap.cli.logs import left_aside, log_argument, reading, tell_problems
 from lastlap.cli.options import config_option, csv_option, json_option
 from lastlap.cli.output import print_csv, print_json, print_table
 from lastlap.cli.wording import UNKNOWN, span
-from lastlap.core.config import load_config
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
-from lastlap.core.keys import load_credentials
 from lastlap.core.wire import codec
-from lastlap.core.wire.client import Client
 from lastlap.core.wire.history import MAX_IMPORTED_JOBS, Imported, ImportJobs
 from lastlap.training.accounting.log import Log
 from lastlap.training.accounting.tally import Tally
@@ -50,7 +48,7 @@ def show(log: Log, as_json: bool, as_csv: bool) -> None:
         print_csv(_COLUMNS, map(_record, jobs))
     else:
         header = ("JOB", "USER", "OUTCOME", "STARTED", "RAN", "ASKED", "CORES", "NAME")
-        print_table(header, map(_line, jobs))
+        print_table(header, map(_cells, jobs))
         outcomes = Counter(job.state for job in jobs).most_common()
         counts = ", ".join(f"{count:,} {state}" for state, count in outcomes)
         total = f"{len(jobs):,} ({counts})" if jobs else "none"
@@ -63,15 +61,11 @@ def show(log: Log, as_json: bool, as_csv: bool) -> None:
 @log_argument
 def import_(log: Log, config_path: Path, as_json: bool) -> None:
     """Teach the running controller from logs. Importing a job again changes nothing."""
-    config = load_config(config_path)
     added = known = 0
-    with (
-        reading(log) as advance,
-        Client(config.address, load_credentials(config.keys, "admin")) as client,
-    ):
+    with Line(config_path) as line, reading(log) as advance:
         jobs = (job for job in log.jobs(advance) if _usable(job, log.tally))
         while chunk := tuple(islice(jobs, MAX_IMPORTED_JOBS)):
-            answer = _send(client, chunk)
+            answer = _send(line, chunk)
             added += answer.added
             known += answer.known
     tell_problems(log.tally, added + known)
@@ -93,11 +87,11 @@ def _usable(job: Job, tally: Tally) -> bool:
     return usable
 
 
-def _send(client: Client, jobs: Sequence[Job]) -> Imported:
+def _send(line: Line, jobs: Sequence[Job]) -> Imported:
     request = ImportJobs(tuple(jobs))
     if len(codec.encode(request)) < codec.MAX_MESSAGE_BYTES - 16:
-        return client.ask(request, Imported, _PATIENCE_S)
-    first, second = _send(client, jobs[: len(jobs) // 2]), _send(client, jobs[len(jobs) // 2 :])
+        return line.ask(request, Imported, _PATIENCE_S)
+    first, second = _send(line, jobs[: len(jobs) // 2]), _send(line, jobs[len(jobs) // 2 :])
     return Imported(first.added + second.added, first.known + second.known)
 
 
@@ -112,7 +106,7 @@ def _record(job: Job) -> dict[str, Any]:
     return dict(zip(_COLUMNS, (*texts, *plain), strict=True))
 
 
-def _line(job: Job) -> tuple[str, ...]:
+def _cells(job: Job) -> tuple[str, ...]:
     return (
         job.id,
         job.user or UNKNOWN,
