@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -15,7 +16,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.cli.rig import cli, initialised
+from tests.cli.rig import cli, initialised, patience
 from tests.plugin.slurm.cluster import free_port
 from tests.plugin.stage import wait_for
 
@@ -25,6 +26,7 @@ MONITORING = Path(__file__).parents[2] / "deploy/monitoring"
 class Services(ExitStack):
     def __init__(self, folder):
         super().__init__()
+        self.enter_context(patience())
         self.path = initialised(folder)
         self.log = folder / "log"
 
@@ -50,7 +52,12 @@ class Services(ExitStack):
 
 
 @pytest.fixture
-def services(tmp_path):
+def services(tmp_path, monkeypatch):
+    # These stand in front of whatever Slurm this host has.
+    (tmp_path / "bin").mkdir()
+    for name in ("scontrol", "squeue", "sinfo", "scancel"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     with Services(tmp_path) as services:
         yield services
 
@@ -58,7 +65,7 @@ def services(tmp_path):
 def scraped(port):
     with suppress(OSError):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://127.0.0.1:{port}/metrics") as answer:
+        with opener.open(f"http://127.0.0.1:{port}/metrics", timeout=30) as answer:
             return answer.read().decode()
     return ""
 
@@ -124,3 +131,15 @@ def test_the_node_daemon_starts_anew_only_for_sound_settings_of_its_own(services
     services.reload('"cykles"', "", "reports to")
     services.process.terminate()
     assert services.process.wait() == 0
+
+
+def test_a_signal_that_lands_inside_a_wait_still_stops_the_service():
+    script = """
+import signal
+from lastlap.cli.service import start_service
+stop = start_service()
+with stop._cond:  # As Event.wait does, before and after it sleeps.
+    signal.raise_signal(signal.SIGTERM)
+stop.wait()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)

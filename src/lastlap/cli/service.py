@@ -38,8 +38,7 @@ def start_service() -> threading.Event:
     handler.setFormatter(_PlainFormatter(_line_format(), "%F %T"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    _on_signals((signal.SIGTERM, signal.SIGINT), stop.set, "stopping")
     return stop
 
 
@@ -58,23 +57,33 @@ def reload_on_hangup(
     A file that is bad, or that `apply` raises on, changes nothing. The settings and tables named
     in `fixed` keep their values until a restart.
     """
-    hangups: SimpleQueue[int] = SimpleQueue()
+
+    def reload() -> None:
+        try:
+            new, held = keeping(load_config(path), config, fixed)
+            apply(new)
+        except (LastlapError, OSError) as error:
+            logging.error("keeping the old configuration: %s", error)
+            return
+        logging.info("reloaded %s", path)
+        if held:
+            logging.warning("only a restart changes %s", ", ".join(held))
+
+    _on_signals((signal.SIGHUP,), reload, "reload")
+
+
+def _on_signals(numbers: Sequence[int], act: Callable[[], None], name: str) -> None:
+    """Calls `act` from a thread, since a handler may interrupt the holder of any lock."""
+    received: SimpleQueue[int] = SimpleQueue()
 
     def serve() -> None:
-        while hangups.get():
-            try:
-                new, held = keeping(load_config(path), config, fixed)
-                apply(new)
-            except (LastlapError, OSError) as error:
-                logging.error("keeping the old configuration: %s", error)
-                continue
-            logging.info("reloaded %s", path)
-            if held:
-                logging.warning("only a restart changes %s", ", ".join(held))
+        while received.get():
+            act()
 
-    threading.Thread(target=serve, name="reload", daemon=True).start()
-    # Of the ways to wake a thread, only this queue is safe inside a signal handler.
-    signal.signal(signal.SIGHUP, lambda number, _: hangups.put(number))
+    threading.Thread(target=serve, name=name, daemon=True).start()
+    for number in numbers:
+        # Of the ways to wake a thread, only this queue is safe inside a signal handler.
+        signal.signal(number, lambda caught, _: received.put(caught))
 
 
 class Service(Protocol):
