@@ -5,11 +5,13 @@ import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
+from unittest import mock
 
 import pytest
 
-from lastlap.cli import asking
+from lastlap.admin import seeding
+from lastlap.cli import asking, init
 from lastlap.core.config import load_config
 from lastlap.core.keys import Holder, load_credentials, load_holders
 from tests import needs
@@ -44,6 +46,15 @@ def test_init_imports_history_into_a_state_folder_of_any_name(tmp_path):
     state = tmp_path / 'odd "state" \\ é'
     path = initialised(tmp_path / "etc", "--state", state, "--history", tmp_path / "log")
     assert load_config(path).state == state and past_jobs(state / "lastlap.db") == 2
+
+
+def test_a_log_that_cannot_be_opened_leaves_init_with_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(seeding, "accounting", lambda _: nullcontext([tmp_path / "rotated"]))
+    monkeypatch.setattr(seeding, "has_accounting", lambda _: True)
+    monkeypatch.setattr("click.confirm", lambda *_: True)
+    monkeypatch.setattr(init, "sys", mock.Mock())  # Its streams say that they are terminals.
+    done = cli("init", tmp_path / "etc", "--scheduler=pbs")
+    assert done.status == 0 and "no history was imported" in done.err
 
 
 @pytest.mark.parametrize(("script", "jobs"), [(f"cat <<E\n{LOG}E", 2), ("echo off >&2; exit 1", 0)])

@@ -151,7 +151,7 @@ def _import_history(scheduler: str, state: Path, logs: tuple[Path, ...]) -> bool
             log = Log(paths)
             added = seeding.seed(state, log)
         tell_problems(log.tally, added)
-    except LastlapError as error:
+    except (LastlapError, OSError) as error:
         warn(f"no history was imported: {error}")
         return False
     click.echo(f"Attempts imported: {added:,}.{left_aside(log.tally)}")
