@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from lastlap.core.profile_files import profile_paths
@@ -20,7 +20,11 @@ def default_state() -> Path:
 def borrowed(state: Path) -> Iterator[Path]:
     """A copy of a state folder that another run holds. Its profiles go to that run's inbox."""
     with tempfile.TemporaryDirectory(prefix="lastlap-") as name:
-        copy = Path(name)
+        copy, inbox = Path(name), state / endings.INBOX
+        # Before the database, into which the holder is moving these.
+        for path in _profiles(inbox):
+            with suppress(FileNotFoundError):
+                _deliver(path, copy / endings.INBOX)
         with (
             closing(sqlite3.connect(state / database.FILE_NAME)) as source,
             closing(sqlite3.connect(copy / database.FILE_NAME)) as target,
@@ -30,9 +34,16 @@ def borrowed(state: Path) -> Iterator[Path]:
                 with target:
                     target.execute("UPDATE lease SET for_s = 0")
         yield copy
-        inbox = state / endings.INBOX
-        for path in profile_paths(copy) if (copy / collection.FOLDER).is_dir() else ():
-            inbox.mkdir(exist_ok=True)
-            draft = inbox / f".{os.getpid()}"
-            shutil.copy(path, draft)
-            draft.replace(inbox / path.name)
+        for path in _profiles(copy / collection.FOLDER):
+            _deliver(path, inbox)
+
+
+def _profiles(folder: Path) -> list[Path]:
+    return profile_paths(folder) if folder.is_dir() else []
+
+
+def _deliver(path: Path, inbox: Path) -> None:
+    inbox.mkdir(exist_ok=True)
+    draft = inbox / f".{os.getpid()}"
+    shutil.copy(path, draft)
+    draft.replace(inbox / path.name)
