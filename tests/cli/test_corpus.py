@@ -3,6 +3,7 @@ import json
 import pytest
 
 from lastlap.core.profile_files import read_profiles
+from tests.daemon.node.listener import last
 
 COPY = """
 runs = 2
@@ -10,7 +11,7 @@ runs = 2
 app = "copy"
 generate = { "in.txt" = "text" }
 build = "echo built >> {here}/builds"
-command = "sh -c 'cat; sleep 0.3'"
+command = "cat"
 stdin = "in.txt"
 stdout = "out.txt"
 env = { LASTLAP_SIZE = "{size}" }
@@ -43,12 +44,18 @@ def test_a_recording_resumes_and_does_all_first_runs_first(record, tmp_path):
         *(("small", "1"), ("large", "1")),
         *(("small", "2"), ("large", "2")),
     ]
-    series = profiles[1].series[0]
-    last = dict(zip(series.channels, series.rows[-1], strict=True))
-    assert (last["size-hint"], profiles[1].tags["kind"]) == (0.2, "copy-0.2")
-    assert last["input-bytes"] == 200_000
+    assert profiles[1].tags["kind"] == "copy-0.2"
     assert (tmp_path / "builds").read_text() == "built\n" * 2
     assert not list((tmp_path / "cache").glob("scratch-*"))
+
+
+def test_a_run_is_given_its_environment_and_its_standard_input(record, tmp_path):
+    # It lives until the walltime, so that even a recorder that is held up sees its files.
+    lasting = COPY.replace('"cat"', '"sleep 600"').replace("0.2 }", '0.2, walltime = "2s" }')
+    record(lasting, "--only=copy/large", "--for=1ms")
+    [profile] = read_profiles(tmp_path / "out")
+    seen = last(profile.series[0])
+    assert (seen["size-hint"], seen["input-bytes"]) == (0.2, 200_000)
 
 
 def test_a_resized_input_is_recorded_again_and_its_old_runs_are_set_aside(record, tmp_path):

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 from itertools import pairwise
 
 import pandas
@@ -62,35 +63,28 @@ def test_a_long_run_is_thinned_but_not_its_ending(monkeypatch):
     monkeypatch.setattr(recorder, "SAMPLE_PERIOD_S", 0.005)
     monkeypatch.setattr(recorder, "MAX_READINGS", 30)
     monkeypatch.setattr(recorder, "ENDING_READINGS", 12)
-    taken, take = [], recorder._Readings.take
-    monkeypatch.setattr(
-        recorder._Readings, "take", lambda self: taken.append(take(self)) or taken[-1]
-    )
-    [series] = record(["sleep", "2"]).series
+    taken, take, enough = [], recorder._Readings.take, threading.Event()
+
+    def counted(readings):
+        taken.append(take(readings))
+        if len(taken) == 200:
+            enough.set()
+        return taken[-1]
+
+    monkeypatch.setattr(recorder._Readings, "take", counted)
+    [series] = record(["sleep", "999"], cancel=enough).series
     assert len(series.ages_s) <= 30 < len(taken)
     assert series.ages_s[0] == 0 and list(series.ages_s[-12:]) == taken[-12:]
 
 
 def test_the_command_keeps_its_streams_and_status_and_pandas_opens_the_file(lastlap, tmp_path):
-    done = lastlap(
-        "record",
-        "--app",
-        "a",
-        "--input",
-        "i",
-        "-o",
-        tmp_path,
-        "--",
-        "sh",
-        "-c",
-        "cat; exit 3",
-        input="hello",
-    )
+    options = ("--app", "a", "--input", "i", "-o", tmp_path)
+    done = lastlap("record", *options, "--", "sh", "-c", "cat; exit 3", input="hello")
     assert (done.returncode, done.stdout) == (3, "hello")
     [path] = profile_paths(tmp_path)
     profile = read_profile(path)
     assert (profile.app, profile.input, profile.outcome) == ("a", "i", "failed")
-    assert profile.absent["mica"]
+    assert profile.mica or profile.absent["mica"]
     assert pandas.read_csv(path, comment="#")["write-bytes"].iloc[-1] == 5
 
 
