@@ -188,13 +188,14 @@ def test_onnxruntime_is_loaded_with_its_telemetry_off(tmp_path):
     """With it on, it keeps a device id under the home folder."""
     script = """
 import os, sys
-from lastlap.forecast import bundle
+from lastlap.forecast import bundle, forecaster
 class Guard:
     def find_spec(name, *_):
         assert name != "onnxruntime" or os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
 sys.meta_path.insert(0, Guard)
 assert "onnxruntime" not in sys.modules
-bundle._runtime()
+forecaster.combiner_of(bundle.load_bundle(bundle.shipped_bundle_path()))
+assert "onnxruntime" in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], env={"HOME": tmp_path}, check=True)
     assert not list(tmp_path.iterdir())
