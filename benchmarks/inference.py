@@ -90,7 +90,7 @@ def main():
     megabytes = many_models(bundle, known, job)
 
     session = bundle.session(known.classifier.file)
-    width = session.get_inputs()[0].shape[2]
+    width = len(known.classifier.features.names)
     random = np.random.default_rng(0)
     inputs = random.standard_normal((WINDOWS, 5, width), dtype=np.float32)
     square = random.standard_normal((1024, 1024), dtype=np.float32)

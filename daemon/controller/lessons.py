@@ -40,12 +40,12 @@ class Lessons:
         self.runs = Runs()
         for app, user, body in db.execute("SELECT app, user, body FROM runs ORDER BY serial"):
             work, lulls = _bodies.decode(body)
-            curves = {n: np.frombuffer(c, _STORED).astype(np.float64) for n, c in work.items()}
-            self.runs.learn(app, user, Run(curves, lulls))
+            curves = {n: np.frombuffer(c, _STORED) for n, c in work.items()}
+            self.runs.learn(app, user, Run.packed(curves, lulls))
 
     def learn(self, app: str, user: str, run: Run, now: float) -> None:
         self.runs.learn(app, user, run)
-        work = {name: curve.astype(_STORED).tobytes() for name, curve in run.work.items()}
+        work = dict(zip(run.names, map(bytes, run.curves.astype(_STORED)), strict=True))
         self._db.execute(
             "INSERT INTO runs (time, app, user, body) VALUES (?, ?, ?, ?)",
             (now, app, user, msgspec.msgpack.encode((work, run.lulls))),

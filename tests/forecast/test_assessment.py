@@ -104,7 +104,7 @@ def test_a_bar_that_restarts_each_epoch_is_not_progress():
 def test_a_distrusted_source_is_shown_but_counts_for_nothing():
     job = with_channel(paced(40), "progress", lambda share: min(3 * share, 0.99))
     forecast = forecast_at(job, 0.5, EARLIER, distrusted=frozenset({"progress"}))
-    assert forecast.quantiles_s == forecast_at(paced(40), 0.5, EARLIER).quantiles_s
+    assert forecast.quantiles_s == pytest.approx(forecast_at(paced(40), 0.5, EARLIER).quantiles_s)
     assert said(forecast, "progress").weight == 0
     assert "ignored" in said(forecast, "progress").says
 

@@ -8,7 +8,7 @@ import numpy as np
 from imblearn.over_sampling import ADASYN, SMOTE
 from sklearn.metrics import pairwise_distances_argmin
 
-from lastlap.forecast.lastphase.features import Inputs
+from lastlap.forecast.lastphase.digest import Inputs
 from lastlap.forecast.lastphase.windows import Bools, Ints
 from lastlap.forecast.trace import Floats
 

@@ -10,10 +10,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from lastlap.core import channels as ch
-from lastlap.forecast.lastphase.features import SHARE, Features, Inputs
+from lastlap.forecast.lastphase.digest import SHARE, Digest, Inputs
+from lastlap.forecast.lastphase.features import Features
+from lastlap.forecast.lastphase.marks import AGE, Marks
 from lastlap.forecast.lastphase.models import Classifier, Network
 from lastlap.forecast.lastphase.windows import Bools, Windows, voted
-from lastlap.forecast.lastphase.yardstick import AGE, CHANCE, PLACING, marks
+from lastlap.forecast.lastphase.yardstick import CHANCE, PLACING
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.runs import Run
 from lastlap.training.lastphase.scaler import Scaler
@@ -95,7 +97,7 @@ class Fitted:
     def _chances(self, run: Run) -> Floats:
         if not self.classifier.suits(run.profile.period_s):
             return np.full(len(run.moments_s), np.nan)
-        chances = self.classifier.chances(run.windows, self.network)
+        chances = self.classifier.chances(Digest.of(run.windows), self.network)
         return voted(chances, run.windows.owners, len(run.moments_s))
 
 
@@ -121,7 +123,7 @@ def fit(lesson: Lesson) -> Fitted | None:
     inputs, labels, groups = _examples(lesson, views)
     if labels.all() or not labels.any():
         return None
-    emphasis = [_emphasis(name, lesson, features) for name in features.named(runs[0].sample(1))]
+    emphasis = [_emphasis(name, lesson, features) for name in features.names]
     scaler = Scaler.of(inputs, np.array(emphasis, dtype=np.float32), _diet(lesson).noise)
     data = balance(scaler(inputs), labels, groups, settings.seed)
     examples = inputs[:: len(inputs) // 256 + 1]
@@ -154,7 +156,8 @@ def _outline(lesson: Lesson) -> Classifier:
         channels = common - ch.GAUGES
     else:
         channels = {name for name in common - ch.WHOLE_JOB if _ECHOES.get(name) not in common}
-    peaks = np.fmax.reduce(np.concatenate([marks(run.windows, (*REACH,)) for run in lesson.runs]))
+    reached = [Marks.of(run.windows).named((*REACH,)) for run in lesson.runs]
+    peaks = np.fmax.reduce(np.concatenate(reached))
     pairs = zip(REACH.items(), peaks.tolist(), strict=True)
     ceilings = {name: reach * peak for (name, reach), peak in pairs if peak > 0}
     if lesson.kind != "own":
@@ -187,7 +190,7 @@ def _examples(
     for run, features in views:
         windows: Windows = run.sample(most)
         windows = windows.take(features.measured(windows))
-        inputs.append(features.inputs(windows))
+        inputs.append(features.inputs(Digest.of(windows)))
         if lesson.kind == "predictability":
             labels.append(np.full(len(windows), run.app in lesson.predictable))
         else:

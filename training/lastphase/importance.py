@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lastlap.forecast.lastphase.features import stacked
+from lastlap.forecast.lastphase.digest import Digest
 from lastlap.forecast.lastphase.windows import Windows
 from lastlap.forecast.lastphase.yardstick import PLACING
 from lastlap.training.folds import HoldOut
@@ -46,11 +46,11 @@ def _falls(lesson: Lesson, runs: Sequence[Run]) -> dict[str, float] | None:
         return None
     samples = [run.sample(lesson.settings.trained_windows) for run in runs]
     labels = np.concatenate([r.labels[s.owners] for r, s in zip(runs, samples, strict=True)])
-    columns = fitted.classifier.features.named(Windows.joined(samples, samples[0].channels))
-    inputs = stacked(columns)
+    features = fitted.classifier.features
+    inputs = features.inputs(Digest.of(Windows.joined(samples, samples[0].channels)))
     # Inputs made from one channel stand in for each other, so they are shuffled together.
     families = defaultdict(list)
-    for index, name in enumerate(columns):
+    for index, name in enumerate(features.names):
         families["earlier runs" if name in PLACING else name.split()[0]].append(index)
 
     def f2(family: list[int], seed: int) -> float:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastlap.core import channels as ch
-from lastlap.forecast.lastphase.yardstick import (
+from lastlap.forecast.lastphase.marks import (
     AGE,
     FEW_EVENTS,
     MEAN,
@@ -16,13 +16,9 @@ from lastlap.forecast.lastphase.yardstick import (
     RATE,
     RECENT,
     SHAPE,
-    SHARES,
-    STEPS,
-    Courses,
-    Yardstick,
-    marks,
-    packed,
+    Marks,
 )
+from lastlap.forecast.lastphase.yardstick import SHARES, STEPS, Courses, Yardstick, packed
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.runs import Run
 
@@ -169,7 +165,7 @@ def _course(run: Run, names: tuple[str, ...]) -> Floats:
     windows = run.sample(4 * STEPS)
     shares = run.moments_s[windows.owners] / run.profile.duration_s
     course = np.full((len(names), STEPS), np.nan)
-    for index, values in enumerate(marks(windows, names).T):
+    for index, values in enumerate(Marks.of(windows).named(names).T):
         known = np.isfinite(values)
         if known.any():
             course[index] = np.interp(SHARES, shares[known], values[known])
@@ -183,7 +179,7 @@ def _ending(run: Run) -> Floats:
 
 def _input_of(run: Run) -> str:
     """The input's name or, where nobody named it, its size to within a fifth."""
-    sizes = np.nan_to_num(marks(run.windows, _SIZES)[-1])
+    sizes = np.nan_to_num(Marks.of(run.windows).named(_SIZES)[-1])
     return run.profile.input or str(np.round(4 * np.log2(1 + sizes)))
 
 

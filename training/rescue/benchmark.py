@@ -11,7 +11,7 @@ from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.forecast.assessment import Assessment, conclude
 from lastlap.forecast.clues import SOURCES, Answer, Source
-from lastlap.forecast.combine import Network
+from lastlap.forecast.sessions import Session
 from lastlap.forecast.sources import Findings
 from lastlap.plugin.policy.extend import extension
 from lastlap.plugin.policy.worth import hopeless
@@ -31,7 +31,7 @@ class Forecasts:
     """
 
     def __init__(
-        self, combiner: Callable[[str], Network | None], without: Iterable[Source]
+        self, combiner: Callable[[str], Session | None], without: Iterable[Source]
     ) -> None:
         self._combiner = combiner
         self._without = frozenset(without)

@@ -9,10 +9,10 @@ from msgspec import Struct
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
-from lastlap.forecast.bundle import load_bundle, open_session, shipped_bundle_path
+from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 from lastlap.forecast.clues import SOURCES, Source
-from lastlap.forecast.combine import Network
 from lastlap.forecast.forecaster import COMBINER, CombinerPart, combiner_of
+from lastlap.forecast.sessions import Session, open_session
 from lastlap.training.bootstrap import interval
 from lastlap.training.folds import HoldOut, folds, is_negative
 from lastlap.training.rescue.benchmark import (
@@ -116,7 +116,7 @@ def _scored(profiles: Sequence[Profile]) -> list[bool]:
 
 def _combiners(
     profiles: Sequence[Profile], subjects: Sequence[Subject], fitting: Fitting
-) -> Callable[[str], Network | None]:
+) -> Callable[[str], Session | None]:
     """For each application, a combiner fitted on other applications' examples alone."""
     apps, shipped = {profile.app for profile in profiles}, load_bundle(shipped_bundle_path())
     part = shipped.part(COMBINER, CombinerPart)
@@ -128,7 +128,7 @@ def _combiners(
     report("drawing examples for the combiner")
     examples = examples_of(profiles, [subjects], seed)
     fold_of = dict(zip((p.app for p in profiles), folds(profiles, "app"), strict=True))
-    networks: dict[int, Network] = {}
+    networks: dict[int, Session] = {}
     for fold in sorted(set(fold_of.values())):
         others = [example for example in examples if fold_of[example.app] != fold]
         if len(others) >= FEWEST_EXAMPLES:
@@ -154,7 +154,7 @@ def _details(
     subjects: Sequence[Subject],
     cruised: Sequence[Subject],
     hung: Sequence[Subject],
-    combiner: Callable[[str], Network | None],
+    combiner: Callable[[str], Session | None],
     seer: Seer,
     without: frozenset[Source],
 ) -> Details:

@@ -14,7 +14,6 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from lastlap.core.errors import LastlapError
-from lastlap.forecast.bundle import open_session
 from lastlap.forecast.clues import KINDS, MOST_ALTERNATIVES, PRIOR, SHARES, Singles
 from lastlap.forecast.combine import (
     BLUR,
@@ -25,6 +24,7 @@ from lastlap.forecast.combine import (
     features_of,
     log_support,
 )
+from lastlap.forecast.sessions import open_session
 from lastlap.forecast.trace import Floats
 from lastlap.training.rescue.examples import Example
 

@@ -1,14 +1,16 @@
 """Turns the sources' findings into a forecast, or into the reason why there is none."""
 
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 
 from lastlap.core.forecasts import LEVELS, Activity, Forecast, Testimony, Verdict
 from lastlap.forecast.activity import activity, lulls, silence
 from lastlap.forecast.clues import Answer, Source
-from lastlap.forecast.combine import Network, belief, information, remaining_quantiles, weigh_clues
+from lastlap.forecast.combine import belief, information, remaining_quantiles, weigh_clues
 from lastlap.forecast.evidence import Abstention
+from lastlap.forecast.sessions import Session
 from lastlap.forecast.sources import Case, Findings
 from lastlap.forecast.trace import Floats
 
@@ -60,7 +62,7 @@ def claim_of(chances: Floats, age_s: float) -> Claim:
 def conclude(
     case: Case,
     findings: Findings,
-    network: Network | None,
+    network: Session | None,
     last_phase: Verdict = "cannot say",
     bundle: str = "",
 ) -> Assessment:
@@ -68,18 +70,17 @@ def conclude(
     age_s = float(case.evidence.whole.ages_s[-1])
     answers = {name: a for name, a in findings.answers.items() if isinstance(a, Answer)}
     trusted = {name: a for name, a in answers.items() if name not in case.distrusted}
-    support = _support(trusted, network)
-    alone = {name: belief(rows) for name, rows in support.items()}
-    said = {name: information(chances) for name, chances in alone.items()}
     # Beside pace the others count for little, which must not hide what they would have said.
-    for name in answers.keys() - (trusted.keys() & {"pace"}):
-        alone[name] = belief(weigh_clues(answers[name].clues, network))
-    claims: dict[str, Claim] = {name: claim_of(chances, age_s) for name, chances in alone.items()}
+    apart = {name: a for name, a in answers.items() if name != "pace" or name not in trusted}
+    together, alone, chances = _beliefs(trusted, apart, network)
+    said = {name: information(one) for name, one in together.items()}
+    claims: dict[str, Claim] = {
+        name: claim_of(one, age_s) for name, one in (together | alone).items()
+    }
 
     # A job whose bar has lied cannot pass for working by printing one.
     trace, printing = case.evidence.whole, "progress" not in case.distrusted
     now = lulls(trace, printing)
-    chances = belief(np.concatenate(list(support.values()))) if support else None
     doubt = ""
     if case.evidence.gpus and (
         now is None or silence(trace, printing) is None or now.silent > _GPU_SILENCE
@@ -113,12 +114,23 @@ def conclude(
     )
 
 
-def _support(answers: dict[Source, Answer], network: Network | None) -> dict[Source, Floats]:
-    if not answers:
-        return {}
-    rows = weigh_clues([clue for answer in answers.values() for clue in answer.clues], network)
-    ends = np.cumsum([len(answer.clues) for answer in answers.values()])
-    return dict(zip(answers, np.split(rows, ends[:-1]), strict=True))
+def _beliefs(
+    trusted: dict[Source, Answer], apart: dict[Source, Answer], network: Session | None
+) -> tuple[dict[Source, Floats], dict[Source, Floats], Floats | None]:
+    """Each trusted answer's belief in the others' company, each of `apart` alone, and the pool."""
+    if not (trusted or apart):
+        return {}, {}, None
+    company = [clue for answer in trusted.values() for clue in answer.clues]
+    companies = [company, *(answer.clues for answer in apart.values())]
+    rows = weigh_clues([clues for clues in companies if clues], network)
+    counts = [len(answer.clues) for answer in (*trusted.values(), *apart.values())]
+    sums = np.add.reduceat(rows, [*accumulate(counts[:-1], initial=0)], dtype=np.float64)
+    *each, pooled = belief(np.concatenate([sums, sums[: len(trusted)].sum(axis=0)[None]]))
+    return (
+        dict(zip(trusted, each, strict=False)),
+        dict(zip(apart, each[len(trusted) :], strict=True)),
+        pooled.copy() if trusted else None,
+    )
 
 
 def _testimony(

@@ -2,10 +2,8 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Collection, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +14,7 @@ from lastlap import onnx_models
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.machine import Machine
 from lastlap.core.text import printable
+from lastlap.forecast.sessions import Session, SharedGraphs, open_session
 
 BUNDLE_FORMAT = 1
 MANIFEST = "manifest.json"
@@ -23,6 +22,8 @@ MANIFEST = "manifest.json"
 MAX_BUNDLE_BYTES = 2 << 30
 MAX_MANIFEST_BYTES = 16 << 20
 FILE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,120}\.(json|onnx)")
+#: With more files than this, sharing sessions saves more memory than it costs.
+MANY_FILES = 64
 
 T = TypeVar("T")
 
@@ -60,8 +61,9 @@ class Bundle:
         self.path = path
         self.manifest = manifest
         self._contents = contents
+        self._open = SharedGraphs().open if len(contents) > MANY_FILES else open_session
         # A file's bytes are let go once it has become one of these.
-        self._sessions: dict[str, Any] = {}
+        self._sessions: dict[str, Session] = {}
         self._parts: dict[tuple[str, object], Any] = {}
 
     @property
@@ -94,10 +96,10 @@ class Bundle:
         data: T = self._parts[name, kind]
         return data
 
-    def session(self, file: str) -> Any:
+    def session(self, file: str) -> Session:
         """An ONNX file's onnxruntime session, made at first use."""
         if file not in self._sessions:
-            self._sessions[file] = open_session(self._content(file), f"{self.path}: {file}")
+            self._sessions[file] = self._open(self._content(file), f"{self.path}: {file}")
             del self._contents[file]
         return self._sessions[file]
 
@@ -170,37 +172,6 @@ def choose_bundle(
         return bool(events), not missing, same, -missing, len(events) if same else -len(events)
 
     return max(bundles, key=fit, default=None)
-
-
-def open_session(model: bytes, name: str) -> Any:
-    """A single-threaded session on the shared arena, which keeps each model under 1 MB."""
-    runtime = _runtime()
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = 4
-    # The further optimisations cost memory and gain these small graphs nothing.
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options.add_session_config_entry("session.use_env_allocators", "1")
-    try:
-        session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # onnxruntime's errors share no narrower base class.
-        raise FormatError(f"cannot load model {name}: {' '.join(str(error).split())}") from None
-    # The session keeps a copy of the file only to retry on another provider, and there is none.
-    session.disable_fallback()
-    session._model_bytes = None
-    return session
-
-
-@cache
-def _runtime() -> Any:
-    # Its official builds report to their maker unless this is set before they load.
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime as ort
-
-    arena = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
-    memory = ort.OrtMemoryInfo("Cpu", arena, 0, ort.OrtMemType.DEFAULT)
-    ort.create_and_register_allocator(memory, ort.OrtArenaCfg(0, -1, -1, -1))
-    return ort
 
 
 def _read(folder: Path, name: str, most: int) -> bytes:

@@ -5,8 +5,10 @@ Each clue is a heavy-tailed likelihood, so one that is far out is outvoted. A fi
 kind, its footing and the company that it is in.
 """
 
+import math
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,7 @@ from lastlap.forecast.clues import (
     Clue,
     Singles,
 )
+from lastlap.forecast.sessions import Session
 from lastlap.forecast.trace import Floats
 
 #: Raised whenever the features below change meaning; a combiner fitted on others is refused.
@@ -34,6 +37,10 @@ CORRECTIONS = 1 + MOST_ALTERNATIVES
 DOUBT = 0.01
 #: No alternative, and no share done, is ruled out further than this by one clue.
 _STRAY = 0.003
+_KIND_ROWS = np.eye(len(KINDS), dtype=np.float32)
+_FAMILY_ROWS = np.diag([family != "other" for family in FAMILIES]).astype(np.float32)
+_NO_NOTES = (0.0,) * NOTES
+_LEVELS = np.array(LEVELS)
 _LOG_PRIOR = np.log(PRIOR)
 #: However sure the clues are of the share done, the job's speed may yet change.
 _LOG_RATIOS = np.log(1 / SHARES - 1)
@@ -41,24 +48,19 @@ BLUR: Floats = np.exp(-0.5 * np.square((_LOG_RATIOS[:, None] - _LOG_RATIOS) / 0.
 BLUR /= BLUR.sum(axis=1, keepdims=True)
 
 
-class Network(Protocol):
-    """An onnxruntime session: `features` in, `CORRECTIONS` for each clue out."""
-
-    def run(self, outputs: None, inputs: dict[str, Singles]) -> Sequence[Any]: ...
-
-
 def features_of(clues: Sequence[Clue]) -> Singles:
     """A row for each clue. None of it names an event or has a unit."""
-    features = np.zeros((len(clues), FEATURES), dtype=np.float32)
-    kinds = [clue.kind for clue in clues]
-    for row, clue in zip(features, clues, strict=True):
-        row[KINDS.index(clue.kind)] = 1
-        row[len(KINDS) + FAMILIES.index(clue.family)] = clue.family != "other"
-        row[FAMILY_COLUMNS.stop : FAMILY_COLUMNS.stop + len(clue.notes)] = clue.notes
-        row[-1] = np.log(kinds.count(clue.kind)) / 2
+    kinds = Counter(clue.kind for clue in clues)
     # Beside earlier runs' work, the other sources mostly repeat what is known.
-    features[:, -2] = "level" in kinds
-    return np.asarray(np.nan_to_num(features).clip(-3, 3))
+    company = {kind: ("level" in kinds, math.log(count) / 2) for kind, count in kinds.items()}
+    features = np.empty((len(clues), FEATURES), dtype=np.float32)
+    features[:, : len(KINDS)] = _KIND_ROWS[[KINDS.index(clue.kind) for clue in clues]]
+    features[:, FAMILY_COLUMNS] = _FAMILY_ROWS[[FAMILIES.index(clue.family) for clue in clues]]
+    features[:, FAMILY_COLUMNS.stop :] = [
+        (*clue.notes, *_NO_NOTES[len(clue.notes) :], *company[clue.kind]) for clue in clues
+    ]
+    features[np.isnan(features)] = 0
+    return features.clip(-3, 3)
 
 
 def log_support(clues: Sequence[Clue], corrections: Singles) -> Singles:
@@ -71,18 +73,23 @@ def log_support(clues: Sequence[Clue], corrections: Singles) -> Singles:
     return np.asarray(np.log((fits + 1e-30) / (fits.max(axis=1, keepdims=True) + 1e-30) + _STRAY))
 
 
-def weigh_clues(clues: Sequence[Clue], network: Network | None) -> Floats:
-    """Each clue's weighted log-likelihood for each share done; without a network, uncorrected."""
+def weigh_clues(companies: Sequence[Sequence[Clue]], network: Session | None) -> Floats:
+    """Each clue's weighted log-likelihood for each share done; without a network, uncorrected.
+
+    A clue is weighed in its own company alone. The rows follow the companies' clues in order.
+    """
+    clues = [clue for company in companies for clue in company]
     corrections = np.zeros((len(clues), CORRECTIONS), dtype=np.float32)
     if network is not None:
-        (corrections,) = network.run(None, {"features": features_of(clues)})
+        features = np.concatenate([features_of(company) for company in companies])
+        (corrections,) = network.run(None, {"features": features})
     weights = np.array([clue.weight for clue in clues]) * np.exp(corrections[:, 0])
     return np.asarray(weights[:, None] * log_support(clues, corrections))
 
 
 def belief(support: Floats) -> Floats:
-    """The chance of each share done, given some clues' log-likelihoods."""
-    pooled: Floats = _normalised(_LOG_PRIOR + support.sum(axis=0))
+    """The chance of each share done, for each row of summed log-likelihoods."""
+    pooled: Floats = _normalised(_LOG_PRIOR + support)
     return (1 - DOUBT) * (pooled @ BLUR) + DOUBT * PRIOR
 
 
@@ -94,9 +101,10 @@ def information(chances: Floats) -> float:
 def remaining_quantiles(chances: Floats, age_s: float, lag_s: float) -> tuple[float, ...]:
     """Time left at each of `LEVELS`, for a job still running `lag_s` after its newest reading."""
     edges_s = EDGE_RATIOS * age_s
-    below = np.append(0.0, np.cumsum(chances))
-    passed = np.interp(lag_s, edges_s, below)
-    ends_s = np.interp(passed + (1 - passed) * np.array(LEVELS), below, edges_s)
+    below = np.zeros(len(edges_s))
+    chances.cumsum(out=below[1:])
+    passed = np.interp(lag_s, edges_s, below) if lag_s else 0.0
+    ends_s = np.interp(passed + (1 - passed) * _LEVELS, below, edges_s)
     return tuple(np.maximum(ends_s - lag_s, 0.0).tolist())
 
 

@@ -8,10 +8,11 @@ from lastlap.core.errors import FormatError
 from lastlap.core.forecasts import Verdict
 from lastlap.forecast.assessment import Assessment, conclude
 from lastlap.forecast.bundle import Bundle, load_bundle, shipped_bundle_path
-from lastlap.forecast.combine import FEATURES_VERSION, Network
+from lastlap.forecast.combine import FEATURES_VERSION
 from lastlap.forecast.equation import Equations
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.lastphase import LastPhase
+from lastlap.forecast.sessions import Session
 from lastlap.forecast.sources import Case, Phase, consult
 
 COMBINER = "combiner"
@@ -26,7 +27,7 @@ class CombinerPart(Struct, frozen=True):
     apps: tuple[str, ...] = ()
 
 
-def combiner_of(bundle: Bundle) -> Network | None:
+def combiner_of(bundle: Bundle) -> Session | None:
     """The bundle's combiner. It suits any hardware, so the shipped one stands in for none."""
     if COMBINER not in bundle.manifest.parts and bundle.path != shipped_bundle_path():
         bundle = load_bundle(shipped_bundle_path())
@@ -35,8 +36,7 @@ def combiner_of(bundle: Bundle) -> Network | None:
         return None
     if part.features_version != FEATURES_VERSION:
         raise FormatError(f"bundle {bundle.path} has a combiner from another release of lastlap")
-    network: Network = bundle.session(part.file)
-    return network
+    return bundle.session(part.file)
 
 
 class Forecaster:

@@ -3,6 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from lastlap.core.series import Series
+from lastlap.forecast.lastphase.marks import Marks
 from lastlap.training.lastphase.runs import prepare
 from lastlap.training.lastphase.settings import DEFAULTS
 from lastlap.training.lastphase.yardsticks import Survey
@@ -27,5 +28,5 @@ def test_work_done_places_a_run_whatever_its_size_and_speed(known, size, speed):
     runs = [reader(one, pace) for one in known for pace in (0.95, 1.05)]
     yardstick = Survey(runs, ("task-clock", "read-bytes")).yardstick(range(len(runs)))
     run = reader(size, speed)
-    error = yardstick.place(run.windows)[:, 0] - run.moments_s / run.profile.duration_s
+    error = yardstick.place(Marks.of(run.windows))[:, 0] - run.moments_s / run.profile.duration_s
     assert np.median(np.abs(error)) < 0.04

@@ -6,9 +6,9 @@ import pytest
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import Forecast
 from lastlap.core.profile_files import write_profile
-from lastlap.forecast.bundle import open_session
 from lastlap.forecast.clues import SHARES
 from lastlap.forecast.combine import belief, weigh_clues
+from lastlap.forecast.sessions import open_session
 from lastlap.training.rescue import network
 from lastlap.training.rescue.benchmark import (
     Forecasts,
@@ -64,7 +64,7 @@ def test_an_application_with_no_forecast_counts_as_refused():
 def test_a_held_out_run_is_not_among_those_it_is_compared_with(hold_out, known):
     profiles = [paced(n + repeat / 10, input=str(n)) for n in (10, 15, 22) for repeat in (0, 1)]
     for subject in subjects_of(profiles, hold_out):
-        lengths_s = [run.work["age"][-1] for run in subject.runs]
+        lengths_s = [run.curves[0, -1] for run in subject.runs]
         gap_s = 0.01 if hold_out == "run" else 1
         assert len(lengths_s) == known
         assert all(abs(length_s - subject.profile.duration_s) > gap_s for length_s in lengths_s)
@@ -88,7 +88,7 @@ def test_the_fitted_combiner_gives_the_truth_more_chance_than_none():
     unseen = list(_moments(busy("uvwxyz"), rng))
 
     def log_chance(combiner):
-        beliefs = (belief(weigh_clues(example.clues, combiner)) for example in unseen)
+        beliefs = (belief(weigh_clues([one.clues], combiner).sum(axis=0)) for one in unseen)
         places = (np.abs(SHARES - example.share).argmin() for example in unseen)
         return np.mean([np.log(b[place]) for b, place in zip(beliefs, places, strict=True)])
 
@@ -99,8 +99,8 @@ def test_the_command_reports_kept_waste_and_runs_and_draws_them(lastlap, tmp_pat
     for profile in PROFILES:
         write_profile(profile, tmp_path)
     picture = tmp_path / "rescue.png"
-    without = ("--without", "lastphase", "--without", "equation")
-    done = lastlap("evaluate", "rescue", tmp_path, *without, "--plot", picture, "--json")
+    options = ("--without", "lastphase", "--without", "equation", "--cache", tmp_path / "cache")
+    done = lastlap("evaluate", "rescue", tmp_path, *options, "--plot", picture, "--json")
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert result["runs"] == 3

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from msgspec import Struct
 
-from lastlap.forecast.lastphase.features import Features, Inputs
-from lastlap.forecast.lastphase.windows import Bools, Windows
-from lastlap.forecast.lastphase.yardstick import marks
+from lastlap.forecast.lastphase.digest import Digest, Inputs
+from lastlap.forecast.lastphase.features import Features
+from lastlap.forecast.lastphase.marks import Marks
+from lastlap.forecast.lastphase.windows import Bools
 from lastlap.forecast.trace import Floats
 
 PART = "lastphase"
@@ -36,16 +37,17 @@ class Classifier(Struct, frozen=True, kw_only=True):
     def suits(self, period_s: float) -> bool:
         return 1 / PERIOD_TOLERANCE <= period_s / self.period_s <= PERIOD_TOLERANCE
 
-    def beyond(self, windows: Windows) -> Bools:
+    def beyond(self, marks: Marks) -> Bools:
         """Indexed by window and ceiling."""
-        return np.asarray(marks(windows, tuple(self.ceilings)) > list(self.ceilings.values()))
+        return np.asarray(marks.named(tuple(self.ceilings)) > list(self.ceilings.values()))
 
-    def chances(self, windows: Windows, network: Network) -> Floats:
+    def chances(self, digest: Digest, network: Network) -> Floats:
         """The network's answer for each window; NaN for those that it must not be asked about."""
-        fit = self.features.measured(windows) & ~self.beyond(windows).any(axis=1)
-        chances = np.full(len(windows), np.nan)
-        if fit.any():
-            chances[fit] = network(self.features.inputs(windows.take(fit)))
+        fit = self.features.measured(digest.windows) & ~self.beyond(digest.marks).any(axis=1)
+        chances = np.full(len(digest), np.nan)
+        if count := np.count_nonzero(fit):
+            asked = digest if count == len(digest) else digest.take(fit)
+            chances[fit] = network(self.features.inputs(asked))
         return chances
 
 

@@ -6,6 +6,7 @@ window holds nothing later than its moment.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, get_args
 
 import numpy as np
@@ -17,6 +18,7 @@ from lastlap.forecast.trace import Floats, Trace
 
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
+Rows = Ints | Bools | slice
 
 #: Aggregate then predict, predict then aggregate, and select then predict.
 Strategy = Literal["aggregate", "vote", "select"]
@@ -26,6 +28,7 @@ STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 #: job's age counts in proportion to `s ** power`. They look back about 1/3, 1/7 and 1/20 of it.
 POWERS = (1, 5, 18)
 
+_POWERS = np.array(POWERS, dtype=np.float64)
 _BACK = np.arange(-WINDOW_SAMPLES, 1)
 # Readings further apart than this many periods have a gap between them.
 _LONGEST_STEP = 2.5
@@ -49,20 +52,35 @@ class Windows:
     def __len__(self) -> int:
         return len(self.owners)
 
-    def take(self, rows: Ints | Bools) -> "Windows":
+    def take(self, rows: Rows) -> "Windows":
         return Windows(self.channels, self.ages_s[rows], self.values[rows], self.owners[rows])
+
+    def only(self, channels: tuple[str, ...]) -> "Windows":
+        """With just these channels; NaN for those that were not measured."""
+        values = _columns(self.values, self.channels, channels)
+        return Windows(channels, self.ages_s, values, self.owners)
+
+    @property
+    def readings(self) -> Floats:
+        """Indexed by window, reading and channel."""
+        return self.values[:, len(POWERS) :]
+
+    @property
+    def recents(self) -> Floats:
+        """By window, power and channel, what a whole life at the recent rate would add up to."""
+        return self.values[:, : len(POWERS)]
 
     def column(self, channel: str) -> Floats:
         """One channel, by window and reading; NaN if it was not measured."""
         if channel not in self.channels:
             return np.full(self.ages_s.shape, np.nan)
-        return self.values[:, len(POWERS) :, self.channels.index(channel)]
+        return self.readings[:, :, self.channels.index(channel)]
 
     def recent(self, channel: str) -> Floats:
-        """By window and power, what a whole life at the channel's recent rate would add up to."""
+        """One channel of `recents`; NaN if it was not measured."""
         if channel not in self.channels:
             return np.full((len(self), len(POWERS)), np.nan)
-        return self.values[:, : len(POWERS), self.channels.index(channel)]
+        return self.recents[:, :, self.channels.index(channel)]
 
     @staticmethod
     def joined(many: Sequence["Windows"], channels: tuple[str, ...]) -> "Windows":
@@ -136,13 +154,17 @@ def _newest(trace: Trace, moments_s: Floats, period_s: float) -> Windows:
 
 def _recent(trace: Trace, ends: Ints) -> Floats:
     """Indexed by end, power and channel. Being integrals, they change little with thinning."""
-    raised = trace.ages_s[:, None] ** np.add(POWERS, 1)
-    weights = np.diff(raised, axis=0) / np.maximum(np.diff(trace.ages_s), 1e-9)[:, None]
-    growth = np.diff(trace.values, axis=0)
+    ages_s, values = trace.ages_s[:, None], trace.values
+    raised = ages_s ** (_POWERS + 1)
+    weights = (raised[1:] - raised[:-1]) / np.maximum(ages_s[1:] - ages_s[:-1], 1e-9)
+    growth = values[1:] - values[:-1]
     growth[np.isnan(growth)] = 0
-    sums = np.cumsum(weights[:, :, None] * growth[:, None], axis=0)[ends - 1]
-    recent = sums / (trace.ages_s[ends, None] ** POWERS)[:, :, None]
-    return np.where(np.isnan(trace.values[ends, None]), np.nan, recent)
+    if len(ends) == 1:
+        sums = (weights[: ends[0]].T @ growth[: ends[0]])[None]
+    else:
+        sums = (weights[:, :, None] * growth[:, None]).cumsum(axis=0)[ends - 1]
+    recent = sums / (ages_s[ends] ** _POWERS)[:, :, None]
+    return np.where(np.isnan(values[ends, None]), np.nan, recent)
 
 
 def _averaged(windows: Windows) -> Windows:
@@ -160,5 +182,13 @@ def _averaged(windows: Windows) -> Windows:
 def _columns(values: Floats, have: tuple[str, ...], want: tuple[str, ...]) -> Floats:
     if have == want:
         return values
-    padded = np.concatenate([values, np.full((*values.shape[:2], 1), np.nan)], axis=2)
-    return padded[:, :, [have.index(name) if name in have else -1 for name in want]]
+    places, lacking = _places(have, want)
+    if lacking:
+        values = np.concatenate([values, np.full((*values.shape[:2], 1), np.nan)], axis=2)
+    return values.take(places, axis=2)
+
+
+@lru_cache(maxsize=1024)
+def _places(have: tuple[str, ...], want: tuple[str, ...]) -> tuple[Ints, bool]:
+    places = [have.index(name) if name in have else -1 for name in want]
+    return np.array(places, dtype=np.intp), -1 in places

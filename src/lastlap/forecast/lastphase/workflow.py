@@ -1,10 +1,11 @@
 """The run-time workflow of the AWTY paper's section 3.1: which classifier to ask, if any."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal
+from functools import lru_cache, partial
+from itertools import accumulate, pairwise
+from typing import Literal
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from lastlap.core.channels import SAMPLE_PERIOD_S, WINDOW_SAMPLES
 from lastlap.core.errors import FormatError
 from lastlap.forecast.bundle import Bundle
 from lastlap.forecast.evidence import Abstention, Evidence
-from lastlap.forecast.lastphase.features import Inputs
+from lastlap.forecast.lastphase.digest import Digest, Inputs
 from lastlap.forecast.lastphase.models import PART, YES, Classifier, Models
 from lastlap.forecast.lastphase.windows import Strategy, Windows, voted, windows_at
+from lastlap.forecast.sessions import Session
 from lastlap.forecast.trace import Floats, Trace
 
 #: Larger batches are no faster, and would grow the arena that all models share.
@@ -48,42 +50,46 @@ class LastPhase:
         models = self._models
         if models is None:
             return [Abstention("the bundle has no last-phase classifiers")] * len(evidences)
-        batches: dict[str | None, list[int]] = defaultdict(list)
-        for index, evidence in enumerate(evidences):
-            batches[evidence.app if evidence.app in models.apps else None].append(index)
         answers: dict[int, LastPhaseAnswer | Abstention] = {}
-        for app, indices in batches.items():
-            jobs = [evidences[index] for index in indices]
-            batch = self._general(models, jobs) if app is None else self._own(models, app, jobs)
-            answers.update(zip(indices, batch, strict=True))
+        batches: dict[str | None, list[int]] = defaultdict(list)
+        for index, job in enumerate(evidences):
+            if reason := _unserved(models, job.app):
+                answers[index] = Abstention(reason)
+            else:
+                batches[job.app if job.app in models.apps else None].append(index)
+        if batches:
+            order = [index for indices in batches.values() for index in indices]
+            jobs = [evidences[index] for index in order]
+            spans = pairwise(accumulate(map(len, batches.values()), initial=0))
+            judged = self._judged(models, jobs, dict(zip(batches, spans, strict=True)))
+            answers.update(zip(order, judged, strict=True))
         return [answers[index] for index in range(len(evidences))]
 
-    def _own(
-        self, models: Models, app: str, jobs: list[Evidence]
-    ) -> Sequence[LastPhaseAnswer | Abstention]:
-        known = models.apps[app]
-        if known.classifier is None:
-            reason = f"the classifier for {app} scored {known.f2:.2f}, under {models.gate:g}"
-            return [Abstention(reason)] * len(jobs)
-        chances = self._ask(known.classifier, jobs, self._windows(jobs))
-        return [_answer(chance, "own", f"the classifier for {app}") for chance in chances]
-
-    def _general(
-        self, models: Models, jobs: list[Evidence]
-    ) -> Sequence[LastPhaseAnswer | Abstention]:
-        if models.general is None:
-            return [Abstention(f"the bundle has no classifier for {job.app}") for job in jobs]
-        windows = self._windows(jobs)
-        chances = self._ask(models.general, jobs, windows)
-        if models.predictability is not None:
-            for index, gate in enumerate(self._ask(models.predictability, jobs, windows)):
-                if isinstance(chances[index], Abstention):
-                    continue
-                if isinstance(gate, Abstention):
-                    chances[index] = gate
-                elif gate < YES:
-                    chances[index] = Abstention("it runs like programs whose end does not show")
-        return [_answer(chance, "general", "the general classifier") for chance in chances]
+    def _judged(
+        self, models: Models, jobs: list[Evidence], spans: dict[str | None, tuple[int, int]]
+    ) -> Iterator[LastPhaseAnswer | Abstention]:
+        """Each span of the jobs is one application's, or for the general classifier."""
+        digest = Digest.of(self._windows(jobs))
+        owners = digest.windows.owners
+        starts = owners.searchsorted(np.arange(len(jobs) + 1)).tolist()
+        # The second row is the predictability classifier's.
+        chances = np.full((2, len(digest)), np.nan)
+        for app, (first, end) in spans.items():
+            rows = slice(starts[first], starts[end])
+            for row, classifier in zip(chances, _classifiers(models, app), strict=False):
+                network = partial(run_network, self._bundle.session(classifier.file))
+                row[rows] = classifier.chances(digest.take(rows), network)
+        votes = np.transpose([voted(row, owners, len(jobs)) for row in chances]).tolist()
+        for app, span in spans.items():
+            asked = _classifiers(models, app)
+            for index in range(*span):
+                job, rows = jobs[index], slice(starts[index], starts[index + 1])
+                for classifier, chance in zip(asked, votes[index], strict=False):
+                    if chance != chance or not classifier.suits(job.period_s):
+                        yield Abstention(_obstacle(classifier, job, digest.take(rows)))
+                        break
+                else:
+                    yield _answer(app, *votes[index])
 
     def _windows(self, jobs: list[Evidence]) -> Windows:
         """The jobs' newest windows, owned by the job's place in the list."""
@@ -92,27 +98,11 @@ class LastPhase:
             newest_s = [part.ages_s[-1] for part in job.parts if len(part)]
             moments_s = np.array([max(newest_s)] if newest_s else [])
             many.append(windows_at(job, moments_s, self._strategy))
-        channels = dict.fromkeys(name for names in {one.channels for one in many} for name in names)
-        return Windows.joined(many, tuple(channels))
-
-    def _ask(
-        self, classifier: Classifier, jobs: list[Evidence], windows: Windows
-    ) -> list[float | Abstention]:
-        network = partial(run_network, self._bundle.session(classifier.file))
-        chances = classifier.chances(windows, network)
-        answers: list[float | Abstention] = []
-        starts = windows.owners.searchsorted(np.arange(len(jobs) + 1))
-        for index, chance in enumerate(voted(chances, windows.owners, len(jobs)).tolist()):
-            job = jobs[index]
-            if chance == chance and classifier.suits(job.period_s):
-                answers.append(chance)
-            else:
-                own = windows.take(np.arange(starts[index], starts[index + 1]))
-                answers.append(Abstention(_obstacle(classifier, job, own)))
-        return answers
+        kinds = dict.fromkeys(one.channels for one in many)
+        return Windows.joined(many, tuple(dict.fromkeys(name for kind in kinds for name in kind)))
 
 
-def run_network(session: Any, inputs: Inputs) -> Floats:
+def run_network(session: Session, inputs: Inputs) -> Floats:
     """An exported network's output for each window."""
     batches = (inputs[at : at + BATCH] for at in range(0, len(inputs), BATCH))
     outputs = [session.run(None, {"inputs": batch})[0][:, 0] for batch in batches]
@@ -121,36 +111,56 @@ def run_network(session: Any, inputs: Inputs) -> Floats:
 
 def _try_out(bundle: Bundle, classifier: Classifier) -> None:
     """Asks about a made-up job, so that a fault shows while the old bundle can still be kept."""
-    session, channels = bundle.session(classifier.file), classifier.features.channels
-    ages_s = np.linspace(0.0, WINDOW_SAMPLES * SAMPLE_PERIOD_S, WINDOW_SAMPLES + 1)
-    job = Evidence(app="", parts=(Trace(channels, ages_s, np.ones((len(ages_s), len(channels)))),))
-    windows = windows_at(job, ages_s[[-1, -1]], "aggregate")
+    session, digest = bundle.session(classifier.file), _made_up(classifier.features.channels)
     try:
-        classifier.beyond(windows)
-        chances = run_network(session, classifier.features.inputs(windows))
-        if chances.shape != (len(windows),) or not 0 <= chances[0] <= 1:
+        chances = run_network(session, classifier.features.inputs(digest))
+        if chances.shape != (len(digest),) or not 0 <= chances[0] <= 1:
             raise ValueError("it gives no chance")
     except Exception as error:  # onnxruntime's errors share no narrower base class.
         cause = " ".join(str(error).split())
         raise FormatError(f"bundle {bundle.path}: {classifier.file} fails: {cause}") from None
 
 
-def _answer(
-    chance: float | Abstention, model: Literal["own", "general"], who: str
-) -> LastPhaseAnswer | Abstention:
-    if isinstance(chance, Abstention):
-        return chance
+@lru_cache(maxsize=16)
+def _made_up(channels: tuple[str, ...]) -> Digest:
+    ages_s = np.linspace(0.0, WINDOW_SAMPLES * SAMPLE_PERIOD_S, WINDOW_SAMPLES + 1)
+    job = Evidence(app="", parts=(Trace(channels, ages_s, np.ones((len(ages_s), len(channels)))),))
+    return Digest.of(windows_at(job, ages_s[[-1, -1]], "aggregate"))
+
+
+def _unserved(models: Models, app: str) -> str:
+    """Why there is no classifier to ask about this application; empty if there is one."""
+    known = models.apps.get(app)
+    if known is None:
+        return "" if models.general else f"the bundle has no classifier for {app}"
+    if known.classifier is None:
+        return f"the classifier for {app} scored {known.f2:.2f}, under {models.gate:g}"
+    return ""
+
+
+def _classifiers(models: Models, app: str | None) -> list[Classifier]:
+    """The one that answers, and then any that says whether to believe it."""
+    shared = [models.general, models.predictability]
+    asked = shared if app is None else [models.apps[app].classifier]
+    return [classifier for classifier in asked if classifier is not None]
+
+
+def _answer(app: str | None, chance: float, predictable: float) -> LastPhaseAnswer | Abstention:
+    if predictable < YES:
+        return Abstention("it runs like programs whose end does not show")
+    who = "the general classifier" if app is None else f"the classifier for {app}"
     sees = "sees" if chance >= YES else "does not see"
     return LastPhaseAnswer(
         verdict="yes" if chance >= YES else "no",
         probability=chance,
-        model=model,
+        model="general" if app is None else "own",
         says=f"{who} {sees} a last phase (score {chance:.2f})",
     )
 
 
-def _obstacle(classifier: Classifier, job: Evidence, windows: Windows) -> str:
+def _obstacle(classifier: Classifier, job: Evidence, digest: Digest) -> str:
     """Why a classifier was not asked."""
+    windows = digest.windows
     if not classifier.suits(job.period_s):
         return (
             f"it is sampled every {job.period_s:g} s, not {classifier.period_s:g} s as in training"
@@ -159,7 +169,7 @@ def _obstacle(classifier: Classifier, job: Evidence, windows: Windows) -> str:
         if len(job.parts) + job.silent_nodes > 1:
             return "too few of its nodes have five fresh samples in a row"
         return "it has no five fresh samples in a row"
-    for name, passed in zip(classifier.ceilings, classifier.beyond(windows)[0], strict=True):
+    for name, passed in zip(classifier.ceilings, classifier.beyond(digest.marks)[0], strict=True):
         if passed:
             return f"its {name} is far beyond that of the runs in training"
     lacking = [n for n in classifier.features.channels if not np.isfinite(windows.column(n)).all()]

@@ -15,6 +15,7 @@ from lastlap.forecast.pace.runs import (
     STAGES,
     STEADY_AT,
     Run,
+    curves_of,
     interpolation,
     work_at,
     work_of,
@@ -50,17 +51,17 @@ _TO_START = interpolation(STAGES * PAST[0])
 
 def compare(trace: Trace, runs: list[Run]) -> tuple[list[Clue], list[Run]]:
     """The clues, and the runs that they rest on."""
-    work = work_of(trace)
-    now = {name: float(values[-1]) for name, values in work.items()}
-    kin = Kin.of(now, runs)
-    expected = _expected(kin, tuple(name for name in work if name not in _SIZES or now[name]))
+    kinds, work = work_of(trace)
+    kin = Kin.of(kinds, work[:, -1], runs)
+    now = zip(kinds, work[:, -1].tolist(), strict=True)
+    expected = _expected(kin, tuple(name for name, value in now if name not in _SIZES or value))
     names, laws, shapes = expected.names, expected.laws, expected.shapes
-    done = np.array([now[name] for name in names])
-    past = np.array([work_at(trace.ages_s, work[name], PAST * now[AGE]) for name in names])
+    work = work[[kinds.index(name) for name in names]]
+    done, past = work[:, -1], work_at(trace.ages_s, work, PAST * trace.ages_s[-1])
     gained = (done - past[:, 0])[expected.gains]
     footing = (float(kin.repeat), 1 / len(set(kin.inputs)))
     measured = [*names, *(names[i] for i in expected.gains)]
-    proven, steadiness = laws.proven, laws.steadiness
+    proven, steadiness = laws.proven.tolist(), laws.steadiness.tolist()
     clues = [
         Clue(
             kind="level" if i < len(names) else "gain",
@@ -70,7 +71,7 @@ def compare(trace: Trace, runs: list[Run]) -> tuple[list[Clue], list[Run]]:
             weight=(0.3 + 0.9 * proven[i] ** 2) * (1 if i < len(names) else 0.3),
             notes=(*footing, proven[i], steadiness[i], proven[i] * steadiness[i]),
         )
-        for i, fits in enumerate(laws.fits(np.append(done, gained)))
+        for i, fits in enumerate(laws.fits(np.concatenate([done, gained])))
         if measured[i] not in _SIZES
     ]
     clues += [
@@ -98,28 +99,26 @@ class _Expected:
     shapes: Shapes
 
 
-# About 150 kB each. A job is looked at many times, and an array's tasks share their kin.
+# About 90 kB each. A job is looked at many times, and an array's tasks share their kin.
 @lru_cache(maxsize=512)
 def _expected(kin: Kin, measured: tuple[str, ...]) -> _Expected:
-    names = [n for n in measured if all(n in run.work and run.work[n][-1] > 0 for run in kin.runs)]
-    if ch.TASK_CLOCK in names and all(_is_busy(run) for run in kin.runs):
+    curves = curves_of(kin.runs, measured)
+    totals = dict(zip(measured, curves[:, :, -1].T, strict=True))
+    names = [name for name in measured if totals[name].min() > 0]
+    if ch.TASK_CLOCK in names and (totals[ch.TASK_CLOCK] > _BUSY_MS * totals[AGE]).all():
         # With more or fewer cores than those runs had, their elapsed time would mislead.
         names.remove(AGE)
-    curves = np.array([[run.work[name] for name in names] for run in kin.runs])
+    curves = curves[:, [measured.index(name) for name in names]]
     curves[:, [name not in _SIZES for name in names], 0] = 0.0
     later = np.maximum(curves - curves @ _TO_START, 0.0)
     steady, whole = later[:, :, STEADY_AT], curves[:, :, STEADY_AT]
-    masked = ((steady > 1e-6 * whole) & (steady < 0.6 * whole)).all(axis=0)
+    masked = np.asarray(((steady > 1e-6 * whole) & (steady < 0.6 * whole)).all(axis=0))
     gains = [i for i, n in enumerate(names) if masked[i] and n not in (*_SIZES, *_SHARES_OF_WHOLE)]
     levels = {name: i for i, name in enumerate(names)}
     gained = {names[i]: place for place, i in enumerate(gains, len(names))}
     parents = [_parents(name, levels, peers) for peers in (levels, gained) for name in peers]
     laws = Laws.fit(np.concatenate([curves, later[:, gains]], axis=1), kin.inputs, parents)
     return _Expected(names, gains, laws, Shapes.fit(curves))
-
-
-def _is_busy(run: Run) -> bool:
-    return bool(run.work[ch.TASK_CLOCK][-1] > _BUSY_MS * run.work[AGE][-1])
 
 
 def _parents(name: str, levels: dict[str, int], peers: dict[str, int]) -> Parents:

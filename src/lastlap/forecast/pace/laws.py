@@ -67,6 +67,7 @@ _LEAST_SIGMA = 0.004
 #: The slope of ln(work) over a run that counts as rising; steady work has 1.1 to 2.
 _RISING = 0.15
 _TO_SHARES = interpolation(SHARES)
+_SINGLES_TO_SHARES = _TO_SHARES.astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,7 +82,8 @@ class Laws:
     bare_curve: Singles
     parent: NDArray[np.intp]
     power: Singles
-    variance: Singles
+    #: At each of `STAGES`, which takes half the memory.
+    sigma: Singles
     power_variance: Singles
     #: Minus infinity where a channel lacks the law's parent.
     odds: Singles
@@ -144,7 +146,7 @@ class Laws:
             bare_curve=_singles(np.log(bare) @ _TO_SHARES),
             parent=parent,
             power=_singles(power[:, :, None]),
-            variance=_singles(np.square(np.sqrt(variance) @ _TO_SHARES)),
+            sigma=_singles(np.sqrt(variance)),
             power_variance=_singles((power_variance * scatter)[:, :, None]),
             odds=_singles(odds),
             steadiness=(rises > _RISING).mean(axis=(0, 2)),
@@ -157,7 +159,8 @@ class Laws:
         implied = (np.log(work + _TRACE) - self.bare_curve)[self.parent]
         level = (self.power * implied).clip(-30, 30)
         seen = work[:, None] + self.floor * np.exp(level)
-        variance = self.variance + self.power_variance * np.square(implied)
+        sigma = self.sigma.reshape(-1, len(STAGES)) @ _SINGLES_TO_SHARES
+        variance = np.square(sigma).reshape(seen.shape) + self.power_variance * np.square(implied)
         errors = np.square(np.log(seen) - level - self.curve) / variance
         stretch = (work[:, None] + self.floor) / seen
         return np.asarray(

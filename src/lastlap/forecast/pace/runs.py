@@ -1,12 +1,16 @@
 """What pace keeps of each finished run, and which runs a job may be compared with."""
 
 from collections import OrderedDict, deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from lastlap.core import channels as ch
 from lastlap.forecast.activity import Lulls, longest_lulls
+from lastlap.forecast.clues import Singles
 from lastlap.forecast.trace import Floats, Trace
 
 #: The shares of a run at which its work is kept.
@@ -38,27 +42,38 @@ _UNUSED = {
 _PEAKS = (ch.RSS_BYTES, ch.INPUT_BYTES, ch.SIZE_HINT, ch.PROGRESS)
 
 
-def work_of(trace: Trace) -> dict[str, Floats]:
-    """Each kind of work done by each reading. All of them only rise."""
-    work = {AGE: trace.ages_s}
+def work_of(trace: Trace) -> tuple[tuple[str, ...], Floats]:
+    """The kinds of work, age first, and how much of each was done by each reading.
+
+    All of them only rise.
+    """
+    names, columns = _counted(trace.channels)
     size = trace.column(ch.INPUT_BYTES)
-    columns = {name: trace.column(name) for name in _PEAKS}
-    columns[OFFSET_SHARE] = trace.column(ch.INPUT_OFFSET) / np.where(size > 0, size, np.nan)
-    for index, name in enumerate(trace.channels):
-        if name not in ch.GAUGES and name not in _UNUSED and trace.values[-1, index] >= 0:
-            columns[name] = trace.values[:, index]
-    for name, column in columns.items():
-        peaks = np.fmax.accumulate(column)
-        if not np.isnan(peaks[-1]) and len(work) < MOST_CHANNELS:
-            work[name] = np.fmax(peaks, 0.0)
-    return work
+    first = [
+        trace.ages_s,
+        *(trace.column(name) for name in _PEAKS),
+        trace.column(ch.INPUT_OFFSET) / np.where(size > 0, size, np.nan),
+    ]
+    rows = np.concatenate([first, trace.values.T[columns]])
+    peaks = np.fmax.accumulate(rows, axis=1)
+    newest = [*peaks[: len(first), -1].tolist(), *rows[len(first) :, -1].tolist()]
+    kept = [place for place, value in enumerate(newest) if value == value][:MOST_CHANNELS]
+    return tuple(names[place] for place in kept), np.fmax(peaks[kept], 0.0)
+
+
+@lru_cache(maxsize=64)
+def _counted(channels: tuple[str, ...]) -> tuple[tuple[str, ...], list[int]]:
+    """The names of all kinds of work, and the places of the last of them among the channels."""
+    counters = [name for name in channels if name not in ch.GAUGES and name not in _UNUSED]
+    return (AGE, *_PEAKS, OFFSET_SHARE, *counters), [channels.index(name) for name in counters]
 
 
 def work_at(ages_s: Floats, work: Floats, moments_s: Floats) -> Floats:
-    """Interpolates between readings, and from nothing at age zero."""
+    """Interpolates each row between readings, and from nothing at age zero."""
     if ages_s[0] > 0:
-        ages_s, work = np.append(0.0, ages_s), np.append(0.0, work)
-    return np.asarray(np.interp(moments_s, ages_s, work), dtype=np.float64)
+        ages_s = np.concatenate([[0.0], ages_s])
+        work = np.concatenate([np.zeros((len(work), 1)), work], axis=1)
+    return np.array([np.interp(moments_s, ages_s, row) for row in work])
 
 
 def interpolation(shares: Floats) -> Floats:
@@ -72,12 +87,13 @@ def steady_work(curves: Floats) -> Floats:
     return np.where((steady > 0).all(axis=0), steady, curves.max(axis=2))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Run:
     """A run that ended by itself, reduced to a few kilobytes."""
 
-    #: Each kind of work at each of `STAGES`.
-    work: dict[str, Floats]
+    #: The kinds of work, and each of them at each of `STAGES`.
+    names: tuple[str, ...]
+    curves: Singles
     lulls: Lulls
 
     @staticmethod
@@ -85,9 +101,37 @@ class Run:
         """Summarises a trace whose last reading is the run's end, unless it is too short."""
         if len(trace) < FEWEST_READINGS or trace.ages_s[-1] <= 0:
             return None
-        moments_s = STAGES * trace.ages_s[-1]
-        work = {name: work_at(trace.ages_s, w, moments_s) for name, w in work_of(trace).items()}
-        return Run(work, longest_lulls(trace))
+        names, work = work_of(trace)
+        curves = work_at(trace.ages_s, work, STAGES * trace.ages_s[-1])
+        return Run.packed(dict(zip(names, curves, strict=True)), longest_lulls(trace))
+
+    @staticmethod
+    def packed(work: Mapping[str, Floats | Singles], lulls: Lulls) -> "Run":
+        return Run(_shared(tuple(work)), np.array([*work.values()], dtype=np.float32), lulls)
+
+
+def curves_of(runs: Sequence[Run], names: tuple[str, ...]) -> Floats:
+    """Indexed by run, name and stage; NaN where a run lacks that kind of work."""
+    curves = np.full((len(runs), len(names), len(STAGES)), np.nan)
+    for table, run in zip(curves, runs, strict=True):
+        wanted, held = _common(names, run.names)
+        table[wanted] = run.curves[held]
+    return curves
+
+
+@lru_cache(maxsize=1024)
+def _common(names: tuple[str, ...], others: tuple[str, ...]) -> tuple[Any, Any]:
+    """The places in each of the names that both have."""
+    if names == others:
+        return slice(None), slice(None)
+    both = [name for name in names if name in others]
+    return tuple(np.array([[*map(one.index, both)] for one in (names, others)], dtype=np.intp))
+
+
+@lru_cache(maxsize=256)
+def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
+    """One copy for all the runs that have equal names."""
+    return names
 
 
 class Runs:
