@@ -7,4 +7,4 @@ test-pbs: install
 
 bench: bench-pbs
 bench-pbs: install
-	$(BIN)/python benchmarks/pbs.py
+	$(BIN)/python -m benchmarks.pbs
