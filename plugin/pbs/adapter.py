@@ -1,6 +1,5 @@
 """PBS behind the scheduler interface."""
 
-import contextlib
 import dataclasses
 import logging
 import math
@@ -10,18 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from lastlap.core.config import Config
-from lastlap.core.errors import FormatError, LastlapError, UnreachableError
+from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.jobs import Job
 from lastlap.plugin.markers import with_marker
 from lastlap.plugin.pbs import checks, holds, targets
 from lastlap.plugin.pbs.commands import Commands, pbs_programs
-from lastlap.plugin.pbs.endings import Endings
-from lastlap.plugin.pbs.fields import is_true
 from lastlap.plugin.pbs.formats import Record
-from lastlap.plugin.pbs.jobs import read_job
+from lastlap.plugin.pbs.reader import Reader, Seen, see
 from lastlap.plugin.pbs.site import Site
 from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import Ability, Marker, RejectedError, Scheduler, Snapshot
@@ -33,7 +28,9 @@ _NOTICE_S = 5.0
 _TARGETS_LIFE_S = 60.0
 
 
-class Seen(NamedTuple):
+class _Fresh(NamedTuple):
+    """A job as read just before a change."""
+
     job: Job
     record: Record
     marker: Marker | None
@@ -52,7 +49,7 @@ class Pbs(Scheduler):
         self._clock = clock
         self._programs = programs or pbs_programs(config.hook.timeout, os.environ)
         self._commands = Commands(self._programs)
-        self._endings = Endings(self._commands)
+        self._reader = Reader(self._commands, clock)
         self._site = Site()
         self._running: list[Job] = []
         #: For each running job that has a tag, its entry in a list of targets.
@@ -67,29 +64,19 @@ class Pbs(Scheduler):
 
     def snapshot(self) -> Snapshot:
         site = self._commands.site()
-        listing = self._commands.queue()
+        seen, unreadable = self._reader.queue(site)
         if site.gaps and site.gaps != self._site.gaps:
             log.warning("no job will be extended: cannot read %s", " or ".join(site.gaps))
         self._site = site
-        records, unreadable = listing.records, listing.unreadable
-        if is_true(site.server.get("job_history_enable")):
-            ended, missed = self._endings.recent(records, self._clock())
-            records, unreadable = ended | records, unreadable + missed
-        seen = []
-        for job_id, record in records.items():
-            with contextlib.suppress(ValueError, OverflowError):
-                seen.append(self._read(job_id, record, listing.timestamp))
-        if not seen and (records or listing.unreadable):
-            raise FormatError("none of the jobs that PBS lists can be read")
         if blindness := checks.blindness(site, {each.job.user for each in seen}):
             raise UnreachableError(blindness)
         return Snapshot(
             jobs=[each.job for each in seen],
-            unreadable=unreadable + len(records) - len(seen),
+            unreadable=unreadable,
             markers=self._take_stock(seen),
             reservations=None if site.gaps else site.reservations,
             partitions=site.partitions(),
-            nodes=site.nodes(),
+            nodes=site.nodes,
             unit_s=1.0,
             late_s=site.late_s(),
             notice_s=_NOTICE_S,
@@ -143,7 +130,7 @@ class Pbs(Scheduler):
         hold = fresh.marker and fresh.marker.hold
         if fresh.job.state != "pending" or hold not in (None, "steer"):
             raise RejectedError("only a waiting job with no other hold can be steered")
-        if self._is_narrowed(fresh.record) and hold is None:
+        if holds.is_narrowed(fresh.record, self._site) and hold is None:
             raise RejectedError("someone else has set its preempt_targets")
         entries = ",".join(dict.fromkeys(self._tags[victim.id] for victim in victims)) or "NONE"
         marker = dataclasses.replace(marker, hold="steer", value=holds.fingerprint(entries))
@@ -194,41 +181,24 @@ class Pbs(Scheduler):
         except LastlapError as error:
             log.warning("cannot ask for a scheduling cycle: %s", error)
 
-    def _read(self, job_id: str, record: Record, timestamp: float | None) -> Seen:
-        job = read_job(job_id, record, timestamp or self._clock(), self._site)
-        try:
-            marker = holds.marker_of(job, record)
-        except ValueError as error:
-            return Seen(replace(job, fixed=str(error)), record, None)
-        if self._is_narrowed(record) and (marker is None or marker.hold != "steer"):
-            job = replace(job, particular=True)
-        return Seen(job, record, marker)
-
-    def _is_narrowed(self, record: Record) -> bool:
-        """Whether the job has a list of targets that leaves anybody out."""
-        if holds.TARGETS not in record:
-            return False
-        everyone = targets.targets((), {}, (), self._site.open_queues())
-        return not everyone or not set(record[holds.TARGETS].split(",")).issuperset(everyone)
-
     def _take_stock(self, seen: Sequence[Seen]) -> dict[str, Marker]:
         """Notes the tags and shields, and returns the markers."""
         running = [each for each in seen if each.job.state == "running"]
         self._running = [each.job for each in running]
-        self._tags = {job.id: tag for job, record, _ in running if (tag := holds.target(record))}
+        self._tags = {each.job.id: each.target for each in running if each.target}
         self._shields = {
-            job.id: marker.until or 0.0
-            for job, _, marker in running
-            if marker and marker.hold == "shield"
+            each.job.id: each.marker.until or 0.0
+            for each in running
+            if each.marker and each.marker.hold == "shield"
         }
         shielding = any(until > self._clock() for until in self._shields.values())
         markers = {}
-        for job, record, marker in seen:
-            if marker and marker.hold == "steer" and holds.spares(record) and not shielding:
-                # Nobody is left to spare, so the list has lapsed early.
-                marker = dataclasses.replace(marker, until=0.0)
-            if marker:
-                markers[job.raw_id] = marker
+        for each in seen:
+            if marker := each.marker:
+                if marker.hold == "steer" and each.spares and not shielding:
+                    # Nobody is left to spare, so the list has lapsed early.
+                    marker = dataclasses.replace(marker, until=0.0)
+                markers[each.job.raw_id] = marker
         return markers
 
     def _targets(self, shielded: Sequence[str]) -> list[str]:
@@ -252,17 +222,18 @@ class Pbs(Scheduler):
         if lack := checks.lacks(self._site)[ability]:
             raise RejectedError(f"no {ability} is possible: {lack}")
 
-    def _reread(self, job: Job, also_s: float | None = None) -> Seen:
+    def _reread(self, job: Job, also_s: float | None = None) -> _Fresh:
         """The job as it is now, provided that the decision still applies to it."""
         try:
             listing = self._commands.job(job.id)
-            fresh = self._read(job.id, listing.records[job.id], listing.timestamp)
+            record = listing.records[job.id]
+            seen = see(job.id, record, listing.timestamp or self._clock(), self._site)
         except (LastlapError, KeyError, ValueError, OverflowError) as error:
             # A limit that is being sent again may be in force from the first try, or may not.
             unsure = also_s is not None and also_s == job.limit_s
             kind = UnreachableError if unsure and isinstance(error, UnreachableError) else None
             raise (kind or RejectedError)(f"the job could not be read again: {error}") from None
-        now = fresh.job
+        now = seen.job
         for differs, how in (
             (now.state != job.state, f"it is {now.state} now"),
             (
@@ -274,9 +245,9 @@ class Pbs(Scheduler):
         ):
             if differs:
                 raise RejectedError(how)
-        return fresh
+        return _Fresh(now, record, seen.marker)
 
-    def _hold(self, fresh: Seen, resources: dict[str, str], marker: Marker) -> None:
+    def _hold(self, fresh: _Fresh, resources: dict[str, str], marker: Marker) -> None:
         if fresh.job.state != "pending":
             self._alter(fresh, resources, marker)
             return
@@ -286,7 +257,7 @@ class Pbs(Scheduler):
             fresh.job.id, {holds.HOLD: holds.hold_value(marker), **resources}, None
         )
 
-    def _alter(self, fresh: Seen, resources: Mapping[str, str], marker: Marker | None) -> None:
+    def _alter(self, fresh: _Fresh, resources: Mapping[str, str], marker: Marker | None) -> None:
         before = _comment(fresh)
         comment = with_marker(before, marker)
         # No qalter starts a scheduling cycle, and an idle server waits ten minutes for the next.
@@ -294,16 +265,16 @@ class Pbs(Scheduler):
         self._commands.alter(fresh.job.id, resources, None if comment == before else comment)
 
 
-def _comment(seen: Seen) -> str:
+def _comment(fresh: _Fresh) -> str:
     # qalter stores the closing quote as a space.
-    return seen.record.get("comment", "").rstrip(" ")
+    return fresh.record.get("comment", "").rstrip(" ")
 
 
-def _our_estimate(seen: Seen) -> bool:
-    marker = seen.marker
+def _our_estimate(fresh: _Fresh) -> bool:
+    marker = fresh.marker
     return (
         marker is not None
         and marker.hold in ("estimate", "shield")
         and marker.value is not None
-        and marker.value == seen.job.estimate_s
+        and marker.value == fresh.job.estimate_s
     )

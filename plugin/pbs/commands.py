@@ -39,9 +39,9 @@ class Commands:
     def __init__(self, programs: Programs) -> None:
         self._programs = programs
 
-    def queue(self) -> Listing:
-        """Every job that has not finished, with each subjob on its own."""
-        return self._jobs("-t")
+    def queue(self, known: Mapping[str, int] | None = None) -> Listing:
+        """Every job that has not finished, with each subjob on its own. See `read_jobs`."""
+        return self._jobs("-t", known)
 
     def job(self, job_id: str) -> Listing:
         return self._jobs(job_id)
@@ -107,13 +107,13 @@ class Commands:
             elif is_true(self.server().get("scheduling")):
                 self._programs.output("qmgr", "-c", "set server scheduling=true")
 
-    def _jobs(self, *arguments: str) -> Listing:
+    def _jobs(self, which: str, known: Mapping[str, int] | None = None) -> Listing:
         """JSON first; text when that fails in whole or in part, if it does better."""
         listings, errors = [], []
         for form in (("-F", "json"), ("-w",)):
-            reply = self._programs.run("qstat", "-f", *form, *arguments)
+            reply = self._programs.run("qstat", "-f", *form, which)
             try:
-                listings.append(_listing(reply))
+                listings.append(_listing(reply, known))
             except FormatError as error:
                 errors.append(error)
             if listings and not listings[-1].unreadable:
@@ -130,7 +130,7 @@ class Commands:
         vnodes = self._programs.output("pbsnodes", "-a", "-v", "-F", "json")
         site.vnodes = formats.read_section(vnodes, "nodes")
         # A value that makes no sense must fail here, where it is only a gap.
-        site.nodes(), site.partitions(), site.late_s(), site.plan_error_s()
+        site.nodes, site.partitions(), site.late_s(), site.plan_error_s()
 
     def _read_reservations(self, site: Site) -> None:
         reply = self._programs.run("pbs_rstat", "-f")
@@ -164,14 +164,16 @@ class Commands:
         return schedulers
 
 
-def _listing(reply: Reply, may_be_gone: bool = False) -> Listing:
+def _listing(
+    reply: Reply, known: Mapping[str, int] | None = None, may_be_gone: bool = False
+) -> Listing:
     """A dead server prints just what an empty one does; only the status and stderr differ."""
     complaints = [line for line in reply.err.splitlines() if line.startswith("qstat:")]
     if reply.status == 2:
         raise FormatError(reply.complaint)
     if reply.status not in (0, *_NO_SUCH_JOB) or "cannot connect" in reply.err:
         raise UnreachableError(reply.complaint)
-    listing = formats.read_jobs(reply.out)
+    listing = formats.read_jobs(reply.out, known)
     if (reply.status or complaints) and not may_be_gone:
         if not listing.records:
             raise (RejectedError if reply.status else UnreachableError)(reply.complaint)

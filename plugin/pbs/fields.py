@@ -18,8 +18,8 @@ def duration_s(text: str | None) -> float | None:
     match = _DURATION.fullmatch(text.strip())
     if match is None:
         raise ValueError(f"{text[:40]!r} is not a duration")
-    hours, minutes, seconds = (int(part or 0) for part in match.groups())
-    return float((hours * 60 + minutes) * 60 + seconds)
+    hours, minutes, seconds = match.groups("0")
+    return (int(hours) * 60 + int(minutes)) * 60.0 + int(seconds)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -47,6 +47,7 @@ def size_mb(text: str) -> int:
     return min(int(match[1]) << scale >> 20, 1 << 60)
 
 
+@lru_cache(maxsize=1 << 12)
 def count(text: str | None, default: int = 0) -> int:
     if text is None:
         return default
@@ -61,7 +62,7 @@ def is_true(text: str | None) -> bool:
 
 def places(text: str) -> list[str]:
     """The hosts in `a/0*2+b/1`, or the vnodes in `(a[0]:ncpus=1+a[1]:ncpus=1)+(b:ncpus=2)`."""
-    names = (re.split("[:/]", chunk.strip("() "), maxsplit=1)[0] for chunk in text.split("+"))
+    names = [chunk.strip("() ").partition(":")[0].partition("/")[0] for chunk in text.split("+")]
     return list(dict.fromkeys(filter(None, names)))
 
 
@@ -72,4 +73,4 @@ def array_of(job_id: str) -> str:
 
 def label(text: str) -> str:
     """Bounded, and valid UTF-8."""
-    return text[:256].encode(errors="replace").decode()
+    return text[:256] if text.isascii() else text[:256].encode(errors="replace").decode()

@@ -1,15 +1,15 @@
 """Reads what PBS's commands print, in either JSON dialect or as text, into flat records.
 
 qstat writes a job's environment into its JSON unchecked, so one job can make the whole listing
-invalid. The environment is cut out first, the rest is repaired, and what still fails is read job
-by job.
+invalid. So each job is read on its own, with its environment cut out, and repaired if need be.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from lastlap.core.errors import FormatError
@@ -19,14 +19,15 @@ Record = dict[str, str]
 
 #: With this in a job's environment, its owner wants no more time than was asked for.
 FIRM = "LASTLAP_FIRM"
+USED = "resources_used.walltime"
 JOB_ID = re.compile(r"[0-9]{1,20}(?:\[[0-9]{0,10}\])?(?:\.[\w.-]{1,255})?(?:@[\w.:-]{1,255})?")
 
 _ENVIRONMENT = re.compile(r'\n([ \t]+)"Variable_List":[ \t]*\{(?=\r?\n)')
 _FIRM = re.compile(rf'(?:^|[,"]){FIRM}(?:=|":\s*"?)(?:1|true|yes)\b', re.IGNORECASE)
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[^\s"{}\[\]:,]++')
 _ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
-_JOB = re.compile(rf'^(?:\t\t| {{8}})"({JOB_ID.pattern})":[ \t]*(?=\{{)', re.MULTILINE)
-_WHOLE = re.compile(r"\n\}\s*\Z")
+_FIRST_JOB = re.compile(r'"Jobs":[ \t]*\{(?=\r?\n(\t| {4})\1")')
+_CLOSING = re.compile(r"\s*\}\s*\}")
 _ATTRIBUTE = re.compile(r"(?: {4})?([A-Za-z_][\w.-]*) = ?(.*)")
 _DECODE_ERRORS = (ValueError, RecursionError)
 
@@ -39,17 +40,20 @@ class Listing:
     unreadable: int = 0
     #: When it was printed. Text does not say.
     timestamp: float | None = None
+    #: Of each job's text, less its usage, `mtime`, `eligible_time` and any comment with no marker.
+    digests: dict[str, int] = field(default_factory=dict, compare=False)
 
 
-def read_jobs(text: str) -> Listing:
-    """Reads `qstat -f`, whichever form it took."""
+def read_jobs(text: str, known: Mapping[str, int] | None = None) -> Listing:
+    """Reads `qstat -f` in any form. Of a job whose digest is `known`, it gives only `USED`."""
     if not text.lstrip().startswith("{"):
         return read_text(text, "Job Id:")
-    text = "".join(_without_environments(text))
+    if first := _FIRST_JOB.search(text):
+        return _job_by_job(text, first, known or {})
     try:
-        document = _decode(text)
+        document, _ = _decode(_without_environments(text))
     except _DECODE_ERRORS:
-        return _salvage(text)
+        raise FormatError("qstat printed JSON that cannot be read") from None
     # With no jobs there is only the header.
     if "Jobs" not in document and set(document) != {"timestamp", "pbs_version", "pbs_server"}:
         raise FormatError("qstat printed JSON that is not a list of jobs")
@@ -59,7 +63,7 @@ def read_jobs(text: str) -> Listing:
 def read_section(text: str, section: str) -> dict[str, Record]:
     """Reads the servers, queues or nodes of a JSON document: all of them, or none."""
     with suppress(*_DECODE_ERRORS):
-        listing = _listing(_decode(text), section)
+        listing = _listing(_decode(text)[0], section)
         if listing.records and not listing.unreadable:
             return listing.records
     raise FormatError(f"PBS's answer holds no readable {section!r} section")
@@ -90,28 +94,95 @@ def read_text(text: str, heading: str) -> Listing:
     return listing
 
 
-def _without_environments(text: str) -> Iterator[str]:
+def _job_by_job(text: str, first: re.Match[str], known: Mapping[str, int]) -> Listing:
+    indent, start = first[1], first.end()
+    stamp = re.search(r'"timestamp":\s*([0-9]+)', text[:start])
+    listing = Listing(timestamp=_timestamp(stamp and stamp[1]))
+    end = text.rfind(f"\n{indent}}}", start)
+    whole = end >= 0 and _CLOSING.match(text, end)
+    records, digests, unreadable = listing.records, listing.digests, set()
+    without_clocks = _clocks(indent).split
+    for job_id, body in _bodies(text, indent, start, end if whole else len(text)):
+        if job_id in records or job_id in unreadable:
+            # There is no telling which of the two is real.
+            unreadable.add(job_id)
+            continue
+        parts = without_clocks(body)
+        # Usage comes before the other clocks. Anywhere else, its walltime counts as a change.
+        used = parts.pop(1) if len(parts) > 1 else None
+        digest = hash((used is None, *parts))
+        if digest == known.get(job_id):
+            records[job_id], digests[job_id] = {USED: used} if used else {}, digest
+        elif (record := _job(body)) is None:
+            unreadable.add(job_id)
+        else:
+            records[job_id] = record
+            if record.get(USED) == used:
+                digests[job_id] = digest
+    for job_id in unreadable:
+        records.pop(job_id, None)
+        digests.pop(job_id, None)
+    # If it was cut short, any number of jobs may be missing.
+    listing.unreadable = max(len(unreadable), not whole)
+    return listing
+
+
+def _bodies(text: str, indent: str, start: int, end: int) -> Iterator[tuple[str, str]]:
+    """Each job's id and text. No value holds a bare line break, so indentation tells them apart."""
+    heading = re.compile(rf'\n{indent * 2}"([^"\n]*)":[ \t]*(?=\{{)')
+    job_id = None
+    for match in heading.finditer(text, start, end):
+        if job_id is not None or text[start : match.start()].strip():
+            yield job_id or "", text[start : match.start()]
+        job_id, start = match[1], match.end()
+    yield job_id or "", text[start:end]
+
+
+@cache
+def _clocks(indent: str) -> re.Pattern[str]:
+    """Matches what PBS rewrites while a job runs or waits, and captures the walltime used."""
+    line, colon = rf"\n{indent * 3}", r":[ \t]*+"
+    # With no bracket in it, a comment holds no marker.
+    plain = r'"[^"\\\n\[]*+"'
+    other = rf'{line}{indent}"(?!walltime")\w++"{colon}(?:{plain}|[0-9.]++)'
+    walltime = rf'{line}{indent}"walltime"{colon}"([0-9:]++)"'
+    usage = rf'resources_used"{colon}\{{(?:{other},)*+{walltime}(?:,{other})*+{line}\}}'
+    return re.compile(rf'{line}"(?:{usage}|(?:mtime|eligible_time|comment)"{colon}{plain})')
+
+
+def _job(body: str) -> Record | None:
+    try:
+        members, rest = _decode(_without_environments(body))
+    except _DECODE_ERRORS:
+        return None
+    return _flat(members) if rest.strip() in ("", ",") else None
+
+
+def _without_environments(text: str) -> str:
     """No value holds a bare line break, so the environment ends at a brace of its own depth."""
-    at = 0
+    kept, at = [], 0
     while match := _ENVIRONMENT.search(text, at):
         end = text.find(f"\n{match[1]}}}", match.end())
         if end < 0:
             break
-        yield text[at : match.end()]
+        kept.append(text[at : match.end()])
         if text.find(FIRM, match.end(), end) >= 0 and _FIRM.search(text, match.end(), end):
-            yield f'"{FIRM}":1'
+            kept.append(f'"{FIRM}":1')
         at = end
-    yield text[at:]
+    return "".join((*kept, text[at:]))
 
 
-def _decode(text: str) -> dict[str, Any]:
+def _decode(text: str) -> tuple[dict[str, Any], str]:
+    """The object that the text starts with, and the rest of the text."""
+    text = text.lstrip()
     try:
-        document, _ = _DECODER.raw_decode(text.lstrip())
+        document, end = _DECODER.raw_decode(text)
     except ValueError:
-        document, _ = _DECODER.raw_decode(_TOKEN.sub(_repaired, text).lstrip())
+        text = _TOKEN.sub(_repaired, text)
+        document, end = _DECODER.raw_decode(text)
     if not isinstance(document, dict):
         raise ValueError("not an object")
-    return document
+    return document, text[end:]
 
 
 def _repaired(match: re.Match[str]) -> str:
@@ -164,8 +235,11 @@ def _flat(members: dict[str, Any]) -> Record:
         if key == "Variable_List":
             if _FIRM.search(value if isinstance(value, str) else f'"{FIRM}":{_firm(value)}'):
                 record[FIRM] = "1"
-        elif isinstance(value, dict):
-            record.update({f"{key}.{name}": _word(each) for name, each in value.items()})
+        elif type(value) is str:
+            record[key] = value
+        elif type(value) is dict:
+            for name, each in value.items():
+                record[f"{key}.{name}"] = each if type(each) is str else _word(each)
         else:
             record[key] = _word(value)
     return record
@@ -176,24 +250,4 @@ def _firm(environment: object) -> object:
 
 
 def _word(value: object) -> str:
-    if isinstance(value, str):
-        return value
     return ",".join(map(str, value)) if isinstance(value, list) else json.dumps(value)
-
-
-def _salvage(text: str) -> Listing:
-    head, *parts = _JOB.split(text)
-    if not parts:
-        raise FormatError("qstat printed JSON that cannot be read")
-    jobs: list[tuple[str, Any]] = []
-    for job_id, body in zip(parts[::2], parts[1::2], strict=True):
-        try:
-            jobs.append((job_id, _decode(body)))
-        except _DECODE_ERRORS:
-            jobs.append((job_id, None))
-    stamp = re.search(r'"timestamp":\s*([0-9]+)', head)
-    listing = _listing({"Jobs": _merged(jobs), "timestamp": stamp and stamp[1]}, "Jobs")
-    if not _WHOLE.search(text):
-        # It was cut short, and any number of jobs may be missing.
-        listing.unreadable = max(listing.unreadable, 1)
-    return listing

@@ -13,6 +13,7 @@ import zlib
 from lastlap.core.jobs import Job
 from lastlap.plugin.markers import read_marker
 from lastlap.plugin.pbs.formats import Record
+from lastlap.plugin.pbs.site import Site
 from lastlap.plugin.scheduler import Hold, Marker
 
 HOLD = "lastlap_hold"
@@ -23,6 +24,8 @@ FOLDER = "resources_available.lastlap_folder"
 TARGETS = "Resource_List.preempt_targets"
 
 _HOLD = re.compile(r"v1:(estimate|steer|spare):([0-9]{1,11}):([0-9]{1,11})")
+_UNMARKED = Marker()
+_TAG = re.compile(r"\w{1,40}")
 
 
 def hold_value(marker: Marker) -> str:
@@ -37,7 +40,7 @@ def fingerprint(targets: str) -> int:
 def target(record: Record) -> str | None:
     """The entry that names this job in `preempt_targets`."""
     tag = record.get(f"Resource_List.{TAG}", "")
-    return f"Resource_List.{TAG}={tag}" if re.fullmatch(r"\w{1,40}", tag) else None
+    return f"Resource_List.{TAG}={tag}" if _TAG.fullmatch(tag) else None
 
 
 def spares(record: Record) -> bool:
@@ -45,12 +48,17 @@ def spares(record: Record) -> bool:
     return record.get(f"Resource_List.{HOLD}", "").startswith("v1:spare:")
 
 
+def is_narrowed(record: Record, site: Site) -> bool:
+    """Whether the job has a list of targets that leaves anybody out."""
+    if TARGETS not in record:
+        return False
+    everyone = {f"queue={name}" for name in site.open_queues()}
+    return not everyone or not everyone.issubset(record[TARGETS].split(","))
+
+
 def marker_of(job: Job, record: Record) -> Marker | None:
     """A hold counts only while the value that we set is in place. Raises ValueError on damage."""
-    written = read_marker(record.get("comment", ""))
-    marker = written or Marker()
-    if (marker.requested_s or 0) > (marker.limit_s or 0):
-        raise ValueError("its marker has a limit below the owner's request")
+    marker = read_marker(record.get("comment", "")) or _UNMARKED
     if job.state != "pending" and (
         marker.hold == "shield" or (marker.hold == "estimate" and marker.value == job.estimate_s)
     ):

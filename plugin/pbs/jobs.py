@@ -4,6 +4,8 @@ import pwd
 import re
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from lastlap.core.jobs import ENDED, Job, State
 from lastlap.plugin.pbs.fields import (
     array_of,
@@ -15,7 +17,7 @@ from lastlap.plugin.pbs.fields import (
     places,
     size_mb,
 )
-from lastlap.plugin.pbs.formats import FIRM, JOB_ID, Record
+from lastlap.plugin.pbs.formats import FIRM, JOB_ID, USED, Record
 from lastlap.plugin.pbs.site import POLL_S, Site
 
 _STATES: dict[str, State] = {
@@ -46,7 +48,8 @@ def read_job(job_id: str, record: Record, now: float, site: Site) -> Job:
     eligible = get("job_state") == "Q" and "[]" not in job_id and queue not in site.stopped
     # An estimated start stays on a job that is no longer a top job.
     planned = get("job_state") == "Q" and is_true(get("topjob", "True"))
-    planned_nodes = site.hosts(get("estimated.exec_vnode", "")) if planned else ()
+    where = get("estimated.exec_vnode")
+    planned_nodes = site.hosts(where) if planned and where else ()
     return Job(
         id=job_id,
         raw_id=job_id,
@@ -84,6 +87,18 @@ def read_job(job_id: str, record: Record, now: float, site: Site) -> Job:
     )
 
 
+def can_age(job: Job, record: Record) -> bool:
+    """Whether `aged` holds for it. With no `obittime`, a job's end is its `mtime`."""
+    return job.state not in ENDED or bool(job.nodes and record.get("obittime"))
+
+
+def aged(job: Job, record: Record, now: float) -> Job:
+    """The job as of now, given a record in which only the clocks have moved."""
+    if job.state == "pending":
+        return job
+    return replace(job, elapsed_s=_elapsed_s(record, job.state, job.start, now))
+
+
 def _state(record: Record, ran: bool) -> State:
     letter = record.get("job_state", "").strip()
     if len(letter) != 1:
@@ -101,7 +116,7 @@ def _state(record: Record, ran: bool) -> State:
 
 def _elapsed_s(record: Record, state: State, start: float | None, now: float) -> float:
     """The clock counts suspensions and the usage figure is stale, so each bounds the other."""
-    used_s = duration_s(record.get("resources_used.walltime"))
+    used_s = duration_s(record.get(USED))
     if state != "running" or start is None:
         return used_s or 0.0
     by_clock_s = max(now - start, 0.0)

@@ -1,9 +1,9 @@
 """What bounds the jobs: the server's settings, its queues, its nodes and its reservations."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from lastlap.plugin.pbs.fields import count, duration_s, instant, is_true, label, places, size_mb
 from lastlap.plugin.pbs.formats import Record
@@ -16,6 +16,7 @@ _KILL_POLL_S = 30.0
 _MAXIMUM = "resources_max.walltime"
 _ASSIGNED = "resources_assigned.ncpus"
 _DRAINING = frozenset({"offline", "maintenance"})
+_EMPTY = Node(cores=0, free=0, free_mb=0)
 _GONE = frozenset({"down", "state-unknown", "stale", "unresolvable"})
 
 
@@ -35,10 +36,21 @@ class Site:
     stopped: frozenset[str] = frozenset()
     gaps: list[str] = field(default_factory=list)
 
+    @cached_property
+    def host_of(self) -> dict[str, str]:
+        """By vnode."""
+        return {
+            name: _host(name, vnode.get("resources_available.host"))
+            for name, vnode in self.vnodes.items()
+        }
+
     def hosts(self, chunks: str) -> tuple[str, ...]:
         """The hosts that these vnodes are on. A node daemon goes by its host's name."""
-        return tuple(dict.fromkeys(map(self._host, places(chunks))))
+        return tuple(
+            dict.fromkeys([self.host_of.get(name) or _host(name) for name in places(chunks)])
+        )
 
+    @cached_property
     def nodes(self) -> dict[str, Node]:
         nodes: dict[str, Node] = {}
         for name, vnode in self.vnodes.items():
@@ -51,8 +63,9 @@ class Site:
             available = vnode.get("resources_available.ncpus", "0")
             cores = 0 if available.startswith("@") else max(count(available), 0)
             free = cores and cores - min(max(count(vnode.get(_ASSIGNED)), 0), cores)
-            rest = nodes.get(self._host(name), Node(cores=0, free=0, free_mb=0))
-            nodes[self._host(name)] = Node(
+            host = self.host_of[name]
+            rest = nodes.get(host, _EMPTY)
+            nodes[host] = Node(
                 cores=rest.cores + cores,
                 free=rest.free + (free if states == {"free"} else 0),
                 draining=rest.draining or draining,
@@ -78,7 +91,7 @@ class Site:
         express = self.express()
         tied: dict[str, set[str]] = {}
         for name, vnode in self.vnodes.items():
-            tied.setdefault(vnode.get("queue", ""), set()).add(self._host(name))
+            tied.setdefault(vnode.get("queue", ""), set()).add(self.host_of[name])
         untied = frozenset(tied.pop("", ()))
         return {
             name: Partition(
@@ -102,9 +115,9 @@ class Site:
         """False only if `sched_config` is known to have that option off."""
         return self.policy is None or self.policy[option]
 
-    def _host(self, vnode: str) -> str:
-        host = self.vnodes.get(vnode, {}).get("resources_available.host")
-        return label(host or re.sub(r"\[.*", "", vnode))
+
+def _host(vnode: str, stated: str | None = None) -> str:
+    return label(stated or vnode.partition("[")[0])
 
 
 def _free_mb(vnode: Record) -> float:

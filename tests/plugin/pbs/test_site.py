@@ -37,20 +37,20 @@ def test_the_captured_site_is_read():
     assert list(read_reservations(reserved, site)) == [
         Reservation(name="R19", start=1798176418, end=1798176538, nodes=frozenset({"pbs1"}))
     ]
-    assert site.nodes() == {"pbs1": Node(cores=4, free=1, free_mb=24105)}
+    assert site.nodes == {"pbs1": Node(cores=4, free=1, free_mb=24105)}
     assert not site.partitions()["workq"].preemptible
 
 
 @pytest.mark.parametrize("name", ["pbsnodes.json", "pbsnodes_av.json", "pbsnodes_down.json"])
 def test_a_node_that_is_down_is_not_offered(name):
-    nodes = Site(vnodes=read_section(captured(name), "nodes")).nodes()
+    nodes = Site(vnodes=read_section(captured(name), "nodes")).nodes
     assert list(nodes) == ([] if "down" in name else ["pbs1"])
 
 
 @pytest.mark.parametrize(("cores", "assigned", "free"), [(4, 7, 0), (4, -1, 4), (-1, 0, 0)])
 def test_free_cores_lie_between_none_and_all(cores, assigned, free):
     counts = {"resources_available.ncpus": str(cores), "resources_assigned.ncpus": str(assigned)}
-    assert Site(vnodes={"a": {"state": "free", **counts}}).nodes()["a"].free == free
+    assert Site(vnodes={"a": {"state": "free", **counts}}).nodes["a"].free == free
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_sizes_are_read_in_any_unit(text, mb):
 def test_vnodes_add_up_to_their_host():
     vnode = {"state": "free", "resources_available.host": "a", "resources_available.ncpus": "8"}
     site = Site(vnodes={"a[0]": vnode, "a[1]": vnode | {"state": "offline"}})
-    assert site.nodes() == {"a": Node(cores=16, free=8, draining=True)}
+    assert site.nodes == {"a": Node(cores=16, free=8, draining=True)}
     assert site.hosts("(a[0]:ncpus=1+a[1]:ncpus=2)+(b[3]:ncpus=1)") == ("a", "b")
 
 
