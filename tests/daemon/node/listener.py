@@ -6,7 +6,9 @@ import zmq
 
 from lastlap.core.keys import create_keys, read_key
 from lastlap.core.wire import codec
-from lastlap.core.wire.node import Report
+from lastlap.core.wire.node import Report, Window
+from lastlap.daemon.controller.readings import unpacked
+from lastlap.forecast.trace import Trace
 
 
 class Listener:
@@ -63,4 +65,7 @@ def until(condition, timeout_s=90):
 
 def last(readings):
     """The newest values in a window or series, by channel."""
+    if isinstance(readings, Window):
+        table = unpacked(readings.readings, readings.channels)
+        readings = Trace(readings.channels, table[:, 0], table[:, 1:]).series("")
     return dict(zip(readings.channels, readings.rows[-1], strict=True))

@@ -37,7 +37,8 @@ def work():
 threading.Thread(target=work).start(); touched.wait()
 if not os.fork():
     [touch(4000) for _ in range(5)]; burn(1); print(); input(); os._exit(0)
-os.wait(); burn(1); [time.sleep(1e-5) for _ in range(8000)]
+# Counting by cgroup charges a few microseconds more for each switch, so there are not too many.
+os.wait(); burn(1); [time.sleep(1e-5) for _ in range(2000)]
 print(); input(); os._exit(0)
 """
     faults = ("page-faults", "minor-faults")

@@ -85,7 +85,7 @@ def test_continuous_windows_join_up_and_end_with_the_totals(folder, processes, m
         calls = finder.calls
         controller.until(lambda: finder.calls > calls + 5)
     windows = controller.windows()
-    assert [len(window.rows) for window in windows[:-1]] == [6] * (len(windows) - 1)
+    assert [len(window.ages_s) for window in windows[:-1]] == [6] * (len(windows) - 1)
     assert all(a.ages_s[-1] == b.ages_s[0] for a, b in pairwise(windows))
     assert [window for window in windows if window.final] == [final] == windows[-1:]
     assert (final.app, last(final)["write-bytes"]) == ("named", 5000)
@@ -291,6 +291,6 @@ def test_the_configured_share_of_jobs_is_sampled_throughout():
 def test_a_full_outbox_keeps_final_windows():
     box = outbox.Outbox()
     for n in range(2 * outbox.MAX_HELD):
-        box.put(Window(key=str(n), uid=0, began=0, channels=(), ages_s=(), rows=(), final=n == 0))
+        box.put(Window(key=str(n), uid=0, began=0, channels=(), readings=b"", final=n == 0))
     assert len(box) == outbox.MAX_HELD
     assert [window.key for window in box.take()[:2]] == ["0", str(outbox.MAX_HELD + 1)]

@@ -62,7 +62,7 @@ def test_a_metric_has_the_value_built_into_the_loop(case, tmp_path):
 
 def test_a_random_branch_is_predicted_half_the_time(tmp_path):
     with looping(tmp_path, f"{XORSHIFT}; test r8b, 16; jz 1f; nop; 1:") as job:
-        assert sampled(job, 12)[mica.BRANCH_PREDICTABILITY] == pytest.approx(0.5, abs=0.12)
+        assert sampled(job, 36)[mica.BRANCH_PREDICTABILITY] == pytest.approx(0.5, abs=0.12)
 
 
 def test_a_metric_with_nothing_to_count_is_missing_rather_than_zero(tmp_path):
