@@ -16,7 +16,7 @@ from lastlap.core.keys import load_credentials
 from lastlap.core.wire.admin import AskJobs, JobRows
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.hook import SnapshotChunk, Synced
-from lastlap.core.wire.node import Report, Window
+from lastlap.core.wire.node import Report, Window, pack_readings
 
 JOBS, REPEATS = 1000, 7
 LASTLAP = Path(sys.executable).with_name("lastlap")
@@ -44,8 +44,7 @@ def report(job: Job, length_s: float, ages_s: list[float]) -> Report:
         began=job.start,
         app="solver",
         channels=CHANNELS,
-        ages_s=tuple(ages_s),
-        rows=rows,
+        readings=pack_readings(zip(ages_s, rows, strict=True)),
         final=ages_s[-1] >= length_s,
     )
     return Report(node=job.nodes[0], sent_at=time.time(), windows=(window,))

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import urllib.request
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -118,9 +119,9 @@ class Spent(NamedTuple):
     near: int
     unsent: int
 
-    def __str__(self):
+    def speed(self, kept=1.0):
         return (
-            f"{self.windows / self.cpu_s:,.0f} windows a CPU-second, "
+            f"{kept * self.windows / self.cpu_s:,.0f} windows a CPU-second, "
             f"{self.cpu_s / self.wall_s:.0%} of a core"
         )
 
@@ -169,18 +170,15 @@ class Trial(ExitStack):
             shared = (self._tallies[-1], self._meeting, self._aging[-1])
             self.fork(play, self.cluster, share, self.config, self.clock, *shared)
         self.hook.tell(self.cluster.epoch)
-        # A model is loaded when it is first needed.
-        list(self.hook.forecasts(self.hook.attempts(self.cluster.slots[: len(self.cluster.apps)])))
-        list(self.hook.forecasts(self.hook.near(self.cluster.epoch)))
+        list(self.hook.forecasts(self.hook.near(self.cluster.epoch), near=True))
         self._meeting.wait(600)
         spent_s = cpu_s(self.controller.pid) - spent_s
-        say("connections, queue and models", f"{spent_s:.1f} CPU-seconds")
+        say("connections, queue and forecasts", f"{spent_s:.1f} CPU-seconds")
 
     def begin(self):
         self._behind_s.value = steady_time() - self.cluster.epoch
         self._meeting.wait(600)
         self.hook.tell(self.clock())
-        time.sleep(3)
 
     def spent(self, pid, work):
         def meters():
@@ -215,12 +213,15 @@ class Trial(ExitStack):
     def peak(self):
         return f"{memory_mb(self.controller.pid):,.0f} MB"
 
-    def fates(self):
+    def counts(self):
+        """Of windows by their fate, and of verdicts, once the metrics have caught up."""
         time.sleep(MEASURE_S)
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://{self.config.controller.metrics}/metrics") as answer:
-            found = re.findall(r'windows_total\{fate="(\w+)"\} (\S+)', answer.read().decode())
-        return ", ".join(f"{float(count):,.0f} {fate}" for fate, count in found)
+            text = answer.read().decode()
+        found = re.findall(r'windows_total\{fate="(\w+)"\} (\S+)', text)
+        found += re.findall(r"(?m)^lastlap_(classified)_total (\S+)", text)
+        return Counter({name: float(count) for name, count in found})
 
     def age_connections(self):
         """ZeroMQ touches a queue only as it fills: this sends half an hour's messages at once."""
@@ -251,36 +252,43 @@ def say(what, figures):
     print(f"  {what:38}{figures}", flush=True)
 
 
+def phase(trial, what, every_s, for_s):
+    """Only the windows that were joined to a job count."""
+    before = trial.counts()
+    spent, answers = trial.cycle(every_s, for_s)
+    counts = trial.counts()
+    counts.subtract(before)
+    classified, near = counts.pop("classified"), spent.near / spent.windows
+    say(what, spent.speed(counts["joined"] / counts.total()))
+    rate = f"{spent.windows / spent.wall_s:,.0f} windows a second"
+    say("  load", f"{rate}, {near:.1%} near a decision, {spent.unsent:.0f} unsent")
+    say("  windows", ", ".join(f"{count:,.0f} {fate}" for fate, count in counts.items()))
+    verdicts, forecasts = classified / (near * counts.total()), len(answers) / spent.near
+    say("  for a near window", f"{verdicts:.2f} verdicts as they come, {forecasts:.2f} forecasts")
+    return answers
+
+
 def measure(trial, seconds, brief):
     trial.start()
     trial.begin()
-    spent, answers = trial.cycle(trial.config.hook.cycle, seconds)
-    rate, near = spent.windows / spent.wall_s, spent.near / spent.windows
-    say(
-        "load",
-        f"{rate:,.0f} windows a second, {near:.1%} near a decision, {spent.unsent:.0f} unsent",
-    )
-    say("a forecast in each cycle", spent)
+    answers = phase(trial, "a forecast in each cycle", trial.config.hook.cycle, seconds)
     _, *both = zip(*answers, strict=True)
     for what, ages_s in zip(("age of a near forecast", "  once all are in"), both, strict=True):
         say(what, "median {:.2f} s, 99% {:.2f} s".format(*np.percentile(ages_s, [50, 99])))
     for source in ("last phase", "pace"):
         heard = [any(s.answered for s in f.sources if s.source == source) for f, *_ in answers]
         say(f"  {source} answered in", f"{statistics.fmean(heard):.0%} of {len(answers)}")
-    say("windows so far", trial.fates())
     say("peak memory so far", trial.peak())
     if brief:
         return
-    spent, answers = trial.cycle(1.0, 15)
-    say("a forecast each second", f"{spent}; {len(answers) / spent.near:.2f} for a near window")
-    say("windows so far", trial.fates())
+    phase(trial, "a forecast each second", 1.0, 15)
     for _ in trial.hook.forecasts(trial.hook.attempts(trial.cluster.slots)):
         pass
     say("listing every job", trial.listing())
     say("  with every job forecast", trial.peak())
     trial.age_connections()
     say("  and every connection's queue used", trial.peak())
-    say("bare ZeroMQ", trial.bare(10))
+    say("bare ZeroMQ", trial.bare(10).speed())
 
 
 @contextmanager

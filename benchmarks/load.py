@@ -30,6 +30,7 @@ from lastlap.core.wire.hook import (
     Synced,
 )
 from lastlap.core.wire.node import Report, Window
+from lastlap.daemon.controller.readings import STORED
 from lastlap.daemon.node import cadence
 from lastlap.daemon.node.service import HEARTBEAT_S
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path, stored_name
@@ -71,15 +72,15 @@ class Recording:
         self._precision = np.where(whole, 1, 1e6)
         self._shared = np.array([name in ch.WHOLE_JOB for name in trace.channels])
 
-    def rows(self, ages_s, nodes):
-        """One node's share of the readings."""
+    def readings(self, ages_s, nodes):
+        """One node's share, packed for the wire."""
         trace = self.trace
         at = np.maximum(trace.ages_s[:-1].searchsorted(ages_s) - 1, 0)
         values = trace.values[at] + self._slopes[at] * (ages_s - trace.ages_s[at])[:, None]
         if nodes > 1:
             values /= np.where(self._shared, 1, nodes)
         values = np.round(values * self._precision) / self._precision
-        return [[abs(v) if v == v else None for v in row] for row in values.tolist()]
+        return np.abs(np.column_stack([ages_s, values])).astype(STORED).tobytes()
 
 
 @dataclass(frozen=True)
@@ -159,8 +160,7 @@ class Cluster:
             began=float(slot.start(turn)),
             app=slot.app,
             channels=recording.trace.channels,
-            ages_s=ages_s.tolist(),
-            rows=recording.rows(ages_s, len(slot.nodes)),
+            readings=recording.readings(ages_s, len(slot.nodes)),
             final=bool(ages_s[-1] >= recording.length_s),
         )
 

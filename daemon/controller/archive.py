@@ -11,9 +11,9 @@ from lastlap.core import channels as ch
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import Outlook
-from lastlap.core.wire.node import Window
 from lastlap.daemon.controller.attempts import Attempt
 from lastlap.daemon.controller.readings import Readings, SavedReadings, unpacked
+from lastlap.daemon.controller.sharing import shared
 from lastlap.forecast.trace import Trace
 
 SCHEMA = """
@@ -83,9 +83,9 @@ class Archive:
         self._db = db
 
     def keep_window(
-        self, attempt: Attempt, part: Readings, window: Window, offset_s: float, before_s: float
+        self, attempt: Attempt, part: Readings, first_s: float, before_s: float
     ) -> None:
-        """Stores what is needed of a window that has moved `part` on from the age `before_s`.
+        """Stores what is needed of a window that began at `first_s` and followed `before_s`.
 
         A restart needs the readings, and loses only those since the last band of age opened.
         Training needs the windows that were sampled continuously: one in a band, and the newest.
@@ -99,12 +99,11 @@ class Archive:
                 "ON CONFLICT (attempt, node, began) DO UPDATE SET body = excluded.body",
                 (attempt.job.attempt, part.node, part.began, _pack(saved)),
             )
-        continuous = window.ages_s[0] + offset_s - max(before_s, 0.0) < 2 * ch.SAMPLE_PERIOD_S
+        continuous = first_s - max(before_s, 0.0) < 2 * ch.SAMPLE_PERIOD_S
         if continuous:
-            newest = part.packed()
-            part.unsaved += newest
+            part.unsaved += part.newest
             if opens:
-                self._keep_samples(attempt, part, band, newest)
+                self._keep_samples(attempt, part, band, part.newest)
         if part.unsaved and not (continuous and part.windows % _ROW_WINDOWS):
             packed, part.unsaved = part.unsaved, b""
             slot = -1 - (part.windows - 1) // _ROW_WINDOWS % _ENDING_ROWS
@@ -118,7 +117,7 @@ class Archive:
             part = Readings.restored(saved.part)
             attempt.parts[part.node, part.began] = part
             attempt.windows += part.windows
-            attempt.app, attempt.scripted = saved.app or attempt.app, saved.scripted
+            attempt.app, attempt.scripted = shared(saved.app) or attempt.app, saved.scripted
             attempt.mica = saved.mica or attempt.mica
 
     def samples(self, attempt: Attempt, part: Readings) -> Iterator[Trace]:

@@ -1,6 +1,5 @@
 """The attempts that the hook has reported, and which of them a node's window belongs to."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,10 +10,9 @@ from msgspec.structs import replace
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.node import Window
-from lastlap.daemon.controller.claims import Claims
-from lastlap.daemon.controller.outlooks import Outlooks
+from lastlap.daemon.controller.dossier import Dossier
 from lastlap.daemon.controller.readings import Readings
-from lastlap.forecast.assessment import Assessment
+from lastlap.daemon.controller.sharing import shared
 
 #: How far a scheduler's whole seconds, and delays on the way, may put two clocks apart.
 SLACK_S = 3.0
@@ -24,6 +22,8 @@ _LAUNCH_S = 30.0
 #: far out: the scheduler's clock need not be the hook's.
 _FIRST_ATTEMPT_SLACK_S = 300.0
 _SHARED = ("name", "user", "account", "partition", "qos")
+# Replaced and never changed, so one serves every attempt.
+_NONE: dict[str, float] = {}
 
 
 @dataclass(eq=False, slots=True)
@@ -42,17 +42,17 @@ class Attempt:
     windows: int = 0
     #: By node and the instant at which the job began there.
     parts: dict[tuple[str, float], Readings] = field(default_factory=dict)
-    mica: dict[str, float] = field(default_factory=dict)
-    coverage: dict[str, float] = field(default_factory=dict)
-    #: It is out of date once `assessed_windows` is behind `windows`.
-    assessment: Assessment | None = None
+    mica: dict[str, float] = field(default_factory=lambda: _NONE)
+    coverage: dict[str, float] = field(default_factory=lambda: _NONE)
+    #: Its forecasts. The latest is out of date once `assessed_windows` is behind `windows`.
+    dossier: Dossier | None = None
     assessed_windows: int = 0
     #: When the newest reading behind it was taken.
     assessed_at: float = 0.0
-    claims: Claims = field(default_factory=Claims)
-    outlooks: Outlooks = field(default_factory=Outlooks)
     #: Until when its nodes have been told to sample continuously.
     near_until: float = 0.0
+    #: Whether each of its newest windows in that time showed a last phase, as bytes of 0 or 1.
+    verdicts: bytes = b""
 
     @property
     def ended(self) -> bool:
@@ -61,7 +61,7 @@ class Attempt:
     @property
     def forecast(self) -> Forecast | None:
         """The latest that was made while it ran, as of its newest reading."""
-        return self.assessment.forecast() if self.assessment else None
+        return self.dossier.latest().forecast() if self.dossier else None
 
     @property
     def start(self) -> float:
@@ -106,8 +106,9 @@ class Attempts:
 
     def put(self, job: Job, read_at: float, skew_s: float) -> Attempt:
         """Adds an attempt, or updates it."""
-        # Many jobs share these, and each has come with copies of its own.
-        job = replace(job, **{name: sys.intern(getattr(job, name)) for name in _SHARED})
+        names = {name: shared(getattr(job, name)) for name in _SHARED}
+        names["id"] = job.raw_id if job.id == job.raw_id else job.id
+        job = replace(job, nodes=tuple(map(shared, job.nodes)), **names)
         attempt = self._by_name.get(job.attempt)
         if attempt is None:
             attempt = self._by_name[job.attempt] = Attempt(next(self._serials), job, read_at)

@@ -29,6 +29,7 @@ from lastlap.daemon.controller.lessons import Lessons
 from lastlap.daemon.controller.models import Models
 from lastlap.daemon.controller.oversight import Oversight
 from lastlap.daemon.controller.past import Past
+from lastlap.daemon.controller.phases import Phases
 from lastlap.daemon.controller.queue import Queue
 from lastlap.daemon.controller.trust import Trust
 
@@ -56,7 +57,8 @@ class Desk:
         self.past = Past(db)
         self.trust = Trust(db)
         self.queue = Queue(self.attempts, self.archive)
-        self.intake = Intake(self.attempts, self.archive)
+        self.phases = Phases(self.models)
+        self.intake = Intake(self.attempts, self.archive, self.phases)
         self.endings = Endings(config, self.archive, self.lessons, self.past, self.trust)
         self.forecasting = Forecasting(
             self.attempts, self.models, self.lessons, self.past, self.trust
@@ -130,6 +132,7 @@ class Desk:
         for attempt in ready[:_SETTLED_AT_ONCE]:
             del leaving[attempt]
             self.attempts.remove(attempt)
+            self.phases.forget(attempt)
             self.endings.settle(attempt, now)
             self.last_settled = attempt.job.attempt
 
@@ -162,6 +165,8 @@ class Desk:
         keys: defaultdict[str, set[str]] = defaultdict(set)
         for attempt in attempts:
             if attempt.parts and not 0.5 * for_s < attempt.near_until - now <= for_s:
+                if attempt.near_until <= now:
+                    attempt.verdicts = b""
                 attempt.near_until = now + for_s
                 for part in attempt.parts.values():
                     keys[part.node].add(part.key)

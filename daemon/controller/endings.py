@@ -11,7 +11,7 @@ from lastlap.core.profile_files import profile_paths, read_profile
 from lastlap.daemon.controller.archive import Archive, Record
 from lastlap.daemon.controller.attempts import SLACK_S, Attempt
 from lastlap.daemon.controller.collection import collect, profile_of
-from lastlap.daemon.controller.forecasting import silent_parts
+from lastlap.daemon.controller.hearing import silent_parts
 from lastlap.daemon.controller.lessons import Lessons
 from lastlap.daemon.controller.past import Past
 from lastlap.daemon.controller.trust import Trust
@@ -54,7 +54,7 @@ class Endings:
             windows=attempt.windows,
             forecast=attempt.forecast,
             rates=rates_of(trace),
-            outlooks=attempt.outlooks.all(),
+            outlooks=attempt.dossier.outlooks.all() if attempt.dossier else (),
         )
         try:
             self._past.observe(job)
@@ -75,6 +75,7 @@ class Endings:
             run = Run.of(Evidence.of(profile).whole) if profile.outcome == "completed" else None
             if run is not None:
                 self._lessons.learn(profile.app, profile.user, run, now)
+                self._lessons.commit()
             path.unlink()
 
     def _learn(self, attempt: Attempt, trace: Trace, now: float) -> None:
@@ -84,7 +85,8 @@ class Endings:
         # One that leaves just before its owner's limit has probably checkpointed, not finished.
         extended = job.limit_s != job.requested_s and job.elapsed_s > (job.requested_s or 0.0)
         natural = job.state == "completed" and (extended or not reached_limit(job))
-        self._trust.score(job, attempt.claims.all(), ran_s, natural, now)
+        if attempt.dossier:
+            self._trust.score(job, attempt.dossier.claims.all(), ran_s, natural, now)
         if not attempt.app:
             return
         if job.state == "timeout":

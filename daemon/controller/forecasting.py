@@ -1,6 +1,5 @@
 """Makes forecasts for attempts on demand, in batches, and keeps them until new windows come."""
 
-import dataclasses
 import logging
 import math
 from collections import defaultdict
@@ -10,12 +9,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from lastlap.core.forecasts import Forecast, Testimony
-from lastlap.core.machine import Machine
 from lastlap.daemon.controller.attempts import Attempt, Attempts
+from lastlap.daemon.controller.dossier import Dossier
+from lastlap.daemon.controller.hearing import evidence_of, heard_at
 from lastlap.daemon.controller.lessons import Lessons
 from lastlap.daemon.controller.models import Models
 from lastlap.daemon.controller.past import Past
-from lastlap.daemon.controller.readings import Readings
+from lastlap.daemon.controller.phases import with_verdicts
 from lastlap.daemon.controller.trust import Trust
 from lastlap.forecast.assessment import Assessment
 from lastlap.forecast.evidence import Abstention, Evidence
@@ -24,10 +24,6 @@ from lastlap.forecast.sources import Case
 
 log = logging.getLogger(__name__)
 
-#: A node whose newest reading is this much older than the job's newest is silent.
-_SILENT_S = 75.0
-#: With more of a job's nodes silent than this, its totals are too far short to go by.
-_SILENT_SHARE = 0.1
 #: This many jobs, and this share of all watched, going quiet together suggests a shared cause.
 _CROWD, _CROWD_SHARE = 5, 0.3
 #: Jobs that nobody asks about are assessed in turn, so that listings stay quick and every source
@@ -57,16 +53,14 @@ class Forecasting:
         batches: defaultdict[Forecaster, list[tuple[Attempt, Case]]] = defaultdict(list)
         for attempt in filter(is_outdated, attempts):
             attempt.assessed_windows = attempt.windows
-            silent = silent_parts(attempt)
-            heard = [part for part in attempt.parts.values() if part.age_s > 0]
-            if len(silent) > _SILENT_SHARE * len(heard):
-                doubt = f"{len(silent)} of its {len(heard)} nodes have stopped reporting"
-                _note(attempt, Assessment(age_s=max(part.age_s for part in heard), doubt=doubt))
-            elif heard:
-                heard = [part for part in heard if part not in silent]
-                case = self._case(attempt, heard, len(silent))
-                forecaster = self._models.fitting(case.evidence.machine, heard[0].channels)
-                batches[forecaster].append((attempt, case))
+            evidence = evidence_of(attempt)
+            if isinstance(evidence, Abstention):
+                age_s = max(part.age_s for part in attempt.parts.values())
+                _note(attempt, Assessment(age_s=age_s, doubt=evidence.reason))
+            elif evidence is not None:
+                batches[self._models.fitting(evidence)].append(
+                    (attempt, self._case(attempt, evidence))
+                )
         for forecaster, batch in batches.items():
             assessments = self._assessed(forecaster, [case for _, case in batch])
             for (attempt, _), assessment in zip(batch, assessments, strict=True):
@@ -84,11 +78,13 @@ class Forecasting:
         """From the latest assessment, moved on to now."""
         if attempt.job.state == "pending":
             return self._before_start(attempt)
-        if attempt.assessment is None:
+        if attempt.dossier is None:
             doubt = "it has only just been seen" if attempt.parts else "no node has reported on it"
             return Forecast(doubt=doubt, app=attempt.app)
         # Readings from the future were saved before a clock was set back, and are not fresh.
-        forecast = attempt.assessment.forecast(abs(now - attempt.assessed_at))
+        forecast = attempt.dossier.latest().forecast(abs(now - attempt.assessed_at))
+        if attempt.verdicts and attempt.near_until > now:
+            forecast = with_verdicts(forecast, attempt.verdicts, is_outdated(attempt))
         if self.quiet_together and _is_quiet(attempt):
             doubt = f"{self.quiet_together} jobs are quiet together, as when a filesystem stalls"
             forecast = replace(forecast, quantiles_s=(), activity="unknown", doubt=doubt)
@@ -124,18 +120,10 @@ class Forecasting:
             return [Assessment(age_s=age_s, doubt="the models cannot use its readings")]
         return assessments
 
-    def _case(self, attempt: Attempt, heard: list[Readings], silent: int) -> Case:
+    def _case(self, attempt: Attempt, evidence: Evidence) -> Case:
         job = attempt.job
         return Case(
-            evidence=Evidence(
-                app=attempt.app,
-                user=job.user,
-                parts=tuple(part.trace() for part in heard),
-                silent_nodes=silent,
-                machine=heard[0].machine or Machine(),
-                mica=attempt.mica,
-                gpus=job.gpus,
-            ),
+            evidence=evidence,
             runs=self._lessons.runs.comparable(attempt.app, job.user, attempt.scripted),
             history=self._past.history.distribution(job, natural=True),
             requested_s=job.requested_s,
@@ -160,18 +148,6 @@ def is_outdated(attempt: Attempt) -> bool:
     return attempt.assessed_windows < attempt.windows and attempt.job.state == "running"
 
 
-def silent_parts(attempt: Attempt) -> set[Readings]:
-    """The nodes that the job has not left, and that have stopped reporting while others go on."""
-    since = _newest(attempt) - _SILENT_S
-    return {
-        p for p in attempt.parts.values() if p.age_s > 0 and not p.final and p.heard_at <= since
-    }
-
-
-def _newest(attempt: Attempt) -> float:
-    return max((part.heard_at for part in attempt.parts.values()), default=0.0)
-
-
 def _is_quiet(attempt: Attempt) -> bool:
     present = False
     for part in attempt.parts.values():
@@ -188,7 +164,6 @@ def _is_sound(assessment: Assessment) -> bool:
 
 
 def _note(attempt: Attempt, assessment: Assessment) -> None:
-    attempt.outlooks.note(assessment)
-    attempt.claims.note(assessment)
-    attempt.assessment = dataclasses.replace(assessment, claims={})
-    attempt.assessed_at = _newest(attempt)
+    attempt.dossier = attempt.dossier or Dossier()
+    attempt.dossier.note(assessment)
+    attempt.assessed_at = heard_at(attempt)

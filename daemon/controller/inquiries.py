@@ -81,7 +81,8 @@ class Inquiries:
         decisions = self.decisions(AskDecisions(id=job_id), now).decisions
         if isinstance(found, Attempt):
             self._forecasting.assess([found])
-            rates, outlooks = rates_of(whole_trace(found)), found.outlooks.all()
+            rates = rates_of(whole_trace(found))
+            outlooks = found.dossier.outlooks.all() if found.dossier else ()
             record = replace(self._record(found, now, decisions), rates=rates, outlooks=outlooks)
         else:
             record = found

@@ -1,16 +1,21 @@
 """Takes in the nodes' reports and joins each window to its attempt, the urgent ones first."""
 
+import struct
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from operator import ge
+from operator import lt
+
+import numpy as np
 
 from lastlap.core.errors import FormatError
 from lastlap.core.machine import Machine
-from lastlap.core.wire.node import Report, Window
+from lastlap.core.wire.node import MAX_AMOUNT, MAX_READINGS, Report, Window
 from lastlap.daemon.controller.archive import Archive
 from lastlap.daemon.controller.attempts import SLACK_S, Attempt, Attempts, short_name
-from lastlap.daemon.controller.readings import Readings
+from lastlap.daemon.controller.phases import Phases
+from lastlap.daemon.controller.readings import STORED, Readings
+from lastlap.daemon.controller.sharing import shared
 from lastlap.daemon.controller.unclaimed import Arrival, Unclaimed
 
 FATES = ("joined", "late", "unmatched", "dropped")
@@ -41,9 +46,10 @@ class NodeState:
 class Intake:
     """Accepts a window only from a node that the job holds, and only for the job's owner."""
 
-    def __init__(self, attempts: Attempts, archive: Archive) -> None:
+    def __init__(self, attempts: Attempts, archive: Archive, phases: Phases) -> None:
         self._attempts = attempts
         self._archive = archive
+        self._phases = phases
         self._urgent: deque[Arrival] = deque()
         self._waiting: deque[Arrival] = deque()
         self.nodes: dict[str, NodeState] = {}
@@ -57,14 +63,13 @@ class Intake:
 
     def take(self, report: Report, route: bytes, now: float) -> None:
         """Checks a report, and leaves its windows for `work`."""
-        for window in report.windows:
-            _check(window)
+        checked = [(window, _checked_ages(window)) for window in report.windows]
         name = short_name(report.node)
         skew_s = self._heard(name, report, route, now).skew_s
-        for window in report.windows:
+        for window, ages_s in checked:
             near = self._attempts.is_near(window.key, name, now)
             line = self._urgent if near else self._waiting
-            line.append(Arrival(name, window, window.began + skew_s, now))
+            line.append(Arrival(name, window, ages_s, window.began + skew_s, now))
         while len(self._waiting) > MOST_WAITING:
             self._shed()
 
@@ -98,7 +103,7 @@ class Intake:
         node.route, node.heard_at = route, now
         node.skew_s, node.stepped_s = skew_s, report.stepped_s
         if report.machine is not None:
-            node.machine, node.absent = report.machine, report.absent
+            node.machine, node.absent = shared(report.machine), report.absent
         return node
 
     def _shed(self) -> None:
@@ -127,21 +132,24 @@ class Intake:
             self.counts["unmatched"] += 1
             return True
         offset_s, before_s = part.shift_s - attempt.suspended_s, part.age_s
-        if not part.add(window, offset_s):
+        first_s, last_s = arrival.ages_s[0], arrival.ages_s[-1]
+        if not part.add(window, first_s, last_s, offset_s):
             self.counts["late"] += 1
             return True
         self.counts["joined"] += 1
-        part.heard_at = min(arrival.began + window.ages_s[-1], arrival.heard_at)
+        part.heard_at = min(arrival.began + last_s, arrival.heard_at)
         if node := self.nodes.get(arrival.node):
             part.machine = node.machine or part.machine
         attempt.windows += 1
-        if window.app:
-            attempt.app, attempt.scripted = window.app, window.scripted
+        if window.app and (window.app, window.scripted) != (attempt.app, attempt.scripted):
+            attempt.app, attempt.scripted = shared(window.app), window.scripted
         if window.mica:
             attempt.mica = window.mica
         if window.final:
             attempt.coverage = window.coverage
-        self._archive.keep_window(attempt, part, window, offset_s, before_s)
+        if attempt.near_until > arrival.heard_at:
+            self._phases.expect(attempt)
+        self._archive.keep_window(attempt, part, first_s + offset_s, before_s)
         return True
 
 
@@ -158,15 +166,21 @@ def _other_part(attempt: Attempt, arrival: Arrival) -> Readings | None:
                 return earlier
     if len(attempt.parts) >= _VISITS_PER_NODE * len(attempt.job.nodes):
         return None
-    part = attempt.parts[node, window.began] = Readings(node, window.key, window.began, shift_s)
+    part = Readings(node, window.key, window.began, shift_s)
+    attempt.parts[part.node, part.began] = part
     return part
 
 
-def _check(window: Window) -> None:
-    ages_s, rows = window.ages_s, window.rows
-    if (
-        len(rows) != len(ages_s)
-        or set(map(len, rows)) != {len(window.channels)}
-        or any(map(ge, ages_s, ages_s[1:]))
-    ):
-        raise FormatError("a window's ages, rows and channels do not fit together")
+def _checked_ages(window: Window) -> tuple[float, ...]:
+    try:
+        ages_s = window.ages_s
+    except struct.error:
+        ages_s = ()
+    if not 0 < len(ages_s) <= MAX_READINGS:
+        raise FormatError(f"a window's readings do not fit its channels, or pass {MAX_READINGS}")
+    if not (ages_s[0] >= 0 and all(map(lt, ages_s, ages_s[1:]))):
+        raise FormatError("a window's ages do not rise")
+    values = np.frombuffer(window.readings, STORED)
+    if np.count_nonzero(values < 0) or np.count_nonzero(values > MAX_AMOUNT):
+        raise FormatError(f"a reading is below 0 or above {MAX_AMOUNT:g}")
+    return ages_s

@@ -63,7 +63,7 @@ class Metrics:
         jobs = {
             "running": len(running),
             "watched": sum(bool(attempt.windows) for attempt in running),
-            "forecast": sum(bool(a.assessment and not a.assessment.doubt) for a in running),
+            "forecast": sum(bool(a.dossier and a.dossier.forecasts) for a in running),
         }
         windows = {fate: desk.intake.counts[fate] for fate in FATES}
         refused = {cause: self._controller.server.refused[cause] for cause in CAUSES}
@@ -79,6 +79,7 @@ class Metrics:
             desk.forecasting.quiet_together,
         )
         yield _family("windows_total", "Windows by what became of them.", windows, "fate")
+        yield _family("classified_total", "Verdicts on near jobs.", desk.phases.classified)
         yield _family("refused_messages_total", "Messages turned away.", refused, "cause")
 
     def _models(self) -> Iterator[Metric]:

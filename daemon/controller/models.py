@@ -1,14 +1,13 @@
 """The bundles in use: swaps in a new one from disk, and picks the one that fits a node."""
 
 import logging
-from collections.abc import Collection
 from pathlib import Path
 
 from lastlap.core.config.controller import ControllerConfig
 from lastlap.core.errors import LastlapError
-from lastlap.core.machine import Machine
 from lastlap.core.wire.admin import BundleRow
 from lastlap.forecast.bundle import choose_bundle, load_bundle, read_manifest, shipped_bundle_path
+from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.forecaster import Forecaster
 from lastlap.forecast.lastphase import LastPhase
 
@@ -40,11 +39,12 @@ class Models:
                     log.warning("keeping version %s: %s", old.bundle.version, error)
                 self._problems[path] = str(error)
 
-    def fitting(self, machine: Machine, channels: Collection[str]) -> Forecaster:
+    def fitting(self, evidence: Evidence) -> Forecaster:
         forecasters = list(self._loaded.values())
         if len(forecasters) == 1:
             return forecasters[0]
-        chosen = choose_bundle([f.bundle for f in forecasters], machine, channels)
+        bundles = [forecaster.bundle for forecaster in forecasters]
+        chosen = choose_bundle(bundles, evidence.machine, evidence.parts[0].channels)
         return next(f for f in forecasters if f.bundle is chosen)
 
     def rows(self) -> tuple[BundleRow, ...]:

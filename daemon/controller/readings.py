@@ -1,10 +1,10 @@
 """What the controller keeps of one job on one node: a thinned past and the newest readings."""
 
+import struct
 import zlib
 from bisect import bisect_left
 from functools import lru_cache
 from operator import sub
-from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -12,7 +12,8 @@ from msgspec import Struct
 from lastlap.core import channels as ch
 from lastlap.core.machine import Machine
 from lastlap.core.mica import SAMPLE_S
-from lastlap.core.wire.node import Window
+from lastlap.core.wire.node import VALUE_BYTES, Window
+from lastlap.daemon.controller.sharing import shared
 from lastlap.forecast.trace import Floats, Trace
 
 #: The newest readings, kept as they came, and how many of the older ones are kept.
@@ -20,7 +21,7 @@ NEWEST = ch.WINDOW_SAMPLES + 1
 PAST = 40
 #: The most for a window whose job still counts as quiet, against its lifetime average.
 _QUIET_RATE = 0.02
-_STORED = np.dtype("<f8")
+STORED = np.dtype("<f8")
 
 
 class SavedReadings(Struct, frozen=True, kw_only=True):
@@ -43,8 +44,13 @@ class SavedReadings(Struct, frozen=True, kw_only=True):
 class Readings:
     """At most `PAST + NEWEST` readings, evenly spread, however long the job runs."""
 
+    __slots__ = (
+        *("node", "key", "began", "shift_s", "machine", "channels", "final", "age_s", "heard_at"),
+        *("windows", "unsaved", "newest", "_past", "_crowded_until_s"),
+    )
+
     def __init__(self, node: str, key: str, began: float, shift_s: float) -> None:
-        self.node = node
+        self.node = shared(node)
         #: What the node calls the job, and when it began there by the node's clock.
         self.key = key
         self.began = began
@@ -59,20 +65,21 @@ class Readings:
         self.windows = 0
         #: For the archive: packed readings, gathered for its next row.
         self.unsaved = b""
-        #: Rows of the age and then each channel. The past is most of the controller's memory, and
-        #: seldom changes, so it is compressed.
+        #: Packed as on the wire.
+        self.newest = b""
+        #: The older rows are most of the controller's memory and seldom change, so are compressed.
         self._past = b""
-        self._newest: Floats = np.empty((0, 1))
         #: A window that begins before this age would displace only the newest readings.
         self._crowded_until_s = -1.0
 
     @staticmethod
     def restored(saved: SavedReadings) -> "Readings":
         part = Readings(saved.node, saved.key, saved.began, saved.shift_s)
-        part.machine, part.channels = _shared(saved.machine), _shared(saved.channels)
+        part.machine, part.channels = shared(saved.machine), shared(saved.channels)
         part.final, part.heard_at, part.windows = saved.final, saved.heard_at, saved.windows
-        part._past, part._newest = saved.past, unpacked(saved.newest, saved.channels)
-        part.age_s, part._crowded_until_s = float(part._newest[-1, 0]), saved.crowded_until_s
+        part._past, part.newest = saved.past, saved.newest
+        part.age_s = float(unpacked(saved.newest, saved.channels)[-1, 0])
+        part._crowded_until_s = saved.crowded_until_s
         return part
 
     def saved(self) -> SavedReadings:
@@ -88,26 +95,23 @@ class Readings:
             windows=self.windows,
             crowded_until_s=self._crowded_until_s,
             past=self._past,
-            newest=self.packed(),
+            newest=self.newest,
         )
 
-    def packed(self) -> bytes:
-        """The newest readings."""
-        return self._newest.astype(_STORED, copy=False).tobytes()
-
-    def add(self, window: Window, offset_s: float) -> bool:
-        """Appends the readings that are new; false for a late or repeated window."""
-        first_s, last_s = window.ages_s[0] + offset_s, window.ages_s[-1] + offset_s
+    def add(self, window: Window, first_s: float, last_s: float, offset_s: float) -> bool:
+        """Appends what is new of a window with those ages; false for a late or repeated one."""
+        first_s, last_s = first_s + offset_s, last_s + offset_s
         if last_s <= self.age_s:
             self.final |= window.final
             return False
         if window.channels != self.channels:
             self._adopt(window.channels)
-        if len(window.rows) == NEWEST and self.age_s <= first_s < self._crowded_until_s:
-            _fill(self._newest, window, offset_s)
+        readings = _corrected(window, offset_s) if offset_s or window.partial else window.readings
+        whole = len(readings) == NEWEST * VALUE_BYTES * (1 + len(self.channels))
+        if whole and self.age_s <= first_s < self._crowded_until_s:
+            self.newest = readings
         else:
-            fresh = np.empty((len(window.rows), 1 + len(window.channels)))
-            _fill(fresh, window, offset_s)
+            fresh = unpacked(readings, self.channels)
             if first_s <= self.age_s:
                 fresh = fresh[fresh[:, 0] > self.age_s]
             table, self._crowded_until_s = _thinned(np.concatenate((self._table(), fresh)))
@@ -124,20 +128,21 @@ class Readings:
         """Whether a job that used to compute has all but stopped in its newest readings."""
         if ch.TASK_CLOCK not in self.channels or not self._past:
             return False
-        item, column = self._newest.item, 1 + self.channels.index(ch.TASK_CLOCK)
-        then, now = item(0, column), item(-1, column)
-        return bool((now - then) * self.age_s < _QUIET_RATE * now * (self.age_s - item(0, 0)))
+        column, row_bytes = self.channels.index(ch.TASK_CLOCK), len(self.newest) // NEWEST
+        then_s, then, now = _ends(row_bytes, column).unpack_from(self.newest)
+        return bool((now - then) * self.age_s < _QUIET_RATE * now * (self.age_s - then_s))
 
     def _table(self) -> Floats:
+        newest = unpacked(self.newest, self.channels)
         if not self._past:
-            return self._newest.copy()
+            return newest
         planes = np.frombuffer(zlib.decompress(self._past), np.uint8)
-        planes = planes.reshape(_STORED.itemsize, self._newest.shape[1], -1)
-        past = np.ascontiguousarray(planes.T).view(_STORED)[:, :, 0]
-        return np.concatenate((past, self._newest))
+        planes = planes.reshape(VALUE_BYTES, newest.shape[1], -1)
+        return np.concatenate((np.ascontiguousarray(planes.T).view(STORED)[:, :, 0], newest))
 
     def _keep(self, table: Floats) -> None:
-        past, self._newest = table[:-NEWEST].astype(_STORED, order="C"), table[-NEWEST:].copy()
+        table = table.astype(STORED, order="C", copy=False)
+        past, self.newest = table[:-NEWEST], table[-NEWEST:].tobytes()
         # Sorted by the byte's place and then by channel, most bytes repeat the one before.
         planes = past[:, :, None].view(np.uint8).T.tobytes()
         squeezer = zlib.compressobj(1, wbits=13, memLevel=7, strategy=zlib.Z_RLE)
@@ -145,30 +150,30 @@ class Readings:
 
     def _adopt(self, channels: tuple[str, ...]) -> None:
         """Follows a daemon that was restarted with other events."""
-        if len(self._newest):
+        if self.newest:
             old = self.trace()
             self._keep(np.column_stack([old.ages_s, *(old.column(name) for name in channels)]))
-        else:
-            self._newest = np.empty((0, 1 + len(channels)))
-        self.channels, self.unsaved = _shared(channels), b""
+        self.channels, self.unsaved = shared(channels), b""
 
 
 def unpacked(packed: bytes, channels: tuple[str, ...]) -> Floats:
-    return np.frombuffer(packed, _STORED).reshape(-1, 1 + len(channels)).astype(np.float64)
+    return np.frombuffer(packed, STORED).reshape(-1, 1 + len(channels)).astype(np.float64)
 
 
 @lru_cache(maxsize=64)
-def _shared(value: Any) -> Any:
-    """One copy for all the jobs that have an equal one."""
-    return value
+def _ends(row_bytes: int, column: int) -> struct.Struct:
+    """Of the newest readings: the first age, and one channel's first and last values."""
+    return struct.Struct(f"<d{VALUE_BYTES * column}xd{(NEWEST - 1) * row_bytes - VALUE_BYTES}xd")
 
 
-def _fill(table: Floats, window: Window, offset_s: float) -> None:
-    table[:, 0] = [age_s + offset_s for age_s in window.ages_s] if offset_s else window.ages_s
-    table[:, 1:] = window.rows
+def _corrected(window: Window, offset_s: float) -> bytes:
+    """With the job's ages, and without the counters that missed its start."""
+    table = unpacked(window.readings, window.channels)
+    table[:, 0] += offset_s
     for name in window.partial:
         if name in window.channels:
             table[:, 1 + window.channels.index(name)] = np.nan
+    return table.astype(STORED, copy=False).tobytes()
 
 
 def _thinned(table: Floats) -> tuple[Floats, float]:

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from lastlap.core.wire.node import Window
+from lastlap.core.wire.node import VALUE_BYTES, Window
 
 HOLD_S = 180.0
 #: The most numbers held for one node and for all: 512 and 20,000 usual windows.
@@ -17,6 +17,7 @@ class Arrival(NamedTuple):
 
     node: str
     window: Window
+    ages_s: tuple[float, ...]
     began: float
     heard_at: float
 
@@ -59,6 +60,6 @@ class Unclaimed:
     def _weigh(self, arrival: Arrival, sign: int) -> None:
         window = arrival.window
         named = len(window.channels) + len(window.partial) + len(window.coverage) + len(window.mica)
-        size = sign * (len(window.rows) * (1 + len(window.channels)) + named + 8)
+        size = sign * (len(window.readings) // VALUE_BYTES + named + 8)
         self._sizes[arrival.node] += size
         self._size += size

@@ -15,7 +15,7 @@ from lastlap.core.channels import SAMPLE_PERIOD_S, WINDOW_SAMPLES
 from lastlap.core.clock import BOOTED
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.series import Row
-from lastlap.core.wire.node import Window
+from lastlap.core.wire.node import Window, pack_readings
 from lastlap.daemon.node import cadence, proc
 from lastlap.daemon.node.bell import Bell
 from lastlap.daemon.node.budget import Budget
@@ -171,8 +171,7 @@ class Watch:
             app=(self.job.app or payload.name)[:128],
             scripted=payload.scripted and not self.job.app,
             channels=sensor.channels,
-            ages_s=tuple(age_s for age_s, _ in readings),
-            rows=tuple(row for _, row in readings),
+            readings=pack_readings(readings),
             partial=sensor.partial,
             coverage=sensor.counters.coverage(),
             mica=self._bursts.metrics() if self._bursts else {},

@@ -8,15 +8,17 @@ from lastlap.core.config import Config
 from lastlap.core.config.controller import ControllerConfig
 from lastlap.core.jobs import Job
 from lastlap.core.wire.hook import AskForecasts, SnapshotChunk
-from lastlap.core.wire.node import Report, Window
+from lastlap.core.wire.node import Report, Window, pack_readings
 from lastlap.daemon.controller.database import open_database
 from lastlap.daemon.controller.desk import Desk
+from lastlap.daemon.controller.readings import unpacked
 
 
 def windows_of(profile, job, began, share=1.0):
     """The run up to that share, as a node that samples continuously would send it."""
     series = profile.series[0]
     last = round(share * (len(series.ages_s) - 1))
+    readings = list(zip(series.ages_s, series.rows, strict=True))
     return [
         Window(
             key=job.raw_id,
@@ -24,12 +26,18 @@ def windows_of(profile, job, began, share=1.0):
             began=began,
             app=profile.app,
             channels=series.channels,
-            ages_s=series.ages_s[first : min(first + 5, last) + 1],
-            rows=series.rows[first : min(first + 5, last) + 1],
+            readings=pack_readings(readings[first : min(first + 5, last) + 1]),
             final=share == 1 and first + 5 >= last,
         )
         for first in range(0, last, 5)
     ]
+
+
+def reread(window, ages_s, rows=None, **fields):
+    """The window at other ages, and perhaps with other values."""
+    if rows is None:
+        rows = unpacked(window.readings, window.channels)[:, 1:]
+    return replace(window, readings=pack_readings(zip(ages_s, rows, strict=False)), **fields)
 
 
 class Site:

@@ -4,8 +4,9 @@ from msgspec.structs import replace
 from lastlap.core.errors import FormatError
 from lastlap.core.profile_files import read_profiles, write_profile
 from lastlap.core.wire.admin import AskExplanation, AskModels
+from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.readings import NEWEST, PAST
-from tests.daemon.controller.site import Site, windows_of
+from tests.daemon.controller.site import Site, reread, windows_of
 from tests.paced import paced, with_channel
 
 MERGING = [paced(length_s, reads_until=0.01) for length_s in (10, 15, 20)]
@@ -124,18 +125,16 @@ def test_a_job_on_two_nodes_is_forecast_from_their_sum(site):
 def test_a_ragged_window_is_refused(site):
     job = site.new_job()
     window = windows_of(LARGE, job, job.start)[0]
+    ragged = Report(node="n1", sent_at=0, windows=(replace(window, readings=window.readings[8:]),))
     with pytest.raises(FormatError, match="do not fit"):
-        site.report([replace(window, rows=window.rows[1:])])
+        site.desk.intake.take(ragged, b"", site.now)
 
 
 def test_what_is_kept_of_a_long_job_is_bounded_and_evenly_spread(site):
     job = site.new_job()
     site.show(job)
     window = windows_of(paced(20), job, job.start)[0]
-    site.report(
-        replace(window, ages_s=tuple(age_s + 30 * n for age_s in window.ages_s))
-        for n in range(3000)
-    )
+    site.report(reread(window, [age_s + 30 * n for age_s in window.ages_s]) for n in range(3000))
     (part,) = site.desk.attempts.get(job.attempt).parts.values()
     ages_s = part.trace().ages_s
     assert len(ages_s) == PAST + NEWEST
@@ -231,7 +230,7 @@ def test_a_long_run_that_is_sampled_throughout_keeps_its_last_two_minutes_whole(
     for second in range(1003):
         ages_s = tuple(second + i / 5 for i in range(6))
         rows = tuple((1000 * age_s,) for age_s in ages_s)
-        site.report([replace(window, ages_s=ages_s, rows=rows, final=second == 1002)])
+        site.report([reread(window, ages_s, rows, final=second == 1002)])
     site.end(job)
     ((series,),) = (profile.series for profile in read_profiles(site.config.state / "profiles"))
     assert series.ages_s[-601:] == pytest.approx([883 + i / 5 for i in range(601)])

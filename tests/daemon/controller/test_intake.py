@@ -14,7 +14,7 @@ from lastlap.core.wire.node import Report
 from lastlap.daemon.controller import inquiries, intake, unclaimed
 from lastlap.daemon.controller.readings import NEWEST, PAST, Readings
 from lastlap.forecast.forecaster import Forecaster
-from tests.daemon.controller.site import Site, windows_of
+from tests.daemon.controller.site import Site, reread, windows_of
 from tests.paced import paced
 
 RUN = paced(60)
@@ -219,7 +219,8 @@ def test_windows_in_any_order_leave_true_rising_readings_that_end_with_the_newes
     for number in (*range(min(order)), *order):
         ages_s = tuple(apart_s * number + i / 5 for i in range(NEWEST))
         rows = tuple((7 * age_s,) for age_s in ages_s)
-        part.add(replace(sample, channels=("task-clock",), ages_s=ages_s, rows=rows), 0.0)
+        window = reread(sample, ages_s, rows, channels=("task-clock",))
+        part.add(window, ages_s[0], ages_s[-1], 0.0)
     trace = Readings.restored(part.saved()).trace()
     assert len(trace) <= PAST + NEWEST
     assert (np.diff(trace.ages_s) > 0).all()
@@ -250,7 +251,7 @@ def test_any_readings_that_the_wire_lets_through_can_be_forecast_learned_and_rea
     site = taught
     job, (window, *_) = started(site, user=f"user{site.now}")
     site.now += 9
-    arrive(site, replace(window, ages_s=tuple(ages_s), rows=tuple(rows[: len(ages_s)]), final=True))
+    arrive(site, reread(window, ages_s, rows, final=True))
     site.desk.intake.work(site.now, 1)
     forecast = site.forecast(job)
     assert msgspec.json.decode(msgspec.json.encode(forecast), type=type(forecast)) == forecast

@@ -1,12 +1,20 @@
+from dataclasses import replace
+
 import pytest
 
 from lastlap.core.config.controller import ControllerConfig
 from lastlap.core.errors import FormatError
 from lastlap.core.machine import Machine
 from lastlap.daemon.controller.models import Models
+from lastlap.forecast.evidence import Evidence
 from lastlap.training.bundle import Part, write_bundle
+from tests.paced import paced
 
 INTEL, ARM = Machine(arch="x86_64", cpu="Xeon"), Machine(arch="aarch64", cpu="Grace")
+
+
+def job_on(machine):
+    return replace(Evidence.of(paced(10)), machine=machine)
 
 
 def bundle(folder, data, machine=INTEL):
@@ -32,7 +40,7 @@ def test_a_new_bundle_is_taken_up_without_a_restart(tmp_path):
     models = Models(ControllerConfig(bundles=(tmp_path,)))
     version = bundle(tmp_path, 2)
     models.refresh()
-    assert models.fitting(INTEL, ()).bundle.version == version
+    assert models.fitting(job_on(INTEL)).bundle.version == version
 
 
 @each_harm
@@ -58,4 +66,4 @@ def test_a_bad_bundle_at_the_start_is_an_error(tmp_path, harm, complaint):
 def test_each_node_gets_the_bundle_of_its_machine_type(tmp_path):
     versions = {m: bundle(tmp_path / m.cpu, m.cpu, m) for m in (INTEL, ARM)}
     models = Models(ControllerConfig(bundles=(tmp_path / "Xeon", tmp_path / "Grace")))
-    assert {m: models.fitting(m, ["task-clock"]).bundle.version for m in versions} == versions
+    assert {m: models.fitting(job_on(m)).bundle.version for m in versions} == versions

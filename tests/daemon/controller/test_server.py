@@ -28,7 +28,7 @@ from lastlap.core.wire.history import ImportJobs
 from lastlap.core.wire.node import MAX_WINDOWS, Report
 from lastlap.daemon.controller import server
 from lastlap.daemon.controller.service import open_controller
-from tests.daemon.controller.site import windows_of
+from tests.daemon.controller.site import reread, windows_of
 from tests.damage import damaged
 from tests.paced import paced
 
@@ -170,6 +170,10 @@ def report_with(**fields):
     return Report(node="n1", sent_at=NOW, windows=(replace(WINDOWS[0], **fields),))
 
 
+def report_of(ages_s, rows=None):
+    return report_with(readings=reread(WINDOWS[0], ages_s, rows).readings)
+
+
 def nested(head):
     return head + b"\x91" * 500_000 + b"\xc0"
 
@@ -183,10 +187,14 @@ BAD = {
     "nested in an unknown field": ("admin", "format", [nested(b"\x93\x01\x00\x81\xa1x")]),
     "claims to be long": ("node", "format", [b"\x93\x01\x00\xdd\xff\xff\xff\xff"]),
     "newer": ("hook", "format", [msgspec.msgpack.encode((2, 0, {"type": "Lease"}))]),
-    "nan reading": ("node", "format", [report_with(rows=((NAN,) * 6,) * 6)]),
-    "endless age": ("node", "format", [report_with(ages_s=(0, 1, 2, 3, 4, INF))]),
-    "falling ages": ("node", "format", [report_with(ages_s=(0, 1, 2, 3, 5, 4))]),
-    "ragged": ("node", "format", [report_with(channels=("a",))]),
+    "endless reading": ("node", "format", [report_of(range(6), ((INF,) * 6,) * 6)]),
+    "negative reading": ("node", "format", [report_of(range(6), ((NAN, -1) * 3,) * 6)]),
+    "endless age": ("node", "format", [report_of((0, 1, 2, 3, 4, INF))]),
+    "nan age": ("node", "format", [report_of([NAN])]),
+    "falling ages": ("node", "format", [report_of((0, 1, 2, 3, 5, 4))]),
+    "no readings": ("node", "format", [report_of([])]),
+    "many readings": ("node", "format", [report_of(range(33), ((0,) * 6,) * 33)]),
+    "ragged": ("node", "format", [report_with(channels=("a", "b", "c"))]),
     "text for a number": ("node", "format", [report_with(uid="root")]),
     "long name": ("node", "format", [report_with(app="x" * 129)]),
     "many windows": ("node", "format", [Report(node="n", sent_at=0, windows=WINDOWS[:1] * 257)]),

@@ -1,20 +1,27 @@
 """What a node daemon tells the controller, and what it is told in return."""
 
+import math
+import struct
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from lastlap.core.machine import Machine
+from lastlap.core.series import Row
 from lastlap.core.wire.codec import Message
 
 MAX_CHANNELS = 128
 MAX_READINGS = 32
 MAX_WINDOWS = 256
+MAX_AMOUNT = 1e30
+VALUE_BYTES = 8
 
 Name = Annotated[str, Meta(max_length=128)]
 Sentence = Annotated[str, Meta(max_length=512)]
 # The bounds also refuse NaN and infinity.
-Amount = Annotated[float, Meta(ge=0, le=1e30)]
+Amount = Annotated[float, Meta(ge=0, le=MAX_AMOUNT)]
 Names = Annotated[tuple[Name, ...], Meta(max_length=MAX_CHANNELS)]
 Amounts = Annotated[dict[Name, Amount], Meta(max_length=MAX_CHANNELS)]
 Reasons = Annotated[dict[Name, Sentence], Meta(max_length=MAX_CHANNELS)]
@@ -33,17 +40,34 @@ class Window(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: The name is a script's, and so means something only together with the user.
     scripted: bool = False
     channels: Names
-    ages_s: Annotated[tuple[Amount, ...], Meta(min_length=1, max_length=MAX_READINGS)]
-    rows: Annotated[
-        tuple[Annotated[tuple[Amount | None, ...], Meta(max_length=MAX_CHANNELS)], ...],
-        Meta(min_length=1, max_length=MAX_READINGS),
-    ]
+    #: As `pack_readings` gives them.
+    readings: Annotated[bytes, Meta(max_length=VALUE_BYTES * MAX_READINGS * (1 + MAX_CHANNELS))]
     #: Counters whose totals miss the job's start, because counting began late.
     partial: Names = ()
     coverage: Amounts = {}
     mica: Amounts = {}
     #: The job has left this node, and the last reading holds its final totals.
     final: bool = False
+
+    @property
+    def ages_s(self) -> tuple[float, ...]:
+        """Raises `struct.error` unless the readings fit the channels."""
+        return _ages(len(self.channels), len(self.readings)).unpack(self.readings)
+
+
+def pack_readings(readings: Iterable[tuple[float, Row]]) -> bytes:
+    """Each age and then its row, as little-endian doubles; NaN for what was not measured.
+
+    The controller keeps them in this form, and so need not touch each number.
+    """
+    values = [math.nan if v is None else v for age_s, row in readings for v in (age_s, *row)]
+    return struct.pack(f"<{len(values)}d", *values)
+
+
+@lru_cache(maxsize=64)
+def _ages(channels: int, size: int) -> struct.Struct:
+    count = size // (VALUE_BYTES * (1 + channels))
+    return struct.Struct("<" + f"d{VALUE_BYTES * channels}x" * count)
 
 
 class Report(Message, frozen=True, kw_only=True):
