@@ -2,6 +2,8 @@
 # Installs or removes lastlap's PBS hooks and resources. Run it as root on the PBS server's host.
 set -eu
 
+resources="lastlap_tag lastlap_hold lastlap_folder"
+
 usage() {
     cat <<'END'
 usage: install.sh [--lastlap COMMAND] FOLDER
@@ -48,8 +50,8 @@ install() {
     unsafe=$(find -L "$lastlap" "$(dirname "$lastlap")" -prune \( ! -user 0 -o -perm -002 \))
     [ -z "$unsafe" ] || fail "PBS would run $lastlap as root, but others than root can change it"
     # Flag r: users can read them, and only operators and managers set them.
-    for resource in lastlap_tag lastlap_hold lastlap_folder; do
-        exists resource $resource || manage create resource $resource type=string,flag=r
+    for resource in $resources; do
+        exists resource "$resource" || manage create resource "$resource" type=string,flag=r
     done
     hook lastlap_expire expire.py event=periodic,freq=60,alarm=55
     printf '{"lastlap": "%s"}\n' "$lastlap" |
@@ -70,8 +72,8 @@ remove() {
     # If this fails, the hook that clears lapsed lists stays.
     "$lastlap" release --scheduler pbs
     if exists hook lastlap_expire; then manage delete hook lastlap_expire; fi
-    for resource in lastlap_tag lastlap_hold lastlap_folder; do
-        if exists resource $resource && ! qmgr -c "delete resource $resource" >/dev/null 2>&1; then
+    for resource in $resources; do
+        if exists resource "$resource" && ! qmgr -c "delete resource $resource" >/dev/null 2>&1; then
             echo "Jobs still carry the resource $resource. It does no harm; run this again later."
         fi
     done

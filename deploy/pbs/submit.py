@@ -14,13 +14,8 @@ import pbs
 
 MOST_BYTES = 1 << 18
 ENTRY = r"(?:queue=[\w.-]+|Resource_List\.lastlap_tag=\w+)"
-TARGETS = re.compile(
-    r"lastlap-targets 1 ([0-9]{1,11}) ([0-9]{1,11})\n(.*)\n(NONE|"
-    + ENTRY
-    + "(?:,"
-    + ENTRY
-    + r")*)\n"
-)
+INSTANT = "([0-9]{1,11})"
+TARGETS = re.compile(rf"lastlap-targets 1 {INSTANT} {INSTANT}\n(.*)\n(NONE|{ENTRY}(?:,{ENTRY})*)\n")
 
 
 def read_targets(folder):

@@ -138,8 +138,8 @@ class Pbs(Scheduler):
 
     def shield(self, job: Job, marker: Marker) -> None:
         self._require("shield")
-        peers = [each for each in self._running if each.partition == job.partition]
-        if untagged := [each.id for each in peers if each.id not in (job.id, *self._tags)]:
+        peers = (e for e in self._running if e.partition == job.partition and e.id != job.id)
+        if untagged := [each.id for each in peers if each.id not in self._tags]:
             raise RejectedError(f"job {untagged[0]} has no tag, so it would be spared as well")
         if len(self._targets([*self._shields, job.id])) > targets.MOST_TARGETS:
             raise RejectedError(f"a list names at most {targets.MOST_TARGETS} jobs")
@@ -160,7 +160,7 @@ class Pbs(Scheduler):
         resources = {"soft_walltime": ""} if _our_estimate(fresh) else {}
         if held.hold == "steer":
             # PBS refuses to unset a list, so it gives way to one that leaves nobody out.
-            if not (everyone := self._targets(())):
+            if not (everyone := targets.whole_queues(self._site.open_queues())):
                 raise RejectedError("the queues could not be read")
             resources["preempt_targets"] = ",".join(everyone)
         if fresh.job.state == "pending":
@@ -209,7 +209,7 @@ class Pbs(Scheduler):
             return
         folder, now = Path(self._site.server[holds.FOLDER]), self._clock()
         shields = {job_id: until for job_id, until in self._shields.items() if until > now}
-        entries = self._targets(list(shields))
+        entries = self._targets(list(shields)) if shields else []
         if not shields or len(entries) > targets.MOST_TARGETS:
             targets.remove_targets(folder)
             return
@@ -231,8 +231,9 @@ class Pbs(Scheduler):
         except (LastlapError, KeyError, ValueError, OverflowError) as error:
             # A limit that is being sent again may be in force from the first try, or may not.
             unsure = also_s is not None and also_s == job.limit_s
-            kind = UnreachableError if unsure and isinstance(error, UnreachableError) else None
-            raise (kind or RejectedError)(f"the job could not be read again: {error}") from None
+            unreached = isinstance(error, UnreachableError)
+            kind = UnreachableError if unsure and unreached else RejectedError
+            raise kind(f"the job could not be read again: {error}") from None
         now = seen.job
         for differs, how in (
             (now.state != job.state, f"it is {now.state} now"),

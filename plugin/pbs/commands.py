@@ -139,7 +139,7 @@ class Commands:
         listing = formats.read_text(reply.out, "Resv ID:")
         if listing.unreadable:
             raise FormatError("one is listed twice")
-        site.reservations += list(read_reservations(listing.records.items(), site))
+        site.reservations += read_reservations(listing.records.items(), site)
         site.reserved_queues = frozenset(each.name for each in site.reservations)
 
     def _read_schedulers(self, site: Site) -> None:

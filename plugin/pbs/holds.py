@@ -14,6 +14,7 @@ from lastlap.core.jobs import Job
 from lastlap.plugin.markers import read_marker
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.pbs.site import Site
+from lastlap.plugin.pbs.targets import whole_queues
 from lastlap.plugin.scheduler import Hold, Marker
 
 HOLD = "lastlap_hold"
@@ -52,7 +53,7 @@ def is_narrowed(record: Record, site: Site) -> bool:
     """Whether the job has a list of targets that leaves anybody out."""
     if TARGETS not in record:
         return False
-    everyone = {f"queue={name}" for name in site.open_queues()}
+    everyone = set(whole_queues(site.open_queues()))
     return not everyone or not everyone.issubset(record[TARGETS].split(","))
 
 

@@ -18,10 +18,15 @@ from pathlib import Path
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
 
-VERSION = 1
-NAME = "targets"
+_VERSION = 1
+_NAME = "targets"
 #: Past this many entries no list is made, since PBS compares each with every running job.
 MOST_TARGETS = 2000
+
+
+def whole_queues(queues: Iterable[str]) -> list[str]:
+    """Names every job in these queues."""
+    return [f"queue={name}" for name in queues]
 
 
 def targets(
@@ -33,29 +38,29 @@ def targets(
     # A job that we cannot name would be spared by accident.
     split -= {job.partition for job in running if job.id not in spared and job.id not in tags}
     named = (tags[job.id] for job in running if job.partition in split and job.id not in spared)
-    return [f"queue={name}" for name in queues if name not in split] + list(dict.fromkeys(named))
+    return whole_queues(name for name in queues if name not in split) + list(dict.fromkeys(named))
 
 
 def write_targets(
     folder: Path, urgent: Sequence[str], entries: Sequence[str], expires: float, until: float
 ) -> None:
     """Replaces the file in one step, so that a reader never sees half of it."""
-    header = f"lastlap-targets {VERSION} {min(expires, until):.0f} {until:.0f}"
+    header = f"lastlap-targets {_VERSION} {min(expires, until):.0f} {until:.0f}"
     try:
-        handle, draft = tempfile.mkstemp(dir=folder, prefix=f".{NAME}.")
+        handle, draft = tempfile.mkstemp(dir=folder, prefix=f".{_NAME}.")
         try:
             with open(handle, "w") as file:
                 file.write(f"{header}\n{' '.join(urgent)}\n{','.join(entries) or 'NONE'}\n")
-            os.replace(draft, folder / NAME)
+            os.replace(draft, folder / _NAME)
         except OSError:
             os.unlink(draft)
             raise
     except OSError as error:
-        raise LastlapError(f"cannot write {folder / NAME}: {error.strerror}") from None
+        raise LastlapError(f"cannot write {folder / _NAME}: {error.strerror}") from None
 
 
 def remove_targets(folder: Path) -> None:
     try:
-        (folder / NAME).unlink(missing_ok=True)
+        (folder / _NAME).unlink(missing_ok=True)
     except OSError as error:
-        raise LastlapError(f"cannot remove {folder / NAME}: {error.strerror}") from None
+        raise LastlapError(f"cannot remove {folder / _NAME}: {error.strerror}") from None
