@@ -70,7 +70,8 @@ def prepare(folder, cluster, now):
             age_s = now - slot.start(0)
             newest_s = age_s - BACK_S
             past_s = np.linspace(0, newest_s[0] * (1 - (1 + slot.number % 97) / 3000), PAST + 1)
-            windows = [cluster.window(slot, 0, np.unique(np.append(past_s, newest_s)))]
+            halves_s = np.array_split(np.unique(np.append(past_s, newest_s)), 2)
+            windows = [cluster.window(slot, 0, ages_s) for ages_s in halves_s]
             for node in slot.nodes:
                 report = Report(node=node, sent_at=now, windows=windows, machine=cluster.machine)
                 desk.intake.take(report, b"", now)
@@ -170,7 +171,8 @@ class Trial(ExitStack):
             shared = (self._tallies[-1], self._meeting, self._aging[-1])
             self.fork(play, self.cluster, share, self.config, self.clock, *shared)
         self.hook.tell(self.cluster.epoch)
-        list(self.hook.forecasts(self.hook.near(self.cluster.epoch), near=True))
+        near, nearing = self.hook.near(self.cluster.epoch)
+        list(self.hook.forecasts(near + nearing, near=True))
         self._meeting.wait(600)
         spent_s = cpu_s(self.controller.pid) - spent_s
         say("connections, queue and forecasts", f"{spent_s:.1f} CPU-seconds")
@@ -198,13 +200,14 @@ class Trial(ExitStack):
             while (now := self.clock()) < began + for_s - every_s / 2:
                 if whole := now - told_at > self.config.hook.cycle - 0.5:
                     self.hook.tell(told_at := now)
-                near = self.hook.near(now)
+                near, nearing = self.hook.near(now)
                 asked_at, taken = self.clock(), []
                 for batch in self.hook.forecasts(near, near=True):
                     taken += ((f, asked_at - f.data_age_s, self.clock()) for f in batch)
                     asked_at = self.clock()
                 answers.extend((f, came - read, asked_at - read) for f, read, came in taken)
                 if whole:
+                    list(self.hook.forecasts(nearing, near=True))
                     list(self.hook.forecasts(self.hook.front()))
                 time.sleep(max(now + every_s - self.clock(), 0))
 

@@ -16,6 +16,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from lastlap.core import channels as ch
+from lastlap.core.config.hook import HookConfig
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.jobs import Job
 from lastlap.core.profile_files import read_profiles
@@ -30,7 +31,7 @@ from lastlap.core.wire.hook import (
     Synced,
 )
 from lastlap.core.wire.node import Report, Window
-from lastlap.daemon.controller.readings import STORED
+from lastlap.daemon.controller.packing import packed
 from lastlap.daemon.node import cadence
 from lastlap.daemon.node.service import HEARTBEAT_S
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path, stored_name
@@ -49,6 +50,7 @@ NEAR = (0.9, 0.9065)
 FRONT = 200
 #: Finished runs on record for each user.
 RUNS = 6
+CYCLE_S = HookConfig().cycle
 HOLDER = "load"
 PATIENCE_S = 120.0
 
@@ -80,7 +82,7 @@ class Recording:
         if nodes > 1:
             values /= np.where(self._shared, 1, nodes)
         values = np.round(values * self._precision) / self._precision
-        return np.abs(np.column_stack([ages_s, values])).astype(STORED).tobytes()
+        return packed(np.abs(np.column_stack([ages_s, values])))
 
 
 @dataclass(frozen=True)
@@ -269,15 +271,17 @@ class Hook:
             self._ask(SnapshotChunk(read_at=now, full=full, **ends, **chunk), Synced)
 
     def near(self, now):
-        """Left out are those whose nodes have yet to finish their first continuous window."""
-        slots = [
-            slot
-            for slot in self._cluster.slots
-            if slot.is_near(age_s := now - slot.start(self._turns[slot.number]))
-            and slot.is_near(age_s - 2)
-            and slot.is_near(age_s + 2)
-        ]
-        return self.attempts(slots)
+        """The jobs that have been sampled continuously, and those that soon will be.
+
+        A real node is told to before it begins, so the hook has asked about its job by then.
+        """
+        near, nearing = [], []
+        for slot in self._cluster.slots:
+            age_s = now - slot.start(self._turns[slot.number])
+            if slot.is_near(age_s + CYCLE_S) or slot.is_near(age_s):
+                under_way = slot.is_near(age_s - 2) and slot.is_near(age_s + 3)
+                (near if under_way else nearing).append(slot)
+        return self.attempts(near), self.attempts(nearing)
 
     def attempts(self, slots):
         turns = ((slot, self._turns[slot.number]) for slot in slots)

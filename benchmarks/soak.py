@@ -53,7 +53,8 @@ class Soak(ExitStack):
         while not self.controller.turn(0.002):
             pass
         self._hook.tell(self.now)
-        list(self._hook.forecasts(self._hook.near(self.now), near=True))
+        near, nearing = self._hook.near(self.now)
+        list(self._hook.forecasts(near + nearing, near=True))
         list(self._hook.forecasts(self._hook.attempts(islice(self._slots, ASKED))))
         decisions = [
             Decision(time=self.now, job=job.id, attempt=job.attempt, action="leave", reason="So.")

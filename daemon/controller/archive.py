@@ -12,7 +12,8 @@ from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import Outlook
 from lastlap.daemon.controller.attempts import Attempt
-from lastlap.daemon.controller.readings import Readings, SavedReadings, unpacked
+from lastlap.daemon.controller.packing import squeezed, unpacked, unsqueezed
+from lastlap.daemon.controller.readings import Readings, SavedReadings
 from lastlap.daemon.controller.sharing import shared
 from lastlap.forecast.trace import Trace
 
@@ -124,9 +125,9 @@ class Archive:
         """What is kept of the stretches that were sampled continuously, in no order."""
         query = "SELECT body FROM samples WHERE attempt = ? AND node = ?"
         rows = self._db.execute(query, (attempt.job.attempt, part.node)).fetchall()
-        stored = [_samples.decode(body) for (body,) in rows]
-        for channels, packed in (*stored, (part.channels, part.unsaved)):
-            table = unpacked(packed, channels)
+        stored = (_samples.decode(body) for (body,) in rows)
+        tables = [(channels, unsqueezed(data, channels)) for channels, data in stored]
+        for channels, table in (*tables, (part.channels, unpacked(part.unsaved, part.channels))):
             yield Trace(channels, table[:, 0], table[:, 1:])
 
     def keep(self, record: Record, settled: bool) -> None:
@@ -177,10 +178,11 @@ class Archive:
             self._drop_readings(attempt)
 
     def _keep_samples(self, attempt: Attempt, part: Readings, slot: int, packed: bytes) -> None:
+        body = _pack((part.channels, squeezed(unpacked(packed, part.channels))))
         self._db.execute(
             "INSERT INTO samples VALUES (?, ?, ?, ?) "
             "ON CONFLICT (attempt, node, slot) DO UPDATE SET body = excluded.body",
-            (attempt.job.attempt, part.node, slot, _pack((part.channels, packed))),
+            (attempt.job.attempt, part.node, slot, body),
         )
 
     def _drop_readings(self, attempt: str) -> None:

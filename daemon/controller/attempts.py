@@ -1,7 +1,7 @@
 """The attempts that the hook has reported, and which of them a node's window belongs to."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -134,9 +134,9 @@ class Attempts:
         attempts = self._by_raw_id.get(key) or self._by_node.get(node) or ()
         return any(attempt.near_until > now for attempt in attempts)
 
-    def busy_nodes(self) -> list[str]:
-        held = self._by_node.items()
-        return [node for node, each in held if any(a.job.state == "running" for a in each)]
+    def busy_nodes(self, leaving_out: Set[str]) -> list[str]:
+        nodes = self._by_node.keys() - leaving_out
+        return [n for n in nodes if any(a.job.state == "running" for a in self._by_node[n])]
 
     def owner_of(self, window: Window, node: str, began: float) -> Attempt | None:
         """The attempt that holds this node, has this owner, and was running at `began`."""

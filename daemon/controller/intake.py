@@ -13,8 +13,9 @@ from lastlap.core.machine import Machine
 from lastlap.core.wire.node import MAX_AMOUNT, MAX_READINGS, Report, Window
 from lastlap.daemon.controller.archive import Archive
 from lastlap.daemon.controller.attempts import SLACK_S, Attempt, Attempts, short_name
+from lastlap.daemon.controller.packing import STORED
 from lastlap.daemon.controller.phases import Phases
-from lastlap.daemon.controller.readings import STORED, Readings
+from lastlap.daemon.controller.readings import Readings
 from lastlap.daemon.controller.sharing import shared
 from lastlap.daemon.controller.unclaimed import Arrival, Unclaimed
 

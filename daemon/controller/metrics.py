@@ -59,12 +59,13 @@ class Metrics:
     def _cluster(self, now: float) -> Iterator[Metric]:
         desk = self._controller.desk
         status, states = desk.oversight.status(now), desk.oversight.node_counts(now)
-        running = [attempt for attempt in desk.attempts if attempt.job.state == "running"]
-        jobs = {
-            "running": len(running),
-            "watched": sum(bool(attempt.windows) for attempt in running),
-            "forecast": sum(bool(a.dossier and a.dossier.forecasts) for a in running),
-        }
+        running = watched = forecast = 0
+        for attempt in desk.attempts:
+            if attempt.job.state == "running":
+                running += 1
+                watched += attempt.windows > 0
+                forecast += attempt.dossier is not None and attempt.dossier.forecasts
+        jobs = {"running": running, "watched": watched, "forecast": forecast}
         windows = {fate: desk.intake.counts[fate] for fate in FATES}
         refused = {cause: self._controller.server.refused[cause] for cause in CAUSES}
         yield _family("build_info", "The controller's release.", {__version__: 1}, "version")

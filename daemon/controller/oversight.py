@@ -98,7 +98,7 @@ class Oversight:
         """How many of `nodes` are in each state, at a small part of the cost."""
         known = self._intake.nodes
         up = sum(now - node.heard_at < SILENT_S for node in known.values())
-        missing = sum(name not in known for name in self._attempts.busy_nodes())
+        missing = len(self._attempts.busy_nodes(known.keys()))
         return {"up": up, "silent": len(known) - up, "missing": missing}
 
     def nodes(self, now: float) -> tuple[NodeRow, ...]:

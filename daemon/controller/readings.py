@@ -1,7 +1,6 @@
 """What the controller keeps of one job on one node: a thinned past and the newest readings."""
 
 import struct
-import zlib
 from bisect import bisect_left
 from functools import lru_cache
 from operator import sub
@@ -13,6 +12,7 @@ from lastlap.core import channels as ch
 from lastlap.core.machine import Machine
 from lastlap.core.mica import SAMPLE_S
 from lastlap.core.wire.node import VALUE_BYTES, Window
+from lastlap.daemon.controller.packing import packed, squeezed, unpacked, unsqueezed
 from lastlap.daemon.controller.sharing import shared
 from lastlap.forecast.trace import Floats, Trace
 
@@ -21,7 +21,6 @@ NEWEST = ch.WINDOW_SAMPLES + 1
 PAST = 40
 #: The most for a window whose job still counts as quiet, against its lifetime average.
 _QUIET_RATE = 0.02
-STORED = np.dtype("<f8")
 
 
 class SavedReadings(Struct, frozen=True, kw_only=True):
@@ -67,7 +66,7 @@ class Readings:
         self.unsaved = b""
         #: Packed as on the wire.
         self.newest = b""
-        #: The older rows are most of the controller's memory and seldom change, so are compressed.
+        #: The older rows are most of the controller's memory and seldom change, so are squeezed.
         self._past = b""
         #: A window that begins before this age would displace only the newest readings.
         self._crowded_until_s = -1.0
@@ -133,20 +132,11 @@ class Readings:
         return bool((now - then) * self.age_s < _QUIET_RATE * now * (self.age_s - then_s))
 
     def _table(self) -> Floats:
-        newest = unpacked(self.newest, self.channels)
-        if not self._past:
-            return newest
-        planes = np.frombuffer(zlib.decompress(self._past), np.uint8)
-        planes = planes.reshape(VALUE_BYTES, newest.shape[1], -1)
-        return np.concatenate((np.ascontiguousarray(planes.T).view(STORED)[:, :, 0], newest))
+        past = unsqueezed(self._past, self.channels)
+        return np.concatenate((past, unpacked(self.newest, self.channels)))
 
     def _keep(self, table: Floats) -> None:
-        table = table.astype(STORED, order="C", copy=False)
-        past, self.newest = table[:-NEWEST], table[-NEWEST:].tobytes()
-        # Sorted by the byte's place and then by channel, most bytes repeat the one before.
-        planes = past[:, :, None].view(np.uint8).T.tobytes()
-        squeezer = zlib.compressobj(1, wbits=13, memLevel=7, strategy=zlib.Z_RLE)
-        self._past = squeezer.compress(planes) + squeezer.flush() if planes else b""
+        self._past, self.newest = squeezed(table[:-NEWEST]), packed(table[-NEWEST:])
 
     def _adopt(self, channels: tuple[str, ...]) -> None:
         """Follows a daemon that was restarted with other events."""
@@ -154,10 +144,6 @@ class Readings:
             old = self.trace()
             self._keep(np.column_stack([old.ages_s, *(old.column(name) for name in channels)]))
         self.channels, self.unsaved = shared(channels), b""
-
-
-def unpacked(packed: bytes, channels: tuple[str, ...]) -> Floats:
-    return np.frombuffer(packed, STORED).reshape(-1, 1 + len(channels)).astype(np.float64)
 
 
 @lru_cache(maxsize=64)
@@ -173,7 +159,7 @@ def _corrected(window: Window, offset_s: float) -> bytes:
     for name in window.partial:
         if name in window.channels:
             table[:, 1 + window.channels.index(name)] = np.nan
-    return table.astype(STORED, copy=False).tobytes()
+    return packed(table)
 
 
 def _thinned(table: Floats) -> tuple[Floats, float]:

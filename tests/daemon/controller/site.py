@@ -11,7 +11,7 @@ from lastlap.core.wire.hook import AskForecasts, SnapshotChunk
 from lastlap.core.wire.node import Report, Window, pack_readings
 from lastlap.daemon.controller.database import open_database
 from lastlap.daemon.controller.desk import Desk
-from lastlap.daemon.controller.readings import unpacked
+from lastlap.daemon.controller.packing import unpacked
 
 
 def windows_of(profile, job, began, share=1.0):

@@ -1,0 +1,46 @@
+"""Holds tables of readings as bytes: plain as on the wire, or squeezed without loss."""
+
+import threading
+
+import numpy as np
+import zstandard
+
+from lastlap.core.wire.node import VALUE_BYTES
+from lastlap.forecast.trace import Floats
+
+STORED = np.dtype("<f8")
+
+
+class _Zstandard(threading.local):
+    """Setting these up costs more than using them, and two threads may not share one."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=-1, write_checksum=True).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_zstandard = _Zstandard()
+
+
+def unpacked(packed: bytes, channels: tuple[str, ...]) -> Floats:
+    """Rows of the age and then each channel."""
+    return np.frombuffer(packed, STORED).reshape(-1, 1 + len(channels)).astype(np.float64)
+
+
+def packed(table: Floats) -> bytes:
+    return table.astype(STORED, copy=False).tobytes()
+
+
+def squeezed(table: Floats) -> bytes:
+    # Sorted by the byte's place and then by channel, most bytes repeat the one before.
+    planes = np.ascontiguousarray(table, STORED)[:, :, None].view(np.uint8).T.tobytes()
+    # The library's bytes hold on to room for the worst case, hence the copy.
+    return bytes(memoryview(_zstandard.compress(planes))) if planes else b""
+
+
+def unsqueezed(data: bytes, channels: tuple[str, ...]) -> Floats:
+    if not data:
+        return np.empty((0, 1 + len(channels)))
+    planes = np.frombuffer(_zstandard.decompress(data), np.uint8)
+    planes = planes.reshape(VALUE_BYTES, 1 + len(channels), -1)
+    return np.ascontiguousarray(planes.T).view(STORED)[:, :, 0].astype(np.float64, copy=False)
