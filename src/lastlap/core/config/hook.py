@@ -52,7 +52,7 @@ class ExtendConfig(Section, frozen=True, kw_only=True):
     short_lead: Cap = Cap("10%")
     #: How far a waiting job's planned start may be put back.
     max_delay: Duration = Duration(0)
-    #: How far a limit may pass the maximum of its partition, queue or QOS.
+    #: How far a limit may pass the maximum of its partition, queue, QOS or association.
     past_maximum: Duration = Duration(0)
     #: Whether an application that has only ever timed out gets the cap on trial, twice.
     trial: bool = False
