@@ -23,7 +23,7 @@ import numpy as np
 import zmq
 
 from benchmarks.load import BACK_S, PATIENCE_S, RUNS, Cluster, Hook, Nodes
-from benchmarks.meters import cpu_s, memory_mb
+from benchmarks.meters import cpu_s, memory_mb, waited_s, written_mb
 from lastlap.core.clock import steady_time
 from lastlap.core.config import load_config
 from lastlap.core.keys import create_keys, load_credentials, read_key
@@ -116,6 +116,8 @@ def receive(config):
 class Spent(NamedTuple):
     wall_s: float
     cpu_s: float
+    waited_s: float
+    written_mb: float
     windows: int
     near: int
     unsent: int
@@ -184,7 +186,8 @@ class Trial(ExitStack):
 
     def spent(self, pid, work):
         def meters():
-            return time.monotonic(), cpu_s(pid), *map(sum, zip(*self._tallies, strict=True))
+            sent = map(sum, zip(*self._tallies, strict=True))
+            return time.monotonic(), cpu_s(pid), waited_s(pid), written_mb(pid), *sent
 
         before = meters()
         work()
@@ -263,6 +266,8 @@ def phase(trial, what, every_s, for_s):
     counts.subtract(before)
     classified, near = counts.pop("classified"), spent.near / spent.windows
     say(what, spent.speed(counts["joined"] / counts.total()))
+    say("  kept waiting for a core", f"{spent.waited_s / spent.wall_s:.0%} of the time")
+    say("  written", f"{spent.written_mb / spent.wall_s:.1f} MB a second")
     rate = f"{spent.windows / spent.wall_s:,.0f} windows a second"
     say("  load", f"{rate}, {near:.1%} near a decision, {spent.unsent:.0f} unsent")
     say("  windows", ", ".join(f"{count:,.0f} {fate}" for fate, count in counts.items()))

@@ -7,13 +7,12 @@ A job submitted before EXPIRES by that user, with that name and limit, may be gi
 for LIFE_S seconds.
 """
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
+from lastlap.core.whole_files import write_whole
 
 VERSION = 1
 FILE_LIFE_S = 300
@@ -31,10 +30,4 @@ def write_estimates(
             longest[key] = max(runtime_s, longest.get(key, 0.0))
     lines = [f"lastlap-estimates {VERSION} {now + FILE_LIFE_S:.0f} {life_s:.0f}"]
     lines += [f"{uid} {limit:.0f} {s:.0f} {name}" for (uid, limit, name), s in longest.items()]
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text("\n".join(lines) + "\n")
-        draft.chmod(0o644)
-        draft.replace(path)
-    except OSError as error:
-        raise LastlapError(f"cannot write {path}: {error.strerror}") from None
+    write_whole(path, ("\n".join(lines) + "\n").encode(), mode=0o644)

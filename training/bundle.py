@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.machine import Machine
 from lastlap.core.profiles import Profile
 from lastlap.core.text import printable
+from lastlap.core.whole_files import write_whole
 from lastlap.forecast.bundle import (
     FILE_NAME,
     MANIFEST,
@@ -25,6 +27,8 @@ from lastlap.forecast.bundle import (
 )
 
 MODEL_CARD = "MODEL_CARD.md"
+
+_replace = partial(write_whole, durable=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,18 +138,6 @@ def _card(manifest: Manifest) -> str:
         f"- Events: {', '.join(events) or 'none'}"
     )
     return "\n\n".join([head, *(entry.card for entry in entries if entry.card)]) + "\n"
-
-
-def _replace(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Runs a command under the node daemon's sensor, and returns its profile."""
 
 import os
-import pwd
 import secrets
 import signal
 import subprocess
@@ -18,6 +17,7 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import State
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Row, Series, thinned
+from lastlap.core.users import user_name
 from lastlap.daemon.node import proc
 from lastlap.daemon.node.budget import Budget
 from lastlap.daemon.node.counters import Counters
@@ -119,7 +119,7 @@ def record(
         return Profile(
             app=app or sensor.findings.payload.name or os.path.basename(command[0]),
             input=input,
-            user=_user(),
+            user=user_name(os.geteuid()),
             outcome=outcome,
             duration_s=age_s,
             period_s=SAMPLE_PERIOD_S,
@@ -239,10 +239,3 @@ def _kill(sensor: Sensor, strays: _Strays) -> None:
         if not running:
             return
         stopped |= running
-
-
-def _user() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return str(os.geteuid())

@@ -115,7 +115,10 @@ class Archive:
         query = "SELECT body FROM readings WHERE attempt = ?"
         for (body,) in self._db.execute(query, (attempt.job.attempt,)):
             saved = _checkpoints.decode(body)
-            part = Readings.restored(saved.part)
+            try:
+                part = Readings.restored(saved.part)
+            except (ValueError, IndexError) as error:
+                raise sqlite3.DatabaseError(f"job {attempt.job.id}'s readings: {error}") from None
             attempt.parts[part.node, part.began] = part
             attempt.windows += part.windows
             attempt.app, attempt.scripted = shared(saved.app) or attempt.app, saved.scripted

@@ -39,8 +39,12 @@ def squeezed(table: Floats) -> bytes:
 
 
 def unsqueezed(data: bytes, channels: tuple[str, ...]) -> Floats:
+    """Raises `ValueError` if the data is damaged."""
     if not data:
         return np.empty((0, 1 + len(channels)))
-    planes = np.frombuffer(_zstandard.decompress(data), np.uint8)
+    try:
+        planes = np.frombuffer(_zstandard.decompress(data), np.uint8)
+    except (zstandard.ZstdError, MemoryError) as error:
+        raise ValueError(str(error)) from None
     planes = planes.reshape(VALUE_BYTES, 1 + len(channels), -1)
     return np.ascontiguousarray(planes.T).view(STORED)[:, :, 0].astype(np.float64, copy=False)

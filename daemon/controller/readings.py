@@ -73,11 +73,12 @@ class Readings:
 
     @staticmethod
     def restored(saved: SavedReadings) -> "Readings":
+        """Raises `ValueError` or `IndexError` if they are damaged."""
         part = Readings(saved.node, saved.key, saved.began, saved.shift_s)
         part.machine, part.channels = shared(saved.machine), shared(saved.channels)
         part.final, part.heard_at, part.windows = saved.final, saved.heard_at, saved.windows
         part._past, part.newest = saved.past, saved.newest
-        part.age_s = float(unpacked(saved.newest, saved.channels)[-1, 0])
+        part.age_s = float(part._table()[-1, 0])
         part._crowded_until_s = saved.crowded_until_s
         return part
 

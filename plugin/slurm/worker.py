@@ -2,11 +2,13 @@
 
 import json
 import os
-import pwd
 import sys
 from functools import cache
 from typing import Any
 
+from lastlap.core.users import user_name
+
+_user = cache(user_name)
 _NAMES = {
     "TimeLimit": "time_limit",
     "TimeMin": "time_limit_min",
@@ -42,14 +44,6 @@ def _result(verb: str, raw_id: str | None = None, changes: dict[str, Any] | None
         return pyslurm.Job(int(raw_id)).requeue()
     settings = {_NAMES[key]: value for key, value in (changes or {}).items()}
     return pyslurm.Job(int(raw_id)).modify(pyslurm.JobSubmitDescription(**settings))
-
-
-@cache
-def _user(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def _row(job: Any) -> list[str]:

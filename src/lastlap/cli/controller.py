@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import resource
 from concurrent.futures import Future
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +10,7 @@ from queue import SimpleQueue
 import click
 
 from lastlap.cli.options import config_option
-from lastlap.cli.service import reload_on_hangup, start_service, tell_ready
+from lastlap.cli.service import allow_many_descriptors, reload_on_hangup, start_service, tell_ready
 from lastlap.core.config import Config, load_config
 
 _FIXED = ("state", "keys", "controller.listen")
@@ -38,9 +37,7 @@ def controller(config_path: Path) -> None:
     from lastlap.daemon.controller.monitoring import Monitoring
     from lastlap.daemon.controller.service import open_controller
 
-    # Each node holds a connection, and the usual soft limit is 1,024.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_many_descriptors()
     # Windows waiting their turn would set off collections that walk every job, and find nothing.
     gc.set_threshold(200_000, 20, 20)
     with (

@@ -1,13 +1,18 @@
 """`lastlap node`: runs the node daemon."""
 
-import resource
 import signal
 from pathlib import Path
 
 import click
 
 from lastlap.cli.options import config_option, node_name_option
-from lastlap.cli.service import Succession, reload_on_hangup, start_service, tell_ready
+from lastlap.cli.service import (
+    Succession,
+    allow_many_descriptors,
+    reload_on_hangup,
+    start_service,
+    tell_ready,
+)
 from lastlap.core.config import Config, load_config
 from lastlap.daemon.node.finders.choice import finder_for
 from lastlap.daemon.node.service import NodeDaemon
@@ -24,8 +29,7 @@ def node(config_path: Path, name: str) -> None:
     """
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     config = load_config(config_path)
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_many_descriptors()
     daemons = Succession(NodeDaemon(config, name, finder_for(config.scheduler, name)))
     stop = start_service()
 

@@ -1,7 +1,6 @@
 """`lastlap pause`, `resume`, `extend` and `exempt`: what an administrator decides by hand."""
 
 import os
-import pwd
 import socket
 import time
 from pathlib import Path
@@ -15,6 +14,7 @@ from lastlap.cli.wording import action_of, reason_of
 from lastlap.core.decisions import Decision
 from lastlap.core.errors import LastlapError
 from lastlap.core.text import printable
+from lastlap.core.users import user_name
 from lastlap.core.wire.admin import AskDecisions, Ordered, PlaceOrder, SetPaused, Status
 from lastlap.core.wire.hook import Entries
 
@@ -101,9 +101,5 @@ def _await(line: Line, placed: Ordered, order: PlaceOrder) -> Decision:
 def _who() -> str:
     """Under sudo, the person and not root."""
     uid = os.getuid()
-    try:
-        name = pwd.getpwuid(uid).pw_name
-    except KeyError:
-        name = f"uid {uid}"
-    name = (uid == 0 and os.environ.get("SUDO_USER")) or name
+    name = (uid == 0 and os.environ.get("SUDO_USER")) or user_name(uid)
     return f"{name[:64]}@{socket.gethostname().partition('.')[0]}"

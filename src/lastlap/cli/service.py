@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import signal
 import socket
 import threading
@@ -40,6 +41,12 @@ def start_service() -> threading.Event:
     stop = threading.Event()
     _on_signals((signal.SIGTERM, signal.SIGINT), stop.set, "stopping")
     return stop
+
+
+def allow_many_descriptors() -> None:
+    """Each counter and each node's connection takes one, and the usual soft limit is 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def tell_ready() -> None:

@@ -5,9 +5,7 @@ import gzip
 import hashlib
 import io
 import math
-import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -17,6 +15,7 @@ from lastlap.core.profiles import Profile
 from lastlap.core.series import Row, Series
 from lastlap.core.text import csv_cell
 from lastlap.core.text_files import read_text
+from lastlap.core.whole_files import write_whole
 
 PROFILE_VERSION = 1
 SUFFIX = ".profile.csv.gz"
@@ -45,15 +44,11 @@ def write_profile(profile: Profile, folder: Path) -> Path:
     words = (profile.app, profile.input, hashlib.sha256(content).hexdigest()[:10])
     stem = "-".join(re.sub(r"[^A-Za-z0-9_]+", "_", word)[:60] for word in words if word)
     path = folder / (stem + SUFFIX)
-    draft = folder / f".{stem}.{os.getpid()}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(gzip.compress(content, mtime=0))
-        draft.replace(path)
     except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
         raise LastlapError(f"cannot write {path}: {error.strerror}") from None
+    write_whole(path, gzip.compress(content, mtime=0))
     return path
 
 

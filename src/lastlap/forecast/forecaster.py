@@ -44,13 +44,13 @@ class Forecaster:
 
     def __init__(self, bundle: Bundle, last_phase: LastPhase | None = None) -> None:
         self.bundle = bundle
-        self._last_phase = last_phase or LastPhase(bundle)
+        self.last_phase = last_phase or LastPhase(bundle)
         self._equations = Equations(bundle)
         self._combiner = combiner_of(bundle)
 
     def assess(self, cases: Sequence[Case]) -> list[Assessment]:
         """Each case must have at least one reading after age zero."""
-        judged = self._last_phase.judge([case.evidence for case in cases])
+        judged = self.last_phase.judge([case.evidence for case in cases])
         assessments = []
         for case, answer in zip(cases, judged, strict=True):
             phase: Phase | Abstention

@@ -24,7 +24,15 @@ def overwrite(start):
     return lambda path: path.write_bytes(path.read_bytes()[:start].ljust(path.stat().st_size, b"x"))
 
 
+def flip_a_bit_of_the_past(path):
+    with closing(sqlite3.connect(path)) as db, db:
+        body = bytearray(*db.execute("SELECT body FROM readings").fetchone())
+        body[body.index(b"\xa6newest") - 20] ^= 1
+        db.execute("UPDATE readings SET body = ?", (body,))
+
+
 HARMS = {
+    "a flipped bit": (flip_a_bit_of_the_past, "is damaged"),
     "not SQLite": (overwrite(0), "is damaged"),
     "pages overwritten": (overwrite(4096), "is damaged"),
     "cut short": (lambda path: path.write_bytes(path.read_bytes()[:20_000]), "is damaged"),

@@ -1,7 +1,6 @@
 """Checks that this account could read the scheduler's queue and, in `act` mode, change jobs."""
 
 import os
-import pwd
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -10,6 +9,7 @@ from lastlap.admin.doctor.units import hook_uid
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
+from lastlap.core.users import user_name
 from lastlap.plugin.programs import Programs
 from lastlap.plugin.schedulers import open_scheduler
 
@@ -56,10 +56,7 @@ def pbs_settings(acts: bool, features: Mapping[str, str]) -> Iterator[Check]:
 
 def _slurm_rights(config: Config) -> Check:
     programs, uid = Programs(config.hook.timeout, os.environ), hook_uid(config)
-    try:
-        user = pwd.getpwuid(uid).pw_name
-    except KeyError:
-        user = str(uid)
+    user = user_name(uid)
     settings = programs.output("scontrol", "show", "config")
     users = programs.run("scontrol", "-o", "show", "assoc_mgr", "flags=users", f"users={user}").out
     return slurm_rights(config.acts, user, uid, settings, users)
