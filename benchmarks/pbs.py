@@ -8,12 +8,12 @@ features are set to act.
 import json
 import os
 import resource
-import statistics
 import tempfile
 import time
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from statistics import median
 
 from benchmarks.hook import BEGAN, CYCLE_S, LIMIT_S, SETTINGS, Timed
 from lastlap.plugin.hook import Hook
@@ -70,7 +70,7 @@ class Busy(StandIn):
 
     def __init__(self, folder, dialect, running):
         super().__init__(folder, lambda: self.now)
-        self.now, self.cpu_s = BEGAN, 0.0
+        self.now, self.cpu_s, self.pipe_s = BEGAN, 0.0, 0.0
         self.dialect, self.running = dialect, running
         self.pipe, self.reply = Programs(600, os.environ), folder / "reply"
         self.listed_bytes = 0
@@ -103,7 +103,9 @@ class Busy(StandIn):
             reply = super().run(program, *arguments)
             self.reply.write_bytes(os.fsencode(reply.out))
         self.cpu_s += time.process_time() - began
+        began = time.process_time()
         piped = self.pipe.run("cat", str(self.reply))
+        self.pipe_s += time.process_time() - began
         return replace(reply, out=piped.out) if reply else piped
 
     def find(self, job_id, history=False):
@@ -192,7 +194,7 @@ class Busy(StandIn):
 
 
 def cycles(dialect, running):
-    """The CPU seconds of each of six cycles, and the stand-in."""
+    """For each of six cycles its CPU seconds and the pipes' part of them; and the stand-in."""
     with tempfile.TemporaryDirectory() as folder:
         config = configured(Path(folder), SETTINGS, "pbs")
         pbs = Busy(Path(folder), dialect, running)
@@ -203,8 +205,9 @@ def cycles(dialect, running):
         hook, spent = Hook(config, Pbs(config, pbs, pbs.clock), controller, pbs.clock), []
         for _ in range(6):
             began = time.process_time() - pbs.cpu_s - controller.cpu_s
+            pbs.pipe_s = 0.0
             hook.cycle()
-            spent.append(time.process_time() - pbs.cpu_s - controller.cpu_s - began)
+            spent.append((time.process_time() - pbs.cpu_s - controller.cpu_s - began, pbs.pipe_s))
             assert not controller.status.unreadable and not controller.status.failed_writes
             assert len(controller.jobs) >= 2 * running
             pbs.advance()
@@ -212,16 +215,16 @@ def cycles(dialect, running):
 
 
 def main():
-    print("qstat      running   waiting   listing   first cycle   later: median   most   ", end="")
-    print("changes   peak memory")
+    print("qstat      jobs   listing     first   later: median (range)   pipes   changes    memory")
     for dialect, running in CASES:
-        (first_s, *later_s), pbs = cycles(dialect, running)
+        ((first_s, _), *later), pbs = cycles(dialect, running)
+        later_s, pipes_s = zip(*later, strict=True)
         changes = sum(call[0] == "qalter" for call in pbs.log)
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(
-            f"{dialect:8} {running:>9} {running:>9} {pbs.listed_bytes / 1e6:>6.0f} MB "
-            f"{first_s:>11.2f} s {statistics.median(later_s):>13.2f} s {max(later_s):>4.2f} s "
-            f"{changes:>9} {peak_mb:>10.0f} MB"
+            f"{dialect:8} {2 * running:>6} {pbs.listed_bytes / 1e6:>6.0f} MB {first_s:>7.1f} s "
+            f"{median(later_s):>11.1f} s ({min(later_s):.1f}-{max(later_s):.1f}) "
+            f"{median(pipes_s):>5.1f} s {changes:>9} {peak_mb:>6.0f} MB"
         )
 
 
