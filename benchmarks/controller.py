@@ -272,7 +272,9 @@ def phase(trial, what, every_s, for_s):
     say("  load", f"{rate}, {near:.1%} near a decision, {spent.unsent:.0f} unsent")
     say("  windows", ", ".join(f"{count:,.0f} {fate}" for fate, count in counts.items()))
     verdicts, forecasts = classified / (near * counts.total()), len(answers) / spent.near
-    say("  for a near window", f"{verdicts:.2f} verdicts as they come, {forecasts:.2f} forecasts")
+    say(
+        "  of the near windows", f"{verdicts:.0%} classified as they came, {forecasts:.0%} forecast"
+    )
     return answers
 
 

@@ -80,7 +80,7 @@ class Metrics:
             desk.forecasting.quiet_together,
         )
         yield _family("windows_total", "Windows by what became of them.", windows, "fate")
-        yield _family("classified_total", "Verdicts on near jobs.", desk.phases.classified)
+        yield _family("classified_total", "Near windows with a verdict.", desk.phases.classified)
         yield _family("refused_messages_total", "Messages turned away.", refused, "cause")
 
     def _models(self) -> Iterator[Metric]:

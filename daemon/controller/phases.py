@@ -5,6 +5,7 @@ phase has lasted or only flickered.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,7 +19,10 @@ from lastlap.forecast.forecaster import Forecaster
 from lastlap.forecast.lastphase import LastPhaseAnswer
 
 #: The most nodes' windows in one call. A wider job is classified only when it is asked about.
-MOST_PARTS = 128
+MOST_PARTS = 64
+#: An application's jobs gather for this long, a little under the time between a job's windows.
+#: Most of a network's cost is in fetching its weights, which a batch does once.
+GATHER_S = 0.75
 VERDICTS_KEPT = 30
 
 
@@ -27,37 +31,46 @@ class Phases:
 
     def __init__(self, models: Models) -> None:
         self._models = models
-        self._due: dict[Attempt, None] = {}
-        #: How many verdicts there have been.
+        #: By application, since when its jobs have been waiting, and which.
+        self._due: dict[str, tuple[float, dict[Attempt, None]]] = {}
+        #: How many nodes' windows have had a verdict.
         self.classified = 0
 
-    def expect(self, attempt: Attempt) -> None:
+    def expect(self, attempt: Attempt, now: float) -> None:
         """It has a new window."""
         if len(attempt.parts) <= MOST_PARTS:
-            self._due[attempt] = None
+            self._due.setdefault(attempt.app, (now, {}))[1][attempt] = None
 
-    def forget(self, attempt: Attempt) -> None:
-        self._due.pop(attempt, None)
-
-    def classify(self) -> None:
+    def classify(self, now: float) -> None:
         batches: defaultdict[Forecaster, dict[Attempt, Evidence]] = defaultdict(dict)
-        parts = 0
-        while self._due and parts < MOST_PARTS:
-            attempt = next(iter(self._due))
-            self.forget(attempt)
-            parts += len(attempt.parts)
+        for attempt in self._next(now):
             if isinstance(evidence := evidence_of(attempt), Evidence):
                 batches[self._models.fitting(evidence)][attempt] = evidence
         for forecaster, batch in batches.items():
             with np.errstate(all="ignore"):
                 answers = forecaster.last_phase.judge(list(batch.values()))
-            for attempt, answer in zip(batch, answers, strict=True):
+            for (attempt, evidence), answer in zip(batch.items(), answers, strict=True):
                 if isinstance(answer, LastPhaseAnswer):
                     verdicts = attempt.verdicts + bytes([answer.verdict == "yes"])
                     attempt.verdicts = verdicts[-VERDICTS_KEPT:]
-                    self.classified += 1
+                    self.classified += len(evidence.parts)
                 else:
                     attempt.verdicts = b""
+
+    def _next(self, now: float) -> Iterator[Attempt]:
+        parts = 0
+        for app, (since, waiting) in list(self._due.items()):
+            if parts >= MOST_PARTS or now - since < GATHER_S:
+                return
+            del self._due[app]
+            while waiting and parts < MOST_PARTS:
+                attempt = next(iter(waiting))
+                del waiting[attempt]
+                parts += len(attempt.parts)
+                yield attempt
+            if waiting:
+                # To the back of the line, or one large array would hold up all the others.
+                self._due[app] = since, waiting
 
 
 def with_verdicts(forecast: Forecast, verdicts: bytes, outdated: bool) -> Forecast:

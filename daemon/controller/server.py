@@ -6,9 +6,9 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import zmq
+from msgspec import Struct
 from zmq.utils import z85
 
 from lastlap.core.errors import FormatError, LastlapError
@@ -39,7 +39,7 @@ _READERS: dict[Role, Reader[Message]] = {
 _PEER_BACKLOG = 32
 
 
-class Request(NamedTuple):
+class Request(Struct, frozen=True, gc=False):
     """A message that passed every check, and where to answer it."""
 
     route: bytes

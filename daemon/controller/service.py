@@ -56,7 +56,7 @@ class Controller:
         self._chores = [
             _Chore(0.1, desk.past.catch_up),
             _Chore(0.2, desk.settle),
-            _Chore(0.2, lambda _: None if desk.intake.backlog else desk.phases.classify()),
+            _Chore(0.1, lambda now: None if desk.intake.backlog else desk.phases.classify(now)),
             _Chore(1, lambda _: None if desk.intake.backlog else desk.forecasting.assess_unasked()),
             _Chore(1, lambda _: desk.commit()),
             _Chore(5, lambda _: desk.models.refresh()),

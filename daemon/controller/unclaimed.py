@@ -2,7 +2,8 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from lastlap.core.wire.node import VALUE_BYTES, Window
 
@@ -12,7 +13,7 @@ NODE_VALUES = 512 * 160
 ALL_VALUES = 20_000 * 160
 
 
-class Arrival(NamedTuple):
+class Arrival(Struct, frozen=True, gc=False):
     """A window, with when its job began there and when it came, by the controller's clock."""
 
     node: str

@@ -24,7 +24,7 @@ def watched(site, windows_left, near=True):
 def follow(site, windows):
     for window in windows:
         site.report([window])
-        site.desk.phases.classify()
+        site.desk.phases.classify(site.now + phases.GATHER_S)
 
 
 def tally(site, job):
@@ -66,6 +66,20 @@ def test_the_run_starts_anew_when_a_job_is_near_again(site):
     assert tally(site, job) is None
 
 
+def test_an_applications_jobs_gather_into_one_batch(site):
+    began = site.now
+    _, (first, _) = watched(site, 2)
+    site.now = began
+    _, (second, _) = watched(site, 2)
+    site.report([first])
+    site.desk.phases.classify(site.now)
+    assert site.desk.phases.classified == 0
+    site.now += 0.5
+    site.report([second])
+    site.desk.phases.classify(site.now + 0.3)
+    assert site.desk.phases.classified == 2
+
+
 @pytest.mark.parametrize("calls", [1, 2, 3])
 def test_with_too_many_near_jobs_each_call_is_bounded_and_they_take_turns(site, monkeypatch, calls):
     monkeypatch.setattr(phases, "MOST_PARTS", 2)
@@ -76,7 +90,7 @@ def test_with_too_many_near_jobs_each_call_is_bounded_and_they_take_turns(site, 
     for call in range(calls):
         if call < 2:
             site.report(windows[call] for _, windows in started)
-        site.desk.phases.classify()
+        site.desk.phases.classify(site.now + phases.GATHER_S)
     counts = [len(site.desk.attempts.get(job.attempt).verdicts) for job, _ in started]
     assert sum(counts) == 2 * calls
     assert max(counts) - min(counts) == 1
