@@ -35,6 +35,7 @@ from lastlap.daemon.controller.desk import Desk
 from lastlap.daemon.controller.monitoring import MEASURE_S
 from lastlap.daemon.controller.readings import PAST
 from lastlap.forecast.pace.runs import Run
+from lastlap.plugin.books import batched
 
 NODES_PER_MODEL = 20
 #: Each connection takes two descriptors of the process that plays its node.
@@ -229,13 +230,16 @@ class Trial(ExitStack):
         found += re.findall(r"(?m)^lastlap_(classified)_total (\S+)", text)
         return Counter({name: float(count) for name, count in found})
 
-    def age_connections(self):
-        """ZeroMQ touches a queue only as it fills: this sends half an hour's messages at once."""
-        for _ in range(QUEUE_SLOTS):
+    def beat(self, rounds, pause_s):
+        """Extra heartbeats from every node; with no pause, faster than the controller reads."""
+        for count in range(rounds):
+            if count % 32 == 0:
+                self.hook.tell(self.clock())
             for aging in self._aging:
                 aging.release()
             self._meeting.wait(600)
-            self.admin(AskStatus(), Status)
+            time.sleep(pause_s)
+        self.admin(AskStatus(), Status)
 
     def listing(self):
         pages_s, after = [], 0
@@ -292,12 +296,16 @@ def measure(trial, seconds, brief):
     if brief:
         return
     phase(trial, "a forecast each second", 1.0, 15)
-    for _ in trial.hook.forecasts(trial.hook.attempts(trial.cluster.slots)):
-        pass
+    for slots in batched(trial.cluster.slots, 2000):
+        trial.hook.tell(trial.clock())
+        list(trial.hook.forecasts(trial.hook.attempts(slots)))
     say("listing every job", trial.listing())
     say("  with every job forecast", trial.peak())
-    trial.age_connections()
+    # ZeroMQ touches a queue's memory only as it is used, which takes half an hour's messages.
+    trial.beat(QUEUE_SLOTS, 0.4)
     say("  and every connection's queue used", trial.peak())
+    trial.beat(100, 0)
+    say("  and after a flood from every node", trial.peak())
     say("bare ZeroMQ", trial.bare(10).speed())
 
 

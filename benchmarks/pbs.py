@@ -18,9 +18,9 @@ from statistics import median
 from benchmarks.hook import BEGAN, CYCLE_S, LIMIT_S, SETTINGS, Timed
 from lastlap.plugin.hook import Hook
 from lastlap.plugin.pbs.adapter import Pbs
-from lastlap.plugin.pbs.formats import read_jobs, read_section
-from lastlap.plugin.programs import Programs
-from tests.plugin.pbs.stand_in import StandIn, ctime, nested, stored
+from lastlap.plugin.pbs.formats import read_section
+from lastlap.plugin.programs import Programs, Reply
+from tests.plugin.pbs.stand_in import StandIn, ctime, nested, read_jobs, stored
 from tests.plugin.pbs.test_listings import captured
 from tests.plugin.stage import configured
 
@@ -70,7 +70,7 @@ class Busy(StandIn):
 
     def __init__(self, folder, dialect, running):
         super().__init__(folder, lambda: self.now)
-        self.now, self.cpu_s, self.pipe_s = BEGAN, 0.0, 0.0
+        self.now, self.cpu_s = BEGAN, 0.0
         self.dialect, self.running = dialect, running
         self.pipe, self.reply = Programs(600, os.environ), folder / "reply"
         self.listed_bytes = 0
@@ -94,19 +94,23 @@ class Busy(StandIn):
         self.queue = range(self.queue.start + TURNOVER, self.queue.stop + TURNOVER)
 
     def run(self, program, *arguments):
-        began, reply = time.process_time(), None
-        if (program, *arguments) == ("qstat", "-f", "-F", "json", "-t"):
-            self._write("Jobs", self._jobs())
-        elif program == "pbsnodes":
+        began = time.process_time()
+        if program == "pbsnodes":
             self._write("nodes", self._nodes())
+            reply = Reply(program, 0, "", "")
         else:
             reply = super().run(program, *arguments)
             self.reply.write_bytes(os.fsencode(reply.out))
         self.cpu_s += time.process_time() - began
+        return replace(reply, out=self.pipe.output("cat", str(self.reply)))
+
+    def stream(self, take, program, *arguments):
+        if (program, *arguments) != ("qstat", "-f", "-F", "json", "-t"):
+            return super().stream(take, program, *arguments)
         began = time.process_time()
-        piped = self.pipe.run("cat", str(self.reply))
-        self.pipe_s += time.process_time() - began
-        return replace(reply, out=piped.out) if reply else piped
+        self._write("Jobs", self._jobs())
+        self.cpu_s += time.process_time() - began
+        return self.pipe.stream(take, "cat", str(self.reply))
 
     def find(self, job_id, history=False):
         """Only the jobs that are asked for by id are kept."""
@@ -194,7 +198,7 @@ class Busy(StandIn):
 
 
 def cycles(dialect, running):
-    """For each of six cycles its CPU seconds and the pipes' part of them; and the stand-in."""
+    """The CPU seconds of each of six cycles, and the stand-in."""
     with tempfile.TemporaryDirectory() as folder:
         config = configured(Path(folder), SETTINGS, "pbs")
         pbs = Busy(Path(folder), dialect, running)
@@ -205,9 +209,8 @@ def cycles(dialect, running):
         hook, spent = Hook(config, Pbs(config, pbs, pbs.clock), controller, pbs.clock), []
         for _ in range(6):
             began = time.process_time() - pbs.cpu_s - controller.cpu_s
-            pbs.pipe_s = 0.0
             hook.cycle()
-            spent.append((time.process_time() - pbs.cpu_s - controller.cpu_s - began, pbs.pipe_s))
+            spent.append(time.process_time() - pbs.cpu_s - controller.cpu_s - began)
             assert not controller.status.unreadable and not controller.status.failed_writes
             assert len(controller.jobs) >= 2 * running
             pbs.advance()
@@ -215,16 +218,15 @@ def cycles(dialect, running):
 
 
 def main():
-    print("qstat      jobs   listing     first   later: median (range)   pipes   changes    memory")
+    print("qstat      jobs   listing     first   later: median (range)   changes    memory")
     for dialect, running in CASES:
-        ((first_s, _), *later), pbs = cycles(dialect, running)
-        later_s, pipes_s = zip(*later, strict=True)
+        (first_s, *later_s), pbs = cycles(dialect, running)
         changes = sum(call[0] == "qalter" for call in pbs.log)
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(
             f"{dialect:8} {2 * running:>6} {pbs.listed_bytes / 1e6:>6.0f} MB {first_s:>7.1f} s "
             f"{median(later_s):>11.1f} s ({min(later_s):.1f}-{max(later_s):.1f}) "
-            f"{median(pipes_s):>5.1f} s {changes:>9} {peak_mb:>6.0f} MB"
+            f"{changes:>9} {peak_mb:>6.0f} MB"
         )
 
 

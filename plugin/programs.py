@@ -1,19 +1,24 @@
 """Runs a scheduler's commands: never through a shell, and never without a time-out."""
 
+import codecs
 import contextlib
 import os
 import selectors
 import signal
 import subprocess
+import sys
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 from lastlap.core.durations import format_duration
 from lastlap.core.errors import UnreachableError
 
 #: What one command may print. A listing of 100,000 jobs takes 60 MB, or 400 MB under PBS.
 MAX_OUTPUT_BYTES = 1 << 30
+_PIPE_BYTES = 1 << 16
+#: How much of a streamed output is kept, for an error message.
+_END = 1024
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,15 @@ class Programs:
         self.calls = 0
 
     def run(self, program: str, *arguments: str) -> Reply:
+        pieces: list[str] = []
+        reply = self.stream(pieces.append, program, *arguments)
+        return replace(reply, out="".join(pieces))
+
+    def stream(self, take: Callable[[str], None], program: str, *arguments: str) -> Reply:
+        """Hands over the output as it comes, and replies with only its end.
+
+        The time that `take` spends does not count against the command.
+        """
         self.calls += 1
         deadline = time.monotonic() + self.timeout_s
         try:
@@ -58,7 +72,7 @@ class Programs:
             raise UnreachableError(f"cannot run {program}: {why}") from None
         with process:
             try:
-                out, err = _printed(process, program, deadline)
+                out, err, deadline = _printed(process, program, deadline, take)
                 status = process.wait(max(deadline - time.monotonic(), 0))
             except (TimeoutError, subprocess.TimeoutExpired):
                 waited = format_duration(self.timeout_s)
@@ -78,21 +92,30 @@ class Programs:
         return reply.out
 
 
-def _printed(process: subprocess.Popen[bytes], program: str, deadline: float) -> tuple[str, str]:
+def _printed(
+    process: subprocess.Popen[bytes], program: str, deadline: float, take: Callable[[str], None]
+) -> tuple[str, str, float]:
+    """The end of its output, its errors, and the deadline as `take` has moved it."""
     assert process.stdout and process.stderr
-    out, err = bytearray(), bytearray()
+    # Bytes that are not UTF-8 survive, so that others' text can be written back unchanged.
+    decoder = codecs.getincrementaldecoder(sys.getfilesystemencoding())("surrogateescape")
+    end, err, size = "", bytearray(), 0
     with selectors.DefaultSelector() as selector:
-        selector.register(process.stdout, selectors.EVENT_READ, out)
-        selector.register(process.stderr, selectors.EVENT_READ, err)
+        for pipe in (process.stdout, process.stderr):
+            selector.register(pipe, selectors.EVENT_READ)
         while selector.get_map():
             if (wait_s := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
             for key, _ in selector.select(wait_s):
-                chunk = os.read(key.fd, 1 << 20)
-                key.data.extend(chunk)
+                chunk = os.read(key.fd, _PIPE_BYTES)
+                if (size := size + len(chunk)) > MAX_OUTPUT_BYTES:
+                    raise UnreachableError(f"{program} printed over {MAX_OUTPUT_BYTES >> 20} MiB")
                 if not chunk:
                     selector.unregister(key.fileobj)
-            if len(out) + len(err) > MAX_OUTPUT_BYTES:
-                raise UnreachableError(f"{program} printed over {MAX_OUTPUT_BYTES >> 20} MiB")
-    # Bytes that are not UTF-8 survive, so that others' text can be written back unchanged.
-    return os.fsdecode(bytes(out)), os.fsdecode(bytes(err))
+                if key.fileobj is process.stderr:
+                    err += chunk
+                elif text := decoder.decode(chunk, final=not chunk):
+                    began, end = time.monotonic(), (end + text[-_END:])[-_END:]
+                    take(text)
+                    deadline += time.monotonic() - began
+    return end, os.fsdecode(bytes(err)), deadline

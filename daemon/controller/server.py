@@ -35,8 +35,10 @@ _READERS: dict[Role, Reader[Message]] = {
     "hook": Reader(HookRequest),
     "admin": Reader(AdminRequest | ImportJobs),
 }
-#: Messages queued from one peer before TCP holds it back. Peers are read in turn.
-_PEER_BACKLOG = 32
+#: Messages queued from one peer before TCP holds it back. Peers are read in turn. Each message,
+#: however short, pins a buffer of 8 kB, and under overload every node's queue fills.
+_UNREAD = 4
+_UNSENT = 32
 
 
 class Request(Struct, frozen=True, gc=False):
@@ -71,8 +73,8 @@ class Server:
             zmq.CURVE_SECRETKEY: secret,
             zmq.IPV6: "[" in listen,
             zmq.MAXMSGSIZE: CUT_OFF_BYTES,
-            zmq.RCVHWM: _PEER_BACKLOG,
-            zmq.SNDHWM: _PEER_BACKLOG,
+            zmq.RCVHWM: _UNREAD,
+            zmq.SNDHWM: _UNSENT,
             zmq.BACKLOG: 4096,
             zmq.TCP_KEEPALIVE: 1,
         }

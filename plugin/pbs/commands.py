@@ -12,7 +12,8 @@ from lastlap.plugin.pbs import formats, sched_files
 from lastlap.plugin.pbs.fields import array_of, is_true
 from lastlap.plugin.pbs.formats import JOB_ID, Listing, Record
 from lastlap.plugin.pbs.site import Site, read_reservations, stopped_queues
-from lastlap.plugin.programs import Programs, Reply
+from lastlap.plugin.pbs.streaming import JobStream
+from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import RejectedError
 
 # An exit status is PBS's error number modulo 256.
@@ -40,7 +41,7 @@ class Commands:
         self._programs = programs
 
     def queue(self, known: Mapping[str, int] | None = None) -> Listing:
-        """Every job that has not finished, with each subjob on its own. See `read_jobs`."""
+        """Every job that has not finished, with each subjob on its own. See `JobStream`."""
         return self._jobs("-t", known)
 
     def job(self, job_id: str) -> Listing:
@@ -54,7 +55,7 @@ class Commands:
             # As text: asked for several jobs in JSON, qstat prints the first alone and exits 0.
             # Without -E it makes a connection for each.
             command = ("qstat", "-f", "-w", "-x", "-t", "-E", *job_ids[at : at + _IDS_A_CALL])
-            yield _listing(self._programs.run(*command), may_be_gone=True)
+            yield self._listing(command, may_be_gone=True)
 
     def finished_since(self, since: float) -> list[str]:
         moment = time.strftime("%Y%m%d%H%M.%S", time.gmtime(since))
@@ -111,9 +112,8 @@ class Commands:
         """JSON first; text when that fails in whole or in part, if it does better."""
         listings, errors = [], []
         for form in (("-F", "json"), ("-w",)):
-            reply = self._programs.run("qstat", "-f", *form, which)
             try:
-                listings.append(_listing(reply, known))
+                listings.append(self._listing(("qstat", "-f", *form, which), known))
             except FormatError as error:
                 errors.append(error)
             if listings and not listings[-1].unreadable:
@@ -121,6 +121,27 @@ class Commands:
         if not listings:
             raise errors[0]
         return max(listings, key=lambda listing: len(listing.records))
+
+    def _listing(
+        self,
+        command: Sequence[str],
+        known: Mapping[str, int] | None = None,
+        may_be_gone: bool = False,
+    ) -> Listing:
+        """A dead server prints just what an empty one does; only the status and stderr differ."""
+        stream = JobStream(known)
+        reply = self._programs.stream(stream.feed, *command)
+        complaints = [line for line in reply.err.splitlines() if line.startswith("qstat:")]
+        if reply.status == 2:
+            raise FormatError(reply.complaint)
+        if reply.status not in (0, *_NO_SUCH_JOB) or "cannot connect" in reply.err:
+            raise UnreachableError(reply.complaint)
+        listing = stream.finish()
+        if (reply.status or complaints) and not may_be_gone:
+            if not listing.records:
+                raise (RejectedError if reply.status else UnreachableError)(reply.complaint)
+            listing.unreadable += max(len(complaints), 1)
+        return listing
 
     def _read_cluster(self, site: Site) -> None:
         site.server = self.server()
@@ -162,20 +183,3 @@ class Commands:
         if not schedulers:
             raise FormatError("qmgr lists no scheduler")
         return schedulers
-
-
-def _listing(
-    reply: Reply, known: Mapping[str, int] | None = None, may_be_gone: bool = False
-) -> Listing:
-    """A dead server prints just what an empty one does; only the status and stderr differ."""
-    complaints = [line for line in reply.err.splitlines() if line.startswith("qstat:")]
-    if reply.status == 2:
-        raise FormatError(reply.complaint)
-    if reply.status not in (0, *_NO_SUCH_JOB) or "cannot connect" in reply.err:
-        raise UnreachableError(reply.complaint)
-    listing = formats.read_jobs(reply.out, known)
-    if (reply.status or complaints) and not may_be_gone:
-        if not listing.records:
-            raise (RejectedError if reply.status else UnreachableError)(reply.complaint)
-        listing.unreadable += max(len(complaints), 1)
-    return listing

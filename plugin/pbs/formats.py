@@ -6,10 +6,8 @@ invalid. So each job is read on its own, with its environment cut out, and repai
 
 import json
 import re
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from lastlap.core.errors import FormatError
@@ -26,8 +24,6 @@ _ENVIRONMENT = re.compile(r'\n([ \t]+)"Variable_List":[ \t]*\{(?=\r?\n)')
 _FIRM = re.compile(rf'(?:^|[,"]){FIRM}(?:=|":\s*"?)(?:1|true|yes)\b', re.IGNORECASE)
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[^\s"{}\[\]:,]++')
 _ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
-_FIRST_JOB = re.compile(r'"Jobs":[ \t]*\{(?=\r?\n(\t| {4})\1")')
-_CLOSING = re.compile(r"\s*\}\s*\}")
 _ATTRIBUTE = re.compile(r"(?: {4})?([A-Za-z_][\w.-]*) = ?(.*)")
 _DECODE_ERRORS = (ValueError, RecursionError)
 
@@ -44,12 +40,10 @@ class Listing:
     digests: dict[str, int] = field(default_factory=dict, compare=False)
 
 
-def read_jobs(text: str, known: Mapping[str, int] | None = None) -> Listing:
-    """Reads `qstat -f` in any form. Of a job whose digest is `known`, it gives only `USED`."""
+def read_whole(text: str) -> Listing:
+    """Reads `qstat -f` as text, or as JSON that is not laid out in PBS's own way."""
     if not text.lstrip().startswith("{"):
         return read_text(text, "Job Id:")
-    if first := _FIRST_JOB.search(text):
-        return _job_by_job(text, first, known or {})
     try:
         document, _ = _decode(_without_environments(text))
     except _DECODE_ERRORS:
@@ -94,63 +88,8 @@ def read_text(text: str, heading: str) -> Listing:
     return listing
 
 
-def _job_by_job(text: str, first: re.Match[str], known: Mapping[str, int]) -> Listing:
-    indent, start = first[1], first.end()
-    stamp = re.search(r'"timestamp":\s*([0-9]+)', text[:start])
-    listing = Listing(timestamp=_timestamp(stamp and stamp[1]))
-    end = text.rfind(f"\n{indent}}}", start)
-    whole = end >= 0 and _CLOSING.match(text, end)
-    records, digests, unreadable = listing.records, listing.digests, set()
-    without_clocks = _clocks(indent).split
-    for job_id, body in _bodies(text, indent, start, end if whole else len(text)):
-        if job_id in records or job_id in unreadable:
-            # There is no telling which of the two is real.
-            unreadable.add(job_id)
-            continue
-        parts = without_clocks(body)
-        # Usage comes before the other clocks. Anywhere else, its walltime counts as a change.
-        used = parts.pop(1) if len(parts) > 1 else None
-        digest = hash((used is None, *parts))
-        if digest == known.get(job_id):
-            records[job_id], digests[job_id] = {USED: used} if used else {}, digest
-        elif (record := _job(body)) is None:
-            unreadable.add(job_id)
-        else:
-            records[job_id] = record
-            if record.get(USED) == used:
-                digests[job_id] = digest
-    for job_id in unreadable:
-        records.pop(job_id, None)
-        digests.pop(job_id, None)
-    # If it was cut short, any number of jobs may be missing.
-    listing.unreadable = max(len(unreadable), not whole)
-    return listing
-
-
-def _bodies(text: str, indent: str, start: int, end: int) -> Iterator[tuple[str, str]]:
-    """Each job's id and text. No value holds a bare line break, so indentation tells them apart."""
-    heading = re.compile(rf'\n{indent * 2}"([^"\n]*)":[ \t]*(?=\{{)')
-    job_id = None
-    for match in heading.finditer(text, start, end):
-        if job_id is not None or text[start : match.start()].strip():
-            yield job_id or "", text[start : match.start()]
-        job_id, start = match[1], match.end()
-    yield job_id or "", text[start:end]
-
-
-@cache
-def _clocks(indent: str) -> re.Pattern[str]:
-    """Matches what PBS rewrites while a job runs or waits, and captures the walltime used."""
-    line, colon = rf"\n{indent * 3}", r":[ \t]*+"
-    # With no bracket in it, a comment holds no marker.
-    plain = r'"[^"\\\n\[]*+"'
-    other = rf'{line}{indent}"(?!walltime")\w++"{colon}(?:{plain}|[0-9.]++)'
-    walltime = rf'{line}{indent}"walltime"{colon}"([0-9:]++)"'
-    usage = rf'resources_used"{colon}\{{(?:{other},)*+{walltime}(?:,{other})*+{line}\}}'
-    return re.compile(rf'{line}"(?:{usage}|(?:mtime|eligible_time|comment)"{colon}{plain})')
-
-
-def _job(body: str) -> Record | None:
+def read_body(body: str) -> Record | None:
+    """One job's JSON object, unless it is beyond repair."""
     try:
         members, rest = _decode(_without_environments(body))
     except _DECODE_ERRORS:
@@ -222,10 +161,10 @@ def _listing(document: dict[str, Any], section: str) -> Listing:
     if not isinstance(members, dict):
         raise FormatError(f"PBS's {section!r} section is not a table")
     records = {name: _flat(each) for name, each in members.items() if isinstance(each, dict)}
-    return Listing(records, len(members) - len(records), _timestamp(document.get("timestamp")))
+    return Listing(records, len(members) - len(records), read_timestamp(document.get("timestamp")))
 
 
-def _timestamp(value: object) -> float | None:
+def read_timestamp(value: object) -> float | None:
     return float(value) if isinstance(value, str) and re.fullmatch("[0-9]{1,11}", value) else None
 
 

@@ -1,4 +1,5 @@
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -36,3 +37,18 @@ def test_both_streams_and_the_status_come_back_whatever_the_bytes():
     reply = Programs(60, os.environ).run("sh", "-c", r"printf 'a\351'; echo no >&2; exit 3")
     assert (os.fsencode(reply.out), reply.status) == (b"a\xe9", 3)
     assert reply.complaint == "sh failed: no"
+
+
+def test_a_character_that_is_split_between_two_reads_stays_whole():
+    script = r"printf 'caf\303'; sleep 0.1; printf '\251 \303'"
+    out = Programs(30, os.environ).output("sh", "-c", script)
+    assert out == os.fsdecode(b"caf\xc3\xa9 \xc3")
+
+
+def test_the_time_that_a_streams_reader_takes_is_not_the_commands(monkeypatch):
+    pieces, clock = [], time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + 100 * len(pieces))
+    reply = Programs(30, os.environ).stream(pieces.append, "seq", "100000")
+    assert len(pieces) > 1
+    assert "".join(pieces).split() == [str(n) for n in range(1, 100_001)]
+    assert reply.complaint == "seq failed: 100000"

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from lastlap.plugin.pbs.fields import array_of
+from lastlap.plugin.pbs.streaming import JobStream
 from lastlap.plugin.programs import Programs, Reply
 
 DEPLOY = Path(__file__).parents[3] / "deploy" / "pbs"
@@ -92,7 +93,24 @@ class Resources:
         self.record[f"Resource_List.{name}"] = value
 
 
-class StandIn(Programs):
+def read_jobs(text, known=None, piece=1 << 16):
+    stream = JobStream(known)
+    for at in range(0, len(text), piece):
+        stream.feed(text[at : at + piece])
+    return stream.finish()
+
+
+class Piecewise(Programs):
+    """For a double that defines `run`: streams its replies in pieces that end anywhere."""
+
+    def stream(self, take, program, *arguments):
+        reply = self.run(program, *arguments)
+        for at in range(0, len(reply.out), 1009):
+            take(reply.out[at : at + 1009])
+        return reply
+
+
+class StandIn(Piecewise):
     def __init__(self, folder, clock=time.time):
         super().__init__(1, {})
         self.clock = clock

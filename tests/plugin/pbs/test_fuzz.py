@@ -13,9 +13,10 @@ from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.jobs import Job
 from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.sched_files import read_dedicated_time, read_policy
-from lastlap.plugin.programs import Programs, Reply
+from lastlap.plugin.programs import Reply
 from lastlap.plugin.schedulers import default_config
 from tests.damage import damaged
+from tests.plugin.pbs.stand_in import Piecewise, read_jobs
 from tests.plugin.pbs.test_listings import CAPTURED, captured, snapshot
 
 pytestmark = pytest.mark.fuzz
@@ -63,7 +64,7 @@ def assert_usable(seen):
     msgspec.msgpack.encode([*seen.nodes, *(each.name for each in seen.reservations or ())])
 
 
-class Cluster(Programs):
+class Cluster(Piecewise):
     """The captured site with one answer replaced."""
 
     def __init__(self, call, out):
@@ -109,3 +110,14 @@ def test_a_damaged_file_of_the_scheduler(tmp_path_factory, content):
         assert all(each.start <= each.end for each in read_dedicated_time(path))
     with suppress(FormatError):
         assert set(read_policy(path)) == {"strict_ordering", "preemptive_sched"}
+
+
+@given(st.sampled_from(JSON + TEXT).flatmap(broken), st.integers(1, 3000))
+def test_a_listing_reads_the_same_however_the_pipe_divides_it(text, piece):
+    def read(piece):
+        try:
+            return read_jobs(text, piece=piece)
+        except FormatError as error:
+            return str(error)
+
+    assert read(piece) == read(len(text) + 1)

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from lastlap.core.errors import FormatError, LastlapError, UnreachableError
 from lastlap.plugin.pbs.adapter import Pbs
-from lastlap.plugin.pbs.formats import read_jobs, read_section
-from lastlap.plugin.programs import Programs, Reply
+from lastlap.plugin.pbs.formats import read_section
+from lastlap.plugin.programs import Reply
 from lastlap.plugin.schedulers import default_config
+from tests.plugin.pbs.stand_in import Piecewise, read_jobs
 
 CAPTURED = Path(__file__).with_name("captured")
 _LISTING = r"- `(\S+)`: `qstat (?:-[xt] )*-x?fw?\b.*?; exit (\d+)"
@@ -36,7 +37,7 @@ def captured(name):
     return os.fsdecode((CAPTURED / name).read_bytes())
 
 
-class Replay(Programs):
+class Replay(Piecewise):
     def __init__(self, out, status=0, err="", text=None):
         super().__init__(1, {})
         self.reply, self.text = Reply("qstat", status, out, err), text

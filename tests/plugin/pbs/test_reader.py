@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.plugin.pbs.commands import Commands
-from lastlap.plugin.pbs.formats import USED, read_jobs
+from lastlap.plugin.pbs.formats import USED
 from lastlap.plugin.pbs.reader import Reader
 from lastlap.plugin.pbs.site import Site
 from lastlap.plugin.programs import Reply
 from tests.damage import damaged_text
+from tests.plugin.pbs.stand_in import read_jobs
 from tests.plugin.pbs.test_fuzz import ODD_VALUES
 from tests.plugin.pbs.test_listings import STATUS, Replay, captured
 
