@@ -1,11 +1,11 @@
 """Says what this PBS lets us do, and what would have to change where it does not."""
 
 import os
-import pwd
 import socket
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
+from lastlap.core.users import user_name
 from lastlap.plugin.pbs.fields import is_true
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.pbs.holds import FOLDER
@@ -75,11 +75,7 @@ def is_listed(server: Record, role: str, user: str, host: str) -> bool:
 
 
 def _account() -> tuple[str, str]:
-    try:
-        user = pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        user = str(os.geteuid())
-    return user, socket.getfqdn()
+    return user_name(os.geteuid()), socket.getfqdn()
 
 
 def _promotion(user: str, host: str) -> str:

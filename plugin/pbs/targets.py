@@ -10,13 +10,12 @@ shielded, each new job in an urgent queue is given a `preempt_targets` that name
 The file is void after EXPIRES, and a list that was taken from it lapses at UNTIL.
 """
 
-import os
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
+from lastlap.core.whole_files import write_whole
 
 _VERSION = 1
 _NAME = "targets"
@@ -46,17 +45,8 @@ def write_targets(
 ) -> None:
     """Replaces the file in one step, so that a reader never sees half of it."""
     header = f"lastlap-targets {_VERSION} {min(expires, until):.0f} {until:.0f}"
-    try:
-        handle, draft = tempfile.mkstemp(dir=folder, prefix=f".{_NAME}.")
-        try:
-            with open(handle, "w") as file:
-                file.write(f"{header}\n{' '.join(urgent)}\n{','.join(entries) or 'NONE'}\n")
-            os.replace(draft, folder / _NAME)
-        except OSError:
-            os.unlink(draft)
-            raise
-    except OSError as error:
-        raise LastlapError(f"cannot write {folder / _NAME}: {error.strerror}") from None
+    text = f"{header}\n{' '.join(urgent)}\n{','.join(entries) or 'NONE'}\n"
+    write_whole(folder / _NAME, text.encode(), mode=0o600)
 
 
 def remove_targets(folder: Path) -> None:
