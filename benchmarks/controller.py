@@ -123,9 +123,11 @@ class Spent(NamedTuple):
     near: int
     unsent: int
 
-    def speed(self, kept=1.0):
+    def speed(self, each_second=np.inf):
+        """Of the windows sent, or of so many each second if that is fewer."""
+        windows = min(self.windows - self.unsent, each_second * self.wall_s)
         return (
-            f"{kept * self.windows / self.cpu_s:,.0f} windows a CPU-second, "
+            f"{windows / self.cpu_s:,.0f} windows a CPU-second, "
             f"{self.cpu_s / self.wall_s:.0%} of a core"
         )
 
@@ -221,13 +223,13 @@ class Trial(ExitStack):
         return f"{memory_mb(self.controller.pid):,.0f} MB"
 
     def counts(self):
-        """Of windows by their fate, and of verdicts, once the metrics have caught up."""
+        """Windows by their fate, those classified, and when the controller counted them."""
         time.sleep(MEASURE_S)
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://{self.config.controller.metrics}/metrics") as answer:
             text = answer.read().decode()
         found = re.findall(r'windows_total\{fate="(\w+)"\} (\S+)', text)
-        found += re.findall(r"(?m)^lastlap_(classified)_total (\S+)", text)
+        found += re.findall(r"(?m)^lastlap_(classified|measured)_\w+ (\S+)", text)
         return Counter({name: float(count) for name, count in found})
 
     def beat(self, rounds, pause_s):
@@ -268,8 +270,9 @@ def phase(trial, what, every_s, for_s):
     spent, answers = trial.cycle(every_s, for_s)
     counts = trial.counts()
     counts.subtract(before)
-    classified, near = counts.pop("classified"), spent.near / spent.windows
-    say(what, spent.speed(counts["joined"] / counts.total()))
+    classified, span_s = counts.pop("classified"), counts.pop("measured")
+    near = spent.near / spent.windows
+    say(what, spent.speed(counts["joined"] / span_s))
     say("  kept waiting for a core", f"{spent.waited_s / spent.wall_s:.0%} of the time")
     say("  written", f"{spent.written_mb / spent.wall_s:.1f} MB a second")
     rate = f"{spent.windows / spent.wall_s:,.0f} windows a second"

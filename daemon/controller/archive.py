@@ -52,7 +52,7 @@ _ENDING_ROWS, _ROW_WINDOWS = 13, 10
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """An attempt as it is stored. The last four fields are filled in once it is settled."""
+    """An attempt as it is stored. The fields from `app` on are filled in once it is settled."""
 
     job: Job
     read_at: float
@@ -180,8 +180,8 @@ class Archive:
         for (attempt,) in self._db.execute(orphans).fetchall():
             self._drop_readings(attempt)
 
-    def _keep_samples(self, attempt: Attempt, part: Readings, slot: int, packed: bytes) -> None:
-        body = _pack((part.channels, squeezed(unpacked(packed, part.channels))))
+    def _keep_samples(self, attempt: Attempt, part: Readings, slot: int, rows: bytes) -> None:
+        body = _pack((part.channels, squeezed(unpacked(rows, part.channels))))
         self._db.execute(
             "INSERT INTO samples VALUES (?, ?, ?, ?) "
             "ON CONFLICT (attempt, node, slot) DO UPDATE SET body = excluded.body",

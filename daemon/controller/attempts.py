@@ -51,8 +51,9 @@ class Attempt:
     assessed_at: float = 0.0
     #: Until when its nodes have been told to sample continuously.
     near_until: float = 0.0
-    #: Whether each of its newest windows in that time showed a last phase, as bytes of 0 or 1.
+    #: The classifier's latest verdicts in that time, 1 for a last phase, and `windows` at the last.
     verdicts: bytes = b""
+    judged_windows: int = 0
 
     @property
     def ended(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lastlap.core.decisions import Decision
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import AskDecisions
-from lastlap.daemon.controller.journal import select
+from lastlap.daemon.controller.journal import select, slots
 
 _AT_ONCE = 500
 
@@ -33,8 +33,7 @@ def by_raw_id(db: sqlite3.Connection, jobs: Sequence[Job]) -> defaultdict[str, l
     raw_ids = list({job.raw_id for job in jobs})
     for first in range(0, len(raw_ids), _AT_ONCE):
         batch = raw_ids[first : first + _AT_ONCE]
-        slots = ",".join("?" * len(batch))
-        for decision in select(db, f"raw_id IN ({slots}) ORDER BY serial", *batch):
+        for decision in select(db, f"raw_id IN ({slots(batch)}) ORDER BY serial", *batch):
             found[decision.raw_id].append(decision)
     return found
 

@@ -132,6 +132,7 @@ class Desk:
         for attempt in ready[:_SETTLED_AT_ONCE]:
             del leaving[attempt]
             self.attempts.remove(attempt)
+            self.phases.forget(attempt)
             self.endings.settle(attempt, now)
             self.last_settled = attempt.job.attempt
 

@@ -2,23 +2,20 @@
 
 import logging
 
-import numpy as np
-
-from lastlap.core import channels as ch
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import profile_paths, read_profile
 from lastlap.daemon.controller.archive import Archive, Record
 from lastlap.daemon.controller.attempts import SLACK_S, Attempt
 from lastlap.daemon.controller.collection import collect, profile_of
-from lastlap.daemon.controller.hearing import silent_parts
+from lastlap.daemon.controller.hearing import rates_of, silent_parts, whole_trace
 from lastlap.daemon.controller.lessons import Lessons
 from lastlap.daemon.controller.past import Past
 from lastlap.daemon.controller.trust import Trust
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.history import reached_limit
 from lastlap.forecast.pace.runs import Run
-from lastlap.forecast.trace import Trace, summed
+from lastlap.forecast.trace import Trace
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +23,10 @@ log = logging.getLogger(__name__)
 INBOX = "inbox"
 #: How long to wait for an ended job's last windows.
 LINGER_S = 10.0
-_SPANS = 32
-_SHOWN = (ch.TASK_CLOCK, ch.INSTRUCTIONS, ch.READ_BYTES, ch.WRITE_BYTES, ch.RSS_BYTES, ch.PROGRESS)
 
 
 class Endings:
-    """The caller commits."""
+    """The caller commits, but for what comes from the inbox."""
 
     def __init__(
         self, config: Config, archive: Archive, lessons: Lessons, past: Past, trust: Trust
@@ -97,34 +92,13 @@ class Endings:
             return
         self._lessons.learn(attempt.app, job.user, run, now)
         most = self._config.controller.profiles_per_app
-        if most and (profile := profile_of(attempt, self._archive)):
-            try:
+        try:
+            if most and (profile := profile_of(attempt, self._archive)):
                 collect(profile, self._config.state, most)
-            except (LastlapError, OSError) as error:
-                log.warning("job %s was not kept for training: %s", job.id, error)
+        except (LastlapError, OSError, ValueError) as error:
+            log.warning("job %s was not kept for training: %s", job.id, error)
 
 
 def has_left(attempt: Attempt) -> bool:
     """Whether every node that reported on it has sent its last window."""
     return bool(attempt.parts) and all(part.final for part in attempt.parts.values())
-
-
-def whole_trace(attempt: Attempt) -> Trace | None:
-    parts = [part.trace() for part in attempt.parts.values() if part.age_s > 0]
-    return summed(parts) if parts else None
-
-
-def rates_of(trace: Trace | None) -> dict[str, tuple[float | None, ...]]:
-    """The main channels over equal spans of a job's life, for sparklines."""
-    if trace is None:
-        return {}
-    edges_s = np.linspace(trace.ages_s[0], trace.ages_s[-1], _SPANS + 1)
-    rates: dict[str, tuple[float | None, ...]] = {}
-    for name in _SHOWN:
-        column = trace.column(name)
-        known = ~np.isnan(column)
-        if known.sum() >= 2:
-            values = np.interp(edges_s, trace.ages_s[known], column[known])
-            shown = values[1:] if name in ch.GAUGES else np.diff(values) / np.diff(edges_s)
-            rates[name] = tuple(float(f"{value:.4g}") for value in shown)
-    return rates

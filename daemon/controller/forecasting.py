@@ -83,8 +83,8 @@ class Forecasting:
             return Forecast(doubt=doubt, app=attempt.app)
         # Readings from the future were saved before a clock was set back, and are not fresh.
         forecast = attempt.dossier.latest().forecast(abs(now - attempt.assessed_at))
-        if attempt.verdicts and attempt.near_until > now:
-            forecast = with_verdicts(forecast, attempt.verdicts, is_outdated(attempt))
+        if attempt.near_until > now:
+            forecast = with_verdicts(forecast, attempt)
         if self.quiet_together and _is_quiet(attempt):
             doubt = f"{self.quiet_together} jobs are quiet together, as when a filesystem stalls"
             forecast = replace(forecast, quantiles_s=(), activity="unknown", doubt=doubt)

@@ -1,14 +1,20 @@
-"""Turns what a job's nodes have said into evidence, leaving out those that have fallen silent."""
+"""Puts together what a job's nodes have said, and tells which of them have fallen silent."""
 
+import numpy as np
+
+from lastlap.core import channels as ch
 from lastlap.core.machine import Machine
 from lastlap.daemon.controller.attempts import Attempt
 from lastlap.daemon.controller.readings import Readings
 from lastlap.forecast.evidence import Abstention, Evidence
+from lastlap.forecast.trace import Trace, summed
 
 #: A node whose newest reading is this much older than the job's newest is silent.
 _SILENT_S = 75.0
 #: With more of a job's nodes silent than this, its totals are too far short to go by.
 _SILENT_SHARE = 0.1
+_SPANS = 32
+_SHOWN = (ch.TASK_CLOCK, ch.INSTRUCTIONS, ch.READ_BYTES, ch.WRITE_BYTES, ch.RSS_BYTES, ch.PROGRESS)
 
 
 def evidence_of(attempt: Attempt) -> Evidence | Abstention | None:
@@ -42,3 +48,24 @@ def silent_parts(attempt: Attempt) -> set[Readings]:
 def heard_at(attempt: Attempt) -> float:
     """When its newest reading was taken."""
     return max((part.heard_at for part in attempt.parts.values()), default=0.0)
+
+
+def whole_trace(attempt: Attempt) -> Trace | None:
+    parts = [part.trace() for part in attempt.parts.values() if part.age_s > 0]
+    return summed(parts) if parts else None
+
+
+def rates_of(trace: Trace | None) -> dict[str, tuple[float | None, ...]]:
+    """The main channels over equal spans of a job's life, for sparklines."""
+    if trace is None:
+        return {}
+    edges_s = np.linspace(trace.ages_s[0], trace.ages_s[-1], _SPANS + 1)
+    rates: dict[str, tuple[float | None, ...]] = {}
+    for name in _SHOWN:
+        column = trace.column(name)
+        known = ~np.isnan(column)
+        if known.sum() >= 2:
+            values = np.interp(edges_s, trace.ages_s[known], column[known])
+            shown = values[1:] if name in ch.GAUGES else np.diff(values) / np.diff(edges_s)
+            rates[name] = tuple(float(f"{value:.4g}") for value in shown)
+    return rates

@@ -16,8 +16,8 @@ from lastlap.core.wire.hook import Entries
 from lastlap.daemon.controller import audit
 from lastlap.daemon.controller.archive import Archive, Record
 from lastlap.daemon.controller.attempts import Attempt, Attempts, short_name
-from lastlap.daemon.controller.endings import rates_of, whole_trace
 from lastlap.daemon.controller.forecasting import Forecasting, is_outdated
+from lastlap.daemon.controller.hearing import rates_of, whole_trace
 from lastlap.daemon.controller.journal import Journal
 
 #: How long a listing may spend on new forecasts. Other jobs show their last one, moved on.

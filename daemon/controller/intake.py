@@ -149,7 +149,7 @@ class Intake:
         if window.final:
             attempt.coverage = window.coverage
         if attempt.near_until > arrival.heard_at:
-            self._phases.expect(attempt, arrival.heard_at)
+            self._phases.expect(attempt, part, arrival.heard_at)
         self._archive.keep_window(attempt, part, first_s + offset_s, before_s)
         return True
 

@@ -84,7 +84,7 @@ class Journal:
         self, payer: Payer, since: float, names: Sequence[str] | None = None, observed: bool = False
     ) -> dict[str, float]:
         """The core-seconds drawn by these users, accounts or arrays, or by all of them."""
-        among = "" if names is None else f"AND {payer} IN ({_slots(names)})"
+        among = "" if names is None else f"AND {payer} IN ({slots(names)})"
         rows = self._db.execute(
             f"SELECT {payer}, sum(core_s) FROM decisions WHERE core_s > 0 AND time >= ? "
             f"AND (stands OR observed AND ?) {among} GROUP BY 1",
@@ -132,7 +132,7 @@ class Journal:
             case Lease():
                 return self._lease(message, now)
             case AskLedger(raw_ids=raw_ids):
-                where = f"raw_id IN ({_slots(raw_ids)}) AND action NOT IN ('refuse', 'leave')"
+                where = f"raw_id IN ({slots(raw_ids)}) AND action NOT IN ('refuse', 'leave')"
                 return Entries(tuple(select(self._db, f"{where} ORDER BY serial", *raw_ids)))
             case AskSpent(window_s=window_s):
                 self._db.execute("UPDATE lease SET window_s = ?1 WHERE window_s != ?1", [window_s])
@@ -175,7 +175,7 @@ class Journal:
         if self.paused and any(d.pending and d.action != "release" for d in request.decisions):
             return Refusal("actions were paused during this cycle")
         self._db.execute(
-            f"DELETE FROM orders WHERE serial IN ({_slots(request.orders)})", request.orders
+            f"DELETE FROM orders WHERE serial IN ({slots(request.orders)})", request.orders
         )
         return Entries(tuple(self._insert(decision, now) for decision in request.decisions))
 
@@ -195,7 +195,7 @@ class Journal:
         rows = self._db.execute(
             "SELECT app, count(DISTINCT attempt) FROM decisions WHERE core_s > 0 AND user = ? "
             "AND cause = 'trial' AND (stands OR observed AND ?) "
-            f"AND app IN ({_slots(request.apps)}) GROUP BY 1",
+            f"AND app IN ({slots(request.apps)}) GROUP BY 1",
             [request.user, request.observed, *request.apps],
         )
         return Spent(dict(rows))
@@ -203,7 +203,7 @@ class Journal:
     def _insert(self, decision: Decision, now: float) -> Decision:
         """The `time` column is by our clock, as are the windows that it is compared with."""
         cursor = self._db.execute(
-            f"INSERT INTO decisions (time, body, {_COLUMNS}) VALUES (?, ?, {_slots(_FIELDS)})",
+            f"INSERT INTO decisions (time, body, {_COLUMNS}) VALUES (?, ?, {slots(_FIELDS)})",
             [now, _text(decision), *(getattr(decision, name) for name in _FIELDS)],
         )
         return replace(decision, serial=cursor.lastrowid or 0)
@@ -215,7 +215,7 @@ def select(db: sqlite3.Connection, clauses: str, *values: object) -> list[Decisi
     return [replace(_decoder.decode(body), serial=serial) for serial, body in rows]
 
 
-def _slots(values: Iterable[object]) -> str:
+def slots(values: Iterable[object]) -> str:
     return ", ".join("?" for _ in values)
 
 

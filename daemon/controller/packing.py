@@ -12,7 +12,7 @@ STORED = np.dtype("<f8")
 
 
 class _Zstandard(threading.local):
-    """Setting these up costs more than using them, and two threads may not share one."""
+    """Costly to set up. Controllers in one process may each have a thread, and cannot share one."""
 
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=-1, write_checksum=True).compress
@@ -22,9 +22,9 @@ class _Zstandard(threading.local):
 _zstandard = _Zstandard()
 
 
-def unpacked(packed: bytes, channels: tuple[str, ...]) -> Floats:
+def unpacked(data: bytes, channels: tuple[str, ...]) -> Floats:
     """Rows of the age and then each channel."""
-    return np.frombuffer(packed, STORED).reshape(-1, 1 + len(channels)).astype(np.float64)
+    return np.frombuffer(data, STORED).reshape(-1, 1 + len(channels)).astype(np.float64)
 
 
 def packed(table: Floats) -> bytes:

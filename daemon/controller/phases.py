@@ -14,6 +14,7 @@ from lastlap.core.forecasts import Forecast
 from lastlap.daemon.controller.attempts import Attempt
 from lastlap.daemon.controller.hearing import evidence_of
 from lastlap.daemon.controller.models import Models
+from lastlap.daemon.controller.readings import Readings
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.forecaster import Forecaster
 from lastlap.forecast.lastphase import LastPhaseAnswer
@@ -27,37 +28,46 @@ VERDICTS_KEPT = 30
 
 
 class Phases:
-    """Jobs wait their turn, so under overload each has some of its windows skipped."""
+    """Jobs wait their turn, and a window is skipped if its node's next has come by then."""
 
     def __init__(self, models: Models) -> None:
         self._models = models
-        #: By application, since when its jobs have been waiting, and which.
-        self._due: dict[str, tuple[float, dict[Attempt, None]]] = {}
+        #: By application: since when its jobs have been waiting, and their parts with new windows.
+        self._due: dict[str, tuple[float, dict[Attempt, set[Readings]]]] = {}
         #: How many nodes' windows have had a verdict.
         self.classified = 0
 
-    def expect(self, attempt: Attempt, now: float) -> None:
-        """It has a new window."""
+    def expect(self, attempt: Attempt, part: Readings, now: float) -> None:
+        """That part of it has a new window."""
         if len(attempt.parts) <= MOST_PARTS:
-            self._due.setdefault(attempt.app, (now, {}))[1][attempt] = None
+            self._due.setdefault(attempt.app, (now, {}))[1].setdefault(attempt, set()).add(part)
+
+    def forget(self, attempt: Attempt) -> None:
+        # It may have waited under more than one name.
+        for app, (_, waiting) in list(self._due.items()):
+            waiting.pop(attempt, None)
+            if not waiting:
+                del self._due[app]
 
     def classify(self, now: float) -> None:
+        due = dict(self._next(now))
         batches: defaultdict[Forecaster, dict[Attempt, Evidence]] = defaultdict(dict)
-        for attempt in self._next(now):
+        for attempt in due:
             if isinstance(evidence := evidence_of(attempt), Evidence):
                 batches[self._models.fitting(evidence)][attempt] = evidence
         for forecaster, batch in batches.items():
             with np.errstate(all="ignore"):
                 answers = forecaster.last_phase.judge(list(batch.values()))
-            for (attempt, evidence), answer in zip(batch.items(), answers, strict=True):
+            for attempt, answer in zip(batch, answers, strict=True):
                 if isinstance(answer, LastPhaseAnswer):
                     verdicts = attempt.verdicts + bytes([answer.verdict == "yes"])
                     attempt.verdicts = verdicts[-VERDICTS_KEPT:]
-                    self.classified += len(evidence.parts)
+                    attempt.judged_windows = attempt.windows
+                    self.classified += len(due[attempt])
                 else:
                     attempt.verdicts = b""
 
-    def _next(self, now: float) -> Iterator[Attempt]:
+    def _next(self, now: float) -> Iterator[tuple[Attempt, set[Readings]]]:
         parts = 0
         for app, (since, waiting) in list(self._due.items()):
             if parts >= MOST_PARTS or now - since < GATHER_S:
@@ -65,23 +75,23 @@ class Phases:
             del self._due[app]
             while waiting and parts < MOST_PARTS:
                 attempt = next(iter(waiting))
-                del waiting[attempt]
                 parts += len(attempt.parts)
-                yield attempt
+                yield attempt, waiting.pop(attempt)
             if waiting:
                 # To the back of the line, or one large array would hold up all the others.
                 self._due[app] = since, waiting
 
 
-def with_verdicts(forecast: Forecast, verdicts: bytes, outdated: bool) -> Forecast:
+def with_verdicts(forecast: Forecast, attempt: Attempt) -> Forecast:
     """Adds the run of verdicts to the classifier's words. A newer one replaces the forecast's."""
-    if forecast.last_phase == "cannot say":
+    verdicts = attempt.verdicts
+    if not verdicts or forecast.last_phase == "cannot say":
         return forecast
-    if outdated:
+    if attempt.judged_windows > attempt.assessed_windows:
         forecast = replace(forecast, last_phase="yes" if verdicts[-1] else "no")
     if len(verdicts) == 1:
         return forecast
-    tally = f"; it saw one in {sum(verdicts)} of the last {len(verdicts)} windows"
+    tally = f"; it saw one in {sum(verdicts)} of its last {len(verdicts)} looks"
     sources = (
         replace(one, says=one.says + tally) if one.source == "last phase" else one
         for one in forecast.sources

@@ -14,13 +14,12 @@ from lastlap.core.mica import SAMPLE_S
 from lastlap.core.wire.node import VALUE_BYTES, Window
 from lastlap.daemon.controller.packing import packed, squeezed, unpacked, unsqueezed
 from lastlap.daemon.controller.sharing import shared
+from lastlap.forecast.activity import QUIET_RATE
 from lastlap.forecast.trace import Floats, Trace
 
 #: The newest readings, kept as they came, and how many of the older ones are kept.
 NEWEST = ch.WINDOW_SAMPLES + 1
 PAST = 40
-#: The most for a window whose job still counts as quiet, against its lifetime average.
-_QUIET_RATE = 0.02
 
 
 class SavedReadings(Struct, frozen=True, kw_only=True):
@@ -130,7 +129,7 @@ class Readings:
             return False
         column, row_bytes = self.channels.index(ch.TASK_CLOCK), len(self.newest) // NEWEST
         then_s, then, now = _ends(row_bytes, column).unpack_from(self.newest)
-        return bool((now - then) * self.age_s < _QUIET_RATE * now * (self.age_s - then_s))
+        return bool((now - then) * self.age_s < QUIET_RATE * now * (self.age_s - then_s))
 
     def _table(self) -> Floats:
         past = unsqueezed(self._past, self.channels)

@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from lastlap.core.errors import LastlapError
-from lastlap.forecast.clues import KINDS, MOST_ALTERNATIVES, PRIOR, SHARES, Singles
+from lastlap.forecast.clues import KINDS, MOST_ALTERNATIVES, PRIOR, SHARES
 from lastlap.forecast.combine import (
     BLUR,
     CORRECTIONS,
@@ -25,7 +25,7 @@ from lastlap.forecast.combine import (
     log_support,
 )
 from lastlap.forecast.sessions import open_session
-from lastlap.forecast.trace import Floats
+from lastlap.forecast.trace import Floats, Singles
 from lastlap.training.rescue.examples import Example
 
 _STEPS = 30

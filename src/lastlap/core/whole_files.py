@@ -20,7 +20,19 @@ def write_whole(path: Path, content: bytes, mode: int | None = None, durable: bo
                 file.flush()
                 os.fsync(file.fileno())
         draft.replace(path)
+        if durable:
+            _sync(path.parent)
     except OSError as error:
         with suppress(OSError):
             draft.unlink()
         raise LastlapError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _sync(folder: Path) -> None:
+    # Some network filesystems refuse this, and order their renames anyway.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -9,7 +9,7 @@ from lastlap.core.forecasts import Activity
 from lastlap.forecast.trace import Floats, Trace
 
 #: Below this share of its lifetime average a channel is quiet; polling stays below it.
-_QUIET_RATE = 0.02
+QUIET_RATE = 0.02
 #: A lull shorter than this share of the job's age means nothing.
 _SHORTEST_LULL = 0.1
 _TRAFFIC = (ch.READ_BYTES, ch.WRITE_BYTES, ch.INPUT_OFFSET)
@@ -78,7 +78,7 @@ def _lull(trace: Trace, channels: tuple[str, ...]) -> float | None:
         column = trace.column(name)
         if not np.isnan(column[-1]):
             measured = True
-            quiet &= np.abs(column[-1] - column) <= _QUIET_RATE * before * column[-1]
+            quiet &= np.abs(column[-1] - column) <= QUIET_RATE * before * column[-1]
     if not measured:
         return None
     busy = np.flatnonzero(~quiet[:-1])

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lastlap.forecast.trace import Floats
+from lastlap.forecast.trace import Floats, Singles
 
 Source = Literal["last phase", "equation", "pace", "history", "progress"]
 SOURCES: tuple[Source, ...] = get_args(Source)
@@ -36,8 +35,6 @@ FAMILIES: tuple[Family, ...] = get_args(Family)
 #: How many numbers a clue may give about its own footing.
 NOTES = 7
 MOST_ALTERNATIVES = 15
-
-Singles = NDArray[np.float32]
 
 # Bins of ln(remaining / age), narrowest where extensions are decided.
 _BINS = 96

@@ -22,10 +22,9 @@ from lastlap.forecast.clues import (
     PRIOR,
     SHARES,
     Clue,
-    Singles,
 )
 from lastlap.forecast.sessions import Session
-from lastlap.forecast.trace import Floats
+from lastlap.forecast.trace import Floats, Singles
 
 #: Raised whenever the features below change meaning; a combiner fitted on others is refused.
 FEATURES_VERSION = 1

@@ -5,13 +5,11 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lastlap.core.forecasts import LEVELS
 from lastlap.core.jobs import ENDED, Job
 from lastlap.forecast.evidence import Abstention
-
-Floats = NDArray[np.float64]
+from lastlap.forecast.trace import Floats
 
 USER_JOBS = 64
 SITE_JOBS = 32

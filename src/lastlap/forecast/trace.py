@@ -10,6 +10,7 @@ from lastlap.core.channels import GAUGES, WHOLE_JOB
 from lastlap.core.series import Series
 
 Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
 
 
 @dataclass(frozen=True, eq=False)

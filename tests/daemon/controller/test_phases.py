@@ -30,7 +30,7 @@ def follow(site, windows):
 def tally(site, job):
     sources = site.ask(AskExplanation(job.id)).forecast.sources
     (says,) = (one.says for one in sources if one.source == "last phase")
-    found = re.search(r"in (\d+) of the last (\d+) windows", says)
+    found = re.search(r"in (\d+) of its last (\d+) looks", says)
     return found and tuple(map(int, found.groups()))
 
 
@@ -55,6 +55,25 @@ def test_a_forecast_that_is_behind_carries_the_newest_verdict(site):
     assert site.desk.forecasting.forecast(attempt, site.now).last_phase == "no"
     follow(site, windows)
     assert site.desk.forecasting.forecast(attempt, site.now).last_phase == "yes"
+
+
+def test_an_older_verdict_does_not_replace_a_forecasts(site):
+    job, (first, *later, last) = watched(site, 8)
+    follow(site, [first])
+    site.report(later)
+    assert site.forecast(job).last_phase == "yes"
+    site.report([last])
+    attempt = site.desk.attempts.get(job.attempt)
+    assert attempt.verdicts == b"\0"
+    assert site.desk.forecasting.forecast(attempt, site.now).last_phase == "yes"
+
+
+def test_a_job_that_has_ended_no_longer_waits(site):
+    job, windows = watched(site, 2)
+    site.report(windows)
+    site.end(job)
+    site.desk.phases.classify(site.now)
+    assert site.desk.phases.classified == 0
 
 
 def test_the_run_starts_anew_when_a_job_is_near_again(site):

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lastlap.core import channels as ch
 from lastlap.forecast.lastphase.marks import FEW_EVENTS, Marks
 from lastlap.forecast.lastphase.windows import POWERS, Ints, Rows, Windows
-from lastlap.forecast.trace import Floats
+from lastlap.forecast.trace import Floats, Singles
 
-Inputs = NDArray[np.float32]
+#: Indexed by window, sample and input.
+Inputs = Singles
 
-#: What follows a channel's name in the names of its inputs. The last is a bare sample.
+#: What follows a channel's name in the names of its inputs.
 GAUGE_FORMS = ("", " change", " growth")
 COUNTER_FORMS = ("", " against its past", " trend")
+#: A counter's bare sample, as the paper has it.
 BARE = " rate"
 #: In the name of each input that tells how much of its input files the job has read.
 SHARE = "share of input"
@@ -25,7 +26,7 @@ _SHARE_FORMS = (
     *("so far", "nearly whole", "outlook", "longer outlook"),
     *(f"lately {power}" for power in POWERS),
 )
-SHARES = tuple(f"{name} {SHARE} {form}" for name in _PER_INPUT_BYTE for form in _SHARE_FORMS)
+SHARE_NAMES = tuple(f"{name} {SHARE} {form}" for name in _PER_INPUT_BYTE for form in _SHARE_FORMS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Digest:
 
     windows: Windows
     marks: Marks
-    #: Indexed by window, sample and input; the last input stands for any that is unknown.
+    #: Its last input stands for any that is unknown.
     table: Inputs
 
     @staticmethod
@@ -52,7 +53,7 @@ class Digest:
             table[:, :, at : at + block.shape[2]] = block
             at += block.shape[2]
         # With no input in sight, none is seen to be read.
-        shares = table[:, :, width - len(SHARES) : width]
+        shares = table[:, :, width - len(SHARE_NAMES) : width]
         shares[np.isnan(shares)] = 0
         return Digest(windows, Marks.of(windows), table)
 
@@ -118,5 +119,5 @@ def _columns(channels: tuple[str, ...], names: tuple[str, ...]) -> Ints:
     gauges, counters = _apart(channels)
     every = [name + form for form in GAUGE_FORMS for name in gauges]
     every += [name + form for form in (*COUNTER_FORMS, BARE) for name in counters]
-    places = {name: place for place, name in enumerate([*every, *SHARES])}
+    places = {name: place for place, name in enumerate([*every, *SHARE_NAMES])}
     return np.array([places.get(name, -1) for name in names], dtype=np.intp)

@@ -11,7 +11,7 @@ from lastlap.forecast.lastphase.digest import (
     BARE,
     COUNTER_FORMS,
     GAUGE_FORMS,
-    SHARES,
+    SHARE_NAMES,
     Digest,
     Inputs,
 )
@@ -50,7 +50,7 @@ class Features(Struct, frozen=True, kw_only=True):
 
 @lru_cache(maxsize=1024)
 def _names(variant: Variant, channels: tuple[str, ...], placed: bool) -> tuple[str, ...]:
-    counter_forms, shares = (COUNTER_FORMS, SHARES) if variant == "context" else ((BARE,), ())
+    counter_forms, shares = (COUNTER_FORMS, SHARE_NAMES) if variant == "context" else ((BARE,), ())
     names = [
         name + form
         for name in channels

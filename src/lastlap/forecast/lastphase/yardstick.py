@@ -8,12 +8,9 @@ was steady between the earlier runs counts for more.
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from lastlap.forecast.lastphase.marks import Marks
-from lastlap.forecast.trace import Floats
-
-Singles = NDArray[np.float32]
+from lastlap.forecast.trace import Floats, Singles
 
 STEPS = 100
 SHARES = (np.arange(STEPS) + 0.5) / STEPS

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lastlap.forecast.clues import SHARES, Singles, student
-from lastlap.forecast.pace.runs import LATE, STAGES, interpolation, steady_work
-from lastlap.forecast.trace import Floats
+from lastlap.forecast.clues import student
+from lastlap.forecast.pace.runs import LATE, STAGES, TO_SHARES, steady_work
+from lastlap.forecast.trace import Floats, Singles
 
 
 class Parents(NamedTuple):
@@ -66,8 +66,7 @@ _JITTER = 0.005
 _LEAST_SIGMA = 0.004
 #: The slope of ln(work) over a run that counts as rising; steady work has 1.1 to 2.
 _RISING = 0.15
-_TO_SHARES = interpolation(SHARES)
-_SINGLES_TO_SHARES = _TO_SHARES.astype(np.float32)
+_SINGLES_TO_SHARES = TO_SHARES.astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -142,8 +141,8 @@ class Laws:
         return Laws(
             unit=np.exp(by_input.mean(axis=0)),
             floor=_singles(floor[:, None, None]),
-            curve=_singles(curve @ _TO_SHARES)[:, None],
-            bare_curve=_singles(np.log(bare) @ _TO_SHARES),
+            curve=_singles(curve @ TO_SHARES)[:, None],
+            bare_curve=_singles(np.log(bare) @ TO_SHARES),
             parent=parent,
             power=_singles(power[:, :, None]),
             sigma=_singles(np.sqrt(variance)),

@@ -10,8 +10,8 @@ import numpy as np
 
 from lastlap.core import channels as ch
 from lastlap.forecast.activity import Lulls, longest_lulls
-from lastlap.forecast.clues import Singles
-from lastlap.forecast.trace import Floats, Trace
+from lastlap.forecast.clues import SHARES
+from lastlap.forecast.trace import Floats, Singles, Trace
 
 #: The shares of a run at which its work is kept.
 STAGES: Floats = np.linspace(0, 1, 49)
@@ -79,6 +79,9 @@ def work_at(ages_s: Floats, work: Floats, moments_s: Floats) -> Floats:
 def interpolation(shares: Floats) -> Floats:
     """The matrix that takes values at `STAGES` to values at those shares."""
     return np.array([np.interp(shares, STAGES, row) for row in np.eye(len(STAGES))])
+
+
+TO_SHARES = interpolation(SHARES)
 
 
 def steady_work(curves: Floats) -> Floats:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lastlap.forecast.clues import SHARES, Singles, student
+from lastlap.forecast.clues import student
 from lastlap.forecast.pace.laws import FLOOR
-from lastlap.forecast.pace.runs import STAGES, interpolation, steady_work
-from lastlap.forecast.trace import Floats
+from lastlap.forecast.pace.runs import STAGES, TO_SHARES, interpolation, steady_work
+from lastlap.forecast.trace import Floats, Singles
 
 #: The points of a job's past, as shares of its age, that make up its shape.
 PAST = np.array([0.15, 0.3, 0.45, 0.6, 0.72, 0.82, 0.9, 0.96])
@@ -19,7 +19,6 @@ PAST = np.array([0.15, 0.3, 0.45, 0.6, 0.72, 0.82, 0.9, 0.96])
 _LEAST_CHANGE = 0.012
 _LEAST_SIGMA = 0.015
 _TO_PAST = interpolation(np.outer(STAGES, PAST).ravel())
-_TO_SHARES = interpolation(SHARES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +43,7 @@ class Shapes:
         change = np.sqrt(usual[:, len(STAGES) // 3 :].var(axis=1).mean(axis=1))
         rows = np.flatnonzero(change > _LEAST_CHANGE).tolist()
         clarity = np.log(change[rows] / sigma[rows].mean(axis=1))
-        return Shapes(rows, usual[rows], sigma[rows] @ _TO_SHARES, clarity)
+        return Shapes(rows, usual[rows], sigma[rows] @ TO_SHARES, clarity)
 
     def fits(self, done: Floats, past: Floats) -> Singles:
         """For each of `rows`, given every channel's work now and at each of `PAST`."""
@@ -52,4 +51,4 @@ class Shapes:
         floor = np.where(done > 0, FLOOR * done, 1.0)
         own = (past + floor) / (done + floor)
         distances = np.sqrt(np.square(self.usual - own[:, None, :]).mean(axis=2))
-        return student(np.square(distances @ _TO_SHARES / self.sigma).astype(np.float32))[:, None]
+        return student(np.square(distances @ TO_SHARES / self.sigma).astype(np.float32))[:, None]
