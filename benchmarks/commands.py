@@ -83,7 +83,7 @@ def measure(path: Path) -> None:
         for job in jobs:
             age_s = time.time() - job.start
             node.send(report(job, job.elapsed_s / 0.6, [age_s - 0.2, age_s]), wait_s=60)
-        time.sleep(0.5)
+        time.sleep(1.5)  # One connection speaks for every node, and must keep to its rate.
 
     print("jobs, all outdated ", timed(LASTLAP, "jobs", "--config", path, before=renew))
     for command in ("jobs", "jobs --json", "explain 100", "nodes"):

@@ -59,6 +59,8 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
     db.execute("PRAGMA journal_mode = WAL")
     # A journalled intent must outlive a power cut, since the scheduler may have acted on it.
     db.execute("PRAGMA synchronous = FULL")
+    # Room for the indexes of 50,000 running jobs.
+    db.execute(f"PRAGMA cache_size = {-12 << 10}")
     db.execute(f"PRAGMA journal_size_limit = {64 << 20}")
     tables = "".join(part.SCHEMA for part in (archive, journal, lessons, past_jobs, trust))
     db.executescript(

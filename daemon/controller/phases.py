@@ -23,7 +23,7 @@ from lastlap.forecast.lastphase import LastPhaseAnswer
 MOST_PARTS = 64
 #: An application's jobs gather for this long, a little under the time between a job's windows.
 #: Most of a network's cost is in fetching its weights, which a batch does once.
-GATHER_S = 0.75
+GATHER_S = 0.7
 VERDICTS_KEPT = 30
 
 

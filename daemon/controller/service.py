@@ -31,7 +31,7 @@ _READ_S = 0.02
 _JOINED, _JOINED_IF_BEHIND = 400, 50
 #: Waking for each report costs more than serving it, so they are left to gather for this long,
 #: unless someone who waits for answers has asked lately.
-_GATHER_S, _CONVERSATION_S = 0.02, 0.5
+_GATHER_S, _CONVERSATION_S = 0.04, 0.5
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Controller:
         self._chores = [
             _Chore(0.1, desk.past.catch_up),
             _Chore(0.2, desk.settle),
-            _Chore(0.1, lambda now: None if desk.intake.backlog else desk.phases.classify(now)),
+            _Chore(0.05, lambda now: None if desk.intake.backlog else desk.phases.classify(now)),
             _Chore(1, lambda _: None if desk.intake.backlog else desk.forecasting.assess_unasked()),
             _Chore(1, lambda _: desk.commit()),
             _Chore(5, lambda _: desk.models.refresh()),

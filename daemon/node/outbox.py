@@ -6,8 +6,8 @@ from collections import deque
 from lastlap.core.wire.node import Window
 
 MAX_HELD = 512
-#: With every event on offer, this many still make a message well under the wire's limit.
-MAX_BATCH = 64
+#: After an outage every node sends at once, and the controller queues messages by their number.
+MAX_BATCH = 8
 
 
 class Outbox:

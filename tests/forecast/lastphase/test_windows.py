@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from lastlap.forecast.evidence import Evidence
-from lastlap.forecast.lastphase.windows import POWERS, voted, windows_at
+from lastlap.forecast.lastphase.windows import POWERS, newest_windows, voted, windows_at
 from lastlap.forecast.trace import Trace
+from tests.shipped import shipped_job
 
 
 def node(rate, until_s=100.0, from_s=0.0):
@@ -69,3 +72,14 @@ def test_recent_totals_follow_the_rate_and_survive_thinning():
     assert recent(whole) == pytest.approx([1000] * len(POWERS))
     assert recent(stopped) == pytest.approx(1000 * 0.9 ** np.add(POWERS, 1))
     assert recent(thinned) == pytest.approx(recent(stopped), rel=0.05)
+
+
+@pytest.mark.parametrize("kept", [np.r_[0:40], np.r_[0:30:4, 34:40], np.r_[0:30, 36:40], [0, 1]])
+def test_the_newest_window_is_the_one_at_the_newest_reading(kept):
+    job = shipped_job("xz", 0.99)
+    (whole,) = job.parts
+    job = replace(job, parts=(Trace(whole.channels, whole.ages_s[kept], whole.values[kept]),))
+    quick = newest_windows(job, "aggregate")
+    usual = windows_at(job, job.whole.ages_s[-1:], "aggregate")
+    np.testing.assert_array_equal(quick.ages_s, usual.ages_s)
+    np.testing.assert_allclose(quick.values, usual.values, atol=1e-6)

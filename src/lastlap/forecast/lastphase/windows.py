@@ -29,6 +29,7 @@ STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 POWERS = (1, 5, 18)
 
 _POWERS = np.array(POWERS, dtype=np.float64)
+_FIRST = np.zeros(1, dtype=np.intp)
 _BACK = np.arange(-WINDOW_SAMPLES, 1)
 # Readings further apart than this many periods have a gap between them.
 _LONGEST_STEP = 2.5
@@ -125,6 +126,20 @@ def windows_at(evidence: Evidence, moments_s: Floats, strategy: Strategy) -> Win
     return _averaged(windows) if strategy == "aggregate" else windows
 
 
+def newest_windows(evidence: Evidence, strategy: Strategy) -> Windows:
+    """`windows_at` the job's newest reading, with a short cut for the usual job."""
+    parts = [part for part in evidence.parts if len(part)]
+    if len(evidence.parts) == len(parts) == 1 and not evidence.silent_nodes:
+        trace = parts[0]
+        ages_s = trace.ages_s[-len(_BACK) :]
+        steps_s = (ages_s[1:] - ages_s[:-1]).tolist()
+        if len(steps_s) == WINDOW_SAMPLES and max(steps_s) <= _LONGEST_STEP * evidence.period_s:
+            values = np.concatenate([_recent_by_last(trace), trace.values[-len(_BACK) :]])
+            return Windows(trace.channels, ages_s[None], values[None], _FIRST)
+    moments_s = np.array([max(part.ages_s[-1] for part in parts)] if parts else [])
+    return windows_at(evidence, moments_s, strategy)
+
+
 def voted(chances: Floats, owners: Ints, moments: int) -> Floats:
     """For each moment, the chance that a third of its windows reach; NaN if none answered."""
     answered = ~np.isnan(chances)
@@ -154,17 +169,25 @@ def _newest(trace: Trace, moments_s: Floats, period_s: float) -> Windows:
 
 def _recent(trace: Trace, ends: Ints) -> Floats:
     """Indexed by end, power and channel. Being integrals, they change little with thinning."""
-    ages_s, values = trace.ages_s[:, None], trace.values
+    weights, growth = _steps(trace)
+    sums = (weights[:, :, None] * growth[:, None]).cumsum(axis=0)[ends - 1]
+    recent = sums / (trace.ages_s[ends, None] ** _POWERS)[:, :, None]
+    return np.where(np.isnan(trace.values[ends, None]), np.nan, recent)
+
+
+def _recent_by_last(trace: Trace) -> Floats:
+    weights, growth = _steps(trace)
+    recent = weights.T @ growth / (trace.ages_s[-1] ** _POWERS)[:, None]
+    return np.where(np.isnan(trace.values[-1]), np.nan, recent)
+
+
+def _steps(trace: Trace) -> tuple[Floats, Floats]:
+    """From each reading to the next: its weight for each power, and each channel's growth."""
+    ages_s = trace.ages_s[:, None]
     raised = ages_s ** (_POWERS + 1)
-    weights = (raised[1:] - raised[:-1]) / np.maximum(ages_s[1:] - ages_s[:-1], 1e-9)
-    growth = values[1:] - values[:-1]
+    growth = trace.values[1:] - trace.values[:-1]
     growth[np.isnan(growth)] = 0
-    if len(ends) == 1:
-        sums = (weights[: ends[0]].T @ growth[: ends[0]])[None]
-    else:
-        sums = (weights[:, :, None] * growth[:, None]).cumsum(axis=0)[ends - 1]
-    recent = sums / (ages_s[ends] ** _POWERS)[:, :, None]
-    return np.where(np.isnan(values[ends, None]), np.nan, recent)
+    return (raised[1:] - raised[:-1]) / np.maximum(ages_s[1:] - ages_s[:-1], 1e-9), growth
 
 
 def _averaged(windows: Windows) -> Windows:

@@ -15,7 +15,7 @@ from lastlap.forecast.bundle import Bundle
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.lastphase.digest import Digest, Inputs
 from lastlap.forecast.lastphase.models import PART, YES, Classifier, Models
-from lastlap.forecast.lastphase.windows import Strategy, Windows, voted, windows_at
+from lastlap.forecast.lastphase.windows import Strategy, Windows, newest_windows, voted, windows_at
 from lastlap.forecast.sessions import Session
 from lastlap.forecast.trace import Floats, Trace
 
@@ -93,11 +93,7 @@ class LastPhase:
 
     def _windows(self, jobs: list[Evidence]) -> Windows:
         """The jobs' newest windows, owned by the job's place in the list."""
-        many = []
-        for job in jobs:
-            newest_s = [part.ages_s[-1] for part in job.parts if len(part)]
-            moments_s = np.array([max(newest_s)] if newest_s else [])
-            many.append(windows_at(job, moments_s, self._strategy))
+        many = [newest_windows(job, self._strategy) for job in jobs]
         kinds = dict.fromkeys(one.channels for one in many)
         return Windows.joined(many, tuple(dict.fromkeys(name for kind in kinds for name in kind)))
 
