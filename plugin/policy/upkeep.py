@@ -34,7 +34,10 @@ def resolve(situation: Situation, intent: Decision) -> Outcome | Intent | None:
         return None
     if job is None or job.user != intent.user:
         return Outcome(intent.serial, UNCONFIRMED)
-    if not _landed(intent, job, situation.snapshot.markers.get(job.raw_id)):
+    marker = situation.snapshot.markers.get(job.raw_id)
+    if _overwritten(intent, job, marker):
+        return Outcome(intent.serial)
+    if not _landed(intent, job, marker):
         return Outcome(intent.serial, "it did not reach the scheduler")
     if situation.snapshot.reading_confirms or intent.action not in LIMITS or job.start is None:
         return Outcome(intent.serial)
@@ -49,6 +52,12 @@ def resolve(situation: Situation, intent: Decision) -> Outcome | Intent | None:
     ):
         return Outcome(intent.serial, UNCONFIRMED)
     return Intent(intent, job)
+
+
+def _overwritten(intent: Decision, job: Job, marker: Marker | None) -> bool:
+    """Our marker shows that an extension landed, though someone has set another limit since."""
+    ours = intent.action == "extend" and marker is not None and same(marker.limit_s, intent.after_s)
+    return ours and not (same(job.limit_s, intent.before_s) or same(job.limit_s, intent.after_s))
 
 
 def _landed(intent: Decision, job: Job, marker: Marker | None) -> bool:

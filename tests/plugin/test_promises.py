@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lastlap.core.errors import LastlapError, UnreachableError
@@ -145,6 +145,13 @@ class World:
     st.sampled_from(["nothing", "grace"]),
     st.sampled_from([0.07, 10]),
     st.lists(st.tuples(cycles, events), min_size=12, max_size=30),
+)
+@example(
+    "act",
+    "nothing",
+    0.07,
+    [((15, (Settle, Crash, 2)), ("administrator", "2", 551))]
+    + [((45, None), ("restart_controller",))] * 11,
 )
 def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budget, sequence):
     with tempfile.TemporaryDirectory() as folder:

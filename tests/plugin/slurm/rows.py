@@ -50,6 +50,8 @@ class Canned(Programs):
             "config": CONFIG,
             "partition": PARTITION,
             "reservation": "No reservations in the system\n",
+            "flags=qos": "Current Association Manager state\n\nQOS Records\n",
+            "flags=assoc": "Current Association Manager state\n\nAssociation Records\n",
             "sinfo": "n1|mixed|1/3/0/4|1000|100|\n",
         }
 
