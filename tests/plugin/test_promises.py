@@ -98,7 +98,9 @@ class World:
             assert "n2" not in after.nodes or gone <= self.reserved_at
         else:
             assert fresh
-            assert before.elapsed_s - self.stage.controller.gained_s[before.attempt] > ASKED_S
+            assert before.elapsed_s > ASKED_S
+            # The scripted nodes take a job's age from the hook's mirror, which may be 5 s out.
+            assert before.elapsed_s - self.stage.controller.gained_s[before.attempt] > ASKED_S - 5
             assert after.limit_s >= ASKED_S
 
     def cycle(self, seconds, fault):
