@@ -18,6 +18,7 @@ from lastlap.core.decisions import Decision
 from lastlap.core.keys import create_keys, load_credentials
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.hook import Entries, Record
+from lastlap.core.wire.node import Cadence
 from lastlap.daemon.controller.service import open_controller
 
 NODES, APPS, STRETCH = 20, 5, 40
@@ -43,7 +44,8 @@ class Soak(ExitStack):
         self.controller = self.enter_context(open_controller(self.config, lambda: self.now))
         self._line = self._dial("hook")
         self._hook = Hook(cluster, self._ask)
-        self._nodes = Nodes(cluster, {name: self._dial("node") for name in cluster.nodes}, self.now)
+        self._lines = {name: self._dial("node") for name in cluster.nodes}
+        self._nodes = Nodes(cluster, self._lines, self.now)
         self._slots = cycle(cluster.slots)
         self.ended = 0
 
@@ -52,6 +54,10 @@ class Soak(ExitStack):
         self._nodes.send_until(self.now, lambda: self.now, PATIENCE_S)
         while not self.controller.turn(0.002):
             pass
+        # Left unread, these would pile up in this process and pass for the controller's.
+        for line in self._lines.values():
+            while line.receive(Cadence):
+                pass
         self._hook.tell(self.now)
         near, nearing = self._hook.near(self.now)
         list(self._hook.forecasts(near + nearing, near=True))
