@@ -1,6 +1,6 @@
 """Keeps our marker in a comment on a job, beside whatever others have written there.
 
-[lastlap/1 requested_s=3600 limit_s=3900: It needs about 4m more, ...]
+[lastlap/1 requested_s=3600 limit_s=3900: It needs about 4m and has 1m; ...]
 """
 
 import json

@@ -46,10 +46,14 @@ def weigh(
         return Worth(0.0, chance, f"It is {forecast.activity}, so more time would not help.")
     if in_time is None or chance is None:
         return Worth(0.0, None, f"There is no forecast: {forecast.doubt or 'no source answered'}.")
-    needs = f"It needs about {format_duration(forecast.remaining_s() or 0.0)} more"
+    needs = f"It needs about {format_duration(forecast.remaining_s() or 0.0)}"
     if in_time >= _SAFE:
-        return Worth(0.0, chance, f"{needs}, and should finish within its limit.")
+        return Worth(0.0, chance, f"{needs} more, and should finish within its limit.")
 
+    odds = (
+        f"{needs} and has {format_duration(left_s)}; with the extra {format_duration(room_s)} "
+        f"on offer, its chance of finishing is"
+    )
     at_risk_s = max(limit_s, requested_s)
     # With a generous cap, only a part of the room may be worth offering.
     offers_s = [room_s, *(s - left_s for s in forecast.quantiles_s if 0 < s - left_s < room_s)]
@@ -58,18 +62,8 @@ def weigh(
         wasted_s = (1 - rescued) * min(max(offer_s, step_s), room_s)
         if rescued >= _LEAST_CHANCE and rescued * at_risk_s > waste_cost * wasted_s:
             surely_s = forecast.quantiles_s[LEVELS.index(0.05)] - left_s
-            return Worth(
-                min(room_s, max(step_s, surely_s)),
-                chance,
-                f"{needs}, with a {chance:.0%} chance of finishing if given the "
-                f"{format_duration(room_s)} on offer.",
-            )
-    return Worth(
-        0.0,
-        chance,
-        f"{needs}; a {chance:.0%} chance of finishing if given the "
-        f"{format_duration(room_s)} on offer is too small.",
-    )
+            return Worth(min(room_s, max(step_s, surely_s)), chance, f"{odds} {chance:.0%}.")
+    return Worth(0.0, chance, f"{odds} only {chance:.0%}.")
 
 
 def hopeless(forecast: Forecast, within_s: float) -> str | None:

@@ -27,6 +27,13 @@ def test_a_job_far_from_its_end_and_one_that_will_make_it_get_nothing():
     assert grant(needs(1000)) == grant(needs(5)) == 0
 
 
+def test_the_reason_sets_the_need_against_the_time_left_and_the_offer():
+    granted, refused = (weigh(needs(s), waste_cost=1, **TERMS).reason for s in (60, 1200))
+    offer = "and has 20s; with the extra 4m10s on offer, its chance of finishing is"
+    assert granted == f"It needs about 1m {offer} 99%."
+    assert refused == f"It needs about 20m {offer} only 0%."
+
+
 def test_a_stalled_job_gets_nothing_however_close_it_seems():
     assert grant(needs(50, activity="stalled")) == 0
 
