@@ -138,6 +138,7 @@ def test_explain_takes_a_raw_id_and_an_ended_job(rig):
         ("read-bytes", 655_360, "655 kB/s"),
         ("rss-bytes", 999.7e6, "1 GB"),
         ("instructions", 2.5e9, "2.5 G/s"),
+        ("task-clock", 4.0, "<0.1 cores"),
     ],
 )
 def test_a_sparklines_peak_has_its_unit(channel, value, shown):
