@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from lastlap.core.clock import steady_time
+from lastlap.core.clock import steady_time, stepped_s
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import ANY
@@ -63,7 +63,9 @@ class Controller:
             _Chore(5, desk.endings.read_inbox),
             _Chore(15, lambda _: desk.forecasting.look_for_stall()),
             _Chore(30, lambda _: server.follow_keys()),
-            _Chore(3600, desk.prune),
+            # A host may boot with its clock far ahead. Pruning by that would empty the journal, so
+            # it waits for the clock to be set, and then follows a step back.
+            _Chore(3600, lambda now: desk.prune(now + min(stepped_s(), 0)), due=clock() + 3600),
             _Chore(3600, lambda _: self._failures.clear()),
         ]
 

@@ -6,9 +6,12 @@ import pytest
 
 from lastlap.core.errors import FormatError
 from lastlap.core.keys import create_keys
+from lastlap.core.wire.hook import Lease
+from lastlap.daemon.controller import service
 from lastlap.daemon.controller.database import FILE_NAME, BusyError, open_database
 from lastlap.daemon.controller.service import open_controller
 from tests.daemon.controller.site import Site
+from tests.daemon.controller.test_server import NOW, Door
 from tests.paced import paced
 
 
@@ -74,3 +77,20 @@ def test_after_a_failed_write_the_queue_is_stored_anew_and_no_readings_are_left_
     assert site.show().wants_full
     site.desk.prune(site.now)
     assert site.db.execute("SELECT count(*) FROM samples").fetchone() == (0,)
+
+
+@pytest.mark.parametrize(("set_back", "kept"), [(True, 1), (False, 0)])
+def test_a_clock_far_ahead_at_the_start_prunes_nothing_if_it_is_set_within_an_hour(
+    tmp_path, monkeypatch, set_back, kept
+):
+    ahead_s = 10 * 365 * 86400
+    with Door(tmp_path) as door:
+        door.desk.journal.set_paused(True, "root", NOW)
+    now = NOW + ahead_s
+    with open_controller(door.config, lambda: now) as controller:
+        controller.desk.journal.handle(Lease(holder="hook", for_s=60), now)
+        controller.turn(0)
+        monkeypatch.setattr(service, "stepped_s", lambda: -ahead_s if set_back else 0)
+        now += 3600
+        controller.turn(0)
+        assert controller.db.execute("SELECT count(*) FROM decisions").fetchone() == (kept,)
