@@ -120,6 +120,27 @@ def test_slurm_rights_are_demanded_only_where_needed(acts, uid, settings, level,
     assert scheduler.slurm_rights(acts, "hook", uid, settings, USER.format(level)).state == state
 
 
+@pytest.mark.parametrize(
+    ("enforced", "ends"),
+    [("none", False), ("associations,limits", True), ("associations,limits,safe", False)],
+)
+def test_only_limits_without_safe_end_running_jobs(enforced, ends):
+    settings = f"{SETTINGS}AccountingStorageEnforce = {enforced}\n"
+    assert scheduler.ends_jobs_over_allocation(settings) == ends
+
+
+def test_it_names_the_allocations_that_an_extension_could_use_up():
+    limits = " GrpWall={}(7.00) GrpTRESMins=cpu=N(9),node={}(3) GrpTRESRunMins=cpu=50(0) MaxJobs=\n"
+    account, qos = "ClusterName=lab Account={} UserName= ID=3" + limits, "QOS={}(2)" + limits
+    free = account.format("root", "N", "N") + qos.format("normal", "N", "N")
+    assert list(scheduler.allocations(free)) == []
+    bound = free + account.format("bio", "N", 300) + qos.format("small", 100, "N")
+    (check,) = scheduler.allocations(bound)
+    assert check.state == "warn" and "of QOS small, account bio, and Slurm" in check.says
+    (check,) = scheduler.allocations("".join(account.format(n, 5, "N") for n in range(10)))
+    assert "account 2 and 7 more" in check.says
+
+
 def test_it_finds_a_unit_that_keeps_stopping_and_the_hooks_account(tmp_path, monkeypatch):
     config = load_config(initialised(tmp_path))
     shown = "LoadState=loaded SubState=auto-restart UnitFileState=enabled User=900"

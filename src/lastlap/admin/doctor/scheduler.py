@@ -38,7 +38,7 @@ def checks(config: Config) -> Iterator[Check]:
         says = "reservations cannot be read, so no job will be extended"
         yield Check("scheduler", "fail", says, "let this account list the reservations")
     if config.scheduler == "slurm":
-        yield _slurm_rights(config)
+        yield from _slurm(config)
     else:
         yield from pbs_settings(config.acts, features)
 
@@ -54,12 +54,36 @@ def pbs_settings(acts: bool, features: Mapping[str, str]) -> Iterator[Check]:
             yield Check(name, "fail" if acts and needed else "warn", says, fix or "see docs/pbs.md")
 
 
-def _slurm_rights(config: Config) -> Check:
+def _slurm(config: Config) -> Iterator[Check]:
     programs, uid = Programs(config.hook.timeout, os.environ), hook_uid(config)
     user = user_name(uid)
     settings = programs.output("scontrol", "show", "config")
     users = programs.run("scontrol", "-o", "show", "assoc_mgr", "flags=users", f"users={user}").out
-    return slurm_rights(config.acts, user, uid, settings, users)
+    yield slurm_rights(config.acts, user, uid, settings, users)
+    if ends_jobs_over_allocation(settings):
+        records = programs.run("scontrol", "-o", "show", "assoc_mgr", "flags=assoc,qos").out
+        yield from allocations(records)
+
+
+def ends_jobs_over_allocation(settings: str) -> bool:
+    found = re.search(r"^AccountingStorageEnforce *= (\S+)", settings, re.MULTILINE)
+    enforced = found[1].split(",") if found else []
+    return "limits" in enforced and "safe" not in enforced
+
+
+def allocations(records: str) -> Iterator[Check]:
+    """Warns of the accounts and QOS whose running jobs share an allocation of time."""
+    owner = r"^(?:ClusterName=\S+ Account=([^ ]+)|QOS=([^ (]+))"
+    found = re.findall(owner + r".* Grp(?:Wall=|TRESMins=\S*=)[0-9]", records, re.MULTILINE)
+    names = sorted({f"account {account}" if account else f"QOS {qos}" for account, qos in found})
+    if names:
+        whose = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+        says = (
+            f"extra time counts against the GrpTRESMins or GrpWall of {whose}, and Slurm ends "
+            "all the running jobs that share one when it is used up"
+        )
+        fix = "add `safe` to AccountingStorageEnforce, or give their jobs a rule with never = true"
+        yield Check("allocations", "warn", says, fix)
 
 
 def slurm_rights(acts: bool, user: str, uid: int, settings: str, users: str) -> Check:
