@@ -8,6 +8,7 @@ A node key named `any` may speak for any node; one with another name, for that n
 While a key is rotated, its predecessor is kept as `NAME@old.public`.
 """
 
+import fnmatch
 import logging
 import os
 import re
@@ -21,6 +22,8 @@ import zmq
 from zmq.utils import z85
 
 from lastlap.core.errors import FormatError, LastlapError
+
+log = logging.getLogger(__name__)
 
 Role = Literal["node", "hook", "admin"]
 ROLES: tuple[Role, ...] = ("node", "hook", "admin")
@@ -84,32 +87,39 @@ def load_credentials(folder: Path, role: Role) -> Credentials:
 
 def authorized(folder: Path) -> list[tuple[Role, Path]]:
     """The files of the accepted keys."""
-    return [
-        (role, path)
-        for role in ROLES
-        for path in sorted((folder / "authorized" / role).glob("[!.]*.public"))
-    ]
+    found = []
+    for role in ROLES:
+        place = folder / "authorized" / role
+        try:
+            names = sorted(fnmatch.filter(os.listdir(place), "[!.]*.public"))
+        except FileNotFoundError:
+            continue
+        except (PermissionError, NotADirectoryError) as error:
+            log.warning("cannot read the %s keys in %s: %s", role, place, error.strerror)
+            continue
+        found += [(role, place / name) for name in names]
+    return found
 
 
 def keys_stamp(folder: Path) -> int:
     """Changes when an accepted key does, and is far cheaper than reading them all."""
-    changes = set()
+    changes, unreadable = set(), (FileNotFoundError, PermissionError, NotADirectoryError)
     for role in ROLES:
-        with suppress(FileNotFoundError), os.scandir(folder / "authorized" / role) as entries:
+        with suppress(*unreadable), os.scandir(folder / "authorized" / role) as entries:
             for entry in entries:
-                with suppress(FileNotFoundError):
+                with suppress(*unreadable):
                     changes.add((entry.path, entry.stat().st_ctime_ns))
     return hash(frozenset(changes))
 
 
 def load_holders(folder: Path) -> dict[bytes, Holder]:
-    """The accepted public keys. A damaged one is left out: it must not hold up a revocation."""
+    """The accepted public keys. What cannot be read is left out, lest it hold up a revocation."""
     holders = {}
     for role, path in authorized(folder):
         try:
             holders[read_key(path)] = Holder(role, path.stem.removesuffix(OLD))
         except LastlapError as error:
-            logging.getLogger(__name__).warning("not accepted: %s", error)
+            log.warning("not accepted: %s", error)
     return holders
 
 
@@ -122,7 +132,12 @@ def add_key(folder: Path, role: Role, name: str, output: Path) -> None:
             raise LastlapError(f"{path} exists already, and a key is never replaced")
     output.mkdir(parents=True, exist_ok=True)
     (output / "controller.public").write_bytes(controller + b"\n")
-    create_key(secret_path, public_path)
+    try:
+        create_key(secret_path, public_path)
+    except OSError:
+        # A secret that nobody accepts would only stand in the way of the next try.
+        secret_path.unlink(missing_ok=True)
+        raise
 
 
 def revoke_key(folder: Path, role: Role, name: str) -> None:

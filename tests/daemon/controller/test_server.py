@@ -117,6 +117,25 @@ def test_an_unknown_key_is_refused_until_it_is_accepted(door, tmp_path, monkeypa
     door.until(lambda: line.send(SAMPLES["node"][0]) and door.desk.intake.nodes)
 
 
+def test_a_folder_of_keys_that_cannot_be_read_does_not_hold_up_a_revocation(door, caplog):
+    line, nodes = door.dial("admin"), door.keys / "authorized/node"
+    door.ask(line, admin.AskStatus())
+    nodes.rename(door.keys / "aside")
+    nodes.touch()
+    revoke_key(door.keys, "admin", "any")
+    door.now += 60
+    door.send(line, admin.SetPaused(True, "revoked"))
+    door.until(lambda: door.refused["key"] or door.desk.journal.paused)
+    assert not door.desk.journal.paused and "cannot read the node keys" in caplog.text
+
+    nodes.unlink()
+    (door.keys / "aside").rename(nodes)
+    door.now += 60
+    door.controller.turn(0)
+    door.send(door.dial("node"), SAMPLES["node"][0])
+    door.until(lambda: door.desk.intake.nodes)
+
+
 def test_a_client_without_encryption_is_not_heard(door):
     with zmq.Context.instance().socket(zmq.DEALER) as plain, plain.get_monitor_socket() as events:
         plain.linger = 0
