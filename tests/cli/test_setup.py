@@ -212,3 +212,42 @@ import lastlap.admin.rehearsal, lastlap.admin.seeding, lastlap.daemon.controller
 print(*sys.modules.keys() & {"tensorflow", "keras", "sklearn", "matplotlib", "joblib", "onnx"})
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+@pytest.mark.parametrize("mistake", ["max_extention = 1", "trial = yes", "[end", "[[rules]]\nx=1"])
+def test_a_mistake_in_the_file_stops_neither_a_pause_nor_a_revocation(tmp_path, mistake):
+    with Rig(tmp_path) as rig:
+        sound = rig.path.read_text()
+        rig.path.write_text(f"{sound}{mistake}\n")
+        paused, revoked = rig.cli("pause"), rig.cli("keys", "revoke", "node", "any")
+        assert (paused.status, revoked.status) == (0, 0) and "going on despite" in paused.err
+        assert rig.cli("resume").status == 1
+        rig.path.write_text(sound)
+        assert rig.ask("jobs")["paused"] and "actions are paused" in rig.cli("jobs").err
+        assert {holder.role for holder in load_holders(rig.config.keys).values()} == {
+            "hook",
+            "admin",
+        }
+
+
+@pytest.mark.parametrize("line", ['kyes = "elsewhere"', "keys = elsewhere"])
+def test_no_key_is_revoked_in_a_folder_that_the_file_may_not_mean(path, line):
+    keys = load_config(path).keys
+    path.write_text(path.read_text().replace('keys = "keys"', line))
+    assert cli("keys", "revoke", "node", "any", "--config", path).status == 1
+    assert len(load_holders(keys)) == 3
+
+
+def test_rotating_a_revoked_shared_key_says_that_one_is_accepted_again(path):
+    cli("keys", "revoke", "node", "any", "--config", path)
+    said = cli("keys", "rotate", "node", "--config", path).out
+    assert "No shared node key was accepted" in said and "any@old" not in said
+
+
+def test_a_key_that_could_not_be_accepted_leaves_no_secret_in_the_way(path, tmp_path):
+    link = load_config(path).keys / "authorized/admin/bo.public"
+    link.symlink_to(tmp_path / "no/such/folder")
+    add = ("keys", "add", "admin", "bo", "-o", tmp_path / "bo", "--config", path)
+    assert cli(*add).status == 1
+    link.unlink()
+    assert cli(*add).status == 0

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from lastlap.cli.output import warn
 from lastlap.cli.wording import span
-from lastlap.core.config import Config, load_config
+from lastlap.core.config import Config, load_config, load_contact
 from lastlap.core.keys import load_credentials
 from lastlap.core.wire.admin import AskJobs, AskStatus, JobRows, Status
 from lastlap.core.wire.client import Client
@@ -22,9 +22,17 @@ _ANSWER_S = 20.0
 CONNECT_S = 1.8
 
 
-def load_own_config(path: Path) -> Config:
+def load_despite_mistakes(path: Path) -> Config:
+    """For what must work in an emergency. Only its keys and addresses can be relied on."""
+    config, problem = load_contact(path)
+    if problem:
+        warn(f"going on despite this: {problem}")
+    return config
+
+
+def load_own_config(path: Path, urgent: bool = False) -> Config:
     """The site's configuration, with the asker's own keys if LASTLAP_KEYS names a folder."""
-    config = load_config(path)
+    config = load_despite_mistakes(path) if urgent else load_config(path)
     keys = os.environ.get("LASTLAP_KEYS")
     return replace(config, keys=Path(keys)) if keys else config
 
@@ -32,8 +40,8 @@ def load_own_config(path: Path) -> Config:
 class Line:
     """A connection, for a command that asks more than once or needs the configuration."""
 
-    def __init__(self, config_path: Path) -> None:
-        self.config = load_own_config(config_path)
+    def __init__(self, config_path: Path, urgent: bool = False) -> None:
+        self.config = load_own_config(config_path, urgent)
         credentials = load_credentials(self.config.keys, "admin")
         self._client = Client(self.config.address, credentials, CONNECT_S)
 

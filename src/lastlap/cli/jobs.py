@@ -107,6 +107,8 @@ def jobs(
                 if live:
                     paused = "; actions are paused" if answer.paused else ""
                     click.echo(f"{time.strftime('%T')}  {len(listed)} of {len(rows)} jobs{paused}")
+                elif answer.paused:
+                    warn("actions are paused")
                 _print(listed)
 
         if live:

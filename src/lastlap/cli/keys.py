@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import click
 
+from lastlap.cli.asking import load_despite_mistakes
 from lastlap.cli.options import PATH, config_option, csv_option, json_option
 from lastlap.cli.output import print_csv, print_json, print_table
 from lastlap.core import keys as keyring
-from lastlap.core.config import load_config
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import ANY, ROLES, Role
 
@@ -66,9 +66,15 @@ def rotate(role: Role | Literal["controller"], config_path: Path) -> None:
     A shared key's predecessor is accepted, as any@old, until you revoke it.
     """
     folder = _folder(config_path)
+    shared = {each for each, path in keyring.authorized(folder) if path.stem == ANY}
     keyring.rotate_key(folder, role)
     if role == "controller":
         click.echo(f"Copy {folder / 'controller.public'} to every host, and restart every service.")
+    elif role not in shared:
+        click.echo(
+            f"No shared {role} key was accepted, and now {folder / role}.secret is. {_SOON} "
+            f"To do without one, run\n  lastlap keys revoke {role} {ANY}"
+        )
     else:
         click.echo(
             f"{_SOON} Then copy {folder / role}.secret to its hosts, restart what uses it, "
@@ -88,7 +94,7 @@ def revoke(role: Role, name: str, config_path: Path) -> None:
 
 def _folder(config_path: Path) -> Path:
     """On another host, a rotation would replace a working key with one that nobody accepts."""
-    folder = load_config(config_path).keys
+    folder = load_despite_mistakes(config_path).keys
     if not (folder / "controller.secret").exists():
         raise LastlapError(f"{folder} has no controller.secret; run this on the controller's host")
     return folder

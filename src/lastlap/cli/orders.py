@@ -30,7 +30,8 @@ def pause(config_path: Path) -> None:
 
     The hook goes on as in `observe` mode. Extensions that were made stay.
     """
-    before = ask(config_path, SetPaused(True, _who()), Status)
+    with Line(config_path, urgent=True) as line:
+        before = line.ask(SetPaused(True, _who()), Status)
     click.echo("Actions were paused already." if before.paused else "Actions are paused.")
 
 

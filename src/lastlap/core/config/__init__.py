@@ -33,6 +33,7 @@ from lastlap.core.text_files import read_text
 
 CONFIG_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 20
+_CONTACT = ("version", "scheduler", "keys", "controller.listen", "controller.address")
 _FEATURES = get_args(Feature)
 _PATTERNS = ("partition", "qos", "account", "user", "name", "app")
 
@@ -68,8 +69,10 @@ class Config(Section, frozen=True, kw_only=True):
     @property
     def acts(self) -> bool:
         """Whether any table or rule lets the hook change a job."""
-        by_rule = (getattr(rule, feature) for rule in self.rules for feature in _FEATURES)
-        return "act" in (*self.modes.values(), *by_rule)
+        return any(map(self.acts_on, _FEATURES))
+
+    def acts_on(self, feature: str) -> bool:
+        return "act" in (self.modes[feature], *(getattr(rule, feature) for rule in self.rules))
 
     @property
     def digest(self) -> str:
@@ -92,6 +95,30 @@ def load_config(path: Path) -> Config:
         raise
     except LastlapError as error:
         raise LastlapError(f"{error} (`lastlap init` writes one; --config names it)") from None
+    return _parsed(text, path)
+
+
+def load_contact(path: Path) -> tuple[Config, str]:
+    """Enough to find the keys and the controller, and what is wrong with the rest of the file."""
+    try:
+        return load_config(path), ""
+    except FormatError as error:
+        # A misspelt key is named with the right one, and its default may be the wrong place.
+        if any(f"'{name}'" in str(error) for name in _CONTACT):
+            raise
+        table, lines = "", []
+        for line in read_text(path, MAX_CONFIG_BYTES).splitlines():
+            if header := re.match(r"\s*\[+\s*([\w.]*)", line):
+                table = f"{header[1]}."
+            elif (key := re.match(r"""\s*["']?([\w.]+)""", line)) and table + key[1] in _CONTACT:
+                lines.append(table + line.lstrip())
+        try:
+            return _parsed("\n".join(lines), path), str(error)
+        except FormatError:
+            raise error from None
+
+
+def _parsed(text: str, path: Path) -> Config:
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
