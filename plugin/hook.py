@@ -42,6 +42,8 @@ _MOST_REFUSALS = 6
 _MOST_BACKOFF = 4
 #: After so many changes in a row with no answer, the scheduler is left alone for the cycle.
 _MOST_UNCONFIRMED = 3
+#: How soon a reload is noticed between cycles.
+_GLANCE_S = 0.25
 
 
 class Hook:
@@ -69,16 +71,19 @@ class Hook:
         self._deferred: set[str] = set()
         self._looked_at: dict[str, float] = {}
         self._estimates_trouble = ""
+        self._reconfigured = False
 
     def reconfigure(self, config: Config) -> None:
-        """Takes new settings from the next cycle on."""
+        """Takes new settings from the next cycle on, and brings that cycle forward."""
         self._config, self._rules = config, Rules(config)
+        self._reconfigured = True
 
     def run(self, stop: threading.Event) -> None:
         """Cycles until told to stop. A cycle that fails has done nothing that it cannot resume."""
         trouble = ""
         while not stop.is_set():
             began, pause_s = time.monotonic(), float(self._config.hook.cycle)
+            self._reconfigured = False
             try:
                 self.cycle(stop)
                 if trouble:
@@ -95,9 +100,15 @@ class Hook:
             if self._scheduler_failures:
                 began = time.monotonic()
                 pause_s *= min(self._scheduler_failures, _MOST_BACKOFF)
-            stop.wait(max(pause_s - (time.monotonic() - began), pause_s / 10))
+            self._rest(stop, max(pause_s - (time.monotonic() - began), pause_s / 10))
         with contextlib.suppress(LastlapError):
             self._books.give_up_lease()
+
+    def _rest(self, stop: threading.Event, for_s: float) -> None:
+        until = time.monotonic() + for_s
+        while (left_s := until - time.monotonic()) > 0 and not self._reconfigured:
+            if stop.wait(min(left_s, _GLANCE_S)):
+                return
 
     def cycle(self, stop: threading.Event | None = None) -> list[Decision]:
         """Runs one cycle, and returns the decisions that it journalled or settled."""

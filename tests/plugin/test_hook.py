@@ -7,7 +7,7 @@ import pytest
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.wire.hook import AskForecasts, Lease, Record, Settle, SnapshotChunk
 from lastlap.plugin.scheduler import RejectedError
-from tests.plugin.stage import Crash, failing, needs
+from tests.plugin.stage import Crash, failing, needs, wait_for
 
 GRACE = 'extend.on_unknown = "grace"\n'
 
@@ -107,6 +107,20 @@ def test_the_service_outlives_faults_and_gives_up_its_lease(stage):
     s.hook.run(stop)
     assert (s.limit("1"), s.controller.status.failed_cycles) == (3780, 2)
     s.new_hook().cycle()
+
+
+def test_a_reload_brings_the_next_cycle_forward(stage):
+    s, stop, looks = stage('hook.cycle = "10m"'), threading.Event(), []
+    s.queue.fault = looks.append
+    thread = threading.Thread(target=s.hook.run, args=[stop])
+    thread.start()
+    try:
+        wait_for(lambda: looks, pause_s=0.01)
+        s.hook.reconfigure(s.config)
+        wait_for(lambda: len(looks) > 1, pause_s=0.01)
+    finally:
+        stop.set()
+        thread.join()
 
 
 def test_a_second_hook_stands_by_and_knows_what_the_first_did_when_it_takes_over(stage):
