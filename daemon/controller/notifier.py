@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 TIMEOUT_S = 30.0
 BACKLOG = 10_000
+#: After a failure is logged, others are only counted for this long.
+_QUIET_S = 10.0
 
 
 class Notifier:
@@ -30,6 +33,7 @@ class Notifier:
         self._waiting: queue.Queue[tuple[Sequence[str], Decision]] = queue.Queue(backlog)
         self._running: subprocess.Popen[bytes] | None = None
         self._closed = False
+        self._quiet_until = 0.0
         #: Decisions by what came of the command.
         self.counts = Counter({"ok": 0, "failed": 0, "dropped": 0})
         threading.Thread(target=self._serve, name="notifier", daemon=True).start()
@@ -76,7 +80,8 @@ class Notifier:
 
     def _count(self, outcome: str, problem: str) -> None:
         self.counts[outcome] += 1
-        if problem and self.counts[outcome].bit_count() == 1:
+        if problem and (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + _QUIET_S
             log.warning("on_decision %s (%d so far): %s", outcome, self.counts[outcome], problem)
 
 

@@ -2,6 +2,8 @@ import json
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from lastlap.core.decisions import Decision
 from lastlap.core.wire.hook import Lease, Outcome, Record, Settle
 from lastlap.daemon.controller.audit import Feed
@@ -52,3 +54,13 @@ def test_past_its_backlog_decisions_are_dropped_and_counted():
         for _ in range(10):
             notifier.tell(["sleep", "2"], decision())
         assert notifier.counts["dropped"] >= 7
+
+
+@pytest.mark.parametrize(("quiet_s", "lines"), [(0.0, 5), (3600.0, 1)])
+def test_each_failure_is_logged_unless_another_just_was(monkeypatch, caplog, quiet_s, lines):
+    monkeypatch.setattr("lastlap.daemon.controller.notifier._QUIET_S", quiet_s)
+    with closing(Notifier()) as notifier:
+        for command in ("false",) * 5 + ("true",):
+            notifier.tell([command], decision())
+        wait_for(lambda: notifier.counts["ok"], pause_s=0.01)
+    assert caplog.text.count("on_decision failed") == lines
