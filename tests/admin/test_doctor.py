@@ -33,7 +33,7 @@ def test_a_sound_installation_fails_nothing(rig):
     assert ("hook", "fail") in problems(rig.path, "controller", "admin")
     rig.hook.cycle()
     assert problems(rig.path, "controller", "admin").keys() == {("nodes", "warn")}
-    assert "Fix: start `lastlap node`" in rig.cli("doctor", "--part=admin").out
+    assert "Fix: start one on each node" in rig.cli("doctor", "--part=admin").out
 
 
 @pytest.mark.parametrize("runs_jobs", [False, True])
@@ -148,11 +148,11 @@ def test_it_finds_a_unit_that_keeps_stopping_and_the_hooks_account(tmp_path, mon
     (tmp_path / "systemctl").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr("os.geteuid", lambda: 0)
-    assert (list(units.checks(config, ["node"])), units.hook_uid(config)) == ([], 0)
+    assert (list(units.checks(config, ["node"])), units.service_uid(config, "hook")) == ([], 0)
     monkeypatch.setattr(units, "_KEYS", config.keys)
     (check,) = units.checks(config, ["node", "admin"])
     assert check.state == "fail" and "journalctl -u lastlap-node" in check.fix
-    assert units.hook_uid(config) == 900
+    assert units.service_uid(config, "hook") == 900
 
 
 def test_a_pbs_manager_is_demanded_only_to_act():

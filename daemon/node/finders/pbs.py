@@ -23,6 +23,7 @@ _JOB_ID = re.compile(r"[0-9]{1,20}(?:\[[0-9]{1,10}\])?(?:\.[\w.-]{1,90})?")
 _SETTING = re.compile(r"""^[\ufeff \t]*(PBS_\w+)=["']?([^"'\s]*)""", re.MULTILINE)
 _PRINTJOB_TIMEOUT_S = 5.0
 _RELIST_S = 30.0
+AS_ROOT = "run the daemon as root: `deploy/systemd/install.sh node-as-root`, and restart it"
 
 
 class Record(NamedTuple):
@@ -76,11 +77,18 @@ class PbsFinder:
         self._owners = {job.key: job.uid for job in jobs}
         return jobs
 
+    def needs_root(self) -> bool:
+        """Without the cgroup hook there is only printjob, which runs for nobody else."""
+        return not self._places()
+
+    def _places(self) -> list[Path]:
+        # The hook's prefix is the site's choice, `pbs_jobs` by default.
+        mounts = (self._mounts[name] for name in _CONTROLLERS if name in self._mounts)
+        return [place for mount in mounts for place in mount.glob("*.service/jobid")]
+
     def _by_cgroup(self) -> list[FoundJob]:
         if not self._services or time.monotonic() > self._services_due:
-            # The hook's prefix is the site's choice, `pbs_jobs` by default.
-            mounts = (self._mounts[name] for name in _CONTROLLERS if name in self._mounts)
-            places = [place for mount in mounts for place in mount.glob("*.service/jobid")]
+            places = self._places()
             # A hook that has been switched off leaves its folders behind.
             self._services = [p for p in places if any(map(_JOB_ID.fullmatch, os.listdir(p)))][:1]
             self._services_due = time.monotonic() + _RELIST_S
@@ -138,7 +146,8 @@ class PbsFinder:
             raise LastlapError(f"{self._printjob} did not answer") from None
         complaint = os.fsdecode(done.stderr).strip().partition("\n")[0]
         if done.returncode and path.exists():
-            raise LastlapError(f"{self._printjob} failed: {complaint or done.returncode}")
+            hint = f"; {AS_ROOT}" if "by root" in complaint else ""
+            raise LastlapError(f"{self._printjob} failed: {complaint or done.returncode}{hint}")
         return parse_printjob(os.fsdecode(done.stdout))
 
 

@@ -34,8 +34,8 @@ _INDENT = 22
 def doctor(parts: tuple[str, ...], name: str, config_path: Path, as_json: bool) -> None:
     """Check this host and, with the admin key, the whole cluster. It changes nothing.
 
-    Rights are those of the account that runs it; root is told the Slurm rights of the hook's
-    unit. The status is 1 if a check fails; a warning leaves it 0.
+    Rights are those of the account that runs it; root is also told what the units' accounts
+    lack. The status is 1 if a check fails; a warning leaves it 0.
     """
     checks: Iterable[Check]
     try:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from lastlap.admin.doctor import cluster, files, node, scheduler, units
+from lastlap.admin.doctor import access, cluster, files, node, scheduler, units
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
@@ -23,9 +23,10 @@ def examine(
         if "controller" in parts and not node.runs_jobs(config.scheduler):
             parts = [part for part in parts if part != "node"]
     groups: dict[str, Callable[[], Iterable[Check]]] = {
-        "configuration": partial(files.configuration, config, path),
+        "configuration": partial(files.configuration, config, path, parts),
         "keys": partial(files.keys, config, parts),
         "service": partial(units.checks, config, parts),
+        "access": partial(access.checks, config, path, parts),
         "controller": partial(cluster.checks, config, parts, connect_s),
     }
     if "controller" in parts:

@@ -8,6 +8,7 @@ import zmq
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from lastlap import __version__
+from lastlap.admin.doctor.reach import Knock
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.durations import format_duration
@@ -27,6 +28,7 @@ from lastlap.core.wire.client import Client
 #: Offsets are measured and allowed for, but times in logs and the journal will disagree.
 _MOST_SKEW_S = 5.0
 _ANSWER_S = 10.0
+_KNOCK_S = 0.2
 #: A hook that was started together with the controller tries again within this time.
 FIRST_REPORT_S = 6.0
 
@@ -39,7 +41,9 @@ def checks(config: Config, parts: Collection[str], connect_s: float) -> Iterator
             for role in ROLES
             if role in parts
         }
-        deadline = time.monotonic() + connect_s
+        if not clients:
+            return
+        deadline, knock = time.monotonic() + connect_s, Knock(config.address)
         # A socket can be written to only once its handshake has been accepted.
         refused = [
             role
@@ -48,15 +52,10 @@ def checks(config: Config, parts: Collection[str], connect_s: float) -> Iterator
                 max(int(1000 * (deadline - time.monotonic())), 0), zmq.POLLOUT
             )
         ]
-        if not clients:
-            return
         if len(refused) == len(clients):
+            why, fix = knock.wait(_KNOCK_S)
             says = f"cannot reach the controller at {config.address}"
-            fix = (
-                "start `lastlap controller`; if it runs, check controller.listen, the firewall, "
-                "and that this host's keys came from it"
-            )
-            yield Check("controller", "fail", says, fix)
+            yield Check("controller", "fail", f"{says}: {why}" if why else says, fix)
             return
         for role in refused:
             fix = f"copy {role}.secret from the controller's host again; see `lastlap keys list`"
@@ -65,7 +64,7 @@ def checks(config: Config, parts: Collection[str], connect_s: float) -> Iterator
             yield Check("controller", "ok", f"{config.address} accepts: {', '.join(clients)}")
         if "admin" in clients and "admin" not in refused:
             admin = clients["admin"]
-            status = _settled_status(admin)
+            status = _settled_status(admin, config)
             own_skew_s = status.time - time.time()
             nodes = admin.ask(AskNodes(), Nodes, _ANSWER_S).nodes
             yield from hook(config, status)
@@ -74,11 +73,13 @@ def checks(config: Config, parts: Collection[str], connect_s: float) -> Iterator
             yield from fit(admin.ask(AskModels(), Models, _ANSWER_S).bundles, nodes)
 
 
-def _settled_status(admin: Client) -> Status:
+def _settled_status(admin: Client, config: Config) -> Status:
+    """Gives a hook that was just started or reloaded the time to say so."""
     deadline = time.monotonic() + FIRST_REPORT_S
     while True:
         status = admin.ask(AskStatus(), Status, _ANSWER_S)
-        if status.queue_age_s is not None or time.monotonic() >= deadline:
+        current = not status.hook or status.hook.settings in ("", config.digest)
+        if (current and status.queue_age_s is not None) or time.monotonic() >= deadline:
             return status
         time.sleep(0.3)
 
@@ -90,7 +91,7 @@ def hook(config: Config, status: Status) -> Iterator[Check]:
     age_s = status.queue_age_s
     if age_s is None or age_s > config.hook_silent_s:
         since = "yet" if age_s is None else f"for {format_duration(age_s)}"
-        fix = "start `lastlap hook`; if it runs, its log says what stops it"
+        fix = "start the hook; if it runs, its log says what stops it"
         yield Check("hook", "fail", f"it has not reported the queue {since}", fix)
     elif status.hook and status.hook.unreadable:
         says = f"it cannot read {status.hook.unreadable} of the jobs, and leaves those alone"
@@ -107,8 +108,8 @@ def hook(config: Config, status: Status) -> Iterator[Check]:
 
 def daemons(nodes: Sequence[NodeRow]) -> Iterator[Check]:
     up = [node for node in nodes if node.state == "up"]
-    start = "start `lastlap node` there, with --name if the scheduler's name is not the host's"
-    look = "run `lastlap doctor` there, as the daemon's account"
+    start = "start the node daemon there, with --name if the scheduler's name is not the host's"
+    look = "run `lastlap doctor` there, and read the daemon's log"
     for group, problem, fix in (
         ([node for node in nodes if node.state != "up"], "no daemon reports from", start),
         ([n for n in up if "jobs" in n.absent], "jobs cannot be listed on", look),
@@ -121,7 +122,7 @@ def daemons(nodes: Sequence[NodeRow]) -> Iterator[Check]:
     if up:
         yield Check("nodes", "ok", f"reporting: {_names(up)}")
     elif not nodes:
-        yield Check("nodes", "warn", "no node daemon has reported", "start `lastlap node` on each")
+        yield Check("nodes", "warn", "no node daemon has reported", "start one on each node")
 
 
 def clocks(own_skew_s: float, status: Status, nodes: Sequence[NodeRow]) -> Check:

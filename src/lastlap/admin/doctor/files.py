@@ -22,7 +22,7 @@ def parts_here(folder: Path, parts: Iterable[str]) -> list[str]:
     return [part for part in parts if os.access(folder / f"{part}.secret", os.R_OK)]
 
 
-def configuration(config: Config, path: Path) -> Iterator[Check]:
+def configuration(config: Config, path: Path, parts: Collection[str]) -> Iterator[Check]:
     modes = ", ".join(f"{feature} {mode}" for feature, mode in config.modes.items())
     if path.stat().st_mode & stat.S_IWOTH:
         yield Check("configuration", "fail", f"anyone may write {path}", f"chmod o-w {path}")
@@ -31,7 +31,8 @@ def configuration(config: Config, path: Path) -> Iterator[Check]:
     if config.hook.stale < config.node.cruise:
         says = "hook.stale is below node.cruise, so most forecasts will count as stale"
         yield Check("configuration", "warn", says, "raise hook.stale, or lower node.cruise")
-    if (command := config.controller.on_decision) and not shutil.which(command[0]):
+    command = config.controller.on_decision
+    if command and "controller" in parts and not shutil.which(command[0]):
         says = f"controller.on_decision: {command[0]} cannot be run here"
         yield Check("configuration", "warn", says, "give its full path on the controller's host")
 

@@ -5,12 +5,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from lastlap.admin.doctor import units
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
+from lastlap.core.users import user_name
 from lastlap.daemon.node import proc
 from lastlap.daemon.node.events import probe
 from lastlap.daemon.node.finders.choice import finder_for
+from lastlap.daemon.node.finders.pbs import AS_ROOT, PbsFinder
 
 #: By their bits in /proc/PID/status.
 CAPABILITIES = {"CAP_DAC_READ_SEARCH": 2, "CAP_SETGID": 6, "CAP_SETUID": 7, "CAP_SYS_PTRACE": 19}
@@ -27,6 +30,8 @@ def checks(config: Config, name: str) -> Iterator[Check]:
         lacks = f"; not here: {', '.join(offer.absent)}" if offer.absent else ""
         yield Check("perf", "ok", f"{len(offer.events)} events can be counted{lacks}"[:300])
     yield rights(Path("/proc/self/status").read_text())
+    if name == os.uname().nodename.partition(".")[0]:
+        name = units.node_name(config) or name
     yield _discovery(config, name)
 
 
@@ -53,7 +58,11 @@ def _discovery(config: Config, name: str) -> Check:
         says = f"no {config.scheduler} daemon that starts jobs is seen on this host"
         return Check("discovery", "warn", says, "start it, or run this on a compute node")
     try:
-        jobs = finder_for(config.scheduler, name).find()
+        finder, uid = finder_for(config.scheduler, name), units.service_uid(config, "node")
+        if uid and isinstance(finder, PbsFinder) and finder.needs_root():
+            says = f"PBS's cgroup hook is not in use here, so {user_name(uid)} cannot list the jobs"
+            return Check("discovery", "fail", says, AS_ROOT)
+        jobs = finder.find()
     except (LastlapError, OSError) as error:
         return Check("discovery", "fail", f"cannot list the jobs: {error}", _UNIT)
     if not jobs and _is_running(b"slurmstepd\n"):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
-from lastlap.admin.doctor.units import hook_uid
+from lastlap.admin.doctor.units import service_uid
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
@@ -55,7 +55,7 @@ def pbs_settings(acts: bool, features: Mapping[str, str]) -> Iterator[Check]:
 
 
 def _slurm(config: Config) -> Iterator[Check]:
-    programs, uid = Programs(config.hook.timeout, os.environ), hook_uid(config)
+    programs, uid = Programs(config.hook.timeout, os.environ), service_uid(config, "hook")
     user = user_name(uid)
     settings = programs.output("scontrol", "show", "config")
     users = programs.run("scontrol", "-o", "show", "assoc_mgr", "flags=users", f"users={user}").out

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -12,15 +13,33 @@ from lastlap.plugin.programs import Programs
 
 _KEYS = Path("/etc/lastlap/keys")
 _TIMEOUT_S = 2.0
+_SERVICES = ("controller", "hook", "node")
+_WANTED = (
+    "--property=LoadState,SubState,UnitFileState,User,Group,ExecStart,"
+    "ProtectSystem,StateDirectory,ReadWritePaths"
+)
 
 
 def checks(config: Config, parts: Collection[str]) -> Iterator[Check]:
-    for part in ("controller", "hook", "node"):
-        unit = _properties(config, part) if part in parts else {}
-        # The controller's host holds the hook's key even where the hook runs elsewhere.
-        elsewhere = part == "hook" and unit.get("UnitFileState") != "enabled"
-        if unit and not elsewhere:
-            yield service(f"lastlap-{part}", unit)
+    for part, unit in installed(config, parts).items():
+        yield service(f"lastlap-{part}", unit)
+        holds = config.acts_on("preempt") or config.acts_on("backfill")
+        if part == "hook" and config.scheduler == "slurm" and holds:
+            timer = _properties(config, "release.timer")
+            if timer.get("SubState") not in ("waiting", "running"):
+                says = "if the hook dies, nothing undoes its shields, lifts and estimates"
+                yield Check("service", "warn", says, "systemctl enable --now lastlap-release.timer")
+
+
+def installed(config: Config, parts: Collection[str]) -> dict[str, dict[str, str]]:
+    """The properties of each of these parts' units that is meant to run on this host."""
+    found = {p: _properties(config, f"{p}.service") for p in _SERVICES if p in parts}
+    # The controller's host holds the hook's key even where the hook runs elsewhere.
+    return {
+        part: unit
+        for part, unit in found.items()
+        if unit and (part != "hook" or unit.get("UnitFileState") == "enabled")
+    }
 
 
 def service(name: str, unit: Mapping[str, str]) -> Check:
@@ -32,23 +51,29 @@ def service(name: str, unit: Mapping[str, str]) -> Check:
     return Check("service", "fail", says, f"`journalctl -u {name}` says why")
 
 
-def hook_uid(config: Config) -> int:
+def service_uid(config: Config, part: str) -> int:
     """Root may do anything, which says nothing of the account that the unit runs under."""
-    user = _properties(config, "hook").get("User", "") if os.geteuid() == 0 else ""
+    user = _properties(config, f"{part}.service").get("User", "") if os.geteuid() == 0 else ""
     try:
         return int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
     except KeyError:
         return os.geteuid()
 
 
-def _properties(config: Config, part: str) -> dict[str, str]:
+def node_name(config: Config) -> str | None:
+    """The `--name` that the node's unit gives the daemon, if it gives one."""
+    command = _properties(config, "node.service").get("ExecStart", "")
+    found = re.search(r" --name[ =]([^ ;]+)", command)
+    return found and found[1]
+
+
+def _properties(config: Config, name: str) -> dict[str, str]:
     """Empty if there is no such unit, or it serves another configuration."""
     if config.keys != _KEYS:
         return {}
-    wanted = "--property=LoadState,SubState,UnitFileState,User"
     try:
         shown = Programs(_TIMEOUT_S, os.environ).output(
-            "systemctl", "show", wanted, f"lastlap-{part}.service"
+            "systemctl", "show", _WANTED, f"lastlap-{name}"
         )
     except LastlapError:
         return {}

@@ -76,7 +76,7 @@ def test_the_cgroup_hooks_folders_need_no_printjob(spool, processes, folder):
 def test_a_printjob_that_fails_is_an_error_and_not_an_empty_node(spool, folder):
     (spool / "5.srv.JB").touch()
     (folder / "bin/printjob").write_text("#!/bin/sh\necho must be run by root >&2; exit 1\n")
-    with pytest.raises(LastlapError, match="must be run by root"):
+    with pytest.raises(LastlapError, match=r"must be run by root.*node-as-root"):
         PbsFinder(mounts={}).find()
 
 
