@@ -48,7 +48,7 @@ def with_marker(comment: str, marker: Marker | None) -> str:
         f"{key}={value:.0f}" for key in _NUMBERS if (value := getattr(marker, key)) is not None
     ]
     words += [f"hold={marker.hold}"] if marker.hold else []
-    reason = re.sub(r"[^A-Za-z0-9 .,;:%()'_+-]", "?", marker.reason[:300])
+    reason = re.sub(r"[^A-Za-z0-9 .,;:%()'_+@-]", "?", marker.reason[:300])
     text = " ".join([f"[lastlap/{VERSION}", *words]) + (f": {reason}]" if reason else "]")
     members = _json_members(rest)
     if members is None:

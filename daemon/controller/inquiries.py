@@ -107,7 +107,10 @@ class Inquiries:
         present = [a for a in self._attempts if job_id in _ids(a.job)]
         found: list[Attempt | Record] = [*present] or [*self._archive.with_id(job_id)]
         if not found:
-            raise LastlapError(f"the controller knows no job {job_id!r}; `lastlap jobs` lists them")
+            raise LastlapError(
+                f"the controller knows no job {job_id!r}; `lastlap jobs` lists them, "
+                "and a new one from the hook's next cycle"
+            )
         return max(found, key=lambda one: (one.job.id == job_id, one.job.start or float("inf")))
 
     def _record(self, attempt: Attempt, now: float, decisions: Sequence[Decision]) -> Record:

@@ -39,7 +39,10 @@ on_unknown = "{on_unknown}"
 """
 
 
-@click.command(epilog="Example: lastlap init /etc/lastlap --scheduler slurm --listen head:7811")
+@click.command(
+    epilog="Example: lastlap init /etc/lastlap --scheduler slurm --listen head:7811 "
+    "--state /var/lib/lastlap"
+)
 @click.argument("folder", metavar="DIR", type=PATH)
 @click.option("--scheduler", type=click.Choice(["slurm", "pbs"]), required=True)
 @click.option(

@@ -55,6 +55,7 @@ def extrapolate(ages_s: Floats, shares: Floats, family: Family, what: str) -> An
             reached[0],
         ),
     )
-    return Answer(
-        (clue,), f"its {what} is at {reached[-1]:.0%}, on course for {format_duration(total_s)}"
-    )
+    outlook = f"on course for {format_duration(total_s)}"
+    if reached[-1] > 0.995:
+        outlook = "but work may follow that it does not measure"
+    return Answer((clue,), f"its {what} is at {reached[-1]:.0%}, {outlook}")

@@ -134,7 +134,8 @@ def _rehearsal(config: Config, profiles: Path | None) -> dict[str, Any]:
     except (LastlapError, OSError) as error:
         if profiles:
             raise
-        return {"rehearsal": None, "no_rehearsal": str(error)}
+        why = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+        return {"rehearsal": None, "no_rehearsal": why}
 
 
 def _job(config_path: Path, job: str) -> str:
