@@ -7,7 +7,7 @@ import pytest
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.wire.hook import AskForecasts, Lease, Record, Settle, SnapshotChunk
 from lastlap.plugin.scheduler import RejectedError
-from tests.plugin.stage import Crash, failing, needs, wait_for
+from tests.plugin.stage import Crash, failing, needs
 
 GRACE = 'extend.on_unknown = "grace"\n'
 
@@ -110,17 +110,15 @@ def test_the_service_outlives_faults_and_gives_up_its_lease(stage):
 
 
 def test_a_reload_brings_the_next_cycle_forward(stage):
-    s, stop, looks = stage('hook.cycle = "10m"'), threading.Event(), []
-    s.queue.fault = looks.append
-    thread = threading.Thread(target=s.hook.run, args=[stop])
-    thread.start()
-    try:
-        wait_for(lambda: looks, pause_s=0.01)
-        s.hook.reconfigure(s.config)
-        wait_for(lambda: len(looks) > 1, pause_s=0.01)
-    finally:
-        stop.set()
-        thread.join()
+    s, stop = stage('hook.cycle = "10m"'), threading.Event()
+    reload = threading.Timer(0.05, s.hook.reconfigure, [s.config])
+    give_up = threading.Timer(60, stop.set)
+    on_each_look = [reload.start, stop.set]
+    s.queue.fault = lambda _: on_each_look.pop(0)()
+    give_up.start()
+    s.hook.run(stop)
+    give_up.cancel()
+    assert not on_each_look
 
 
 def test_a_second_hook_stands_by_and_knows_what_the_first_did_when_it_takes_over(stage):
