@@ -79,6 +79,18 @@ class Hosts:
         assert [c for c in checks if c["state"] != "ok" and c["name"] != "bundle fit"] == []
         return {check["says"] for check in checks}
 
+    def slip(self):
+        """Makes and mends the mistakes that only the real units show."""
+        self.run("head", "chmod 600 /etc/lastlap/keys/hook.secret")
+        assert "who cannot read" in self.run("head", "COLUMNS=200 lastlap doctor || true")
+        self.run("head", "systemd-tmpfiles --create lastlap.conf")
+        self.run("head", "echo 'mdoe = act' >>/etc/lastlap/lastlap.toml; lastlap pause")
+        self.run("head", "sed -i /^mdoe/d /etc/lastlap/lastlap.toml")
+        assert "Actions are resumed" in self.run("head", "lastlap resume")
+        self.run("head", "systemctl start lastlap-release; journalctl --sync")
+        assert self.run("head", "journalctl -qu lastlap-release") == ""
+        self.await_sound()
+
     def remove(self):
         self.follow("head", "Removal")
         for host in ("head", "cn1"):
@@ -109,6 +121,7 @@ def test_the_manual_leads_to_observe_then_act_then_a_clean_removal(hosts):
     hosts.follow("head", "Check it")
     assert "lastlap-hook runs as lastlap-hook" in hosts.await_sound()
     assert hosts.run("cn1", "ps -o user:20= -C lastlap").split()[0] == "lastlap-node"
+    hosts.slip()
 
     # The default cap would leave jobs this short less than Slurm's unit.
     hosts.run("head", "sed -i s/25%/50%/ /etc/lastlap/lastlap.toml; systemctl reload lastlap-hook")
