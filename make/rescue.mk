@@ -15,4 +15,4 @@ trials: install
 	$(BIN)/python benchmarks/trials.py gzip awk sed perl --rounds 1 --overruns 0.08 0.16 0.4 0.6 1
 
 demo-picture: install
-	FORCE_COLOR=1 COLUMNS=100 $(BIN)/lastlap demo | $(BIN)/python make/demo_picture.py > docs/demo.svg
+	FORCE_COLOR=1 COLUMNS=120 $(BIN)/lastlap demo | $(BIN)/python make/demo_picture.py > docs/demo.svg
