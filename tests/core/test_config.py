@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastlap.core.config import keeping, known_keys, load_config
+from lastlap.core.config import keeping, known_keys, load_config, load_contact
 from lastlap.core.errors import FormatError
 from tests.damage import damaged
 
@@ -78,6 +78,8 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, content):
     path.write_bytes(content)
     with suppress(FormatError):
         assert load_config(path).digest
+    with suppress(FormatError):
+        assert load_contact(path)[0].address
 
 
 def test_a_rule_alone_can_make_a_site_act(tmp_path):
