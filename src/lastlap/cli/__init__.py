@@ -13,7 +13,7 @@ import click
 
 from lastlap import __version__
 from lastlap.cli.commands import COMMANDS
-from lastlap.core.errors import LastlapError
+from lastlap.core.errors import LastlapError, cause_of
 from lastlap.core.text import printable
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + signal.SIGPIPE
     except OSError as error:
-        status = _complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        status = _complain(cause_of(error))
     except ModuleNotFoundError as error:
         fix = "for training and evaluation run `pip install '.[train]'` in lastlap's source"
         if (error.name or "").startswith("lastlap."):

@@ -66,7 +66,7 @@ class Line:
             warn("the hook has not reported the queue yet")
         elif status.queue_age_s > self.config.hook_silent_s:
             warn(f"the hook has not reported the queue for {span(status.queue_age_s)}")
-        elif status.hook and status.hook.settings not in ("", self.config.digest):
+        elif status.hook_differs(self.config.digest):
             warn("the hook runs with other settings than this host's file; was it reloaded?")
         return status
 

@@ -66,11 +66,10 @@ def rotate(role: Role | Literal["controller"], config_path: Path) -> None:
     A shared key's predecessor is accepted, as any@old, until you revoke it.
     """
     folder = _folder(config_path)
-    shared = {each for each, path in keyring.authorized(folder) if path.stem == ANY}
-    keyring.rotate_key(folder, role)
+    old_kept = keyring.rotate_key(folder, role)
     if role == "controller":
         click.echo(f"Copy {folder / 'controller.public'} to every host, and restart every service.")
-    elif role not in shared:
+    elif not old_kept:
         click.echo(
             f"No shared {role} key was accepted, and now {folder / role}.secret is. {_SOON} "
             f"To do without one, run\n  lastlap keys revoke {role} {ANY}"

@@ -1,6 +1,5 @@
 """Options and argument types that several commands share."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import click
 
 from lastlap.core.durations import Cap, parse_duration
 from lastlap.core.errors import FormatError
+from lastlap.core.machine import short_host_name
 
 
 class _Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
@@ -42,7 +42,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 node_name_option = click.option(
     "--name",
-    callback=lambda _, __, name: name or os.uname().nodename.partition(".")[0],
+    callback=lambda _, __, name: name or short_host_name(),
     help="The scheduler's name for this node.  [default: the short host name]",
 )
 hold_out_option = click.option(

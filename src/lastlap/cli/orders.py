@@ -1,7 +1,6 @@
 """`lastlap pause`, `resume`, `extend` and `exempt`: what an administrator decides by hand."""
 
 import os
-import socket
 import time
 from pathlib import Path
 from typing import Literal
@@ -13,6 +12,7 @@ from lastlap.cli.options import DURATION, config_option
 from lastlap.cli.wording import action_of, reason_of
 from lastlap.core.decisions import Decision
 from lastlap.core.errors import LastlapError
+from lastlap.core.machine import short_host_name
 from lastlap.core.text import printable
 from lastlap.core.users import user_name
 from lastlap.core.wire.admin import AskDecisions, Ordered, PlaceOrder, SetPaused, Status
@@ -103,4 +103,4 @@ def _who() -> str:
     """Under sudo, the person and not root."""
     uid = os.getuid()
     name = (uid == 0 and os.environ.get("SUDO_USER")) or user_name(uid)
-    return f"{name[:64]}@{socket.gethostname().partition('.')[0]}"
+    return f"{name[:64]}@{short_host_name()}"

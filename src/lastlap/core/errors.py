@@ -11,3 +11,10 @@ class FormatError(LastlapError):
 
 class UnreachableError(LastlapError):
     """The controller or the scheduler gave no usable answer."""
+
+
+def cause_of(error: Exception) -> str:
+    """One line, without the number that Python puts before a file's error."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)

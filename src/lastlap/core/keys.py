@@ -147,15 +147,15 @@ def revoke_key(folder: Path, role: Role, name: str) -> None:
     path.unlink()
 
 
-def rotate_key(folder: Path, role: Role | Literal["controller"]) -> None:
-    """Replaces a shared secret, keeping its file's owner and mode."""
+def rotate_key(folder: Path, role: Role | Literal["controller"]) -> bool:
+    """Replaces a shared secret, keeping its owner and mode. True if the old is still accepted."""
     secret_path, public_path = folder / f"{role}.secret", folder / "controller.public"
-    before = secret_path.stat()
+    before, kept = secret_path.stat(), False
     if role != "controller":
         public_path, old = _accepted(folder, role, ANY), _accepted(folder, role, ANY + OLD)
         if old.exists():
             raise LastlapError(f"finish the last rotation: lastlap keys revoke {role} {old.stem}")
-        if public_path.exists():
+        if kept := public_path.exists():
             public_path.rename(old)
     draft = folder / f".{role}.secret"
     draft.unlink(missing_ok=True)
@@ -163,6 +163,7 @@ def rotate_key(folder: Path, role: Role | Literal["controller"]) -> None:
     os.chown(draft, before.st_uid, before.st_gid)
     draft.chmod(stat.S_IMODE(before.st_mode))
     draft.replace(secret_path)
+    return kept
 
 
 def _accepted(folder: Path, role: Role, name: str) -> Path:

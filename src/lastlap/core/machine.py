@@ -1,4 +1,6 @@
-"""Describes the hardware that a profile was recorded on or a node runs on."""
+"""Describes the hardware that a profile was recorded on or a node runs on, and names this host."""
+
+import os
 
 from msgspec import Struct
 
@@ -16,3 +18,7 @@ class Machine(Struct, frozen=True, kw_only=True):
     def kind(self) -> str:
         """The machine type: models and equations are fitted for one of these."""
         return f"{self.arch} {self.cpu}".strip() or "unknown"
+
+
+def short_host_name() -> str:
+    return os.uname().nodename.partition(".")[0]

@@ -39,6 +39,7 @@ def extrapolate(ages_s: Floats, shares: Floats, family: Family, what: str) -> An
     bend = float(np.mean(reached - line) / risen)
     wobble = float(np.abs(reached - line).max() / risen)
     waited = float(1 - moments_s[-1] / age_s)
+    complete = bool(reached[-1] > 0.995)
     clue = total_time_clue(
         "extrapolated",
         age_s,
@@ -47,7 +48,7 @@ def extrapolate(ages_s: Floats, shares: Floats, family: Family, what: str) -> An
         family,
         notes=(
             reached[-1],
-            float(reached[-1] > 0.995),
+            float(complete),
             5 * wobble,
             5 * bend,
             5 * waited,
@@ -56,6 +57,6 @@ def extrapolate(ages_s: Floats, shares: Floats, family: Family, what: str) -> An
         ),
     )
     outlook = f"on course for {format_duration(total_s)}"
-    if reached[-1] > 0.995:
+    if complete:
         outlook = "but work may follow that it does not measure"
     return Answer((clue,), f"its {what} is at {reached[-1]:.0%}, {outlook}")

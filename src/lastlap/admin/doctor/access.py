@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from lastlap.admin.doctor.units import installed, service_uid
+from lastlap.admin.doctor.units import installed, uid_of
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.keys import authorized
@@ -23,7 +23,7 @@ def checks(config: Config, path: Path, parts: Collection[str]) -> Iterator[Check
         if part == "controller":
             yield from state(config.state, unit)
         # The node daemon's capabilities let it read anything.
-        if part != "node" and os.geteuid() == 0 and (uid := service_uid(config, part)):
+        if part != "node" and os.geteuid() == 0 and (uid := uid_of(unit)):
             closed = first_closed(_needed(config, path.absolute(), part), uid, unit["Group"])
             if closed:
                 says = f"lastlap-{part} runs as {user_name(uid)}, who cannot read {closed}"

@@ -78,8 +78,8 @@ def _settled_status(admin: Client, config: Config) -> Status:
     deadline = time.monotonic() + FIRST_REPORT_S
     while True:
         status = admin.ask(AskStatus(), Status, _ANSWER_S)
-        current = not status.hook or status.hook.settings in ("", config.digest)
-        if (current and status.queue_age_s is not None) or time.monotonic() >= deadline:
+        settled = status.queue_age_s is not None and not status.hook_differs(config.digest)
+        if settled or time.monotonic() >= deadline:
             return status
         time.sleep(0.3)
 
@@ -98,7 +98,7 @@ def hook(config: Config, status: Status) -> Iterator[Check]:
         yield Check("hook", "warn", says, "compare `lastlap queue` with the scheduler's listing")
     else:
         yield Check("hook", "ok", f"it reported the queue {format_duration(age_s)} ago")
-    if status.hook and status.hook.settings not in ("", config.digest):
+    if status.hook_differs(config.digest):
         says = "its modes, caps, budgets or rules are not those in this host's file"
         fix = "copy the file to the hook's host and reload it; its log says if it needs a restart"
         yield Check("hook settings", "warn", says, fix)

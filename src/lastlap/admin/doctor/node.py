@@ -9,6 +9,7 @@ from lastlap.admin.doctor import units
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
+from lastlap.core.machine import short_host_name
 from lastlap.core.users import user_name
 from lastlap.daemon.node import proc
 from lastlap.daemon.node.events import probe
@@ -30,7 +31,7 @@ def checks(config: Config, name: str) -> Iterator[Check]:
         lacks = f"; not here: {', '.join(offer.absent)}" if offer.absent else ""
         yield Check("perf", "ok", f"{len(offer.events)} events can be counted{lacks}"[:300])
     yield rights(Path("/proc/self/status").read_text())
-    if name == os.uname().nodename.partition(".")[0]:
+    if name == short_host_name():
         name = units.node_name(config) or name
     yield _discovery(config, name)
 

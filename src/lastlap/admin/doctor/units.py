@@ -23,12 +23,17 @@ _WANTED = (
 def checks(config: Config, parts: Collection[str]) -> Iterator[Check]:
     for part, unit in installed(config, parts).items():
         yield service(f"lastlap-{part}", unit)
-        holds = config.acts_on("preempt") or config.acts_on("backfill")
-        if part == "hook" and config.scheduler == "slurm" and holds:
-            timer = _properties(config, "release.timer")
-            if timer.get("SubState") not in ("waiting", "running"):
-                says = "if the hook dies, nothing undoes its shields, lifts and estimates"
-                yield Check("service", "warn", says, "systemctl enable --now lastlap-release.timer")
+        if part == "hook" and _lacks_release_timer(config):
+            says = "if the hook dies, nothing undoes its shields, lifts and estimates"
+            yield Check("service", "warn", says, "systemctl enable --now lastlap-release.timer")
+
+
+def _lacks_release_timer(config: Config) -> bool:
+    return (
+        config.scheduler == "slurm"
+        and (config.acts_on("preempt") or config.acts_on("backfill"))
+        and _properties(config, "release.timer").get("SubState") not in ("waiting", "running")
+    )
 
 
 def installed(config: Config, parts: Collection[str]) -> dict[str, dict[str, str]]:
@@ -53,7 +58,12 @@ def service(name: str, unit: Mapping[str, str]) -> Check:
 
 def service_uid(config: Config, part: str) -> int:
     """Root may do anything, which says nothing of the account that the unit runs under."""
-    user = _properties(config, f"{part}.service").get("User", "") if os.geteuid() == 0 else ""
+    return uid_of(_properties(config, f"{part}.service")) if os.geteuid() == 0 else os.geteuid()
+
+
+def uid_of(unit: Mapping[str, str]) -> int:
+    """The unit's account, or this one if it names none that is known."""
+    user = unit.get("User", "")
     try:
         return int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
     except KeyError:

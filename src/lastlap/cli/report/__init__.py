@@ -19,7 +19,7 @@ from lastlap.cli.report import charts
 from lastlap.cli.report.page import render
 from lastlap.core.config import Config
 from lastlap.core.durations import parse_duration
-from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.errors import FormatError, LastlapError, cause_of
 from lastlap.core.text_files import read_text
 from lastlap.core.wire.admin import (
     AskEndings,
@@ -134,8 +134,7 @@ def _rehearsal(config: Config, profiles: Path | None) -> dict[str, Any]:
     except (LastlapError, OSError) as error:
         if profiles:
             raise
-        why = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
-        return {"rehearsal": None, "no_rehearsal": why}
+        return {"rehearsal": None, "no_rehearsal": cause_of(error)}
 
 
 def _job(config_path: Path, job: str) -> str:

@@ -169,6 +169,10 @@ class Status(Message, frozen=True, kw_only=True):
     hook_skew_s: float | None
     hook: HookStatus | None
 
+    def hook_differs(self, digest: str) -> bool:
+        """Whether the hook is known to run with other settings than those with this digest."""
+        return self.hook is not None and self.hook.settings not in ("", digest)
+
 
 class NodeRow(Struct, frozen=True, kw_only=True):
     """One line of `lastlap nodes`."""
