@@ -7,7 +7,7 @@ from lastlap.core.profile_files import write_profile
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Series
 
-PERF = Path(__file__).parents[1] / "training/importing/perf"
+PERF = Path(__file__).parents[1] / "training/profile_import/perf"
 
 
 def test_an_imported_table_shows_its_totals_and_its_late_change(lastlap, tmp_path):

@@ -14,8 +14,8 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import State
 from lastlap.core.profile_files import read_profile, write_profile
 from lastlap.core.text import printable
-from lastlap.training.importing import read_samples
-from lastlap.training.importing.perf_counts import Hybrid
+from lastlap.training.profile_import import read_samples
+from lastlap.training.profile_import.perf_counts import Hybrid
 from lastlap.training.summary import Summary, summarise
 
 

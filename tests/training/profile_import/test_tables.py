@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.core.errors import FormatError
-from lastlap.training.importing import read_samples, samples
+from lastlap.training.profile_import import read_samples, samples
 from tests.damage import damaged
 
 COLUMNS = {"instructions": [1234567, 2000, 30], "l3miss": [4, 0, 6]}

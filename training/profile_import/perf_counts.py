@@ -10,8 +10,8 @@ from typing import Literal
 
 from lastlap.core.channels import CONTEXT_SWITCHES, CPU_CLOCK, CPU_MIGRATIONS, TASK_CLOCK
 from lastlap.core.errors import FormatError
-from lastlap.training.importing.perf_lines import NOT_SUPPORTED, Count
-from lastlap.training.importing.samples import Samples, channel_name, check_size
+from lastlap.training.profile_import.perf_lines import NOT_SUPPORTED, Count
+from lastlap.training.profile_import.samples import Samples, channel_name, check_size
 
 #: Whether perf stretched each core type's count to the whole interval, as it does by default.
 Hybrid = Literal["scaled", "raw"]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 
 from lastlap.core.errors import FormatError
-from lastlap.training.importing import read_samples
+from lastlap.training.profile_import import read_samples
 from tests import needs
 from tests.damage import damaged
 

@@ -2,7 +2,7 @@ import pytest
 
 from lastlap.core.errors import FormatError
 from lastlap.core.profile_files import read_profile, write_profile
-from lastlap.training.importing import read_samples
+from lastlap.training.profile_import import read_samples
 from lastlap.training.summary import summarise
 
 

@@ -10,8 +10,8 @@ from statistics import median_low
 
 from lastlap.core.channels import GAUGES
 from lastlap.core.errors import FormatError
-from lastlap.training.importing.numbers import decimal_mark, is_number, number
-from lastlap.training.importing.samples import Samples, channel_name, check_size
+from lastlap.training.profile_import.numbers import decimal_mark, is_number, number
+from lastlap.training.profile_import.samples import Samples, channel_name, check_size
 
 #: A line's number, and its cells.
 Line = tuple[int, list[str]]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lastlap.core.errors import FormatError
-from lastlap.training.importing.numbers import decimal_mark, is_number, number
+from lastlap.training.profile_import.numbers import decimal_mark, is_number, number
 
 NOT_COUNTED = "<not counted>"
 NOT_SUPPORTED = "<not supported>"

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from lastlap.core.errors import FormatError
 from lastlap.core.text_files import read_text
-from lastlap.training.importing.perf_counts import Hybrid, perf_samples
-from lastlap.training.importing.perf_lines import is_perf, perf_counts
-from lastlap.training.importing.samples import Samples
-from lastlap.training.importing.tables import table_samples
+from lastlap.training.profile_import.perf_counts import Hybrid, perf_samples
+from lastlap.training.profile_import.perf_lines import is_perf, perf_counts
+from lastlap.training.profile_import.samples import Samples
+from lastlap.training.profile_import.tables import table_samples
 
 MAX_IMPORT_BYTES = 64 << 20
 
