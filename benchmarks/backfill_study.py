@@ -56,7 +56,7 @@ def load(folder, name):
     if path is None:
         sys.exit(f"{folder} has no {name} log; set LASTLAP_DATA (see docs/replay.md)")
     log = Log([path])
-    return workload(list(log.jobs()), CORES.get(name, log.tally.cores), marks_timeouts=False)
+    return workload(list(log.jobs()), CORES.get(name, log.problems.cores), marks_timeouts=False)
 
 
 @cache

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from lastlap.core.errors import FormatError
-from lastlap.training.accounting.tally import Tally
+from lastlap.training.accounting.problems import ReadProblems
 
-Line = tuple[int, str]
+NumberedLine = tuple[int, str]
 
 MAX_LINE = 1 << 20
 
@@ -33,7 +33,9 @@ def _as_windows(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("lastlap.windows", _as_windows)
 
 
-def read_lines(path: Path, tally: Tally, advance: Callable[[int], None]) -> Iterator[Line]:
+def read_lines(
+    path: Path, problems: ReadProblems, advance: Callable[[int], None]
+) -> Iterator[NumberedLine]:
     """Lines without their endings. `advance` is told of the bytes taken from the file."""
     with ExitStack() as stack:
         raw = stream = stack.enter_context(path.open("rb"))
@@ -56,7 +58,7 @@ def read_lines(path: Path, tally: Tally, advance: Callable[[int], None]) -> Iter
                     continue
                 if number == 1:
                     raise FormatError(f"{path} begins with a line of over 1 MiB: it is not a log")
-                tally.skip(number, "the line is over 1 MiB")
+                problems.skip(number, "the line is over 1 MiB")
                 while line and not line.endswith("\n"):
                     line = text.readline(MAX_LINE)
             if raw.seekable():
@@ -64,7 +66,7 @@ def read_lines(path: Path, tally: Tally, advance: Callable[[int], None]) -> Iter
         except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
             if not number:
                 raise FormatError(f"cannot read {path}: {error}") from None
-            tally.skip(number + 1, f"the rest of the file is cut off or damaged ({error})")
+            problems.skip(number + 1, f"the rest of the file is cut off or damaged ({error})")
 
 
 def _encoding(head: bytes, path: Path) -> str:

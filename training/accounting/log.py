@@ -7,8 +7,8 @@ from pathlib import Path
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
 from lastlap.training.accounting import pbs, swf, table
-from lastlap.training.accounting.lines import Line, read_lines
-from lastlap.training.accounting.tally import Tally
+from lastlap.training.accounting.lines import NumberedLine, read_lines
+from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar
 
 #: How many lines, comments aside, may come before the header or the first sound record.
@@ -27,7 +27,7 @@ class Log:
         calendar: Calendar | None = None,
     ) -> None:
         self.paths = paths
-        self.tally = Tally()
+        self.problems = ReadProblems()
         self._columns = columns
         self._calendar = calendar or Calendar()
         self._pbs = pbs.PbsReader()
@@ -35,15 +35,15 @@ class Log:
     def jobs(self, advance: Callable[[int], None] = lambda _: None) -> Iterator[Job]:
         """Every attempt, as often as the log has it. `advance` is told of the bytes read."""
         for path in self.paths:
-            self.tally.file = str(path)
-            lines = read_lines(path, self.tally, advance)
+            self.problems.file = str(path)
+            lines = read_lines(path, self.problems, advance)
             head = _head(lines)
             try:
                 yield from self._read(head, chain(head, lines))
             except FormatError as error:
                 raise FormatError(f"{path}: {error}") from None
-        if not self.tally.format:
-            raise FormatError(f"{self.tally.file} is empty")
+        if not self.problems.format:
+            raise FormatError(f"{self.problems.file} is empty")
 
     def distinct_jobs(self, advance: Callable[[int], None] = lambda _: None) -> Iterator[Job]:
         """Each attempt once, though outputs for overlapping periods repeat some."""
@@ -51,32 +51,32 @@ class Log:
         for job in self.jobs(advance):
             attempt = (job.id, job.start, job.state)
             if job.start is not None and attempt in seen:
-                self.tally.ignored["repeated rows"] += 1
+                self.problems.ignored["repeated rows"] += 1
             else:
                 seen.add(attempt)
                 yield job
 
-    def _read(self, head: list[Line], lines: Iterator[Line]) -> Iterator[Job]:
-        tally = self.tally
+    def _read(self, head: list[NumberedLine], lines: Iterator[NumberedLine]) -> Iterator[Job]:
+        problems = self.problems
         texts = [text for _, text in head if text.strip()]
         if not texts:
             return iter(())
         if any(map(pbs.RECORD.match, texts)):
-            tally.format = "pbs"
-            return self._pbs.read(lines, tally)
+            problems.format = "pbs"
+            return self._pbs.read(lines, problems)
         if any(map(swf.is_row, texts)):
-            tally.format = "swf"
-            return swf.read_swf(lines, tally)
+            problems.format = "swf"
+            return swf.read_swf(lines, problems)
         layout = table.find_header(head)
         if self._columns:
             layout = table.given_layout(self._columns, head)
         if layout is None:
             raise FormatError(_unrecognised(texts))
-        tally.format = "csv" if layout.quoted else "sacct"
-        return table.read_table(lines, layout, self._calendar, tally)
+        problems.format = "csv" if layout.quoted else "sacct"
+        return table.read_table(lines, layout, self._calendar, problems)
 
 
-def _head(lines: Iterator[Line]) -> list[Line]:
+def _head(lines: Iterator[NumberedLine]) -> list[NumberedLine]:
     head = []
     others = 0
     for line in islice(lines, _MOST_COMMENTS):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job, State
 from lastlap.training.accounting.columns import MAX_TEXT
-from lastlap.training.accounting.lines import Line
-from lastlap.training.accounting.tally import Tally
+from lastlap.training.accounting.lines import NumberedLine
+from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar, count, duration_s
 
 RECORD = re.compile(r"\s*[0-9]{2}/[0-9]{2}/[0-9]{4} [0-9:.]{8,15};([A-Za-z]);([^;]{0,256});")
@@ -28,12 +28,12 @@ class PbsReader:
         self._requests: OrderedDict[str, float | None] = OrderedDict()
         self._deleted: OrderedDict[str, float | None] = OrderedDict()
 
-    def read(self, lines: Iterator[Line], tally: Tally) -> Iterator[Job]:
+    def read(self, lines: Iterator[NumberedLine], problems: ReadProblems) -> Iterator[Job]:
         for number, text in lines:
             record = RECORD.match(text)
             if record is None:
                 if text.strip(" \t\x1a") and not text.startswith("#"):
-                    tally.skip(number, "this is not a PBS accounting record")
+                    problems.skip(number, "this is not a PBS accounting record")
                 continue
             kind, job_id = record.groups()
             if kind not in "SDER":
@@ -45,13 +45,13 @@ class PbsReader:
                 elif kind == "D":
                     _remember(self._deleted, job_id, None)
                 elif "[]" in job_id:
-                    tally.ignored["array parents"] += 1
+                    problems.ignored["array parents"] += 1
                 elif values.get("start") == "0":
-                    tally.ignored["jobs that never started"] += 1
+                    problems.ignored["jobs that never started"] += 1
                 else:
                     yield self._attempt(job_id, values, requeued=kind == "R")
             except FormatError as error:
-                tally.skip(number, error)
+                problems.skip(number, error)
 
     def _attempt(self, job_id: str, values: dict[str, str], *, requeued: bool) -> Job:
         start, end = (_EPOCH.instant(values.get(name, "")) for name in ("start", "end"))

@@ -8,8 +8,8 @@ from sys import intern
 from lastlap.core.durations import LONGEST_S
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job, State
-from lastlap.training.accounting.lines import Line
-from lastlap.training.accounting.tally import Tally
+from lastlap.training.accounting.lines import NumberedLine
+from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import LATEST, MOST_CORES
 
 FIELDS = 18
@@ -27,7 +27,7 @@ def is_row(text: str) -> bool:
     return True
 
 
-def read_swf(lines: Iterator[Line], tally: Tally) -> Iterator[Job]:
+def read_swf(lines: Iterator[NumberedLine], problems: ReadProblems) -> Iterator[Job]:
     """The jobs that ran. A negative value is a missing one."""
     header: dict[str, int] = {}
     for number, text in lines:
@@ -35,17 +35,17 @@ def read_swf(lines: Iterator[Line], tally: Tally) -> Iterator[Job]:
         if not fields or fields[0][0] in ";#":
             if match := _HEADER.search(text):
                 header[match[1].lower()] = int(match[2])
-                tally.cores = header.get("maxprocs") or header.get("maxnodes")
+                problems.cores = header.get("maxprocs") or header.get("maxnodes")
             continue
         try:
             found = _job(fields, header.get("unixstarttime", 0))
         except FormatError as error:
-            tally.skip(number, error)
+            problems.skip(number, error)
             continue
         if isinstance(found, Job):
             yield found
         else:
-            tally.ignored[found] += 1
+            problems.ignored[found] += 1
 
 
 def _numbers(fields: list[str]) -> list[float]:

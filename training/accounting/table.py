@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
 from lastlap.training.accounting.columns import Columns, is_header
-from lastlap.training.accounting.lines import Line
-from lastlap.training.accounting.tally import Tally
+from lastlap.training.accounting.lines import NumberedLine
+from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar
 
 #: The most lines that one row may span.
@@ -32,7 +32,7 @@ class Layout:
     quoted: bool = False
 
 
-def find_header(head: Sequence[Line]) -> Layout | None:
+def find_header(head: Sequence[NumberedLine]) -> Layout | None:
     """The first line that names columns, past any title above it."""
     for number, text in head:
         # sacct's --delimiter takes any string, such as `|#`.
@@ -48,7 +48,7 @@ def find_header(head: Sequence[Line]) -> Layout | None:
     return None
 
 
-def given_layout(names: Sequence[str], head: Sequence[Line]) -> Layout:
+def given_layout(names: Sequence[str], head: Sequence[NumberedLine]) -> Layout:
     """The layout of a file with no header, checked against its first lines."""
     widths = {
         delimiter: [text.count(delimiter) + 1 for _, text in head if text.strip()]
@@ -65,7 +65,7 @@ def given_layout(names: Sequence[str], head: Sequence[Line]) -> Layout:
 
 
 def read_table(
-    lines: Iterator[Line], layout: Layout, calendar: Calendar, tally: Tally
+    lines: Iterator[NumberedLine], layout: Layout, calendar: Calendar, problems: ReadProblems
 ) -> Iterator[Job]:
     """The ended attempts in the lines below the header."""
     table = _Table(lines, layout, calendar)
@@ -78,12 +78,12 @@ def read_table(
             found = table.read(text)
         except FormatError as error:
             if not table.is_decoration(text):
-                tally.skip(number, error)
+                problems.skip(number, error)
             continue
         if isinstance(found, Job):
             yield tasks.told_apart(found) if layout.quoted else found
         else:
-            tally.ignored[found] += 1
+            problems.ignored[found] += 1
 
 
 class _ArrayTasks:
@@ -114,22 +114,22 @@ def _overlap(one: Job, other: Job) -> bool:
 
 
 class _Table:
-    def __init__(self, lines: Iterator[Line], layout: Layout, calendar: Calendar) -> None:
+    def __init__(self, lines: Iterator[NumberedLine], layout: Layout, calendar: Calendar) -> None:
         self._lines = lines
-        self._ahead: deque[Line] = deque()
+        self._ahead: deque[NumberedLine] = deque()
         self._calendar = calendar
         self._delimiter = layout.delimiter
         self._quoted = layout.quoted
         self._columns = Columns(layout.names, calendar, sacct=not layout.quoted)
         self._after_row = False
 
-    def next_line(self) -> Line | None:
+    def next_line(self) -> NumberedLine | None:
         return self._ahead.popleft() if self._ahead else next(self._lines, None)
 
     def read(self, text: str) -> Job | str:
         """Reads the row that begins with this line. A bad one takes no other line with it."""
         columns = self._columns
-        taken: list[Line] = []
+        taken: list[NumberedLine] = []
         try:
             if self._quoted and '"' in text:
                 row = self._quoted_row(text, taken)
@@ -159,7 +159,7 @@ class _Table:
         runs_on = self._columns.ends_in_lines and self._after_row and not self._quoted
         return runs_on and len(row) <= self._columns.width // 2 and not row[0].isdigit()
 
-    def _quoted_row(self, text: str, taken: list[Line]) -> list[str]:
+    def _quoted_row(self, text: str, taken: list[NumberedLine]) -> list[str]:
         while (row := _quoted(text, self._delimiter)) is None:
             if len(taken) == MAX_ROW_LINES or (line := self.next_line()) is None:
                 raise FormatError("a quotation mark is out of place")
@@ -167,7 +167,7 @@ class _Table:
             text += "\n" + line[1]
         return row
 
-    def _continued(self, row: list[str], taken: list[Line]) -> list[str]:
+    def _continued(self, row: list[str], taken: list[NumberedLine]) -> list[str]:
         """Joins the lines of a row that has line breaks in its free text."""
         width, free_text = self._columns.width, self._columns.free_text
         whole = list(row)

@@ -14,7 +14,7 @@ from lastlap.training.profile_import.numbers import decimal_mark, is_number, num
 from lastlap.training.profile_import.samples import Samples, channel_name, check_size
 
 #: A line's number, and its cells.
-Line = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<not supported>"}
 _SLEPT = "<not counted>"
@@ -52,12 +52,12 @@ def table_samples(text: str, period_s: float | None) -> Samples:
     return Samples(ends_s=ends_s, columns=columns, absent=absent, notes=notes)
 
 
-def _table(text: str) -> tuple[list[str], list[Line], list[str]]:
+def _table(text: str) -> tuple[list[str], list[NumberedRow], list[str]]:
     """The header and the rows under it, without titles, repeated headers and footers."""
     names: list[str] = []
-    body: list[Line] = []
+    body: list[NumberedRow] = []
     notes: list[str] = []
-    footer: Line | None = None
+    footer: NumberedRow | None = None
     for line, cells in _lines(text):
         if names and not body and all(_UNIT.fullmatch(cell) for cell in cells):
             names = [_with_unit(*pair) for pair in zip_longest(names, cells, fillvalue="")]
@@ -89,7 +89,7 @@ def _table(text: str) -> tuple[list[str], list[Line], list[str]]:
     return names, body, notes
 
 
-def _lines(text: str) -> Iterator[Line]:
+def _lines(text: str) -> Iterator[NumberedRow]:
     lines = text.split("\n")
     # NumPy writes its header as a comment, right above the first row.
     first = next((index for index, line in enumerate(lines) if not line.startswith("#")), 0)

@@ -19,7 +19,7 @@ from lastlap.core.jobs import Job
 from lastlap.core.wire import codec
 from lastlap.core.wire.history import MAX_IMPORTED_JOBS, Imported, ImportJobs
 from lastlap.training.accounting.log import Log
-from lastlap.training.accounting.tally import Tally
+from lastlap.training.accounting.problems import ReadProblems
 
 _COLUMNS = ("id", "user", "name", "outcome", "requested_s", "runtime_s", "submit", "start", "cores")
 #: A controller that is learning from an earlier import may be slow to answer.
@@ -40,10 +40,10 @@ def show(log: Log, as_json: bool, as_csv: bool) -> None:
     """List the attempts in a log that started and ended. Needs no configuration."""
     with reading(log) as advance:
         jobs = list(log.distinct_jobs(advance))
-    tally = log.tally
-    tell_problems(tally, len(jobs))
+    problems = log.problems
+    tell_problems(problems, len(jobs))
     if as_json:
-        print_json({"jobs": [_record(job) for job in jobs], **_findings(tally)})
+        print_json({"jobs": [_record(job) for job in jobs], **_findings(problems)})
     elif as_csv:
         print_csv(_COLUMNS, map(_record, jobs))
     else:
@@ -52,7 +52,7 @@ def show(log: Log, as_json: bool, as_csv: bool) -> None:
         outcomes = Counter(job.state for job in jobs).most_common()
         counts = ", ".join(f"{count:,} {state}" for state, count in outcomes)
         total = f"{len(jobs):,} ({counts})" if jobs else "none"
-        click.echo(f"\nAttempts in this {tally.format} log: {total}.{left_aside(tally)}")
+        click.echo(f"\nAttempts in this {problems.format} log: {total}.{left_aside(problems)}")
 
 
 @history.command("import", epilog="Example: lastlap history import jobs.txt")
@@ -63,27 +63,27 @@ def import_(log: Log, config_path: Path, as_json: bool) -> None:
     """Teach the running controller from logs. Importing a job again changes nothing."""
     added = known = 0
     with Line(config_path) as line, reading(log) as advance:
-        jobs = (job for job in log.jobs(advance) if _usable(job, log.tally))
+        jobs = (job for job in log.jobs(advance) if _usable(job, log.problems))
         while chunk := tuple(islice(jobs, MAX_IMPORTED_JOBS)):
             answer = _send(line, chunk)
             added += answer.added
             known += answer.known
-    tell_problems(log.tally, added + known)
-    if not added + known and log.tally.ignored[_UNUSABLE]:
+    tell_problems(log.problems, added + known)
+    if not added + known and log.problems.ignored[_UNUSABLE]:
         raise LastlapError("nothing can be imported without a State column, and Start or End")
     if as_json:
-        print_json({"added": added, "known": known, **_findings(log.tally)})
+        print_json({"added": added, "known": known, **_findings(log.problems)})
     else:
         click.echo(
             f"Attempts added: {added:,}; known already, or too old to count: {known:,}."
-            + left_aside(log.tally)
+            + left_aside(log.problems)
         )
 
 
-def _usable(job: Job, tally: Tally) -> bool:
+def _usable(job: Job, problems: ReadProblems) -> bool:
     usable = job.start is not None and job.state != "unknown"
     if not usable:
-        tally.ignored[_UNUSABLE] += 1
+        problems.ignored[_UNUSABLE] += 1
     return usable
 
 
@@ -95,8 +95,12 @@ def _send(line: Line, jobs: Sequence[Job]) -> Imported:
     return Imported(first.added + second.added, first.known + second.known)
 
 
-def _findings(tally: Tally) -> dict[str, Any]:
-    return {"skipped": tally.skipped, "problems": tally.problems, "ignored": dict(tally.ignored)}
+def _findings(problems: ReadProblems) -> dict[str, Any]:
+    return {
+        "skipped": problems.skipped,
+        "problems": problems.first,
+        "ignored": dict(problems.ignored),
+    }
 
 
 def _record(job: Job) -> dict[str, Any]:

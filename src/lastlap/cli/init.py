@@ -153,9 +153,9 @@ def _import_history(scheduler: str, state: Path, logs: tuple[Path, ...]) -> bool
         with nullcontext(list(logs)) if logs else seeding.accounting(scheduler) as paths:
             log = Log(paths)
             added = seeding.seed(state, log)
-        tell_problems(log.tally, added)
+        tell_problems(log.problems, added)
     except (LastlapError, OSError) as error:
         warn(f"no history was imported: {error}")
         return False
-    click.echo(f"Attempts imported: {added:,}.{left_aside(log.tally)}")
+    click.echo(f"Attempts imported: {added:,}.{left_aside(log.problems)}")
     return True

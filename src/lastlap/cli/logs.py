@@ -16,7 +16,7 @@ from lastlap.cli.options import PATH
 from lastlap.cli.output import warn
 from lastlap.core.errors import FormatError
 from lastlap.training.accounting.log import Log
-from lastlap.training.accounting.tally import Tally
+from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar
 
 _PROBLEMS_SHOWN = 10
@@ -89,18 +89,18 @@ def reading(log: Log) -> Iterator[Callable[[int], None]]:
         yield advance
 
 
-def tell_problems(tally: Tally, jobs: int) -> None:
+def tell_problems(problems: ReadProblems, jobs: int) -> None:
     """Lists the first bad rows on stderr, or fails if there was nothing but bad rows."""
-    if tally.skipped and not jobs and not tally.ignored:
-        raise FormatError(f"no row could be read: {tally.problems[0]}")
-    for problem in tally.problems[:_PROBLEMS_SHOWN]:
+    if problems.skipped and not jobs and not problems.ignored:
+        raise FormatError(f"no row could be read: {problems.first[0]}")
+    for problem in problems.first[:_PROBLEMS_SHOWN]:
         warn(f"skipped {problem}")
-    if tally.skipped > _PROBLEMS_SHOWN:
-        warn(f"skipped {tally.skipped - _PROBLEMS_SHOWN:,} more rows")
+    if problems.skipped > _PROBLEMS_SHOWN:
+        warn(f"skipped {problems.skipped - _PROBLEMS_SHOWN:,} more rows")
 
 
-def left_aside(tally: Tally) -> str:
+def left_aside(problems: ReadProblems) -> str:
     """A sentence on the rows that are not among the jobs; empty if there are none."""
-    counts = {"rows that could not be read": tally.skipped} | tally.ignored
+    counts = {"rows that could not be read": problems.skipped} | problems.ignored
     parts = ", ".join(f"{what} ({count:,})" for what, count in counts.items() if count)
     return f" Left aside: {parts}." if parts else ""

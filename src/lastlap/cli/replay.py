@@ -95,26 +95,26 @@ def replay(
     if max_extension is not None:
         extend = msgspec.structs.replace(config.extend, max_extension=max_extension)
         config = msgspec.structs.replace(config, extend=extend)
-    tally = log.tally
+    problems = log.problems
     with reading(log) as advance:
         jobs = list(log.distinct_jobs(advance))
-    tell_problems(tally, len(jobs))
-    work = workload(jobs, procs or tally.cores, marks_timeouts=tally.format != "swf")
+    tell_problems(problems, len(jobs))
+    work = workload(jobs, procs or problems.cores, marks_timeouts=problems.format != "swf")
     del jobs
-    scheduler = scheduler or _imitation(config, "" if single else tally.format)
+    scheduler = scheduler or _imitation(config, "" if single else problems.format)
     case = replace(case, config=config, scheduler=scheduler)
 
     with progress("Replaying", len(work.jobs) * (1 if single else len(summary.CASES))) as advance:
         cases = {} if single else summary.compare(work, case, advance)
         figures = scenarios.replay(work, case, advance) if single else cases["lastlap"]
-    assumptions = _assumptions(case, work, guessed=not (procs or tally.cores))
+    assumptions = _assumptions(case, work, guessed=not (procs or problems.cores))
     if as_json:
-        result = {"procs": work.cores, "skipped": tally.skipped, "left_out": dict(work.left_out)}
+        result = {"procs": work.cores, "skipped": problems.skipped, "left_out": dict(work.left_out)}
         result |= {"assumptions": assumptions} | ({"cases": cases} if cases else {})
         print_json(asdict(figures) | result)
         return
-    tally.ignored.update({f"jobs with {why}": n for why, n in work.left_out.items()})
-    _say(f"Jobs replayed: {figures.jobs:,}, on {work.cores:,} cores.{left_aside(tally)}")
+    problems.ignored.update({f"jobs with {why}": n for why, n in work.left_out.items()})
+    _say(f"Jobs replayed: {figures.jobs:,}, on {work.cores:,} cores.{left_aside(problems)}")
     _say(summary.at_limit(work, figures))
     rows = {summary.CASES[name][0]: each for name, each in cases.items()}
     _report(rows or {f"{case.predictor}, extend {case.extend}": figures}, figures, assumptions)

@@ -51,10 +51,10 @@ PACKED = [gzip.compress(SACCT, mtime=0), bz2.compress(SWF), lzma.compress(CSV)]
 
 def check(read, content, **options):
     try:
-        jobs, tally = read(content, zone="Europe/Berlin", **options)
+        jobs, problems = read(content, zone="Europe/Berlin", **options)
     except FormatError:
         return
-    assert all(problem.line > 0 and len(problem.reason) < 300 for problem in tally.problems)
+    assert all(problem.line > 0 and len(problem.reason) < 300 for problem in problems.first)
     for job in jobs:
         assert isinstance(job, Job)
         assert job.state in {*ENDED, "unknown"}
@@ -64,7 +64,7 @@ def check(read, content, **options):
             assert instant is None or 1950 < datetime.fromtimestamp(instant).year < 2300
     codec.encode(ImportJobs(tuple(jobs)))
     with suppress(LastlapError):
-        work = workload(jobs, tally.cores)
+        work = workload(jobs, problems.cores)
         assert replay(work, Scenario(predictor="lastlap", extend="lastlap")).jobs == len(work.jobs)
 
 

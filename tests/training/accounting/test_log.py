@@ -31,12 +31,16 @@ XDMOD = (
 
 
 def test_swf_gives_epoch_times_the_machine_and_its_bad_rows(read):
-    jobs, tally = read(SWF)
+    jobs, problems = read(SWF)
     assert [(j.state, j.submit, j.start, j.cores, j.name) for j in jobs] == [
         ("completed", 1e9 + 10, 1e9 + 15, 4, "3"),
         ("timeout", 1e9 + 20, 1e9 + 20, 2, ""),
     ]
-    assert (tally.format, tally.cores, [p.line for p in tally.problems]) == ("swf", 16, [6, 7])
+    assert (problems.format, problems.cores, [p.line for p in problems.first]) == (
+        "swf",
+        16,
+        [6, 7],
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,8 +52,8 @@ def test_swf_gives_epoch_times_the_machine_and_its_bad_rows(read):
     ],
 )
 def test_an_impossible_swf_row_is_a_bad_one(read, row):
-    jobs, tally = read(SWF + row)
-    assert (len(jobs), tally.problems[-1].line) == (2, 8)
+    jobs, problems = read(SWF + row)
+    assert (len(jobs), problems.first[-1].line) == (2, 8)
 
 
 def test_progress_adds_up_to_the_size_of_the_files(tmp_path):
@@ -71,20 +75,20 @@ def test_progress_adds_up_to_the_size_of_the_files(tmp_path):
     ids=range(10),
 )
 def test_packing_encoding_and_line_endings_change_nothing(read, saved):
-    jobs, tally = read(saved)
-    assert ([job.name for job in jobs], tally.skipped) == (["café"], 0)
+    jobs, problems = read(saved)
+    assert ([job.name for job in jobs], problems.skipped) == (["café"], 0)
 
 
 def test_a_cut_archive_gives_what_it_has_and_says_so(read):
     rows = "".join(f"{n}|x|FAILED|{n}\n" for n in range(2, 9000))
-    jobs, tally = read(gzip.compress((TABLE + rows).encode())[:-2000])
+    jobs, problems = read(gzip.compress((TABLE + rows).encode())[:-2000])
     assert 5000 < len(jobs) < 8999
-    assert "cut off" in tally.problems[-1].reason
+    assert "cut off" in problems.first[-1].reason
 
 
 def test_an_endless_line_is_passed_over(read):
-    jobs, tally = read(TABLE + "x" * 3_000_000 + "\n2|y|FAILED|1\n")
-    assert (len(jobs), [problem.line for problem in tally.problems]) == (2, [3])
+    jobs, problems = read(TABLE + "x" * 3_000_000 + "\n2|y|FAILED|1\n")
+    assert (len(jobs), [problem.line for problem in problems.first]) == (2, [3])
 
 
 @pytest.mark.parametrize(
@@ -125,4 +129,4 @@ def test_rubbish_after_a_log_loses_none_of_it(read, text, rubbish):
 )
 def test_other_sites_logs_have_no_bad_rows(public_data, name, columns, attempts):
     log = Log([public_data / name], columns=columns.split(",") if columns else ())
-    assert (len(list(log.distinct_jobs())), log.tally.problems) == (attempts, [])
+    assert (len(list(log.distinct_jobs())), log.problems.first) == (attempts, [])

@@ -73,14 +73,14 @@ def test_limits_are_read_as_slurm_means_them(read, text, limit_s):
     ],
 )
 def test_a_bad_row_is_told_by_its_line_and_does_not_stop_the_rest(read, change):
-    jobs, tally = read(sacct({"JobID": "1"}, change, {"JobID": "3"}))
+    jobs, problems = read(sacct({"JobID": "1"}, change, {"JobID": "3"}))
     assert [job.id for job in jobs] == ["1", "3"]
-    assert (tally.skipped, tally.problems[0].line) == (1, 3)
-    assert repr(*change.values()) in tally.problems[0].reason
+    assert (problems.skipped, problems.first[0].line) == (1, 3)
+    assert repr(*change.values()) in problems.first[0].reason
 
 
 def test_steps_and_jobs_that_did_not_run_to_an_end_are_not_attempts(read):
-    jobs, tally = read(
+    jobs, problems = read(
         sacct(
             {"JobID": "5300+1", "State": "CANCELLED by 20001"},
             {"JobID": "5300+1.0"},
@@ -92,7 +92,7 @@ def test_steps_and_jobs_that_did_not_run_to_an_end_are_not_attempts(read):
         )
     )
     assert [(job.id, job.state) for job in jobs] == [("5300+1", "cancelled")]
-    assert (tally.skipped, tally.ignored.total()) == (0, 6)
+    assert (problems.skipped, problems.ignored.total()) == (0, 6)
 
 
 def test_each_attempt_of_a_requeued_job_counts(read):
@@ -104,8 +104,8 @@ def test_each_attempt_of_a_requeued_job_counts(read):
 
 
 def test_outputs_that_were_joined_repeat_no_job_and_may_differ_in_columns(read):
-    jobs, tally = read(sacct() + sacct({}, {"JobID": "9"}, without=["User"]))
-    assert ([job.id for job in jobs], tally.skipped) == (["5200_2", "9"], 0)
+    jobs, problems = read(sacct() + sacct({}, {"JobID": "9"}, without=["User"]))
+    assert ([job.id for job in jobs], problems.skipped) == (["5200_2", "9"], 0)
 
 
 @pytest.mark.parametrize("without", [(), ("Elapsed",)])
@@ -122,9 +122,9 @@ def test_a_run_over_the_end_of_summer_time_has_its_extra_hour(read):
 def test_the_repeated_hour_is_settled_by_elapsed_or_refused(read):
     row = {"Start": "2025-10-26T02:30:00", "End": "2025-10-26T03:30:00", "Elapsed": "01:00:00"}
     assert read(sacct(row), zone="Europe/Berlin")[0][0].start == 1761442200
-    jobs, tally = read(sacct(row, without=["Elapsed"]), zone="Europe/Berlin")
+    jobs, problems = read(sacct(row, without=["Elapsed"]), zone="Europe/Berlin")
     assert not jobs
-    assert "SLURM_TIME_FORMAT" in tally.problems[0].reason
+    assert "SLURM_TIME_FORMAT" in problems.first[0].reason
 
 
 def test_a_date_that_could_be_either_way_round_needs_its_format(read):
@@ -139,21 +139,23 @@ def test_a_date_that_could_be_either_way_round_needs_its_format(read):
     .filter(lambda s: "\n" not in s or "|" not in s)
 )
 def test_a_name_may_hold_the_delimiter_or_line_breaks(read, name):
-    jobs, tally = read(sacct({"JobName": name, "WorkDir": "/w"}, {"JobID": "9", "WorkDir": "/w"}))
-    assert ([job.name for job in jobs], tally.skipped) == ([name, "mesh"], 0)
+    jobs, problems = read(
+        sacct({"JobName": name, "WorkDir": "/w"}, {"JobID": "9", "WorkDir": "/w"})
+    )
+    assert ([job.name for job in jobs], problems.skipped) == ([name, "mesh"], 0)
 
 
 def test_a_last_field_of_many_lines_is_no_bad_row(read):
-    jobs, tally = read(
+    jobs, problems = read(
         sacct({"SubmitLine": "sbatch --wrap a\nb | c"}, {"JobID": "9", "SubmitLine": ""})
     )
-    assert (len(jobs), tally.skipped) == (2, 0)
+    assert (len(jobs), problems.skipped) == (2, 0)
 
 
 def test_a_row_cut_short_does_not_swallow_the_next(read):
     header, row = sacct().splitlines()
-    jobs, tally = read(f"{header}\n7|7|u1|cut\n{row}\n")
-    assert ([job.id for job in jobs], tally.problems[0].line) == (["5200_2"], 2)
+    jobs, problems = read(f"{header}\n7|7|u1|cut\n{row}\n")
+    assert ([job.id for job in jobs], problems.first[0].line) == (["5200_2"], 2)
 
 
 def test_a_limit_that_we_raised_is_not_taken_for_the_request(read):
@@ -178,12 +180,12 @@ def test_a_spreadsheets_csv_reads_like_a_clean_one(read):
         "Jobs in July;;;;\r\n\r\nJob ID;Name;Run time;Wallclock req;State\r\n"
         '1;"a;""b""\r\nc";90,5;3.600,0;completed\r\n;;;;\r\n2;"open;1;1;failed\r\n3;z;1;1;failed\r\n'
     )
-    jobs, tally = read(text)
+    jobs, problems = read(text)
     assert [(j.name, j.elapsed_s, j.requested_s) for j in jobs] == [
         ('a;"b"\nc', 90.5, 3600),
         ("z", 1, 1),
     ]
-    assert [problem.line for problem in tally.problems] == [7]
+    assert [problem.line for problem in problems.first] == [7]
 
 
 @given(

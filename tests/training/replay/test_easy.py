@@ -129,6 +129,6 @@ def test_slowdown_counts_a_short_job_as_ten_seconds_and_is_never_below_one():
 )
 def test_slowdown_is_the_published_one(public_data, log, name, order, published):
     log = Log(list(public_data.glob(f"swf/{log}*")))
-    work = workload(list(log.jobs()), log.tally.cores, marks_timeouts=False)
+    work = workload(list(log.jobs()), log.problems.cores, marks_timeouts=False)
     figures = replay(work, Scenario(predictor=name, order=order))
     assert round(figures.mean_bounded_slowdown, 4) == published

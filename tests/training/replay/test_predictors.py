@@ -120,7 +120,7 @@ def test_the_guard_ends_the_starving_of_a_wide_job():
 
 def test_on_a_real_log_it_beats_the_mean_of_the_last_two(public_data):
     log = Log(list(public_data.glob("swf/KTH*")))
-    work = workload(list(log.jobs()), log.tally.cores, marks_timeouts=False)
+    work = workload(list(log.jobs()), log.problems.cores, marks_timeouts=False)
     ours, theirs = (replay(work, Scenario(predictor=p, order="sjbf")) for p in ("lastlap", "last2"))
     assert ours.mean_absolute_error_s < 0.78 * theirs.mean_absolute_error_s
     assert ours.mean_bounded_slowdown < theirs.mean_bounded_slowdown

@@ -17,7 +17,7 @@ class Problem:
 
 
 @dataclass
-class Tally:
+class ReadProblems:
     """Filled in as the log is read."""
 
     file: str = ""
@@ -26,11 +26,11 @@ class Tally:
     cores: int | None = None
     #: Rows that could not be read, and the first of them.
     skipped: int = 0
-    problems: list[Problem] = field(default_factory=list)
+    first: list[Problem] = field(default_factory=list)
     #: Sound rows that are not ended attempts, by what they are.
     ignored: Counter[str] = field(default_factory=Counter)
 
     def skip(self, line: int, reason: object) -> None:
         self.skipped += 1
-        if len(self.problems) < MAX_PROBLEMS:
-            self.problems.append(Problem(self.file, line, str(reason)))
+        if len(self.first) < MAX_PROBLEMS:
+            self.first.append(Problem(self.file, line, str(reason)))
