@@ -2,6 +2,7 @@ import fcntl
 import json
 import os
 import re
+import resource
 import signal
 import subprocess
 import sys
@@ -62,6 +63,46 @@ def test_a_signal_reaches_the_command(run):
     assert process.stdout.readline() == "ready\n"
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 9
+
+
+def closed_pipe():
+    ours, theirs = os.pipe()
+    os.close(ours)
+    return open(theirs, "w")
+
+
+@pytest.mark.parametrize("closed", [(1,), (0, 1, 2)])
+def test_closed_streams_stay_closed_and_do_not_cost_the_status(run, closed):
+    script = "test -e /proc/$$/fd/1 || exit 7"
+    process = run("1m", "sh", "-c", script, preexec_fn=lambda: list(map(os.close, closed)))
+    assert (process.wait(), process.summary()["status"]) == (7, 7)
+
+
+@pytest.mark.parametrize("broken", [closed_pipe, lambda: open("/dev/full", "w")])  # noqa: SIM115
+def test_a_stderr_that_takes_nothing_does_not_cost_the_status(run, broken):
+    with broken() as stderr:
+        assert run("0.2s", "sleep", "60", stderr=stderr).wait() == 124
+
+
+def test_a_summary_that_cannot_be_written_does_not_cost_the_status(run):
+    process = run("1m", "sh", "-c", "exit 7", options=["--summary", "/dev/full"])
+    assert "summary to /dev/full: No space" in process.communicate()[1]
+    assert process.returncode == 7
+
+
+def test_a_summary_on_stdout_follows_the_commands_output(run, tmp_path):
+    with (tmp_path / "out").open("w") as out:
+        run("1m", "echo", "kept", options=["--summary", "/dev/stdout"], stdout=out).wait()
+    assert (tmp_path / "out").read_text().startswith("kept\n{")
+
+
+@pytest.mark.parametrize("limit", [resource.RLIMIT_FSIZE, resource.RLIMIT_NOFILE])
+def test_running_out_of_disk_or_descriptors_does_not_cost_the_status(run, limit):
+    process = run("1m", "sh", "-c", "echo ready; read go; sleep 1.2; exit 7")
+    assert process.stdout.readline() == "ready\n"
+    resource.prlimit(process.pid, limit, (8, 8))
+    err = process.communicate("go\n")[1]
+    assert (process.returncode, "Traceback" in err) == (7, False), err
 
 
 def test_a_parent_that_ignores_its_children_does_not_cost_the_status(run):

@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+from contextlib import suppress
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -79,6 +80,10 @@ def lastlap() -> None:
 
 def main() -> None:
     """Runs the command line and exits."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            # Or the next file opened would take its number. A child still finds it closed.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A job's name may hold characters that the locale has no way to print.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -95,8 +100,6 @@ def main() -> None:
     except (click.Abort, KeyboardInterrupt):
         status = 128 + signal.SIGINT
     except BrokenPipeError:
-        # Python would complain again when it flushes stdout at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + signal.SIGPIPE
     except OSError as error:
         status = _complain(cause_of(error))
@@ -105,9 +108,16 @@ def main() -> None:
         if (error.name or "").startswith("lastlap."):
             fix = "install lastlap again, from a clone that has its symbolic links"
         status = _complain(f"this needs {error.name}, which is not installed; {fix}")
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            # Python would try again at exit, and put its own status in place of ours.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status if isinstance(status, int) else 0)
 
 
 def _complain(message: str, status: int = 1) -> int:
-    print(f"lastlap: {printable(message)}", file=sys.stderr)
+    with suppress(OSError):
+        print(f"lastlap: {printable(message)}", file=sys.stderr)
     return status

@@ -8,6 +8,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -82,7 +83,9 @@ def natural(name: str) -> str:
 
 
 def warn(message: str) -> None:
-    click.echo(f"lastlap: {printable(message)}", err=True)
+    """A warning that cannot be written is no reason to fail."""
+    with suppress(OSError):
+        click.echo(f"lastlap: {printable(message)}", err=True)
 
 
 def paints() -> bool:

@@ -15,6 +15,20 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import write_profile
 from lastlap.training import record as recorder
 
+#: Each would otherwise end us, lose the profile and leave the command running.
+_CANCELLING = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
+    *(
+        signal.SIGALRM,
+        signal.SIGVTALRM,
+        signal.SIGPROF,
+        signal.SIGXCPU,
+        signal.SIGIO,
+        signal.SIGPWR,
+    ),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+)
+
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--app", default="", help="The application's name.  [default: its program's]")
@@ -50,6 +64,7 @@ def record(
     """Run COMMAND and save its profile under DIR.
 
     The streams and exit status are the command's own; 124 means that it reached the walltime.
+    A signal that would end lastlap ends the command, and the profile is saved as cancelled.
 
     \b
     Example:
@@ -68,9 +83,11 @@ def record(
         signals.append(number)
         cancel.set()
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in _CANCELLING:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, interrupt)
+    # Were it left ignored, as some parents leave it, a failed command would seem to complete.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     profile = recorder.record(
         command,
         app=app,

@@ -1,9 +1,11 @@
 """`lastlap run`."""
 
 import logging
-import signal
+import os
+import stat
 from contextlib import nullcontext
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 import msgspec
@@ -13,10 +15,14 @@ from lastlap.cli.output import warn
 from lastlap.cli.wording import span
 from lastlap.core.durations import Cap
 from lastlap.plugin.local.processes import CannotStartError, check_startable
+from lastlap.standalone.signals import hold_signals
 
-_FORWARDED = frozenset(
-    {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
-)
+
+class _Warnings(logging.Handler):
+    """One line each, since stderr is the command's."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage() + (f": {record.exc_info[1]!r}" if record.exc_info else ""))
 
 
 @click.command(
@@ -60,18 +66,16 @@ def run(
         raise click.BadParameter("it must be above zero", param_hint="--walltime")
     if app is not None and not (0 < len(app) <= 128 and app.isprintable()):
         raise click.BadParameter("it must be 1 to 128 printable characters", param_hint="--app")
-    logging.basicConfig(level=logging.WARNING, format="lastlap: %(message)s")
+    logging.basicConfig(level=logging.WARNING, handlers=[_Warnings()])
     try:
         check_startable(command[0])
-        # Before numpy starts its threads, each of which could otherwise take a signal.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
-        # Were it left ignored, as some parents leave it, the command's status would be lost.
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        from lastlap.standalone.state import default_state
-        from lastlap.standalone.supervise import supervise
-
         # Opened first, so that a bad path is found before the command has run for hours.
         with summary.open("ab") if summary else nullcontext() as file:
+            hold_signals()
+            # Only now, since numpy starts threads.
+            from lastlap.standalone.state import default_state
+            from lastlap.standalone.supervise import supervise
+
             result = supervise(
                 command,
                 walltime_s=walltime,
@@ -80,12 +84,9 @@ def run(
                 state=state or default_state(),
                 bundles=(bundle,) if bundle else (),
                 progress=progress,
-                forwarded=_FORWARDED,
             )
-            if file and summary:
-                if summary.is_file():
-                    file.truncate(0)
-                file.write(msgspec.json.format(msgspec.json.encode(result)) + b"\n")
+            if file:
+                _write_summary(file, msgspec.json.format(msgspec.json.encode(result)) + b"\n")
     except CannotStartError as error:
         warn(str(error))
         return error.status
@@ -95,3 +96,16 @@ def run(
     elif result.elapsed_s > walltime and result.granted_s:
         warn(f"its walltime of {span(walltime)} was extended by {span(result.granted_s)}")
     return result.status
+
+
+def _write_summary(file: BinaryIO, text: bytes) -> None:
+    """A failure must not cost the command its status, nor /dev/stdout the command's output."""
+    try:
+        with file:
+            place = os.fstat(file.fileno())
+            shared = any(os.path.samestat(place, os.fstat(stream)) for stream in (1, 2))
+            if stat.S_ISREG(place.st_mode) and not shared:
+                file.truncate(0)
+            file.write(text)
+    except OSError as error:
+        warn(f"cannot write the summary to {file.name}: {error.strerror}")

@@ -1,20 +1,21 @@
 """Runs one command under a walltime that yields if the command is nearly done."""
 
 import logging
-import signal
+import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from msgspec import Struct
 
 from lastlap.core.decisions import Decision
 from lastlap.core.durations import Cap
-from lastlap.core.errors import LastlapError
+from lastlap.core.errors import LastlapError, cause_of
 from lastlap.core.jobs import State
 from lastlap.daemon.controller.database import BusyError
-from lastlap.plugin.local.processes import send
+from lastlap.plugin.local.scheduler import LocalScheduler, Task
 from lastlap.standalone.cluster import Cluster, local_cluster
+from lastlap.standalone.signals import SignalRelay
 from lastlap.standalone.state import borrowed
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,6 @@ log = logging.getLogger(__name__)
 TIMED_OUT = 124
 _TICK_S = 0.02
 _SHORTEST_LEAD_S = 0.5
-_SI_KERNEL = 0x80
 
 
 class Summary(Struct, frozen=True, kw_only=True):
@@ -48,9 +48,8 @@ def supervise(
     state: Path,
     bundles: tuple[Path, ...],
     progress: bool,
-    forwarded: frozenset[int],
 ) -> Summary:
-    """The `forwarded` signals must have been blocked before any thread was started."""
+    """`hold_signals` must have been called. Once the command has started, no fault is raised."""
     lead_s = max(0.02 * walltime_s, _SHORTEST_LEAD_S)
     with ExitStack() as stack:
 
@@ -63,21 +62,16 @@ def supervise(
             cluster = start(state)
         except BusyError:
             cluster = start(stack.enter_context(borrowed(state)))
-        early = signal.sigpending() & forwarded
+        relay = stack.enter_context(closing(SignalRelay(cluster.scheduler.spared)))
         task = cluster.scheduler.start(command, walltime_s, app)
-        for number in early:
-            signal.sigtimedwait([number], 0)
-            send([task.pid], number)
-        while cluster.scheduler.tend(task):
-            received = signal.sigtimedwait(forwarded, _TICK_S)
-            if received and received.si_pid != task.pid and not _typed(received):
-                send([task.pid], received.si_signo)
-        cluster.await_settled(task)
+        _await_end(cluster.scheduler, task, relay)
+        explanation = None
         try:
-            explanation = cluster.explain(task)
-        except LastlapError as error:
-            log.warning("the command's record is missing: %s", error)
-            explanation = None
+            with stack.pop_all():
+                cluster.await_settled(task)
+                explanation = cluster.explain(task)
+        except (LastlapError, OSError) as error:
+            log.warning("this run may not have been recorded: %s", cause_of(error))
     return Summary(
         outcome=task.state,
         status=TIMED_OUT if task.state == "timeout" else task.status or 0,
@@ -90,6 +84,15 @@ def supervise(
     )
 
 
-def _typed(received: signal.struct_siginfo) -> bool:
-    """A terminal sends these keys' signals to the whole group, so the command has had it too."""
-    return received.si_code == _SI_KERNEL and received.si_signo in (signal.SIGINT, signal.SIGQUIT)
+def _await_end(scheduler: LocalScheduler, task: Task, relay: SignalRelay) -> None:
+    warned = False
+    while task.status is None:
+        try:
+            if scheduler.tend(task):
+                relay.pass_on(task.pid)
+        except OSError as error:
+            # Such as a want of descriptors or memory, which is no reason to end the command.
+            if not warned:
+                log.warning("cannot watch the command: %s", cause_of(error))
+            warned = True
+        time.sleep(_TICK_S)
