@@ -1,8 +1,9 @@
 """Where work that can be redone is kept between commands."""
 
-import os
 from pathlib import Path
+
+from lastlap.core.users import own_folder
 
 
 def cache_folder(name: str) -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lastlap" / name
+    return own_folder("XDG_CACHE_HOME", ".cache") / name

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from lastlap.cli.options import PATH, hold_out_option, json_option
+from lastlap.cli.options import PATH, NumberRange, hold_out_option, json_option
 from lastlap.cli.output import print_json, print_table
 from lastlap.cli.training_options import training_options
 from lastlap.cli.wording import percent
@@ -43,7 +43,7 @@ _BY_FLAG: dict[str, Source] = {source.replace(" ", ""): source for source in SOU
 )
 @click.option(
     "--scale",
-    type=click.FloatRange(1e-3, 1e6),
+    type=NumberRange(1e-3, 1e6),
     help="First multiply every time and total by this.",
 )
 @json_option

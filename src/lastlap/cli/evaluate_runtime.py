@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from lastlap.cli.equation_options import equation_options
-from lastlap.cli.options import PATH, hold_out_option, json_option
+from lastlap.cli.options import PATH, SEED, hold_out_option, json_option
 from lastlap.cli.output import print_json, print_table
 from lastlap.core.profile_files import read_profiles
 from lastlap.training.folds import HoldOut
@@ -21,7 +21,7 @@ _ERRORS = ("error_total", "error_median", "error_p90", "too_low")
 @click.argument("folder", metavar="DIR", type=PATH)
 @hold_out_option
 @click.option("--shuffle", is_flag=True, help="Shuffle the runtimes first, as a control.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="Seeds the searches and folds.")
+@click.option("--seed", type=SEED, default=0, help="Seeds the searches and folds.")
 @json_option
 @equation_options
 def runtime(

@@ -1,5 +1,6 @@
 """Options and argument types that several commands share."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,18 @@ class _Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
             self.fail(str(error), param, ctx)
 
 
+class NumberRange(click.FloatRange):
+    """Click's own lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value!r} is not a number", param, ctx)
+        return number
+
+
+SHARE = NumberRange(0, 1)
+COUNT = click.IntRange(1, 10**9)
+SEED = click.IntRange(0, 2**32 - 1)
 DURATION = _Amount("duration", parse_duration)
 CAP = _Amount("cap", Cap)
 PATH = click.Path(path_type=Path)

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from lastlap.cli.logs import left_aside, log_argument, progress, reading, tell_problems
-from lastlap.cli.options import CAP, PATH, json_option
+from lastlap.cli.options import CAP, COUNT, PATH, SEED, SHARE, json_option
 from lastlap.cli.output import print_json, print_table
 from lastlap.core.config import Config, load_config
 from lastlap.core.durations import Cap
@@ -44,7 +44,7 @@ _WRITERS = {"sacct": "slurm", "pbs": "pbs"}
 )
 @click.option(
     "--procs",
-    type=click.IntRange(1),
+    type=COUNT,
     metavar="N",
     help="The machine's cores.  [default: the log's header, or its peak]",
 )
@@ -56,7 +56,7 @@ _WRITERS = {"sacct": "slurm", "pbs": "pbs"}
 )
 @click.option(
     "--urgent",
-    type=click.FloatRange(0, 1),
+    type=SHARE,
     metavar="SHARE",
     default=0.0,
     help="Let this share of the jobs, such as 0.05, preempt the others.",
@@ -65,7 +65,7 @@ _WRITERS = {"sacct": "slurm", "pbs": "pbs"}
 @click.option("--config", "config_path", type=PATH, metavar="FILE", help="Apply a site's rules.")
 @click.option(
     "--seed",
-    type=click.IntRange(0),
+    type=SEED,
     metavar="N",
     default=0,
     help="Move estimates by up to 1% and draw other overruns, to see how much is luck.",

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from lastlap.cli.options import PATH
+from lastlap.cli.options import COUNT, PATH, SHARE
 from lastlap.core.text import printable
 from lastlap.forecast.lastphase import STRATEGIES
 from lastlap.training.labels import PAPER_LABELS, LabelSettings
@@ -19,8 +19,6 @@ from lastlap.training.lastphase.settings import DEFAULTS, Settings
 #: Each process holds a copy of TensorFlow, about 700 MB.
 _MOST_DEFAULT_JOBS = 4
 _TRAIN_EXTRA = ("tensorflow", "tf2onnx", "imblearn", "joblib", "xgboost", "matplotlib")
-_SHARE = click.FloatRange(0, 1)
-_COUNT = click.IntRange(1)
 
 
 def _option(name: str, kind: Any, default: Any, text: str, metavar: str | None = None) -> Any:
@@ -39,34 +37,32 @@ def _option(name: str, kind: Any, default: Any, text: str, metavar: str | None =
 
 _OPTIONS = (
     _option("--strategy", click.Choice(STRATEGIES), DEFAULTS.strategy, "For multi-node runs."),
-    _option("--gate", _SHARE, DEFAULTS.gate, "The F2 that makes a program predictable.", "F2"),
+    _option("--gate", SHARE, DEFAULTS.gate, "The F2 that makes a program predictable.", "F2"),
     _option(
         "--label-bounds",
-        _SHARE,
+        SHARE,
         (PAPER_LABELS.earliest, PAPER_LABELS.latest),
         "The shares of a run between which its last phase begins.",
         "FROM TO",
     ),
     _option(
         "--label-samples",
-        _COUNT,
+        COUNT,
         (PAPER_LABELS.past, PAPER_LABELS.future),
         "Samples compared to find a phase change.",
         "PAST FUTURE",
     ),
     _option(
         "--label-threshold",
-        _SHARE,
+        SHARE,
         PAPER_LABELS.threshold,
         "The share of a run's largest distance that is a phase change.",
         "SHARE",
     ),
     click.option("--leave-one-out", is_flag=True, help="A fold for each group, not three in all."),
-    _option("--steps", _COUNT, DEFAULTS.steps, "Training batches for each classifier.", "N"),
+    _option("--steps", COUNT, DEFAULTS.steps, "Training batches for each classifier.", "N"),
     _option("--seed", click.IntRange(0, 2**31 - 1), DEFAULTS.seed, "Seeds every fit.", "N"),
-    click.option(
-        "--jobs", type=_COUNT, metavar="N", help="Fits at once [default: cores, up to 4]."
-    ),
+    click.option("--jobs", type=COUNT, metavar="N", help="Fits at once [default: cores, up to 4]."),
     click.option(
         "--dask", metavar="SCHEDULER", help="Fit on this Dask scheduler: address or file."
     ),

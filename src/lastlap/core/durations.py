@@ -5,6 +5,8 @@ import re
 from lastlap.core.errors import FormatError
 
 LONGEST_S = 3650 * 86400
+#: The kernel's poll() takes a wait as 32 bits of milliseconds.
+LONGEST_WAIT_S = 24 * 86400
 
 _NUMBER = r"([0-9]{1,12}(?:\.[0-9]{1,20})?)"
 _UNITS = re.compile("".join(f"(?:{_NUMBER}{unit} ?)?" for unit in "dhms"))
@@ -21,12 +23,14 @@ def parse_duration(text: str) -> float:
     if word == "0":
         return 0.0
     if match := re.fullmatch(_NUMBER + "ms", word):
-        return float(match[1]) / 1000
-    match = (_UNITS.fullmatch(word) or _CLOCK.fullmatch(word)) if word else None
-    if match is None:
+        total = float(match[1]) / 1000
+    elif word and (match := _UNITS.fullmatch(word) or _CLOCK.fullmatch(word)):
+        days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+        total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    else:
         raise FormatError(f"{text!r} is not a duration: write it like 90s, 20m, 1h30m or 01:30:00")
-    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
-    total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    if 0 < total < 1e-6:
+        raise FormatError(f"{text!r} is too short: a duration is 0, or at least a microsecond")
     if total > LONGEST_S:
         raise FormatError(f"{text!r} is too long: a duration is at most ten years")
     return total

@@ -1,7 +1,10 @@
-"""Users' names and groups."""
+"""Users' names, groups and folders."""
 
 import os
 import pwd
+from pathlib import Path
+
+from lastlap.core.errors import LastlapError
 
 
 def user_name(uid: int) -> str:
@@ -19,3 +22,11 @@ def groups_of(uid: int) -> tuple[int, list[int]]:
     except KeyError:
         return uid, []
     return user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid)
+
+
+def own_folder(variable: str, under_home: str) -> Path:
+    """lastlap's folder in the place that an XDG variable names, or else in its usual place."""
+    try:
+        return Path(os.environ.get(variable) or Path.home() / under_home) / "lastlap"
+    except RuntimeError:
+        raise LastlapError(f"this account has no home folder; set HOME or {variable}") from None

@@ -9,11 +9,12 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from lastlap.core.profile_files import profile_paths
+from lastlap.core.users import own_folder
 from lastlap.daemon.controller import collection, database, endings
 
 
 def default_state() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "lastlap"
+    return own_folder("XDG_STATE_HOME", ".local/state")
 
 
 @contextmanager

@@ -38,10 +38,14 @@ class ControllerConfig(Section, frozen=True, kw_only=True):
             raise ValueError("retention must be at least 1h")
         if self.profiles_per_app < 0:
             raise ValueError("profiles_per_app must not be negative")
+        if any("\0" in word for word in self.on_decision):
+            raise ValueError("on_decision cannot hold a null character")
 
 
 def check_address(address: str) -> None:
     """Accepts `HOST:PORT`, with an IPv6 address in brackets, or a socket as `ipc://PATH`."""
-    match = re.fullmatch(r"(?:[A-Za-z0-9._*-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", address)
-    if not address.startswith("ipc://") and not (match and 0 < int(match[1]) < 65536):
+    label = "[A-Za-z0-9_*-]{1,63}"
+    host = rf"{label}(?:\.{label})*\.?|\[[0-9A-Fa-f:.]+\]"
+    match = re.fullmatch(rf"(?:{host}):([0-9]{{1,5}})", address)
+    if not re.fullmatch(r"ipc://[^\0]+", address) and not (match and 0 < int(match[1]) < 65536):
         raise ValueError(f"{address!r} is not HOST:PORT, with a port from 1 to 65535")

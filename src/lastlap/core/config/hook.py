@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from lastlap.core.config.section import Section
-from lastlap.core.durations import Cap, Duration
+from lastlap.core.durations import LONGEST_WAIT_S, Cap, Duration
 
 Feature = Literal["extend", "end", "preempt", "backfill"]
 Mode = Literal["off", "observe", "act"]
@@ -32,6 +32,8 @@ class HookConfig(Section, frozen=True, kw_only=True):
             raise ValueError("cycle must lie between 10ms and 10m")
         if self.timeout <= 0 or self.stale <= 0:
             raise ValueError("timeout and stale must be above zero")
+        if self.timeout > LONGEST_WAIT_S:
+            raise ValueError("timeout must be at most 24d")
 
 
 class ExtendConfig(Section, frozen=True, kw_only=True):

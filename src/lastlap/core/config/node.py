@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from lastlap.core.config.section import Section
-from lastlap.core.durations import Duration
+from lastlap.core.durations import LONGEST_WAIT_S, Duration
 from lastlap.core.mica import SAMPLE_S
 
 
@@ -33,8 +33,8 @@ class NodeConfig(Section, frozen=True, kw_only=True):
     mica_sample: Duration = Duration(SAMPLE_S)
 
     def __post_init__(self) -> None:
-        if self.scan < 0.01:
-            raise ValueError("scan must be at least 0.01s")
+        if not 0.01 <= self.scan <= LONGEST_WAIT_S:
+            raise ValueError("scan must lie between 10ms and 24d")
         if self.mica_sample <= 0:
             raise ValueError("mica_sample must be above zero")
         if not 0 <= self.sample_share <= 1:
@@ -44,7 +44,7 @@ class NodeConfig(Section, frozen=True, kw_only=True):
         for pattern in self.progress_patterns:
             try:
                 groups = re.compile(pattern).groupindex.keys()
-            except re.error as error:
+            except (re.error, ValueError, OverflowError, RecursionError) as error:
                 raise ValueError(f"progress pattern {pattern!r}: {error}") from None
             if "percent" not in groups and not groups >= {"done", "total"}:
                 raise ValueError(
