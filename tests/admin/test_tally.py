@@ -100,3 +100,10 @@ def test_calibration_counts_timeouts_against_a_forecast_and_skips_what_cannot_be
         )
     )
     assert tally.calibration == {0.1: [2, 0], 0.5: [2, 1], 0.9: [0, 0]}
+
+
+@pytest.mark.parametrize("action", ["refuse", "extend"])
+def test_an_order_that_failed_does_not_hide_why_the_job_was_refused(action):
+    order = decided(action, cause="manual", by="root", error="the job has ended")
+    tally = tallied(ended("timeout", 1000, decided("refuse", cause="budget"), order))
+    assert list(tally.fates) == ["barred budget"]

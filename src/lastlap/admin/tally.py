@@ -159,7 +159,8 @@ def _fate(ending: Ending, extended: bool) -> str:
         return "observed"
     if not decisions:
         return "undecided"
-    last = decisions[-1]
+    # An order that came too late, or was refused, does not undo the hook's own reason.
+    last = ([decision for decision in decisions if not decision.by] or decisions)[-1]
     if last.action != "refuse":
         return "left" if last.action == "leave" else "failed"
     if last.cause not in _JUDGEMENTS:
