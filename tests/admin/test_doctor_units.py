@@ -57,6 +57,14 @@ def test_root_is_told_of_a_file_that_a_service_cannot_read(path, systemd, name, 
     assert check.state == "fail" and check.says.endswith(f"cannot read {path.parent / name}")
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can try as another account")
+@pytest.mark.parametrize(("name", "found"), [("", 0), ("authorized", 0), ("authorized/node", 1)])
+def test_the_controller_must_be_able_to_list_a_folder_of_keys(path, systemd, name, found):
+    systemd["controller.service"] = RUNNING | {"User": str(NOBODY)}
+    (path.parent / "keys" / name).chmod(0o711)
+    assert len(list(access.checks(load_config(path), path, ["controller"]))) == found
+
+
 @pytest.mark.parametrize(
     ("folder", "found"), [("/var/lib/lastlap", 0), ("/srv/db/a", 0), ("/etc/lastlap/state", 1)]
 )

@@ -8,12 +8,12 @@ from pathlib import Path
 from lastlap.admin.doctor.units import installed, uid_of
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
-from lastlap.core.keys import authorized
+from lastlap.core.keys import ROLES, authorized
 from lastlap.core.users import groups_of, user_name
 
 _FIRST_CLOSED = """
-while IFS= read -r path; do
-    if [ -d "$path" ]; then [ -x "$path" ]; else [ -r "$path" ]; fi || { echo "$path"; exit; }
+while IFS= read -r need; do
+    test "-${need%% *}" "${need#* }" || { printf %s "${need#* }"; exit; }
 done
 """
 
@@ -41,12 +41,12 @@ def state(folder: Path, unit: Mapping[str, str]) -> Iterator[Check]:
         yield Check("access", "fail", says, fix)
 
 
-def first_closed(paths: Sequence[Path], uid: int, group: str) -> str:
+def first_closed(needs: Sequence[tuple[str, Path]], uid: int, group: str) -> str:
     """Tries as that account, so that access control lists count too."""
     own_gid, gids = groups_of(uid)
     tried = subprocess.run(
         ["/bin/sh", "-c", _FIRST_CLOSED],
-        input=os.fsencode("".join(f"{path}\n" for path in paths)),
+        input=os.fsencode("".join(f"{right} {path}\n" for right, path in needs)),
         stdout=subprocess.PIPE,
         user=uid,
         group=group or own_gid,
@@ -54,13 +54,17 @@ def first_closed(paths: Sequence[Path], uid: int, group: str) -> str:
         cwd="/",
         env={},
     )
-    return os.fsdecode(tried.stdout).strip()
+    return os.fsdecode(tried.stdout)
 
 
-def _needed(config: Config, path: Path, part: str) -> list[Path]:
-    """Each file after the folders that lead to it."""
+def _needed(config: Config, path: Path, part: str) -> list[tuple[str, Path]]:
+    """The right to read (r) each file, after that to enter (x) the folders that lead to it."""
     files = [path, config.keys / f"{part}.secret", config.keys / "controller.public"]
     if part == "controller":
+        # It finds the keys by listing their folders.
+        files += [config.keys / "authorized" / role for role in ROLES]
         files += [key for _, key in authorized(config.keys)]
-    steps = (step for file in files if file.exists() for step in (*reversed(file.parents), file))
-    return list(dict.fromkeys(steps))
+    needs = []
+    for file in filter(Path.exists, files):
+        needs += [*(("x", folder) for folder in reversed(file.parents)), ("r", file)]
+    return list(dict.fromkeys(needs))
