@@ -1,5 +1,6 @@
 """A connection to the controller, encrypted and authenticated with CURVE."""
 
+import random
 import time
 from contextlib import suppress
 from functools import cache
@@ -45,7 +46,9 @@ class Client:
             zmq.SNDHWM: _BACKLOG,
             # Queue nothing while disconnected: a request must not be served after we gave up.
             zmq.IMMEDIATE: True,
-            zmq.RECONNECT_IVL_MAX: 2000,
+            # ZeroMQ adds no jitter to a growing wait, so all nodes would dial in step.
+            zmq.RECONNECT_IVL: random.randint(100, 200),
+            zmq.RECONNECT_IVL_MAX: random.randint(1500, 2500),
             # These notice a controller that vanished without closing the connection. ZeroMQ's own
             # heartbeats must stay off: libzmq 4.3.5 aborts a busy receiver that comes to a ping
             # from a peer that has since gone.
