@@ -158,6 +158,7 @@ def _own(job: Job, decisions: Sequence[Decision]) -> list[Decision]:
 def _footing(record: Record, decisions: Sequence[Decision], outdated: bool = False) -> Footing:
     return Footing(
         outdated=outdated,
+        doubt=record.forecast.doubt if record.forecast else "",
         job=replace(record.job, nodes=()),
         quantiles_s=record.forecast.quantiles_s if record.forecast else (),
         decisions=tuple(decisions),

@@ -201,3 +201,11 @@ def test_a_name_that_the_locale_cannot_write_is_escaped(rig, lastlap):
 def test_json_is_one_object_whatever_the_names(rig):
     names = {job["name"] for job in json.loads(rig.cli("jobs", "--json").out)["jobs"]}
     assert HOSTILE in names
+
+
+def test_explain_gives_one_reason_for_the_want_of_a_forecast(tmp_path):
+    with Rig(tmp_path) as rig:
+        rig.start("1", 4000, 0.02)
+        doubt = rig.ask("explain", "1")["forecast"]["doubt"]
+        text = " ".join(rig.cli("explain", "1").out.split())
+    assert doubt and f"There is no forecast: {doubt}." in text

@@ -93,7 +93,9 @@ class Standing:
         forecast = Forecast(doubt="it has no fresh one")
         # The hook would have the newer readings used, so an old forecast is no sign of silence.
         if footing.outdated or (row.data_age_s is not None and row.data_age_s <= config.hook.stale):
-            forecast = Forecast(quantiles_s=footing.quantiles_s, activity=row.activity)
+            forecast = Forecast(
+                quantiles_s=footing.quantiles_s, doubt=footing.doubt, activity=row.activity
+            )
         unit_s = _UNIT_S[config.scheduler]
         used_s = max(known.used_s, row.limit_s - requested_s)
         grant = extension(

@@ -48,6 +48,8 @@ class Footing(Struct, frozen=True, kw_only=True, omit_defaults=True):
     decisions: tuple[Decision, ...] = ()
     #: There are readings that the listing had no time to forecast from.
     outdated: bool = False
+    #: Why there is no forecast.
+    doubt: str = ""
 
 
 class AskJobs(Message, frozen=True, kw_only=True):
