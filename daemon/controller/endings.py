@@ -2,8 +2,11 @@
 
 import logging
 
+from msgspec.structs import replace
+
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
+from lastlap.core.forecasts import Forecast
 from lastlap.core.profile_files import profile_paths, read_profile
 from lastlap.daemon.controller.archive import Archive, Record
 from lastlap.daemon.controller.attempts import SLACK_S, Attempt
@@ -12,6 +15,7 @@ from lastlap.daemon.controller.hearing import rates_of, silent_parts, whole_trac
 from lastlap.daemon.controller.lessons import Lessons
 from lastlap.daemon.controller.past import Past
 from lastlap.daemon.controller.trust import Trust
+from lastlap.forecast.activity import activity, lulls
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.history import reached_limit
 from lastlap.forecast.pace.runs import Run
@@ -47,7 +51,7 @@ class Endings:
             read_at=min(now, (job.end or now) + attempt.skew_s),
             app=attempt.app,
             windows=attempt.windows,
-            forecast=attempt.forecast,
+            forecast=_last_forecast(attempt, trace),
             rates=rates_of(trace),
             outlooks=attempt.dossier.outlooks.all() if attempt.dossier else (),
         )
@@ -97,6 +101,16 @@ class Endings:
                 collect(profile, self._config.state, most)
         except (LastlapError, OSError, ValueError) as error:
             log.warning("job %s was not kept for training: %s", job.id, error)
+
+
+def _last_forecast(attempt: Attempt, trace: Trace | None) -> Forecast | None:
+    """It may predate a hang, or have taken the job's dying for work."""
+    forecast = attempt.forecast
+    if forecast and forecast.activity == "working" and trace is not None and len(trace) > 2:
+        alive = trace.until(min(float(trace.ages_s[-2]), attempt.job.elapsed_s))
+        if attempt.job.state != "completed" and activity(lulls(alive), []) == "idle":
+            return replace(forecast, activity="idle")
+    return forecast
 
 
 def has_left(attempt: Attempt) -> bool:

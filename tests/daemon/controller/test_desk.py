@@ -236,3 +236,21 @@ def test_a_long_run_that_is_sampled_throughout_keeps_its_last_two_minutes_whole(
     assert series.ages_s[-601:] == pytest.approx([883 + i / 5 for i in range(601)])
     assert [row[0] for row in series.rows] == pytest.approx([1000 * a for a in series.ages_s])
     assert 800 < len(series.ages_s) < 1200
+
+
+@pytest.mark.parametrize(("hangs_at", "activity"), [(0.5, "idle"), (None, "working")])
+@pytest.mark.parametrize("looked_at_last", [False, True])
+def test_an_ended_job_shows_its_activity_before_it_was_killed(
+    site, hangs_at, activity, looked_at_last
+):
+    profile = paced(100, hangs_at=hangs_at)
+    job = site.start(profile, 0.3)
+    assert site.forecast(job).activity == "working"
+    *windows, last = windows_of(profile, job, job.start)[6:]
+    rows = [*profile.series[0].rows[-6:]]
+    dying = (rows[-1][0] + 900, *rows[-1][1:])
+    site.report([*windows, reread(last, last.ages_s, [*rows[:-1], dying])])
+    if looked_at_last:
+        site.forecast(job)
+    site.end(job, "timeout")
+    assert site.ask(AskExplanation(job.id)).forecast.activity == activity
