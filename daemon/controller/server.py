@@ -57,6 +57,7 @@ class Server:
     def __init__(self, listen: str, keys: Path) -> None:
         self._keys = keys
         secret = read_key(keys / "controller.secret")
+        self._holders: dict[str, Holder] = {}
         self.reload_keys()
         #: What was turned away, by which of the `CAUSES`.
         self.refused: Counter[str] = Counter()
@@ -96,8 +97,10 @@ class Server:
             stamp = keys_stamp(self._keys)
         except OSError as error:
             raise LastlapError(f"cannot read {error.filename}: {error.strerror}") from None
-        self._holders = {key.decode(): holder for key, holder in load_holders(self._keys).items()}
-        self._stamp = stamp
+        holders = {key.decode(): holder for key, holder in load_holders(self._keys).items()}
+        for gone in map(self._holders.__getitem__, self._holders.keys() - holders.keys()):
+            log.warning("the %s key %s is no longer accepted", gone.role, gone.name)
+        self._holders, self._stamp = holders, stamp
 
     def follow_keys(self) -> None:
         """Reloads only after a change, since a site may have a key for each node."""
@@ -143,7 +146,7 @@ class Server:
             return None
         holder = self._holders.get(str(frame.get("User-Id")))
         if holder is None:
-            self._count("key", "a message came with a key that has been removed")
+            self.refuse(route, "key", f"the key of a message{_at(frame)} has been revoked")
             return None
         size, spent, serial = len(frame), self._spent.get(route, 0), 0
         if holder.role == "node":

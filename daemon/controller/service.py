@@ -62,7 +62,7 @@ class Controller:
             _Chore(5, lambda _: desk.models.refresh()),
             _Chore(5, desk.endings.read_inbox),
             _Chore(15, lambda _: desk.forecasting.look_for_stall()),
-            _Chore(30, lambda _: server.follow_keys()),
+            _Chore(5, lambda _: server.follow_keys()),
             # A host may boot with its clock far ahead. Pruning by that would empty the journal, so
             # it waits for the clock to be set, and then follows a step back.
             _Chore(3600, lambda now: desk.prune(now + min(stepped_s(), 0)), due=clock() + 3600),

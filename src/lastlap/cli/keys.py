@@ -13,7 +13,7 @@ from lastlap.core import keys as keyring
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import ANY, ROLES, Role
 
-_SOON = "The controller notices within 30 seconds, or at once on SIGHUP."
+_SOON = "The controller notices within 5 seconds, or at once on SIGHUP."
 
 
 @click.group(epilog="Example: lastlap keys add node n001 -o /root/n001")

@@ -158,6 +158,17 @@ def test_a_revoked_key_is_cut_off_in_mid_connection(door):
     assert not door.desk.journal.paused
 
 
+def test_a_revocation_is_logged_and_the_node_is_told(door, caplog):
+    line = door.dial("node")
+    door.send(line, SAMPLES["node"][0])
+    door.until(lambda: door.desk.intake.nodes)
+    revoke_key(door.keys, "node", "any")
+    door.now += 6
+    door.controller.turn(0)
+    assert "the node key any is no longer accepted" in caplog.text
+    assert "has been revoked" in door.refusal(line, SAMPLES["node"][0])
+
+
 @pytest.mark.parametrize("role", SAMPLES)
 def test_a_key_can_send_only_its_own_roles_messages(door, role):
     line = door.dial(role)
