@@ -69,6 +69,19 @@ def test_a_period_adds_up_every_page_of_jobs(rig, tmp_path):
     assert "No node reported on it 1 10" in page.text
 
 
+def test_in_observe_mode_the_report_leads_with_what_would_have_been_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(desk, "LINGER_S", 0)
+    with Rig(tmp_path, mode="observe") as rig:
+        rig.teach()
+        rig.start("10", 4000, 0.9, limit_s=3720.0, cores=30)
+        rig.hook.cycle()
+        rig.end("10", "timeout", elapsed_s=3720.0)
+        wait_for(lambda: not len(rig.controller.desk.attempts), pause_s=0.02)
+        page = written(rig, tmp_path)
+    assert 20 < float(page.figure("would-save")) <= 31 and 'id="jobs-saved"' not in page.html
+    assert re.search("<h2>(.*?)<", page.html)[1] == "What observe mode would have done"
+
+
 def test_an_empty_period_is_still_a_report(rig, tmp_path):
     page = written(rig, tmp_path, "--since=2001-01-01", "--until=2001-02-01")
     assert "None did in this period" in page.text

@@ -11,7 +11,7 @@ from lastlap.training.replay.workload import Workload
 CASES = {
     "without": ("Without lastlap", "requested", "none", "youngest"),
     "flat_grace": ("A flat grace for all", "requested", "flat", "youngest"),
-    "backfill_only": ("lastlap, no extensions", "lastlap", "none", "lastlap"),
+    "backfill_only": ("lastlap, backfill only", "lastlap", "none", "lastlap"),
     "lastlap": ("lastlap, history alone", "lastlap", "lastlap", "lastlap"),
     "ceiling": ("lastlap, perfect at the limit", "lastlap", "oracle", "lastlap"),
 }

@@ -81,7 +81,8 @@ def jobs(
 
     LEFT is the time that a job still needs, RANGE where that lies four times in five, and FIN
     its chance of finishing within its limit. NEXT is what the hook would do at the limit on this
-    forecast; in brackets, it will only be recorded.
+    forecast; in brackets, it will only be recorded. A job with FIN below 95% may be extended,
+    since time that it does not use costs nothing.
     """
     if live and (as_json or as_csv):
         raise click.UsageError("--watch shows a table, so it cannot go with --json or --csv")

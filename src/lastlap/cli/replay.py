@@ -138,8 +138,9 @@ def _report(rows: dict[str, Figures], figures: Figures, assumptions: list[str]) 
     )
     if len(rows) > 1:
         _say(
-            "A log has no counters, so history alone tries nearly every job that the rules allow. "
-            "The last row is the most that counters could add."
+            "The row 'backfill only' extends no job; its waits differ because backfill plans with "
+            "forecasts. A log has no counters, so history alone tries nearly every job that the "
+            "rules allow. The last row is the most that counters could add."
         )
     if figures.blocked:
         click.echo("\nShare of the possible rescues that lastlap missed, because")
