@@ -6,8 +6,9 @@ from pathlib import Path
 
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
+from lastlap.core.text_files import read_pieces
 from lastlap.training.accounting import pbs, swf, table
-from lastlap.training.accounting.lines import NumberedLine, read_lines
+from lastlap.training.accounting.lines import NumberedLine, numbered_lines
 from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar
 
@@ -36,7 +37,7 @@ class Log:
         """Every attempt, as often as the log has it. `advance` is told of the bytes read."""
         for path in self.paths:
             self.problems.file = str(path)
-            lines = read_lines(path, self.problems, advance)
+            lines = numbered_lines(read_pieces(path, advance=advance), self.problems)
             head = _head(lines)
             try:
                 yield from self._read(head, chain(head, lines))
@@ -88,9 +89,14 @@ def _head(lines: Iterator[NumberedLine]) -> list[NumberedLine]:
 
 
 def _unrecognised(texts: list[str]) -> str:
+    if texts[0].startswith(("PK\x03\x04", "\xd0\xcf\x11\xe0")):
+        return "this is a spreadsheet or a zip archive: save or unpack it as text"
     if any(text.startswith("-----") for text in texts[:3]):
         return "this is sacct's table for the eye, which cuts values short: run it with --parsable2"
-    if "\x00" not in texts[0] and max(texts[0].count(mark) for mark in "|,\t;") >= 2:
+    if (
+        texts[0].replace("\t", "").isprintable()
+        and max(texts[0].count(mark) for mark in "|,\t;") >= 2
+    ):
         return (
             "it has no header that names known columns: "
             "give them in order, as in --columns JobID,User,State,Start,End,Timelimit"

@@ -129,7 +129,7 @@ def test_the_repeated_hour_is_settled_by_elapsed_or_refused(read):
 
 def test_a_date_that_could_be_either_way_round_needs_its_format(read):
     text = "JobID,State,Start,Elapsed\n1,COMPLETED,01/02/2024 10:00,60\n"
-    assert "--time-format" in read(text)[1].problems[0].reason
+    assert "--time-format" in read(text)[1].first[0].reason
     assert read(text, pattern="%d/%m/%Y %H:%M")[0][0].start == 1706781600
 
 

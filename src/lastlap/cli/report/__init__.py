@@ -1,7 +1,6 @@
 """`lastlap report`."""
 
 import json
-import sys
 import time
 from datetime import datetime
 from pathlib import Path
@@ -154,7 +153,7 @@ def _replay(path: Path) -> str:
     from lastlap.training.replay.summary import CASES, blocked
 
     piped = str(path) == "-"
-    text = sys.stdin.read(_MOST_REPLAY_BYTES) if piped else read_text(path, _MOST_REPLAY_BYTES)
+    text = read_text(Path("/dev/stdin") if piped else path, _MOST_REPLAY_BYTES)
     try:
         result = json.loads(text)
         figures = msgspec.convert(result, Figures)
