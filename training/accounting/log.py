@@ -11,6 +11,7 @@ from lastlap.training.accounting import pbs, swf, table
 from lastlap.training.accounting.lines import NumberedLine, numbered_lines
 from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar
+from lastlap.training.delimiters import DELIMITERS
 
 #: How many lines, comments aside, may come before the header or the first sound record.
 _HEAD_LINES = 50
@@ -93,10 +94,7 @@ def _unrecognised(texts: list[str]) -> str:
         return "this is a spreadsheet or a zip archive: save or unpack it as text"
     if any(text.startswith("-----") for text in texts[:3]):
         return "this is sacct's table for the eye, which cuts values short: run it with --parsable2"
-    if (
-        texts[0].replace("\t", "").isprintable()
-        and max(texts[0].count(mark) for mark in "|,\t;") >= 2
-    ):
+    if texts[0].replace("\t", "").isprintable() and max(map(texts[0].count, DELIMITERS)) >= 2:
         return (
             "it has no header that names known columns: "
             "give them in order, as in --columns JobID,User,State,Start,End,Timelimit"

@@ -1,6 +1,5 @@
 """Splits sacct's parsable output or a CSV file into rows, mending those that free text broke."""
 
-import csv
 import re
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
@@ -14,11 +13,11 @@ from lastlap.training.accounting.columns import Columns, is_header
 from lastlap.training.accounting.lines import NumberedLine
 from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar
+from lastlap.training.delimiters import DELIMITERS, likely_delimiters, split_row
 
 #: The most lines that one row may span.
 MAX_ROW_LINES = 200
 
-_DELIMITERS = ("|", ",", "\t", ";")
 _BETWEEN_NAMES = re.compile(r"(?<=[A-Za-z])[^\w\s\"]+(?=[A-Za-z])")
 
 
@@ -38,9 +37,9 @@ def find_header(head: Sequence[NumberedLine]) -> Layout | None:
         # sacct's --delimiter takes any string, such as `|#`.
         own = _BETWEEN_NAMES.search(text)
         layouts = []
-        for delimiter in (*([own[0]] if own else ()), *_DELIMITERS):
+        for delimiter in (*([own[0]] if own else ()), *likely_delimiters([text])):
             quoted = len(delimiter) == 1 and ("|" not in delimiter or '"' in text)
-            names = (_quoted(text, delimiter) if quoted else None) or text.split(delimiter)
+            names = (split_row(text, delimiter) if quoted else None) or text.split(delimiter)
             if is_header(names):
                 layouts.append(Layout(tuple(names), delimiter, number, quoted))
         if layouts:
@@ -50,17 +49,15 @@ def find_header(head: Sequence[NumberedLine]) -> Layout | None:
 
 def given_layout(names: Sequence[str], head: Sequence[NumberedLine]) -> Layout:
     """The layout of a file with no header, checked against its first lines."""
-    widths = {
-        delimiter: [text.count(delimiter) + 1 for _, text in head if text.strip()]
-        for delimiter in _DELIMITERS
-    }
-    for delimiter in _DELIMITERS:
-        if len(names) in widths[delimiter] or len(names) + 1 in widths[delimiter]:
-            # `sacct --parsable` ends each line with the delimiter.
-            closed = len(names) not in widths[delimiter]
-            if not closed or any(text.endswith(delimiter) for _, text in head):
-                return Layout((*names, *[""] * closed), delimiter, quoted=delimiter != "|")
-    found = max((width for each in widths.values() for width in each[:1]), default=0)
+    texts = [text for _, text in head if text.strip()]
+    for delimiter in ("|", *DELIMITERS):
+        widths = {text.count(delimiter) + 1 for text in texts}
+        if len(names) in widths:
+            return Layout(tuple(names), delimiter, quoted=delimiter != "|")
+        # `sacct --parsable` ends each line with the delimiter.
+        if len(names) + 1 in widths and any(text.endswith(delimiter) for text in texts):
+            return Layout((*names, ""), delimiter, quoted=delimiter != "|")
+    found = max(map(texts[0].count, DELIMITERS)) + 1
     raise FormatError(f"--columns names {len(names)} columns, but its first row has {found}")
 
 
@@ -160,7 +157,7 @@ class _Table:
         return runs_on and len(row) <= self._columns.width // 2 and not row[0].isdigit()
 
     def _quoted_row(self, text: str, taken: list[NumberedLine]) -> list[str]:
-        while (row := _quoted(text, self._delimiter)) is None:
+        while (row := split_row(text, self._delimiter)) is None:
             if len(taken) == MAX_ROW_LINES or (line := self.next_line()) is None:
                 raise FormatError("a quotation mark is out of place")
             taken.append(line)
@@ -205,10 +202,3 @@ class _Table:
         if not readings:
             raise FormatError(f"it has {len(row)} fields, not {columns.width}")
         return (jobs or readings)[0]
-
-
-def _quoted(text: str, delimiter: str) -> list[str] | None:
-    try:
-        return next(csv.reader([text], delimiter=delimiter, strict=True, skipinitialspace=True), [])
-    except csv.Error:
-        return None

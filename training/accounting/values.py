@@ -6,6 +6,7 @@ from datetime import datetime, tzinfo
 
 from lastlap.core.durations import LONGEST_S, parse_duration
 from lastlap.core.errors import FormatError
+from lastlap.training.locale_numbers import decimal_mark, in_doubt, number
 
 #: Words that stand where a log has no value.
 BLANKS = frozenset(
@@ -13,8 +14,6 @@ BLANKS = frozenset(
 )
 _NO_LIMIT = BLANKS | {"unlimited", "infinite", "partition_limit"}
 
-_NUMBER = re.compile(r"[0-9]{1,15}(?:[.,][0-9]{1,20})?(?:[eE]\+?[0-9]{1,2})?")
-_GROUPED = re.compile(r"[0-9]{1,3}([,. '\u2019\xa0\u202f])[0-9]{3}(?:\1[0-9]{3})*([.,][0-9]+)?")
 _THOUSANDS = re.compile(r"[0-9]{1,3}(?:,[0-9]{3}|\.(?!000)[0-9]{3})")
 _CLOCK = re.compile(
     r"(?:([0-9]{1,5})(?:-| days?,? ))?([0-9]{1,7})(?::([0-5]?[0-9]))?(?::([0-5]?[0-9]))?"
@@ -30,27 +29,23 @@ LATEST = 2.0**33
 MOST_CORES = 10**9
 
 
-def number(text: str) -> float:
-    """A number that is not negative, with a decimal point or comma."""
+def amount(text: str) -> float:
+    """A number in a log, where no other cell says which mark is the decimal one."""
     if text.isascii() and text.isdigit() and len(text) < 16:
         return float(text)
-    if grouped := _GROUPED.fullmatch(text):
-        mark, fraction = grouped[1], grouped[2] or ""
-        if mark in ".," and not fraction and text.count(mark) == 1:
-            if text.endswith(".000"):
-                return float(text)
-            raise FormatError(f"{text!r} could be thousands or a fraction: write plain digits")
-        text = text.removesuffix(fraction).replace(mark, "") + fraction
-    if not _NUMBER.fullmatch(text):
+    value = number(text, decimal_mark([text]) or ".")
+    if value is None:
         raise FormatError(f"{shown(text)} is not a number")
-    return float(text.replace(",", "."))
+    if in_doubt(text) and not text.endswith(".000"):
+        raise FormatError(f"{text!r} could be thousands or a fraction: write plain digits")
+    return value
 
 
 def count(text: str) -> int:
     """A number of cores, which sacct shortens to `2K` from 1024 up."""
     if _THOUSANDS.fullmatch(text):
         text = text[:-4] + text[-3:]  # Cores are whole, so this is no fraction.
-    value = number(text[:-1]) * 1024 if text.endswith("K") else number(text)
+    value = amount(text[:-1]) * 1024 if text.endswith("K") else amount(text)
     if value > MOST_CORES:
         raise FormatError(f"{shown(text)} is too many")
     return round(value)
@@ -70,7 +65,7 @@ def duration_s(text: str, bare_s: float) -> float | None:
         total += float(fraction.replace(",", ".")) if fraction else 0.0
     else:
         try:
-            total = parse_duration(text) if text[-1].isalpha() else number(text) * bare_s
+            total = parse_duration(text) if text[-1].isalpha() else amount(text) * bare_s
         except FormatError as error:
             if "thousands" in str(error):
                 raise
@@ -131,7 +126,7 @@ class Calendar:
 
 
 def _epoch(text: str) -> float | None:
-    value = number(text)
+    value = amount(text)
     if not value:
         return None  # What Slurm's database holds for a time that never came.
     if 1e11 < value < LATEST * 1000:

@@ -1,13 +1,13 @@
 """Parses the lines of `perf stat -I`, in its CSV, JSON and plain forms."""
 
-import csv
 import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from lastlap.core.errors import FormatError
-from lastlap.training.profile_import.numbers import decimal_mark, is_number, number
+from lastlap.training.delimiters import split_rows
+from lastlap.training.locale_numbers import decimal_mark, is_number, number
 
 NOT_COUNTED = "<not counted>"
 NOT_SUPPORTED = "<not supported>"
@@ -89,10 +89,9 @@ def _parsed(index: int, line: str) -> Count | None:
         if line.startswith("{"):
             return _from_json(index, line)
         if match := _CSV.match(line):
-            fields = next(csv.reader([line], delimiter=match[1], skipinitialspace=True))
-            return _from_csv(index, [field.strip() for field in fields], match[1])
+            return _from_csv(index, next(split_rows([line], match[1]))[1], match[1])
         return _from_plain(index, line)
-    except (ValueError, LookupError, RecursionError, csv.Error):
+    except (ValueError, LookupError, RecursionError, FormatError):
         return None
 
 

@@ -1,6 +1,5 @@
 """Reads a table with a column for each counter and a row for each interval."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +9,8 @@ from statistics import median_low
 
 from lastlap.core.channels import GAUGES
 from lastlap.core.errors import FormatError
-from lastlap.training.profile_import.numbers import decimal_mark, is_number, number
+from lastlap.training.delimiters import likely_delimiters, split_rows
+from lastlap.training.locale_numbers import decimal_mark, in_doubt, is_number, number
 from lastlap.training.profile_import.samples import Samples, channel_name, check_size
 
 #: A line's number, and its cells.
@@ -95,21 +95,11 @@ def _lines(text: str) -> Iterator[NumberedRow]:
     first = next((index for index, line in enumerate(lines) if not line.startswith("#")), 0)
     if first and is_number(re.split(r"[\s,;|]", lines[first].strip())[0]):
         lines[first - 1] = lines[first - 1].lstrip("# ")
-    # Commas come last, since they also turn up inside the numbers of the other kinds of table.
     some = [line for line in lines[:200] if line.strip() and not line.startswith("#")]
-    separator = next((s for s in "\t;|," if 2 * sum(s in line for line in some) > len(some)), " ")
-    table = csv.reader(
-        (line.strip() if separator == " " else line for line in lines),
-        delimiter=separator,
-        skipinitialspace=True,
-    )
-    try:
-        for row in table:
-            cells = [cell.strip() for cell in row]
-            if any(cells) and not _COMMENT.match(cells[0]):
-                yield table.line_num, cells
-    except csv.Error as error:
-        raise FormatError(f"line {table.line_num}: {error}") from None
+    delimiter, *_ = *likely_delimiters(some), " "
+    for line, cells in split_rows(map(str.strip, lines) if delimiter == " " else lines, delimiter):
+        if any(cells) and not _COMMENT.match(cells[0]):
+            yield line, cells
 
 
 def _with_unit(name: str, unit: str) -> str:
@@ -128,7 +118,7 @@ def _count(line: int, name: str, cell: str, mark: str | None) -> float | None:
         if cell == _SLEPT:
             return 0.0
         raise FormatError(f"line {line}: {cell[:40]!r} under {name} is not a count")
-    if mark is None and not cell.isdigit() and value != number(cell, ","):
+    if mark is None and not cell.isdigit() and in_doubt(cell):
         raise FormatError(
             f"line {line}: {cell!r} under {name} could have thousands or decimals; "
             "write counts without separators, or with other than three decimals"

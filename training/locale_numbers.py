@@ -1,4 +1,4 @@
-"""Reads counts as different locales and spreadsheets write them."""
+"""Reads numbers as different locales and spreadsheets write them."""
 
 import re
 from collections.abc import Iterable
@@ -37,6 +37,11 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
             if len(marks) == 1:
                 return marks[0]
     return None
+
+
+def in_doubt(text: str) -> bool:
+    """Whether the value depends on the decimal mark, as that of `1,234` does."""
+    return len({number(text, mark) for mark in _FORMS} - {None}) > 1
 
 
 def is_number(text: str) -> bool:
