@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 from lastlap import __version__
-from lastlap.cli.commands import COMMANDS
+from lastlap.cli.commands import COMMANDS, TASKS
 from lastlap.core.errors import LastlapError, cause_of
 from lastlap.core.text import printable
 
@@ -64,8 +64,10 @@ class _Commands(click.Group):
         return commands + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+        width = max(map(len, COMMANDS))
+        for task, commands in TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(n.ljust(width), says) for n, (_, says) in commands.items()])
 
 
 @click.group(
