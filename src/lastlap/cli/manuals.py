@@ -1,11 +1,13 @@
 """`lastlap manuals`: man pages and shell completion, made from the commands themselves."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
+from click_man.man import ManPage
 
 from lastlap import __version__
 from lastlap.cli import lastlap
@@ -67,41 +69,31 @@ def _summary(context: click.Context) -> str:
 
 
 def _page(context: click.Context) -> str:
-    command = context.command
-    lines = [
-        f'.TH {_name(context).upper()} 1 "" "lastlap {__version__}" "lastlap manual"',
-        ".SH NAME",
-        f"{_roff(_name(context))} \\- {_roff(_summary(context).rstrip('.'))}",
-        ".SH SYNOPSIS",
-        f".B {context.command_path}",
-        _roff(" ".join(command.collect_usage_pieces(context))),
-        ".SH DESCRIPTION",
-        *_paragraphs(command.help or ""),
-        ".SH OPTIONS",
-    ]
-    for parameter in command.get_params(context):
-        if record := parameter.get_help_record(context):
-            lines += [".TP", f"\\fB{_roff(record[0])}\\fR", _roff(record[1])]
-    if children := list(_children(context)):
-        lines.append(".SH COMMANDS")
-        for child in children:
-            lines += [".TP", f".BR {_roff(_name(child))} (1)", _roff(_summary(child))]
+    """click-man's own walk would miss the lazy commands, cut the summaries and escape nothing."""
+    command, page = context.command, ManPage(_name(context))
+    page.version, page.date = f"lastlap {__version__}", ""
+    page.short_help = _roff(_summary(context).rstrip("."))
+    page.synopsis = " ".join(command.collect_usage_pieces(context))
+    page.description = "\n\n".join(_paragraphs(command.help or ""))
+    records = (parameter.get_help_record(context) for parameter in command.get_params(context))
+    page.options = [(flags, _roff(says)) for flags, says in filter(None, records)]
+    text = str(page).replace(f".B {_name(context)}", f".B {context.command_path}")
+    # Its own list of commands loses the indent where a summary wraps.
+    text += ".SH COMMANDS\n" * isinstance(command, click.Group)
+    for child in _children(context):
+        text += f".TP\n.BR {_roff(_name(child))} (1)\n{_roff(_summary(child))}\n"
     if command.epilog:
-        lines += [".SH EXAMPLES", *_paragraphs(command.epilog.replace("Example: ", "\b\n"))]
-    if context.parent is not None:
-        lines += [".SH SEE ALSO", f".BR {_roff(_name(context.parent))} (1)"]
-    return "\n".join(filter(None, lines)) + "\n"
+        text += f".SH EXAMPLES\n.nf\n{_roff(command.epilog.removeprefix('Example: '))}\n.fi\n"
+    return text + (f".SH SEE ALSO\n.BR {_name(context.parent)} (1)\n" if context.parent else "")
 
 
 def _paragraphs(text: str) -> Iterator[str]:
     """Click marks a paragraph that must keep its lines with a backspace."""
-    for number, paragraph in enumerate(inspect.cleandoc(text).split("\n\n")):
-        lines = [_roff(line.strip()) for line in paragraph.replace("\b", "").strip().split("\n")]
-        yield ".PP" if number else ""
-        yield from (".nf", *lines, ".fi") if "\b" in paragraph else lines
+    for paragraph in _roff(inspect.cleandoc(text)).split("\n\n"):
+        yield paragraph.replace("\b", ".nf") + "\n.fi" * ("\b" in paragraph)
 
 
 def _roff(text: str) -> str:
     text = text.replace("\\", "\\e").replace("-", "\\-").replace("'", "\\(aq").replace("`", "\\(ga")
     text = "".join(c if c.isascii() else f"\\[u{ord(c):04X}]" for c in text)
-    return "\\&" + text if text.startswith(".") else text
+    return re.sub(r"(?m)^\.", r"\\&.", text)
