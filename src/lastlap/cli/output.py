@@ -42,7 +42,8 @@ def print_table(
     """Prints aligned columns, cutting those named in `clip` as the width demands.
 
     On a terminal, or with COLUMNS set, the last column wraps; in a pipe a row is one line.
-    `colours` are by the number of the row, from 0.
+    `colours` are by the number of the row, from 0. Rich's own tables take a hundred times as
+    long, and cut ids and figures as readily as names.
     """
     lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
     columns = shutil.get_terminal_size().columns
@@ -110,12 +111,10 @@ def _fitted(text: str, width: int) -> str:
     """Pads, or cuts and marks the cut as `sacct` does."""
     if text.isascii() and len(text) <= width:
         return text.ljust(width)
-    if _width(text) > width:
-        text = text[:width]
-        while _width(text) >= width:
-            text = text[:-1]
-        text += "+"
-    return text + " " * (width - _width(text))
+    from rich.cells import set_cell_size
+
+    cut = _width(text) > width
+    return set_cell_size(set_cell_size(text, width - 1).rstrip() + "+" if cut else text, width)
 
 
 def _plain(value: Any) -> Any:
