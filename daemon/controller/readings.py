@@ -1,25 +1,19 @@
 """What the controller keeps of one job on one node: a thinned past and the newest readings."""
 
 import struct
-from bisect import bisect_left
 from functools import lru_cache
-from operator import sub
 
 import numpy as np
 from msgspec import Struct
 
 from lastlap.core import channels as ch
 from lastlap.core.machine import Machine
-from lastlap.core.mica import SAMPLE_S
 from lastlap.core.wire.node import VALUE_BYTES, Window
 from lastlap.daemon.controller.packing import packed, squeezed, unpacked, unsqueezed
 from lastlap.daemon.controller.sharing import shared
 from lastlap.forecast.activity import QUIET_RATE
+from lastlap.forecast.thinning import NEWEST, thinned
 from lastlap.forecast.trace import Floats, Trace
-
-#: The newest readings, kept as they came, and how many of the older ones are kept.
-NEWEST = ch.WINDOW_SAMPLES + 1
-PAST = 40
 
 
 class SavedReadings(Struct, frozen=True, kw_only=True):
@@ -40,7 +34,7 @@ class SavedReadings(Struct, frozen=True, kw_only=True):
 
 
 class Readings:
-    """At most `PAST + NEWEST` readings, evenly spread, however long the job runs."""
+    """As many readings as `thinned` keeps, however long the job runs."""
 
     __slots__ = (
         *("node", "key", "began", "shift_s", "machine", "channels", "final", "age_s", "heard_at"),
@@ -113,7 +107,7 @@ class Readings:
             fresh = unpacked(readings, self.channels)
             if first_s <= self.age_s:
                 fresh = fresh[fresh[:, 0] > self.age_s]
-            table, self._crowded_until_s = _thinned(np.concatenate((self._table(), fresh)))
+            table, self._crowded_until_s = thinned(np.concatenate((self._table(), fresh)))
             self._keep(table)
         self.age_s, self.final = last_s, window.final
         self.windows += 1
@@ -160,30 +154,3 @@ def _corrected(window: Window, offset_s: float) -> bytes:
         if name in window.channels:
             table[:, 1 + window.channels.index(name)] = np.nan
     return packed(table)
-
-
-def _thinned(table: Floats) -> tuple[Floats, float]:
-    """Drops the older readings that leave the smallest gaps.
-
-    Also returns the age up to which the gap after the past would be the smallest of all.
-    """
-    surplus = len(table) - PAST - NEWEST
-    if surplus <= 0:
-        return table, -1.0
-    ages_s: list[float] = table[:, 0].tolist()
-    kept = list(range(len(table)))
-    # The equations read a job's totals at the end of its first seconds, so those readings stay.
-    sampled = bisect_left(ages_s, SAMPLE_S)
-    gaps = [np.inf, *map(sub, ages_s[2 : 1 - NEWEST], ages_s)]
-    for pinned in (sampled - 1, sampled):
-        if 0 <= pinned < len(gaps):
-            gaps[pinned] = np.inf
-    for _ in range(surplus):
-        at = gaps.index(min(gaps))
-        before_s, dropped_s, after_s = ages_s[at - 1 : at + 2]
-        gaps[at - 1] += after_s - dropped_s
-        if at + 1 < len(gaps):
-            gaps[at + 1] += dropped_s - before_s
-        del gaps[at], ages_s[at], kept[at]
-    past_s = ages_s[PAST - 1]
-    return table.take(kept, axis=0), past_s + min(gaps[:-1]) if past_s >= SAMPLE_S else -1.0

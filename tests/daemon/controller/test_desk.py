@@ -5,7 +5,7 @@ from lastlap.core.errors import FormatError
 from lastlap.core.profile_files import read_profiles, write_profile
 from lastlap.core.wire.admin import AskExplanation, AskModels
 from lastlap.core.wire.node import Report
-from lastlap.daemon.controller.readings import NEWEST, PAST
+from lastlap.forecast.thinning import NEWEST, PAST
 from tests.daemon.controller.site import Site, reread, windows_of
 from tests.paced import paced, with_channel
 

@@ -12,8 +12,9 @@ from lastlap.core.wire.admin import AskExplanation, AskJobs, AskModels, AskNodes
 from lastlap.core.wire.hook import AskForecasts, Lease, SnapshotChunk
 from lastlap.core.wire.node import Report
 from lastlap.daemon.controller import inquiries, intake, unclaimed
-from lastlap.daemon.controller.readings import NEWEST, PAST, Readings
+from lastlap.daemon.controller.readings import Readings
 from lastlap.forecast.forecaster import Forecaster
+from lastlap.forecast.thinning import NEWEST, PAST
 from tests.daemon.controller.site import Site, reread, windows_of
 from tests.paced import paced
 
