@@ -33,7 +33,7 @@ from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.database import open_database
 from lastlap.daemon.controller.desk import Desk
 from lastlap.daemon.controller.monitoring import MEASURE_S
-from lastlap.forecast.pace.runs import Run
+from lastlap.forecast.sources.pace.runs import Run
 from lastlap.forecast.thinning import PAST
 from lastlap.plugin.books import batched
 

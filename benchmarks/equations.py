@@ -5,8 +5,8 @@ import time
 
 import numpy as np
 
-from lastlap.forecast.equation.model import FUNCTIONS, apply
-from lastlap.forecast.equation.sample import VARIABLES
+from lastlap.forecast.sources.equation.model import FUNCTIONS, apply
+from lastlap.forecast.sources.equation.sample import VARIABLES
 from lastlap.training.runtime.colony import Colony, Scorer, search
 from lastlap.training.runtime.selection import PAPER
 

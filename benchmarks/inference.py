@@ -18,9 +18,9 @@ from benchmarks.meters import memory_mb
 from lastlap.core.profile_files import profile_paths, read_profile
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path, stored_name
 from lastlap.forecast.evidence import Abstention, Evidence
-from lastlap.forecast.lastphase import LastPhase
-from lastlap.forecast.lastphase.models import PART, Models
-from lastlap.forecast.lastphase.workflow import run_network
+from lastlap.forecast.sources.lastphase import LastPhase
+from lastlap.forecast.sources.lastphase.classify import run_network
+from lastlap.forecast.sources.lastphase.models import PART, Models
 from lastlap.forecast.trace import Trace
 from lastlap.training.bundle import Part, write_bundle
 

@@ -35,7 +35,7 @@ from lastlap.daemon.controller.packing import packed
 from lastlap.daemon.node import cadence
 from lastlap.daemon.node.service import HEARTBEAT_S
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path, stored_name
-from lastlap.forecast.lastphase.models import PART, Models
+from lastlap.forecast.sources.lastphase.models import PART, Models
 from lastlap.forecast.trace import Trace
 from lastlap.plugin.books import batched
 from lastlap.training.bundle import Part, write_bundle

@@ -3,10 +3,10 @@
 import numpy as np
 
 from lastlap.core.profiles import Profile
-from lastlap.forecast.assessment import conclude
 from lastlap.forecast.evidence import Abstention, Evidence
-from lastlap.forecast.pace.runs import Run
-from lastlap.forecast.sources import Case, consult
+from lastlap.forecast.posterior import conclude
+from lastlap.forecast.sources.pace.runs import Run
+from lastlap.forecast.sources.table import Case, consult
 from lastlap.forecast.trace import Trace
 
 SILENT = Abstention("not asked")

@@ -4,8 +4,8 @@ import math
 from array import array
 
 from lastlap.daemon.controller.trust import COMBINED
-from lastlap.forecast.assessment import Assessment, Claim, claim_of
-from lastlap.forecast.clues import SOURCES
+from lastlap.forecast.likelihood import SOURCES
+from lastlap.forecast.posterior import Assessment, Claim, claim_of
 
 #: They are kept at ages this far apart, and only the latest few.
 _SPACING, _MOST = 1.1, 8

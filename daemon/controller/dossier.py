@@ -6,7 +6,7 @@ import numpy as np
 from lastlap.core.forecasts import Activity, Testimony, Verdict
 from lastlap.daemon.controller.claims import Claims
 from lastlap.daemon.controller.outlooks import Outlooks
-from lastlap.forecast.assessment import Assessment
+from lastlap.forecast.posterior import Assessment
 
 _Said = tuple[str, bool, str, float | None, float]
 _pack = msgspec.msgpack.Encoder().encode

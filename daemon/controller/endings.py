@@ -17,8 +17,8 @@ from lastlap.daemon.controller.past import Past
 from lastlap.daemon.controller.trust import Trust
 from lastlap.forecast.activity import activity, lulls
 from lastlap.forecast.evidence import Evidence
-from lastlap.forecast.history import reached_limit
-from lastlap.forecast.pace.runs import Run
+from lastlap.forecast.sources.history import reached_limit
+from lastlap.forecast.sources.pace.runs import Run
 from lastlap.forecast.trace import Trace
 
 log = logging.getLogger(__name__)

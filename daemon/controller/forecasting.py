@@ -17,10 +17,10 @@ from lastlap.daemon.controller.models import Models
 from lastlap.daemon.controller.past import Past
 from lastlap.daemon.controller.phases import with_verdicts
 from lastlap.daemon.controller.trust import Trust
-from lastlap.forecast.assessment import Assessment
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.forecaster import Forecaster
-from lastlap.forecast.sources import Case
+from lastlap.forecast.posterior import Assessment
+from lastlap.forecast.sources.table import Case
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from lastlap.forecast.activity import Lulls
-from lastlap.forecast.pace.runs import MOST_RUNS, RUNS_PER_USER, Run, Runs
+from lastlap.forecast.sources.pace.runs import MOST_RUNS, RUNS_PER_USER, Run, Runs
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (

@@ -9,7 +9,7 @@ from lastlap.core.wire.admin import BundleRow
 from lastlap.forecast.bundle import choose_bundle, load_bundle, read_manifest, shipped_bundle_path
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.forecaster import Forecaster
-from lastlap.forecast.lastphase import LastPhase
+from lastlap.forecast.sources.lastphase import LastPhase
 
 log = logging.getLogger(__name__)
 

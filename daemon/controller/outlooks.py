@@ -3,7 +3,7 @@
 from array import array
 
 from lastlap.core.wire.admin import Outlook
-from lastlap.forecast.assessment import Assessment, claim_of
+from lastlap.forecast.posterior import Assessment, claim_of
 
 _MOST = 32
 #: Each is kept at an age this much greater than the last.

@@ -6,7 +6,7 @@ from itertools import islice
 
 from lastlap.core.jobs import Job
 from lastlap.daemon.controller.past_jobs import KEPT, PastJobs
-from lastlap.forecast.history import History
+from lastlap.forecast.sources.history import History
 
 _QUIET_S = 3.0
 #: Jobs taken in at a time during a rebuild, so that the controller keeps answering.

@@ -17,7 +17,7 @@ from lastlap.daemon.controller.models import Models
 from lastlap.daemon.controller.readings import Readings
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.forecaster import Forecaster
-from lastlap.forecast.lastphase import LastPhaseAnswer
+from lastlap.forecast.sources.lastphase import LastPhaseAnswer
 
 #: The most nodes' windows in one call. A wider job is classified only when it is asked about.
 MOST_PARTS = 64

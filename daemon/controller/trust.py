@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import SourceScore
-from lastlap.forecast.assessment import Claim
-from lastlap.forecast.clues import SOURCES, Source
+from lastlap.forecast.likelihood import SOURCES, Source
+from lastlap.forecast.posterior import Claim
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS scores (

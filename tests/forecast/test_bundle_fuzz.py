@@ -18,7 +18,7 @@ from lastlap.forecast.bundle import (
 )
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.forecaster import Forecaster
-from lastlap.forecast.lastphase import LastPhase
+from lastlap.forecast.sources.lastphase import LastPhase
 from tests.damage import damaged
 from tests.shipped import shipped_job
 

@@ -8,8 +8,8 @@ import numpy as np
 from imblearn.over_sampling import ADASYN, SMOTE
 from sklearn.metrics import pairwise_distances_argmin
 
-from lastlap.forecast.lastphase.digest import Inputs
-from lastlap.forecast.lastphase.windows import Bools, Ints
+from lastlap.forecast.sources.lastphase.window_features import Inputs
+from lastlap.forecast.sources.lastphase.windows import Bools, Ints
 from lastlap.forecast.trace import Floats
 
 _NEIGHBOURS = 5

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from lastlap.core.errors import LastlapError
-from lastlap.forecast.lastphase.features import Variant
-from lastlap.forecast.lastphase.models import YES
+from lastlap.forecast.sources.lastphase.features import Variant
+from lastlap.forecast.sources.lastphase.models import YES
 from lastlap.training.bootstrap import interval
 from lastlap.training.folds import HoldOut, is_negative
 from lastlap.training.lastphase.runner import Answers

@@ -10,12 +10,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from lastlap.core import channels as ch
-from lastlap.forecast.lastphase.digest import SHARE, Digest, Inputs
-from lastlap.forecast.lastphase.features import Features
-from lastlap.forecast.lastphase.marks import AGE, Marks
-from lastlap.forecast.lastphase.models import Classifier, Network
-from lastlap.forecast.lastphase.windows import Bools, Windows, voted
-from lastlap.forecast.lastphase.yardstick import CHANCE, PLACING
+from lastlap.forecast.sources.lastphase.features import Features
+from lastlap.forecast.sources.lastphase.models import Classifier, Network
+from lastlap.forecast.sources.lastphase.reference_curves import CHANCE, PLACING
+from lastlap.forecast.sources.lastphase.window_features import SHARE, Digest, Inputs
+from lastlap.forecast.sources.lastphase.window_stats import AGE, Marks
+from lastlap.forecast.sources.lastphase.windows import Bools, Windows, voted
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.runs import Run
 from lastlap.training.lastphase.scaler import Scaler

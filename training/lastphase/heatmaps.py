@@ -11,7 +11,7 @@ import numpy as np
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.core.text import printable
-from lastlap.forecast.lastphase.models import YES
+from lastlap.forecast.sources.lastphase.models import YES
 from lastlap.forecast.trace import Floats
 from lastlap.training.labels import scaled_samples
 from lastlap.training.lastphase.runner import Answers

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lastlap.forecast.lastphase.digest import Digest
-from lastlap.forecast.lastphase.windows import Windows
-from lastlap.forecast.lastphase.yardstick import PLACING
+from lastlap.forecast.sources.lastphase.reference_curves import PLACING
+from lastlap.forecast.sources.lastphase.window_features import Digest
+from lastlap.forecast.sources.lastphase.windows import Windows
 from lastlap.training.folds import HoldOut
 from lastlap.training.lastphase.fitting import Lesson, fit
 from lastlap.training.lastphase.runner import Exam

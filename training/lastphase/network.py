@@ -12,9 +12,9 @@ import numpy as np
 
 from lastlap.core.channels import WINDOW_SAMPLES
 from lastlap.core.errors import LastlapError
-from lastlap.forecast.lastphase.digest import Inputs
-from lastlap.forecast.lastphase.workflow import run_network
-from lastlap.forecast.sessions import open_session
+from lastlap.forecast.onnx_sessions import open_session
+from lastlap.forecast.sources.lastphase.classify import run_network
+from lastlap.forecast.sources.lastphase.window_features import Inputs
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.balance import Balanced
 from lastlap.training.lastphase.scaler import LIMIT, Scaler

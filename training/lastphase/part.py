@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
-from lastlap.forecast.lastphase.models import PART, Application, Classifier, Models
+from lastlap.forecast.sources.lastphase.models import PART, Application, Classifier, Models
 from lastlap.training.bundle import Part, card_text, machines_of
 from lastlap.training.lastphase.fitting import REACH, Lesson, fit
 from lastlap.training.lastphase.runner import Runner

@@ -9,7 +9,7 @@ import numpy as np
 from lastlap.core.channels import PROGRESS
 from lastlap.core.profiles import Profile
 from lastlap.forecast.evidence import Evidence
-from lastlap.forecast.lastphase.windows import Bools, Ints, Windows, window_ends, windows_at
+from lastlap.forecast.sources.lastphase.windows import Bools, Ints, Windows, window_ends, windows_at
 from lastlap.forecast.trace import Floats
 from lastlap.training.folds import is_negative
 from lastlap.training.labels import LastPhase, last_phase

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lastlap.forecast.lastphase.digest import Inputs
+from lastlap.forecast.sources.lastphase.window_features import Inputs
 
 #: Scaled inputs are cut off at this many standard deviations.
 LIMIT = 6.0

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lastlap.forecast.lastphase.models import YES
-from lastlap.forecast.lastphase.windows import Bools
+from lastlap.forecast.sources.lastphase.models import YES
+from lastlap.forecast.sources.lastphase.windows import Bools
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.runs import Run
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from lastlap.forecast.lastphase.features import Variant
-from lastlap.forecast.lastphase.windows import Strategy
+from lastlap.forecast.sources.lastphase.features import Variant
+from lastlap.forecast.sources.lastphase.windows import Strategy
 from lastlap.training.labels import PAPER_LABELS, LabelSettings
 
 Learner = Literal["network", "xgboost"]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lastlap.core.profiles import Profile
-from lastlap.forecast.lastphase.features import Variant
-from lastlap.forecast.lastphase.models import YES
+from lastlap.forecast.sources.lastphase.features import Variant
+from lastlap.forecast.sources.lastphase.models import YES
 from lastlap.forecast.trace import Floats
 from lastlap.training.folds import HoldOut, folds
 from lastlap.training.lastphase.fitting import Kind, Lesson

@@ -7,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lastlap.core import channels as ch
-from lastlap.forecast.lastphase.marks import (
+from lastlap.forecast.sources.lastphase.reference_curves import (
+    SHARES,
+    STEPS,
+    Courses,
+    Yardstick,
+    packed,
+)
+from lastlap.forecast.sources.lastphase.window_stats import (
     AGE,
     FEW_EVENTS,
     MEAN,
@@ -18,7 +25,6 @@ from lastlap.forecast.lastphase.marks import (
     SHAPE,
     Marks,
 )
-from lastlap.forecast.lastphase.yardstick import SHARES, STEPS, Courses, Yardstick, packed
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.runs import Run
 

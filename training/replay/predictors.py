@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from lastlap.core.jobs import Job
-from lastlap.forecast.history import History, Runtimes
+from lastlap.forecast.sources.history import History, Runtimes
 from lastlap.plugin.policy import backfill
 from lastlap.plugin.policy.backfill import BackfillSettings
 from lastlap.training.replay.site import Site

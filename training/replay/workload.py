@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from lastlap.core.errors import LastlapError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job, State
-from lastlap.forecast.history import Runtimes, reached_limit
+from lastlap.forecast.sources.history import Runtimes, reached_limit
 
 _NO_FORECAST = Forecast(doubt="no similar job has ended yet")
 

@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import LEVELS, Forecast
-from lastlap.forecast.assessment import Assessment, conclude
-from lastlap.forecast.clues import SOURCES, Answer, Source
-from lastlap.forecast.sessions import Session
-from lastlap.forecast.sources import Findings
+from lastlap.forecast.likelihood import SOURCES, Answer, Source
+from lastlap.forecast.onnx_sessions import Session
+from lastlap.forecast.posterior import Assessment, conclude
+from lastlap.forecast.sources.table import Findings
 from lastlap.plugin.policy.extend import extension
 from lastlap.plugin.policy.worth import hopeless
 from lastlap.training.rescue.subjects import Subject

@@ -10,9 +10,9 @@ from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
-from lastlap.forecast.clues import SOURCES, Source
 from lastlap.forecast.forecaster import COMBINER, CombinerPart, combiner_of
-from lastlap.forecast.sessions import Session, open_session
+from lastlap.forecast.likelihood import SOURCES, Source
+from lastlap.forecast.onnx_sessions import Session, open_session
 from lastlap.training.bootstrap import interval
 from lastlap.training.folds import HoldOut, folds, is_negative
 from lastlap.training.rescue.benchmark import (

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lastlap.core.profiles import Profile
-from lastlap.forecast.clues import Answer, Clue, Source
+from lastlap.forecast.likelihood import Answer, Clue, Source
 from lastlap.training.rescue.distortions import contended
 from lastlap.training.rescue.subjects import Subject, subjects_of, taught
 

@@ -14,7 +14,6 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from lastlap.core.errors import LastlapError
-from lastlap.forecast.clues import KINDS, MOST_ALTERNATIVES, PRIOR, SHARES
 from lastlap.forecast.combine import (
     BLUR,
     CORRECTIONS,
@@ -24,7 +23,8 @@ from lastlap.forecast.combine import (
     features_of,
     log_support,
 )
-from lastlap.forecast.sessions import open_session
+from lastlap.forecast.likelihood import KINDS, MOST_ALTERNATIVES, PRIOR, SHARES
+from lastlap.forecast.onnx_sessions import open_session
 from lastlap.forecast.trace import Floats, Singles
 from lastlap.training.rescue.examples import Example
 

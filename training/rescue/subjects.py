@@ -10,12 +10,12 @@ from lastlap.core import channels as ch
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
 from lastlap.core.profiles import Profile
-from lastlap.forecast.clues import Source
-from lastlap.forecast.equation import Estimator
 from lastlap.forecast.evidence import Abstention, Evidence
-from lastlap.forecast.history import History, Runtimes
-from lastlap.forecast.pace.runs import Run, Runs
-from lastlap.forecast.sources import Case, Findings, Phase, consult
+from lastlap.forecast.likelihood import Source
+from lastlap.forecast.sources.equation import Estimator
+from lastlap.forecast.sources.history import History, Runtimes
+from lastlap.forecast.sources.pace.runs import Run, Runs
+from lastlap.forecast.sources.table import Case, Findings, Phase, consult
 from lastlap.forecast.trace import Trace
 from lastlap.training.folds import HoldOut, folds
 from lastlap.training.lastphase.runner import Runner

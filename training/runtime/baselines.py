@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lastlap.core.mica import METRICS
-from lastlap.forecast.equation.model import apply
-from lastlap.forecast.equation.sample import SIZE, VARIABLES
+from lastlap.forecast.sources.equation.model import apply
+from lastlap.forecast.sources.equation.sample import SIZE, VARIABLES
 from lastlap.forecast.trace import Floats
 from lastlap.training.runtime.runs import Run, column, durations_s
 from lastlap.training.runtime.selection import power_law

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lastlap.core.mica import METRICS
-from lastlap.forecast.equation.model import Classes
+from lastlap.forecast.sources.equation.model import Classes
 from lastlap.forecast.trace import Floats
 from lastlap.training.runtime import c45
 from lastlap.training.runtime.runs import Run, column

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lastlap.forecast.equation.model import FUNCTIONS, Formula, Function, Term, apply
+from lastlap.forecast.sources.equation.model import FUNCTIONS, Formula, Function, Term, apply
 from lastlap.forecast.trace import Floats
 
 Integers = NDArray[np.int64]

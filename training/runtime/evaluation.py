@@ -11,8 +11,8 @@ import numpy as np
 from lastlap.core.errors import LastlapError
 from lastlap.core.mica import METRICS, SAMPLED_UNTIL
 from lastlap.core.profiles import Profile
-from lastlap.forecast.equation import RuntimeEstimate
 from lastlap.forecast.evidence import Evidence
+from lastlap.forecast.sources.equation import RuntimeEstimate
 from lastlap.training.folds import HoldOut, folds
 from lastlap.training.runtime import scores
 from lastlap.training.runtime.baselines import BASELINES

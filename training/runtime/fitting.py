@@ -13,9 +13,9 @@ import numpy as np
 from lastlap.core.channels import TASK_CLOCK
 from lastlap.core.mica import METRICS
 from lastlap.core.profiles import Profile
-from lastlap.forecast.equation import Estimator
-from lastlap.forecast.equation.model import UNKNOWN, Equation, Model, Scope
-from lastlap.forecast.equation.sample import SIZE, VARIABLES, Unit
+from lastlap.forecast.sources.equation import Estimator
+from lastlap.forecast.sources.equation.model import UNKNOWN, Equation, Model, Scope
+from lastlap.forecast.sources.equation.sample import SIZE, VARIABLES, Unit
 from lastlap.training.runtime.classifier import Classifier, fit_classifier
 from lastlap.training.runtime.runs import Run, column, durations_s, runs_of, sample_length_s
 from lastlap.training.runtime.selection import DEFAULTS, Choice, Settings, choose

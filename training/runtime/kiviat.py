@@ -11,8 +11,8 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.mica import METRICS, WHOLE_RUN
 from lastlap.core.profiles import Profile
 from lastlap.core.text import printable
-from lastlap.forecast.equation.sample import PERF
 from lastlap.forecast.evidence import Evidence
+from lastlap.forecast.sources.equation.sample import PERF
 from lastlap.forecast.trace import Floats
 from lastlap.training.runtime.runs import Run, column, runs_of, sample_length_s
 

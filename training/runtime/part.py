@@ -7,7 +7,7 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.mica import METRICS
 from lastlap.core.profile_files import read_profiles
 from lastlap.core.profiles import Profile
-from lastlap.forecast.equation.model import PART, TREE_FILE, Equation, Model
+from lastlap.forecast.sources.equation.model import PART, TREE_FILE, Equation, Model
 from lastlap.training import corpus
 from lastlap.training.bundle import Part, card_text, machines_of
 from lastlap.training.runtime.fitting import FEWEST_INPUTS, FEWEST_RUNS, fit_equations

@@ -10,9 +10,9 @@ import numpy as np
 from lastlap.core.errors import FormatError
 from lastlap.core.mica import METRICS, SAMPLE_S, SAMPLED_UNTIL
 from lastlap.core.profiles import Profile
-from lastlap.forecast.equation.model import DWARFS, UNKNOWN
-from lastlap.forecast.equation.sample import SIZE, Sample, sample_of
 from lastlap.forecast.evidence import Evidence
+from lastlap.forecast.sources.equation.model import DWARFS, UNKNOWN
+from lastlap.forecast.sources.equation.sample import SIZE, Sample, sample_of
 from lastlap.forecast.trace import Floats
 from lastlap.training.folds import is_negative
 

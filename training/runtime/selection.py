@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from lastlap.core.channels import PAGE_FAULTS
-from lastlap.forecast.equation.model import REACH, Formula, Term, apply
-from lastlap.forecast.equation.sample import SIZE
+from lastlap.forecast.sources.equation.model import REACH, Formula, Term, apply
+from lastlap.forecast.sources.equation.sample import SIZE
 from lastlap.forecast.trace import Floats
 from lastlap.training.runtime.colony import Colony, Scorer, regress, search
 

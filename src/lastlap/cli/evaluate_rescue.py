@@ -9,7 +9,7 @@ from lastlap.cli.output import print_json, print_table
 from lastlap.cli.training_options import training_options
 from lastlap.cli.wording import percent
 from lastlap.core.profile_files import read_profiles
-from lastlap.forecast.clues import SOURCES, Source
+from lastlap.forecast.likelihood import SOURCES, Source
 from lastlap.training.folds import HoldOut
 from lastlap.training.lastphase.runner import Runner
 from lastlap.training.lastphase.settings import Settings

@@ -11,7 +11,7 @@ import click
 
 from lastlap.cli.options import COUNT, PATH, SHARE
 from lastlap.core.text import printable
-from lastlap.forecast.lastphase import STRATEGIES
+from lastlap.forecast.sources.lastphase import STRATEGIES
 from lastlap.training.labels import PAPER_LABELS, LabelSettings
 from lastlap.training.lastphase.runner import Runner, default_cache
 from lastlap.training.lastphase.settings import DEFAULTS, Settings

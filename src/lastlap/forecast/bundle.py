@@ -14,7 +14,7 @@ from lastlap import onnx_models
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.machine import Machine
 from lastlap.core.text import printable
-from lastlap.forecast.sessions import Session, SharedGraphs, open_session
+from lastlap.forecast.onnx_sessions import Session, SharedGraphs, open_session
 
 BUNDLE_FORMAT = 1
 MANIFEST = "manifest.json"

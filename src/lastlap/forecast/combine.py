@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from lastlap.core.forecasts import LEVELS
-from lastlap.forecast.clues import (
+from lastlap.forecast.likelihood import (
     EDGE_RATIOS,
     FAMILIES,
     KINDS,
@@ -23,7 +23,7 @@ from lastlap.forecast.clues import (
     SHARES,
     Clue,
 )
-from lastlap.forecast.sessions import Session
+from lastlap.forecast.onnx_sessions import Session
 from lastlap.forecast.trace import Floats, Singles
 
 #: Raised whenever the features below change meaning; a combiner fitted on others is refused.

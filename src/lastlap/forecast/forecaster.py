@@ -6,14 +6,14 @@ from msgspec import Struct
 
 from lastlap.core.errors import FormatError
 from lastlap.core.forecasts import Verdict
-from lastlap.forecast.assessment import Assessment, conclude
 from lastlap.forecast.bundle import Bundle, load_bundle, shipped_bundle_path
 from lastlap.forecast.combine import FEATURES_VERSION
-from lastlap.forecast.equation import Equations
 from lastlap.forecast.evidence import Abstention
-from lastlap.forecast.lastphase import LastPhase
-from lastlap.forecast.sessions import Session
-from lastlap.forecast.sources import Case, Phase, consult
+from lastlap.forecast.onnx_sessions import Session
+from lastlap.forecast.posterior import Assessment, conclude
+from lastlap.forecast.sources.equation import Equations
+from lastlap.forecast.sources.lastphase import LastPhase
+from lastlap.forecast.sources.table import Case, Phase, consult
 
 COMBINER = "combiner"
 

@@ -13,7 +13,7 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import write_profile
 from lastlap.forecast.bundle import load_bundle
 from lastlap.forecast.evidence import Abstention, Evidence
-from lastlap.forecast.lastphase import STRATEGIES, LastPhase
+from lastlap.forecast.sources.lastphase import STRATEGIES, LastPhase
 from lastlap.forecast.trace import Trace
 from lastlap.training.lastphase.fitting import Lesson, fit
 from lastlap.training.lastphase.runner import Runner

@@ -3,7 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from lastlap.core.series import Series
-from lastlap.forecast.lastphase.marks import Marks
+from lastlap.forecast.sources.lastphase.window_stats import Marks
 from lastlap.training.lastphase.runs import prepare
 from lastlap.training.lastphase.settings import DEFAULTS
 from lastlap.training.lastphase.yardsticks import Survey

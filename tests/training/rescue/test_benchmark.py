@@ -6,9 +6,9 @@ import pytest
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import Forecast
 from lastlap.core.profile_files import write_profile
-from lastlap.forecast.clues import SHARES
 from lastlap.forecast.combine import belief, weigh_clues
-from lastlap.forecast.sessions import open_session
+from lastlap.forecast.likelihood import SHARES
+from lastlap.forecast.onnx_sessions import open_session
 from lastlap.training.rescue import network
 from lastlap.training.rescue.benchmark import (
     Forecasts,

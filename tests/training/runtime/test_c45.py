@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lastlap.forecast.sessions import open_session
+from lastlap.forecast.onnx_sessions import open_session
 from lastlap.training.runtime import c45
 from lastlap.training.runtime.tree_onnx import export
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from lastlap.forecast.equation.model import FUNCTIONS, apply
-from lastlap.forecast.equation.sample import VARIABLES
+from lastlap.forecast.sources.equation.model import FUNCTIONS, apply
+from lastlap.forecast.sources.equation.sample import VARIABLES
 from lastlap.training.runtime.colony import Colony, Scorer, regress, search
 from lastlap.training.runtime.selection import Settings, choose
 

@@ -8,7 +8,7 @@ import pytest
 from lastlap.core import mica
 from lastlap.core.profile_files import read_profiles, write_profile
 from lastlap.forecast.bundle import load_bundle
-from lastlap.forecast.equation.model import DWARFS, PART, Model
+from lastlap.forecast.sources.equation.model import DWARFS, PART, Model
 from lastlap.training.corpus.workloads import read_cases
 from lastlap.training.runtime import dwarfs
 from lastlap.training.runtime.colony import Colony

@@ -1,0 +1,62 @@
+"""Extends a rising share (printed progress, or input read) to its end; needs no earlier run."""
+
+import numpy as np
+
+from lastlap.core.durations import format_duration
+from lastlap.forecast.evidence import Abstention
+from lastlap.forecast.likelihood import Answer, Family, total_time_clue
+from lastlap.forecast.trace import Floats
+
+_FEWEST_ADVANCES = 3
+#: An offset also creeps while a program only reads headers.
+_LEAST_RISE = {"offset": 0.02, "progress": 0.0005}
+#: One advance of more than this share of the whole is a jump, not progress.
+_LARGEST_JUMP = 0.5
+
+
+def extrapolate(ages_s: Floats, shares: Floats, family: Family, what: str) -> Answer | Abstention:
+    """Estimates the end from the rate at which the share has been rising."""
+    age_s = float(ages_s[-1])
+    known = ~np.isnan(shares)
+    ages_s, shares = ages_s[known], shares[known]
+    if not len(shares):
+        return Abstention(f"no {what} was seen")
+    steps = np.diff(shares)
+    if (steps < -0.02).any():
+        return Abstention(f"its {what} has started again, so it does not measure the whole run")
+    advances = np.flatnonzero(steps > 0) + 1
+    if max(shares[0] * (len(advances) == 0), steps.max(initial=0.0)) > _LARGEST_JUMP:
+        return Abstention(f"its {what} jumped to {shares[-1]:.0%} at once")
+    if len(advances) < _FEWEST_ADVANCES or shares[-1] - shares[advances[0]] < _LEAST_RISE[family]:
+        return Abstention(f"its {what} is not advancing")
+    moments_s, reached = ages_s[advances], np.minimum(shares[advances], 1.0)
+    span_s, risen = moments_s[-1] - moments_s[0], reached[-1] - reached[0]
+    if risen <= 0:
+        return Abstention(f"its {what} is not advancing")
+    rate = risen / span_s
+    total_s = float(moments_s[-1] + (1 - reached[-1]) / rate)
+    line = reached[0] + rate * (moments_s - moments_s[0])
+    bend = float(np.mean(reached - line) / risen)
+    wobble = float(np.abs(reached - line).max() / risen)
+    waited = float(1 - moments_s[-1] / age_s)
+    complete = bool(reached[-1] > 0.995)
+    clue = total_time_clue(
+        "extrapolated",
+        age_s,
+        total_s,
+        0.05 + wobble + 0.1 * (1 - reached[-1]),
+        family,
+        notes=(
+            reached[-1],
+            float(complete),
+            5 * wobble,
+            5 * bend,
+            5 * waited,
+            span_s / age_s,
+            reached[0],
+        ),
+    )
+    outlook = f"on course for {format_duration(total_s)}"
+    if complete:
+        outlook = "but work may follow that it does not measure"
+    return Answer((clue,), f"its {what} is at {reached[-1]:.0%}, {outlook}")

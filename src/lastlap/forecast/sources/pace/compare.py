@@ -1,0 +1,136 @@
+"""Compares a job's work so far with earlier runs': how much of it, and in what shape."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from lastlap.core import channels as ch
+from lastlap.forecast.likelihood import Clue, Family
+from lastlap.forecast.sources.pace.runs import (
+    AGE,
+    OFFSET_SHARE,
+    STAGES,
+    STEADY_AT,
+    Run,
+    curves_of,
+    interpolation,
+    work_at,
+    work_of,
+)
+from lastlap.forecast.sources.pace.scaling import Laws, Parents
+from lastlap.forecast.sources.pace.shapes import PAST, Shapes
+from lastlap.forecast.sources.pace.similar_runs import Kin
+from lastlap.forecast.trace import Trace
+
+_FAMILY: dict[str, Family] = {
+    AGE: "age",
+    ch.TASK_CLOCK: "clock",
+    ch.READ_BYTES: "read",
+    ch.READ_CALLS: "read calls",
+    ch.WRITE_BYTES: "write",
+    ch.WRITE_CALLS: "write calls",
+    ch.PAGE_FAULTS: "faults",
+    ch.RSS_BYTES: "memory",
+    OFFSET_SHARE: "offset",
+    ch.PROGRESS: "progress",
+}
+#: The counter that each most often repeats. For a hardware event it is instructions.
+_SIBLING = {
+    AGE: ch.TASK_CLOCK,
+    ch.READ_BYTES: OFFSET_SHARE,
+    ch.READ_CALLS: ch.READ_BYTES,
+    ch.WRITE_CALLS: ch.WRITE_BYTES,
+}
+_SIZES = (ch.SIZE_HINT, ch.INPUT_BYTES)
+_SHARES_OF_WHOLE = (OFFSET_SHARE, ch.PROGRESS)
+#: A program that computes for more than this in each second is bound by its cores.
+_BUSY_MS = 300
+_TO_START = interpolation(STAGES * PAST[0])
+
+
+def compare(trace: Trace, runs: list[Run]) -> tuple[list[Clue], list[Run]]:
+    """The clues, and the runs that they rest on."""
+    kinds, work = work_of(trace)
+    kin = Kin.of(kinds, work[:, -1], runs)
+    now = zip(kinds, work[:, -1].tolist(), strict=True)
+    expected = _expected(kin, tuple(name for name, value in now if name not in _SIZES or value))
+    names, laws, shapes = expected.names, expected.laws, expected.shapes
+    work = work[[kinds.index(name) for name in names]]
+    done, past = work[:, -1], work_at(trace.ages_s, work, PAST * trace.ages_s[-1])
+    gained = (done - past[:, 0])[expected.gains]
+    footing = (float(kin.repeat), 1 / len(set(kin.inputs)))
+    measured = [*names, *(names[i] for i in expected.gains)]
+    proven, steadiness = laws.proven.tolist(), laws.steadiness.tolist()
+    clues = [
+        Clue(
+            kind="level" if i < len(names) else "gain",
+            family=_FAMILY.get(measured[i], "other"),
+            fits=fits,
+            odds=laws.odds[i],
+            weight=(0.3 + 0.9 * proven[i] ** 2) * (1 if i < len(names) else 0.3),
+            notes=(*footing, proven[i], steadiness[i], proven[i] * steadiness[i]),
+        )
+        for i, fits in enumerate(laws.fits(np.concatenate([done, gained])))
+        if measured[i] not in _SIZES
+    ]
+    clues += [
+        Clue(
+            kind="shape",
+            family=_FAMILY.get(names[i], "other"),
+            fits=fits,
+            weight=0.15,
+            notes=(*footing, clarity),
+        )
+        for i, fits, clarity in zip(
+            shapes.rows, shapes.fits(done, past), shapes.clarity, strict=True
+        )
+        if names[i] not in _SIZES
+    ]
+    return clues, list(kin.runs)
+
+
+@dataclass(frozen=True, eq=False)
+class _Expected:
+    names: list[str]
+    #: The channels that start-up dominates. `laws` has them again, after the rest, without it.
+    gains: list[int]
+    laws: Laws
+    shapes: Shapes
+
+
+# About 90 kB each. A job is looked at many times, and an array's tasks share their kin.
+@lru_cache(maxsize=512)
+def _expected(kin: Kin, measured: tuple[str, ...]) -> _Expected:
+    curves = curves_of(kin.runs, measured)
+    totals = dict(zip(measured, curves[:, :, -1].T, strict=True))
+    names = [name for name in measured if totals[name].min() > 0]
+    if ch.TASK_CLOCK in names and (totals[ch.TASK_CLOCK] > _BUSY_MS * totals[AGE]).all():
+        # With more or fewer cores than those runs had, their elapsed time would mislead.
+        names.remove(AGE)
+    curves = curves[:, [measured.index(name) for name in names]]
+    curves[:, [name not in _SIZES for name in names], 0] = 0.0
+    later = np.maximum(curves - curves @ _TO_START, 0.0)
+    steady, whole = later[:, :, STEADY_AT], curves[:, :, STEADY_AT]
+    masked = np.asarray(((steady > 1e-6 * whole) & (steady < 0.6 * whole)).all(axis=0))
+    gains = [i for i, n in enumerate(names) if masked[i] and n not in (*_SIZES, *_SHARES_OF_WHOLE)]
+    levels = {name: i for i, name in enumerate(names)}
+    gained = {names[i]: place for place, i in enumerate(gains, len(names))}
+    parents = [_parents(name, levels, peers) for peers in (levels, gained) for name in peers]
+    laws = Laws.fit(np.concatenate([curves, later[:, gains]], axis=1), kin.inputs, parents)
+    return _Expected(names, gains, laws, Shapes.fit(curves))
+
+
+def _parents(name: str, levels: dict[str, int], peers: dict[str, int]) -> Parents:
+    """Size comes first, then memory, then the clock: no channel follows one that follows it."""
+    size = next((levels[measure] for measure in _SIZES if measure in levels), None)
+    memory = levels.get(ch.RSS_BYTES)
+    clock = ch.TASK_CLOCK if ch.TASK_CLOCK in levels else AGE
+    if name in _SHARES_OF_WHOLE:
+        return Parents(clock=levels[clock])
+    if name == ch.RSS_BYTES:
+        return Parents(size)
+    if name == clock:
+        return Parents(size, memory)
+    sibling = _SIBLING.get(name, "") if name in _FAMILY else ch.INSTRUCTIONS
+    return Parents(size, memory, levels[clock], peers.get(sibling) if sibling != name else None)

@@ -1,0 +1,120 @@
+"""Picks the earlier runs that resemble a job."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lastlap.core import channels as ch
+from lastlap.forecast.sources.pace.runs import LATE, STAGES, Run, curves_of
+from lastlap.forecast.trace import Floats
+
+MOST_KIN = 12
+#: The stage at which a run's input and memory count as its size.
+_SIZED_AT = int(0.7 * len(STAGES))
+
+_SIGNATURE = (ch.READ_BYTES, ch.WRITE_BYTES, ch.PAGE_FAULTS, ch.INSTRUCTIONS)
+#: Runs whose work for each CPU second differs from the best match by this much more, in mean
+#: log ratio, are taken for another use of the program.
+_OTHER_USE = 0.8
+#: Likewise for runs of one size, in their work itself.
+_OTHER_PATH = 0.05
+_FEWEST_TWINS = 2
+
+
+@dataclass(frozen=True)
+class Kin:
+    """The runs that a job is compared with."""
+
+    runs: tuple[Run, ...]
+    #: They are all runs of what looks like the job's own input.
+    repeat: bool
+    #: For each run, a number that it shares with the other runs of its input.
+    inputs: tuple[int, ...]
+
+    @staticmethod
+    def of(names: tuple[str, ...], done: Floats, runs: list[Run]) -> "Kin":
+        """For a job that has done so much of each kind of work."""
+        curves = curves_of(runs, names)
+        places = _measured_alike(names, done, curves)
+        places = [places[i] for i in _same_use(names, done, curves[places])]
+        runs, curves = [runs[place] for place in places], curves[places]
+        size = _sizes(ch.SIZE_HINT, names, done, curves)
+        size = size or _sizes(ch.INPUT_BYTES, names, done, curves)
+        alike = np.ones((len(runs) + 1,) * 2, dtype=bool)
+        memory = _sizes(ch.RSS_BYTES, names, done, curves)
+        for measure, tolerance in ((size, 0.002), (memory, 0.03)):
+            if measure:
+                gaps, drift = measure
+                alike &= np.abs(gaps[:, None] - gaps[None, :]) <= tolerance + drift
+        twins = alike[-1, :-1].nonzero()[0].tolist()
+        twins = [twins[i] for i in _on_the_same_path(done, curves[twins])]
+        repeat = len(twins) >= _FEWEST_TWINS
+        # Repeats of the same input make the other runs beside the point; else take the nearest.
+        distances = np.abs(size[0]) if size else np.zeros(len(runs))
+        kept = sorted(twins if repeat else range(len(runs)), key=lambda i: (distances[i], -i))
+        kept = sorted(kept[:MOST_KIN])
+        inputs = range(len(kept)) if repeat else alike[kept][:, kept].argmax(axis=1).tolist()
+        return Kin(tuple(runs[i] for i in kept), repeat, tuple(inputs))
+
+
+def _measured_alike(names: tuple[str, ...], done: Floats, curves: Floats) -> list[int]:
+    """A channel is used only if all the kin have it, so one run from a pipe must not be kin."""
+    places = list(range(len(curves)))
+    shown = (curves[:, :, -1].T > 0).tolist()
+    for name, work, has in zip(names, done.tolist(), shown, strict=True):
+        having = [place for place in places if has[place]]
+        sizing = name in (ch.SIZE_HINT, ch.INPUT_BYTES)
+        if work > 0 and len(having) >= 2 and (sizing or 2 * len(having) > len(places)):
+            places = having
+    return places
+
+
+def _same_use(names: tuple[str, ...], done: Floats, curves: Floats) -> list[int]:
+    """Keeps apart uses such as `xz -1` and `xz -9`, by their work for each second of CPU."""
+    common = _in_all(curves)
+    rows = [names.index(name) for name in (ch.TASK_CLOCK, *_SIGNATURE) if name in names]
+    rows = [row for row in rows if common[row]]
+    if len(curves) <= 2 or len(rows) < 2 or names[rows[0]] != ch.TASK_CLOCK:
+        return list(range(len(curves)))[-MOST_KIN:]
+    gaps = np.log1p(curves[:, rows, 1:]) - np.log1p(done[rows])[:, None]
+    apart = np.minimum(np.abs(gaps[:, 1:] - gaps[:, :1]), 3.0)
+    distances = (apart.sum(axis=1).min(axis=1) / (len(rows) - 1)).tolist()
+    nearest, second, *_ = sorted(distances)
+    return [i for i, d in enumerate(distances) if d <= max(nearest + _OTHER_USE, second)]
+
+
+def _on_the_same_path(done: Floats, curves: Floats) -> list[int]:
+    """The runs that passed closest to the job's work so far.
+
+    Inputs of one size, or of no visible size, may still be different problems.
+    """
+    if len(curves) <= _FEWEST_TWINS:
+        return list(range(len(curves)))
+    rows = (done > 0) & _in_all(curves)
+    gaps = np.log((curves[:, rows] / done[rows, None]).clip(0.2, 5))
+    # A run that passed the job's work between two stages did pass it.
+    nearest = np.maximum(np.maximum(gaps[:, :, :-1], -gaps[:, :, 1:]), 0)
+    distances = (nearest.sum(axis=1).min(axis=1) / gaps.shape[1]).tolist()
+    furthest = 2 * sorted(distances)[_FEWEST_TWINS - 1] + _OTHER_PATH
+    return [i for i, d in enumerate(distances) if d <= furthest]
+
+
+def _sizes(
+    channel: str, names: tuple[str, ...], done: Floats, curves: Floats
+) -> tuple[Floats, float] | None:
+    """The log of each run's size and, last, the job's; and how far it moves late in a run."""
+    if channel not in names:
+        return None
+    row = names.index(channel)
+    settled = curves[:, row, _SIZED_AT]
+    if not (done[row] and settled.min() > 0):
+        return None
+    late = curves[:, row, LATE] / settled[:, None]
+    drift = np.abs(np.log(np.maximum(late, 0.05))).sum(axis=0).max() / len(curves)
+    return np.log([*settled, done[row]]), float(drift)
+
+
+def _in_all(curves: Floats) -> NDArray[np.bool_]:
+    """Which kinds of work every run has."""
+    return np.asarray(np.isfinite(curves[:, :, -1].sum(axis=0)))
