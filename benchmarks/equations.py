@@ -7,8 +7,8 @@ import numpy as np
 
 from lastlap.forecast.sources.equation.model import FUNCTIONS, apply
 from lastlap.forecast.sources.equation.sample import VARIABLES
-from lastlap.training.runtime.colony import Colony, Scorer, search
-from lastlap.training.runtime.selection import PAPER
+from lastlap.training.equation.bee_colony import Colony, Scorer, search
+from lastlap.training.equation.selection import PAPER
 
 TERMS = 11
 

@@ -8,7 +8,7 @@ from lastlap.core.jobs import State
 from lastlap.core.machine import Machine
 from lastlap.core.profiles import Profile
 from lastlap.forecast.trace import Trace, summed
-from lastlap.training.labels import LastPhase, last_phase
+from lastlap.training.lastphase.labels import LastPhase, last_phase
 
 
 class Summary(Struct, frozen=True, kw_only=True):

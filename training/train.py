@@ -9,12 +9,12 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.forecast.bundle import Manifest
 from lastlap.training.bundle import Part, check_target, machines_of, write_bundle
-from lastlap.training.lastphase.part import train_last_phase
-from lastlap.training.lastphase.runner import Runner
+from lastlap.training.combiner.train import train_combiner
+from lastlap.training.equation import selection
+from lastlap.training.equation.train import train_equations
 from lastlap.training.lastphase.settings import Settings
-from lastlap.training.rescue.part import train_combiner
-from lastlap.training.runtime import selection
-from lastlap.training.runtime.part import train_equations
+from lastlap.training.lastphase.train import train_last_phase
+from lastlap.training.parallel import Runner
 
 PARTS = ("lastphase", "equations", "combiner")
 

@@ -9,7 +9,7 @@ from lastlap.forecast.forecaster import combiner_of
 from lastlap.forecast.likelihood import PRIOR
 from lastlap.forecast.sources.history import History
 from lastlap.forecast.trace import Trace
-from lastlap.training.rescue.distortions import scaled
+from lastlap.training.combiner.augment import scaled
 from tests.paced import forecast_at, paced, with_channel
 
 EARLIER = [paced(10), paced(15), paced(22)]

@@ -11,11 +11,11 @@ from lastlap.forecast.sources.lastphase.features import Variant
 from lastlap.forecast.sources.lastphase.models import YES
 from lastlap.training.bootstrap import interval
 from lastlap.training.folds import HoldOut, is_negative
-from lastlap.training.lastphase.runner import Answers
+from lastlap.training.lastphase.cross_validation import Split, Study, by_app, merged
 from lastlap.training.lastphase.runs import Run
 from lastlap.training.lastphase.scores import Confusion, confusion, mean
 from lastlap.training.lastphase.settings import Learner
-from lastlap.training.lastphase.study import Split, Study, by_app, merged
+from lastlap.training.parallel import Answers
 
 
 class AppScores(Struct, frozen=True, kw_only=True):

@@ -17,10 +17,10 @@ from lastlap.forecast.sources.lastphase.window_features import SHARE, Digest, In
 from lastlap.forecast.sources.lastphase.window_stats import AGE, Marks
 from lastlap.forecast.sources.lastphase.windows import Bools, Windows, voted
 from lastlap.forecast.trace import Floats
+from lastlap.training.lastphase.reference_curves import Survey
 from lastlap.training.lastphase.runs import Run
 from lastlap.training.lastphase.scaler import Scaler
 from lastlap.training.lastphase.settings import Learner, Settings
-from lastlap.training.lastphase.yardsticks import Survey
 
 if TYPE_CHECKING:
     from lastlap.training.lastphase.balance import Balanced

@@ -13,9 +13,9 @@ from lastlap.core.profiles import Profile
 from lastlap.core.text import printable
 from lastlap.forecast.sources.lastphase.models import YES
 from lastlap.forecast.trace import Floats
-from lastlap.training.labels import scaled_samples
-from lastlap.training.lastphase.runner import Answers
+from lastlap.training.lastphase.labels import scaled_samples
 from lastlap.training.lastphase.runs import Run
+from lastlap.training.parallel import Answers
 
 MOST_PANELS = 4
 

@@ -9,11 +9,11 @@ from lastlap.forecast.sources.lastphase.reference_curves import PLACING
 from lastlap.forecast.sources.lastphase.window_features import Digest
 from lastlap.forecast.sources.lastphase.windows import Windows
 from lastlap.training.folds import HoldOut
+from lastlap.training.lastphase.cross_validation import Study, by_app
 from lastlap.training.lastphase.fitting import Lesson, fit
-from lastlap.training.lastphase.runner import Exam
 from lastlap.training.lastphase.runs import Run
 from lastlap.training.lastphase.scores import Confusion
-from lastlap.training.lastphase.study import Study, by_app
+from lastlap.training.parallel import Exam
 
 SHUFFLES = 3
 

@@ -12,7 +12,7 @@ from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.lastphase.windows import Bools, Ints, Windows, window_ends, windows_at
 from lastlap.forecast.trace import Floats
 from lastlap.training.folds import is_negative
-from lastlap.training.labels import LastPhase, last_phase
+from lastlap.training.lastphase.labels import LastPhase, last_phase
 from lastlap.training.lastphase.settings import Settings
 
 #: With fewer windows a last tenth is less than one of them.

@@ -5,7 +5,7 @@ from typing import Literal
 
 from lastlap.forecast.sources.lastphase.features import Variant
 from lastlap.forecast.sources.lastphase.windows import Strategy
-from lastlap.training.labels import PAPER_LABELS, LabelSettings
+from lastlap.training.lastphase.labels import PAPER_LABELS, LabelSettings
 
 Learner = Literal["network", "xgboost"]
 

@@ -15,7 +15,7 @@ from lastlap.forecast.posterior import Assessment, conclude
 from lastlap.forecast.sources.table import Findings
 from lastlap.plugin.policy.extend import extension
 from lastlap.plugin.policy.worth import hopeless
-from lastlap.training.rescue.subjects import Subject
+from lastlap.training.held_out import Subject
 
 LIMITS = 20
 

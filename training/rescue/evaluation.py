@@ -14,7 +14,11 @@ from lastlap.forecast.forecaster import COMBINER, CombinerPart, combiner_of
 from lastlap.forecast.likelihood import SOURCES, Source
 from lastlap.forecast.onnx_sessions import Session, open_session
 from lastlap.training.bootstrap import interval
+from lastlap.training.combiner.examples import examples_of
+from lastlap.training.combiner.fit import fit_combiner
+from lastlap.training.combiner.train import FEWEST_APPS
 from lastlap.training.folds import HoldOut, folds, is_negative
+from lastlap.training.held_out import Fitting, Subject, subjects_of, taught
 from lastlap.training.rescue.benchmark import (
     Calibration,
     Forecasts,
@@ -27,10 +31,6 @@ from lastlap.training.rescue.benchmark import (
     oracle,
     score_apps,
 )
-from lastlap.training.rescue.examples import examples_of
-from lastlap.training.rescue.network import fit_combiner
-from lastlap.training.rescue.part import FEWEST_APPS
-from lastlap.training.rescue.subjects import Fitting, Subject, subjects_of, taught
 
 WASTE_COSTS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 #: With fewer examples than this, the clues are pooled as they come.

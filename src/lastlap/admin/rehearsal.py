@@ -8,8 +8,8 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import profile_paths, read_profile
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 from lastlap.forecast.forecaster import combiner_of
+from lastlap.training.held_out import subjects_of
 from lastlap.training.rescue.benchmark import Forecasts, Rules, Score, averaged, score_apps
-from lastlap.training.rescue.subjects import subjects_of
 
 #: The newest so many, which keeps the report to about a minute.
 MOST_RUNS = 200

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from lastlap.training.runtime.selection import DEFAULTS, PAPER
+from lastlap.training.equation.selection import DEFAULTS, PAPER
 
 _Command = Callable[..., None]
 

@@ -11,12 +11,12 @@ from lastlap.cli.training_options import report, training_options
 from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import read_profiles
 from lastlap.training.folds import HoldOut
+from lastlap.training.lastphase.cross_validation import Study
 from lastlap.training.lastphase.evaluation import AppScores, Evaluation, evaluate
 from lastlap.training.lastphase.heatmaps import draw_heatmaps
 from lastlap.training.lastphase.importance import importance
-from lastlap.training.lastphase.runner import Runner
 from lastlap.training.lastphase.settings import Settings
-from lastlap.training.lastphase.study import Study
+from lastlap.training.parallel import Runner
 
 
 @click.command()

@@ -10,14 +10,14 @@ from lastlap.cli.training_options import training_options
 from lastlap.cli.wording import percent
 from lastlap.core.profile_files import read_profiles
 from lastlap.forecast.likelihood import SOURCES, Source
+from lastlap.training.combiner.augment import scaled
 from lastlap.training.folds import HoldOut
-from lastlap.training.lastphase.runner import Runner
+from lastlap.training.held_out import Fitting
 from lastlap.training.lastphase.settings import Settings
+from lastlap.training.parallel import Runner
 from lastlap.training.rescue.benchmark import Score
-from lastlap.training.rescue.distortions import scaled
 from lastlap.training.rescue.evaluation import Details, Evaluation, evaluate
 from lastlap.training.rescue.plot import draw
-from lastlap.training.rescue.subjects import Fitting
 
 _BY_FLAG: dict[str, Source] = {source.replace(" ", ""): source for source in SOURCES}
 

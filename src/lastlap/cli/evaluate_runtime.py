@@ -9,10 +9,10 @@ from lastlap.cli.equation_options import equation_options
 from lastlap.cli.options import PATH, SEED, hold_out_option, json_option
 from lastlap.cli.output import print_json, print_table
 from lastlap.core.profile_files import read_profiles
+from lastlap.training.equation.evaluation import evaluate, shuffled_times
+from lastlap.training.equation.kiviat import AXES, compare, plot
+from lastlap.training.equation.selection import Settings
 from lastlap.training.folds import HoldOut
-from lastlap.training.runtime.evaluation import evaluate, shuffled_times
-from lastlap.training.runtime.kiviat import AXES, compare, plot
-from lastlap.training.runtime.selection import Settings
 
 _ERRORS = ("error_total", "error_median", "error_p90", "too_low")
 

@@ -13,9 +13,9 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import read_profiles
 from lastlap.forecast.sources.lastphase.features import Variant
 from lastlap.training.bundle import MODEL_CARD, machines_of
-from lastlap.training.lastphase.runner import Runner
+from lastlap.training.equation import selection
 from lastlap.training.lastphase.settings import DEFAULTS, Settings
-from lastlap.training.runtime import selection
+from lastlap.training.parallel import Runner
 from lastlap.training.train import PARTS, train_bundle
 
 

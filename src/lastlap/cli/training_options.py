@@ -12,9 +12,9 @@ import click
 from lastlap.cli.options import COUNT, PATH, SHARE
 from lastlap.core.text import printable
 from lastlap.forecast.sources.lastphase import STRATEGIES
-from lastlap.training.labels import PAPER_LABELS, LabelSettings
-from lastlap.training.lastphase.runner import Runner, default_cache
+from lastlap.training.lastphase.labels import PAPER_LABELS, LabelSettings
 from lastlap.training.lastphase.settings import DEFAULTS, Settings
+from lastlap.training.parallel import Runner, default_cache
 
 #: Each process holds a copy of TensorFlow, about 700 MB.
 _MOST_DEFAULT_JOBS = 4

@@ -15,12 +15,12 @@ from lastlap.forecast.bundle import load_bundle
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.sources.lastphase import STRATEGIES, LastPhase
 from lastlap.forecast.trace import Trace
+from lastlap.training.lastphase.cross_validation import Study, merged, out_of_fold
 from lastlap.training.lastphase.fitting import Lesson, fit
-from lastlap.training.lastphase.runner import Runner
 from lastlap.training.lastphase.runs import prepare
 from lastlap.training.lastphase.scores import confusion
 from lastlap.training.lastphase.settings import Settings
-from lastlap.training.lastphase.study import Study, merged, out_of_fold
+from lastlap.training.parallel import Runner
 from tests.simulated import simulated_corpus, simulated_run
 
 QUICK = Settings(steps=20)

@@ -9,7 +9,10 @@ from lastlap.core.profile_files import write_profile
 from lastlap.forecast.combine import belief, weigh_clues
 from lastlap.forecast.likelihood import SHARES
 from lastlap.forecast.onnx_sessions import open_session
-from lastlap.training.rescue import network
+from lastlap.training.combiner import fit as network
+from lastlap.training.combiner.augment import contended
+from lastlap.training.combiner.examples import _moments
+from lastlap.training.held_out import subjects_of
 from lastlap.training.rescue.benchmark import (
     Forecasts,
     Rules,
@@ -18,9 +21,6 @@ from lastlap.training.rescue.benchmark import (
     oracle,
     score_apps,
 )
-from lastlap.training.rescue.distortions import contended
-from lastlap.training.rescue.examples import _moments
-from lastlap.training.rescue.subjects import subjects_of
 from tests.paced import paced
 
 PROFILES = [paced(length_s, reads_until=0.4) for length_s in (10, 15, 22)]

@@ -13,9 +13,9 @@ from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.sources.equation import Equations, Estimator
 from lastlap.forecast.sources.equation.model import Formula, Term
 from lastlap.training.bundle import write_bundle
-from lastlap.training.runtime.fitting import fit_equations
-from lastlap.training.runtime.part import DWARF_PROFILES, train_equations
-from tests.training.runtime.synthetic import CHANNELS, FAST, SLOW, corpus, early, run, true_s
+from lastlap.training.equation.fitting import fit_equations
+from lastlap.training.equation.train import DWARF_PROFILES, train_equations
+from tests.training.equation.synthetic import CHANNELS, FAST, SLOW, corpus, early, run, true_s
 
 PROFILES = corpus(FAST) + corpus(SLOW)
 

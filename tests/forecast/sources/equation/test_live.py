@@ -12,9 +12,9 @@ from lastlap.core.errors import LastlapError
 from lastlap.daemon.node.hardware import this_machine
 from lastlap.standalone import cluster
 from lastlap.training.bundle import write_bundle
-from lastlap.training.runtime.part import train_equations
+from lastlap.training.equation.train import train_equations
 from tests.daemon.node.mica.programs import build_loop, x86_64_only
-from tests.training.runtime.synthetic import corpus
+from tests.training.equation.synthetic import corpus
 
 
 @pytest.mark.live

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lastlap.training.runtime import scores
+from lastlap.training.equation import scores
 
 # Table 6 of the ALICE paper: actual seconds, predicted seconds, and the printed MAEP and WAEP.
 TABLE_6 = {

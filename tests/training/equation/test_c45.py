@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lastlap.forecast.onnx_sessions import open_session
-from lastlap.training.runtime import c45
-from lastlap.training.runtime.tree_onnx import export
+from lastlap.training.equation import c45
+from lastlap.training.equation.tree_onnx import export
 
 
 def column(*values):

@@ -26,7 +26,7 @@ from lastlap.forecast.combine import (
 from lastlap.forecast.likelihood import KINDS, MOST_ALTERNATIVES, PRIOR, SHARES
 from lastlap.forecast.onnx_sessions import open_session
 from lastlap.forecast.trace import Floats, Singles
-from lastlap.training.rescue.examples import Example
+from lastlap.training.combiner.examples import Example
 
 _STEPS = 30
 #: Ridge penalties, for the mean loss of a clue and of an example.

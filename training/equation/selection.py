@@ -11,7 +11,7 @@ from lastlap.core.channels import PAGE_FAULTS
 from lastlap.forecast.sources.equation.model import REACH, Formula, Term, apply
 from lastlap.forecast.sources.equation.sample import SIZE
 from lastlap.forecast.trace import Floats
-from lastlap.training.runtime.colony import Colony, Scorer, regress, search
+from lastlap.training.equation.bee_colony import Colony, Scorer, regress, search
 
 _FOLDS = 5
 _INPUTS_PER_TERM = 5

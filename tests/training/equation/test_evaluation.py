@@ -10,13 +10,13 @@ from lastlap.core.profile_files import read_profiles, write_profile
 from lastlap.forecast.bundle import load_bundle
 from lastlap.forecast.sources.equation.model import DWARFS, PART, Model
 from lastlap.training.corpus.workloads import read_cases
-from lastlap.training.runtime import dwarfs
-from lastlap.training.runtime.colony import Colony
-from lastlap.training.runtime.evaluation import evaluate, shuffled_times
-from lastlap.training.runtime.kiviat import compare
-from lastlap.training.runtime.part import DWARF_PROFILES, train_equations
-from lastlap.training.runtime.selection import Settings
-from tests.training.runtime.synthetic import FAST, corpus, run
+from lastlap.training.equation import dwarfs
+from lastlap.training.equation.bee_colony import Colony
+from lastlap.training.equation.evaluation import evaluate, shuffled_times
+from lastlap.training.equation.kiviat import compare
+from lastlap.training.equation.selection import Settings
+from lastlap.training.equation.train import DWARF_PROFILES, train_equations
+from tests.training.equation.synthetic import FAST, corpus, run
 
 QUICK = Settings(colony=Colony(bees=60, iterations=8, searches=1), most_terms=2)
 

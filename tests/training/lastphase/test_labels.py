@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Series
-from lastlap.training.labels import LabelSettings, LastPhase, last_phase, phase_changes
+from lastlap.training.lastphase.labels import LabelSettings, LastPhase, last_phase, phase_changes
 from tests.simulated import simulated_run
 
 

@@ -17,11 +17,11 @@ from lastlap.forecast.sources.history import History, Runtimes
 from lastlap.forecast.sources.pace.runs import Run, Runs
 from lastlap.forecast.sources.table import Case, Findings, Phase, consult
 from lastlap.forecast.trace import Trace
+from lastlap.training.equation.fitting import fit_equations
 from lastlap.training.folds import HoldOut, folds
-from lastlap.training.lastphase.runner import Runner
+from lastlap.training.lastphase.cross_validation import out_of_fold
 from lastlap.training.lastphase.settings import Settings
-from lastlap.training.lastphase.study import out_of_fold
-from lastlap.training.runtime.fitting import fit_equations
+from lastlap.training.parallel import Runner
 
 #: When cruising, a window of five samples is kept in every this many.
 CRUISE_SAMPLES = 25

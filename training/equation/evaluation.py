@@ -13,13 +13,13 @@ from lastlap.core.mica import METRICS, SAMPLED_UNTIL
 from lastlap.core.profiles import Profile
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.equation import RuntimeEstimate
+from lastlap.training.equation import scores
+from lastlap.training.equation.baselines import BASELINES
+from lastlap.training.equation.classifier import fit_classifier
+from lastlap.training.equation.fitting import fit_runs
+from lastlap.training.equation.runs import Run, durations_s, input_of, runs_of, sample_length_s
+from lastlap.training.equation.selection import Settings
 from lastlap.training.folds import HoldOut, folds
-from lastlap.training.runtime import scores
-from lastlap.training.runtime.baselines import BASELINES
-from lastlap.training.runtime.classifier import fit_classifier
-from lastlap.training.runtime.fitting import fit_runs
-from lastlap.training.runtime.runs import Run, durations_s, input_of, runs_of, sample_length_s
-from lastlap.training.runtime.selection import Settings
 
 _MOST_FOLDS = 25
 _STRATIFIED_FOLDS = 10

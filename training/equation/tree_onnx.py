@@ -7,7 +7,7 @@ So the graph works out every split's two shares and multiplies them along the pa
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from lastlap.training.runtime.c45 import Node, chances, leaves
+from lastlap.training.equation.c45 import Node, chances, leaves
 
 
 def export(tree: Node, attributes: int) -> bytes:

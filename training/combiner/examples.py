@@ -12,8 +12,8 @@ import numpy as np
 
 from lastlap.core.profiles import Profile
 from lastlap.forecast.likelihood import Answer, Clue, Source
-from lastlap.training.rescue.distortions import contended
-from lastlap.training.rescue.subjects import Subject, subjects_of, taught
+from lastlap.training.combiner.augment import contended
+from lastlap.training.held_out import Subject, subjects_of, taught
 
 #: About this many examples come from each way of holding out, however many runs there are.
 _PER_SETTING = 1200

@@ -8,8 +8,8 @@ from lastlap.core.mica import METRICS
 from lastlap.forecast.sources.equation.model import apply
 from lastlap.forecast.sources.equation.sample import SIZE, VARIABLES
 from lastlap.forecast.trace import Floats
-from lastlap.training.runtime.runs import Run, column, durations_s
-from lastlap.training.runtime.selection import power_law
+from lastlap.training.equation.runs import Run, column, durations_s
+from lastlap.training.equation.selection import power_law
 
 _PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 

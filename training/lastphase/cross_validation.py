@@ -12,10 +12,10 @@ from lastlap.forecast.sources.lastphase.models import YES
 from lastlap.forecast.trace import Floats
 from lastlap.training.folds import HoldOut, folds
 from lastlap.training.lastphase.fitting import Kind, Lesson
-from lastlap.training.lastphase.runner import Answers, Runner
 from lastlap.training.lastphase.runs import Run, prepare
 from lastlap.training.lastphase.scores import confusion
 from lastlap.training.lastphase.settings import DEFAULTS, Learner, Settings
+from lastlap.training.parallel import Answers, Runner
 
 #: An application with fewer complete runs is treated as one that has not been seen.
 LEAST_RUNS = 3

@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from lastlap.core.series import Series
 from lastlap.forecast.sources.lastphase.window_stats import Marks
+from lastlap.training.lastphase.reference_curves import Survey
 from lastlap.training.lastphase.runs import prepare
 from lastlap.training.lastphase.settings import DEFAULTS
-from lastlap.training.lastphase.yardsticks import Survey
 from tests.simulated import simulated_run
 
 

@@ -3,8 +3,8 @@ import pytest
 
 from lastlap.forecast.sources.equation.model import FUNCTIONS, apply
 from lastlap.forecast.sources.equation.sample import VARIABLES
-from lastlap.training.runtime.colony import Colony, Scorer, regress, search
-from lastlap.training.runtime.selection import Settings, choose
+from lastlap.training.equation.bee_colony import Colony, Scorer, regress, search
+from lastlap.training.equation.selection import Settings, choose
 
 
 def table(rows, seed=0):

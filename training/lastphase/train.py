@@ -10,12 +10,18 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.forecast.sources.lastphase.models import PART, Application, Classifier, Models
 from lastlap.training.bundle import Part, card_text, machines_of
+from lastlap.training.lastphase.cross_validation import (
+    LEAST_APPS,
+    LEAST_RUNS,
+    Study,
+    by_app,
+    merged,
+)
 from lastlap.training.lastphase.fitting import REACH, Lesson, fit
-from lastlap.training.lastphase.runner import Runner
 from lastlap.training.lastphase.runs import LEAST_WINDOWS, Run
 from lastlap.training.lastphase.scores import confusion, mean
 from lastlap.training.lastphase.settings import Settings
-from lastlap.training.lastphase.study import LEAST_APPS, LEAST_RUNS, Study, by_app, merged
+from lastlap.training.parallel import Runner
 
 
 class Exported(Struct, frozen=True):

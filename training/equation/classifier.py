@@ -8,8 +8,8 @@ import numpy as np
 from lastlap.core.mica import METRICS
 from lastlap.forecast.sources.equation.model import Classes
 from lastlap.forecast.trace import Floats
-from lastlap.training.runtime import c45
-from lastlap.training.runtime.runs import Run, column
+from lastlap.training.equation import c45
+from lastlap.training.equation.runs import Run, column
 
 #: Another sample of the same run gives slightly other metrics. With few runs the tree would cut
 #: close to single ones, so each is joined by copies, moved by this share of a metric's spread.

@@ -7,11 +7,11 @@ from lastlap.core.profiles import Profile
 from lastlap.forecast.combine import FEATURES_VERSION
 from lastlap.forecast.forecaster import COMBINER, CombinerPart
 from lastlap.training.bundle import Part
-from lastlap.training.lastphase.runner import Runner
+from lastlap.training.combiner.examples import examples_of
+from lastlap.training.combiner.fit import fit_combiner
+from lastlap.training.held_out import Fitting, subjects_of
 from lastlap.training.lastphase.settings import Settings
-from lastlap.training.rescue.examples import examples_of
-from lastlap.training.rescue.network import fit_combiner
-from lastlap.training.rescue.subjects import Fitting, subjects_of
+from lastlap.training.parallel import Runner
 
 #: What it learns must hold across programs, so a few would only teach it their quirks.
 FEWEST_APPS = 8

@@ -10,9 +10,9 @@ from lastlap.core.profiles import Profile
 from lastlap.forecast.sources.equation.model import PART, TREE_FILE, Equation, Model
 from lastlap.training import corpus
 from lastlap.training.bundle import Part, card_text, machines_of
-from lastlap.training.runtime.fitting import FEWEST_INPUTS, FEWEST_RUNS, fit_equations
-from lastlap.training.runtime.selection import DEFAULTS, Settings
-from lastlap.training.runtime.tree_onnx import export
+from lastlap.training.equation.fitting import FEWEST_INPUTS, FEWEST_RUNS, fit_equations
+from lastlap.training.equation.selection import DEFAULTS, Settings
+from lastlap.training.equation.tree_onnx import export
 
 DWARF_PROFILES = Path(corpus.__file__).with_name("dwarfs")
 _COLUMNS = ("for", "machine", "size", "runs", "spread", "skill", "equation")

@@ -14,7 +14,7 @@ from lastlap.core.text import printable
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.equation.sample import PERF
 from lastlap.forecast.trace import Floats
-from lastlap.training.runtime.runs import Run, column, runs_of, sample_length_s
+from lastlap.training.equation.runs import Run, column, runs_of, sample_length_s
 
 AXES = (*METRICS, *PERF)
 MOST_DIAGRAMS = 64

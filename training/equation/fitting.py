@@ -16,9 +16,9 @@ from lastlap.core.profiles import Profile
 from lastlap.forecast.sources.equation import Estimator
 from lastlap.forecast.sources.equation.model import UNKNOWN, Equation, Model, Scope
 from lastlap.forecast.sources.equation.sample import SIZE, VARIABLES, Unit
-from lastlap.training.runtime.classifier import Classifier, fit_classifier
-from lastlap.training.runtime.runs import Run, column, durations_s, runs_of, sample_length_s
-from lastlap.training.runtime.selection import DEFAULTS, Choice, Settings, choose
+from lastlap.training.equation.classifier import Classifier, fit_classifier
+from lastlap.training.equation.runs import Run, column, durations_s, runs_of, sample_length_s
+from lastlap.training.equation.selection import DEFAULTS, Choice, Settings, choose
 
 FEWEST_RUNS = 3
 FEWEST_INPUTS = 2

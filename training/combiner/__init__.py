@@ -1,0 +1,1 @@
+"""Fits the combiner, which corrects how far each source is believed."""
