@@ -33,7 +33,7 @@ from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.database import open_database
 from lastlap.daemon.controller.desk import Desk
 from lastlap.daemon.controller.monitoring import MEASURE_S
-from lastlap.forecast.sources.pace.runs import Run
+from lastlap.forecast.sources.pace.runs import PaceRun
 from lastlap.forecast.thinning import PAST
 from lastlap.plugin.books import batched
 
@@ -59,7 +59,7 @@ def prepare(folder, cluster, now):
     config = load_config(folder / "lastlap.toml")
     create_keys(config.keys)
     cluster.write_bundle(folder / "bundle")
-    summary = cache(lambda recording: Run.of(recording.trace))
+    summary = cache(lambda recording: PaceRun.of(recording.trace))
     with open_database(config.state) as db:
         desk = Desk(config, db, lambda *_: None)
         for slot in {slot.user: slot for slot in cluster.slots}.values():

@@ -18,9 +18,9 @@ from benchmarks.meters import memory_mb
 from lastlap.core.profile_files import profile_paths, read_profile
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path, stored_name
 from lastlap.forecast.evidence import Abstention, Evidence
-from lastlap.forecast.sources.lastphase import LastPhase
+from lastlap.forecast.sources.lastphase import LastPhaseModels
 from lastlap.forecast.sources.lastphase.classify import run_network
-from lastlap.forecast.sources.lastphase.models import PART, Models
+from lastlap.forecast.sources.lastphase.models import PART, LastPhasePart
 from lastlap.forecast.trace import Trace
 from lastlap.training.bundle import Part, write_bundle
 
@@ -74,11 +74,11 @@ def many_models(bundle, known, job):
     files = {one.classifier.file: onnx for one in apps.values()}
     with tempfile.TemporaryDirectory() as folder:
         # Written by another process, as a controller's bundle is.
-        part = Part(name=PART, data=Models(gate=0.7, apps=apps), models=files)
+        part = Part(name=PART, data=LastPhasePart(gate=0.7, apps=apps), models=files)
         writer = get_context("fork").Process(target=write_bundle, args=(Path(folder), [part]))
         writer.start()
         writer.join()
-        source = LastPhase(load_bundle(Path(folder)))
+        source = LastPhaseModels(load_bundle(Path(folder)))
     answers = source.judge([replace(job, app=app) for app in apps for _ in range(20)])
     assert not any(isinstance(answer, Abstention) for answer in answers)
     return memory_mb("self")
@@ -86,7 +86,7 @@ def many_models(bundle, known, job):
 
 def main():
     bundle = load_bundle(shipped_bundle_path())
-    known, job = live_job(bundle.part(PART, Models))
+    known, job = live_job(bundle.part(PART, LastPhasePart))
     megabytes = many_models(bundle, known, job)
 
     session = bundle.session(known.classifier.file)
@@ -97,7 +97,7 @@ def main():
     peak = rate(lambda: square @ square, 2 * 1024**3)
     batched = rate(lambda: run_network(session, inputs), WINDOWS)
     single = rate(lambda: run_network(session, inputs[:1]), 1)
-    source = LastPhase(bundle)
+    source = LastPhaseModels(bundle)
     jobs = rate(lambda: source.judge([job] * WINDOWS), WINDOWS)
 
     from lastlap.training.lastphase.network import build

@@ -35,7 +35,7 @@ from lastlap.daemon.controller.packing import packed
 from lastlap.daemon.node import cadence
 from lastlap.daemon.node.service import HEARTBEAT_S
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path, stored_name
-from lastlap.forecast.sources.lastphase.models import PART, Models
+from lastlap.forecast.sources.lastphase.models import PART, LastPhasePart
 from lastlap.forecast.trace import Trace
 from lastlap.plugin.books import batched
 from lastlap.training.bundle import Part, write_bundle
@@ -174,7 +174,9 @@ class Cluster:
         """
         bundle = load_bundle(shipped_bundle_path())
         known = {
-            name: one for name, one in bundle.part(PART, Models).apps.items() if one.classifier
+            name: one
+            for name, one in bundle.part(PART, LastPhasePart).apps.items()
+            if one.classifier
         }
         spares = itertools.cycle(known.values())
 
@@ -188,7 +190,7 @@ class Cluster:
             ceilings = dict.fromkeys(one.classifier.ceilings, 1e30)
             classifier = replace(one.classifier, file=file, ceilings=ceilings)
             apps[app] = replace(one, classifier=classifier)
-        parts = [Part(name=PART, data=Models(gate=0.7, apps=apps), models=files)]
+        parts = [Part(name=PART, data=LastPhasePart(gate=0.7, apps=apps), models=files)]
         for name, entry in bundle.manifest.parts.items():
             if name != PART:
                 others = {file: content(file) for file in entry.files}

@@ -14,13 +14,13 @@ from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.likelihood import Source
 from lastlap.forecast.sources.equation import Estimator
 from lastlap.forecast.sources.history import History, Runtimes
-from lastlap.forecast.sources.pace.runs import Run, Runs
-from lastlap.forecast.sources.table import Case, Findings, Phase, consult
+from lastlap.forecast.sources.pace.runs import PaceRun, PaceRuns
+from lastlap.forecast.sources.table import Phase, SourceAnswers, SourceInputs, ask_sources
 from lastlap.forecast.trace import Trace
 from lastlap.training.equation.fitting import fit_equations
 from lastlap.training.folds import HoldOut, folds
 from lastlap.training.lastphase.cross_validation import out_of_fold
-from lastlap.training.lastphase.settings import Settings
+from lastlap.training.lastphase.settings import TrainSettings
 from lastlap.training.parallel import Runner
 
 #: When cruising, a window of five samples is kept in every this many.
@@ -32,19 +32,19 @@ Chances = Callable[[float], float]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Subject:
+class HeldOutRun:
     """One held-out run."""
 
     profile: Profile
     evidence: Evidence
-    runs: list[Run]
+    runs: list[PaceRun]
     history: Runtimes | Abstention
     equations: Estimator | None = None
     phase: Chances | None = None
     cruising: bool = False
-    _looks: dict[int, tuple[Case, Findings]] = field(default_factory=dict, init=False)
+    _looks: dict[int, tuple[SourceInputs, SourceAnswers]] = field(default_factory=dict, init=False)
 
-    def look(self, moment_s: float) -> tuple[Case, Findings] | None:
+    def look(self, moment_s: float) -> tuple[SourceInputs, SourceAnswers] | None:
         """What the sources make of it, seeing nothing after that moment."""
         ages_s = self.evidence.whole.ages_s
         count = int(ages_s.searchsorted(moment_s, side="right"))
@@ -56,50 +56,50 @@ class Subject:
             self._looks[count] = self._consult(float(ages_s[count - 1]))
         return self._looks[count]
 
-    def _consult(self, age_s: float) -> tuple[Case, Findings]:
+    def _consult(self, age_s: float) -> tuple[SourceInputs, SourceAnswers]:
         evidence = self.evidence.until(age_s)
-        case = Case(evidence=evidence, runs=self.runs, history=self.history)
+        case = SourceInputs(evidence=evidence, runs=self.runs, history=self.history)
         chance = self.phase(age_s) if self.phase else np.nan
         # An application with a classifier of its own has earlier runs too, and those suffice.
         phase = _LEFT_OUT if np.isnan(chance) else Phase(chance, False, "")
         estimate = self.equations.estimate(evidence) if self.equations else _LEFT_OUT
-        return case, consult(case, phase, estimate)
+        return case, ask_sources(case, phase, estimate)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fitting:
     """How the two trained sources are fitted in each fold."""
 
-    settings: Settings
+    settings: TrainSettings
     runner: Runner
     #: Sources not worth fitting, since they will be ignored.
     without: frozenset[Source] = frozenset()
 
 
-def subjects_of(
+def held_out_runs(
     profiles: Sequence[Profile],
     hold_out: HoldOut,
     fitting: Fitting | None = None,
     cruising: bool = False,
-) -> list[Subject]:
+) -> list[HeldOutRun]:
     """One for each profile. Without `fitting`, last phase and the equations abstain."""
     # A cluster has instruction bursts off by default.
     plain = [amended(profile, mica={}) for profile in profiles]
     evidences = [_cruised(Evidence.of(p)) if cruising else Evidence.of(p) for p in plain]
     runs = [
-        Run.of(evidence.whole) if profile.outcome == "completed" else None
+        PaceRun.of(evidence.whole) if profile.outcome == "completed" else None
         for profile, evidence in zip(profiles, evidences, strict=True)
     ]
     phases = _phases(profiles, hold_out, fitting)
     numbers = folds(profiles, hold_out, fitting.settings.folds if fitting else 3)
     order = sorted(range(len(profiles)), key=lambda i: profiles[i].recorded_at or 0.0)
-    subjects: dict[int, Subject] = {}
+    subjects: dict[int, HeldOutRun] = {}
     for fold in set(numbers):
         known = [i for i in order if numbers[i] != fold]
         equations = _equations([plain[i] for i in known], fitting)
         learned, history = remembered([(profiles[i], runs[i]) for i in known])
         for i in (i for i in order if numbers[i] == fold):
-            subjects[i] = Subject(
+            subjects[i] = HeldOutRun(
                 profile=profiles[i],
                 evidence=evidences[i],
                 runs=learned.comparable(profiles[i].app, profiles[i].user),
@@ -111,9 +111,9 @@ def subjects_of(
     return [subjects[i] for i in range(len(profiles))]
 
 
-def remembered(past: Sequence[tuple[Profile, Run | None]]) -> tuple[Runs, History]:
+def remembered(past: Sequence[tuple[Profile, PaceRun | None]]) -> tuple[PaceRuns, History]:
     """Pace and history, as a controller that had seen those runs end would hold them."""
-    learned, history = Runs(), History()
+    learned, history = PaceRuns(), History()
     for profile, run in past:
         history.observe(job_of(profile))
         if run is not None:
@@ -121,10 +121,10 @@ def remembered(past: Sequence[tuple[Profile, Run | None]]) -> tuple[Runs, Histor
     return learned, history
 
 
-def taught(subject: Subject, teachers: Sequence[Subject]) -> Subject:
+def with_earlier_runs(subject: HeldOutRun, teachers: Sequence[HeldOutRun]) -> HeldOutRun:
     """The subject with pace and history from those runs alone, and no trained source."""
     profile = subject.profile
-    learned, history = remembered([(t.profile, Run.of(t.evidence.whole)) for t in teachers])
+    learned, history = remembered([(t.profile, PaceRun.of(t.evidence.whole)) for t in teachers])
     return replace(
         subject,
         runs=learned.comparable(profile.app, profile.user),

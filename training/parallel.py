@@ -16,8 +16,8 @@ from lastlap import __version__
 from lastlap.core.errors import LastlapError
 from lastlap.forecast.trace import Floats
 from lastlap.training.cache import cache_folder
-from lastlap.training.lastphase.fitting import Lesson, fit
-from lastlap.training.lastphase.runs import Run
+from lastlap.training.lastphase.fitting import FitSpec, fit
+from lastlap.training.lastphase.runs import LabelledRun
 
 #: Part of every cache key. Raise it with any change to features, labels or fitting.
 RECIPE = 3
@@ -30,7 +30,7 @@ T = TypeVar("T")
 #: A classifier's chances at each moment, by the digest of the run.
 Answers = dict[str, Floats]
 #: A classifier to fit, and the runs to try it on.
-Exam = tuple[Lesson, Sequence[Run]]
+FitTask = tuple[FitSpec, Sequence[LabelledRun]]
 
 
 def default_cache() -> Path:
@@ -48,10 +48,10 @@ class Runner:
     report: Callable[[str], None] = lambda line: None
     _known: dict[str, Any] = field(default_factory=dict)
 
-    def answers(self, title: str, exams: Sequence[Exam]) -> list[Answers]:
+    def answers(self, title: str, exams: Sequence[FitTask]) -> list[Answers]:
         """For each lesson, its classifier's answers about the runs beside it."""
         keys = [_key("answers", lesson) for lesson, _ in exams]
-        wanted: dict[str, Exam] = {}
+        wanted: dict[str, FitTask] = {}
         for key, (lesson, runs) in zip(keys, exams, strict=True):
             known = self._recall(key, dict[str, bytes])
             if known is None or any(run.digest not in known for run in runs):
@@ -66,7 +66,7 @@ class Runner:
         ]
 
     def results(
-        self, title: str, work: Callable[..., T | None], kind: type[T], exams: Sequence[Exam]
+        self, title: str, work: Callable[..., T | None], kind: type[T], exams: Sequence[FitTask]
     ) -> list[T | None]:
         """`work(lesson, runs)` for each, which must give a `kind` that msgspec can keep."""
         keys = [_key([work.__name__, *(r.digest for r in runs)], lesson) for lesson, runs in exams]
@@ -84,7 +84,7 @@ class Runner:
                     path.unlink()
 
     def _compute(
-        self, title: str, work: Callable[..., T], wanted: dict[str, Exam], total: int
+        self, title: str, work: Callable[..., T], wanted: dict[str, FitTask], total: int
     ) -> Iterator[tuple[str, T]]:
         done = total - len(wanted)
         if total:
@@ -142,7 +142,7 @@ class Runner:
             ) from None
 
 
-def _key(purpose: object, lesson: Lesson) -> str:
+def _key(purpose: object, lesson: FitSpec) -> str:
     # The gate and the folds choose among lessons; they do not change what one teaches.
     settings = replace(lesson.settings, gate=0.0, folds=None)
     runs = [run.digest for run in lesson.runs]
@@ -154,7 +154,7 @@ def _keyed(key: str, work: Callable[..., T], *given: object) -> tuple[str, T]:
     return key, work(*given)
 
 
-def _examine(lesson: Lesson, runs: Sequence[Run]) -> dict[str, bytes]:
+def _examine(lesson: FitSpec, runs: Sequence[LabelledRun]) -> dict[str, bytes]:
     fitted = fit(lesson)
     chances = fitted.chances(runs) if fitted else [run.moments_s * np.nan for run in runs]
     return {run.digest: one.astype("<f4").tobytes() for run, one in zip(runs, chances, strict=True)}

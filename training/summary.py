@@ -8,10 +8,10 @@ from lastlap.core.jobs import State
 from lastlap.core.machine import Machine
 from lastlap.core.profiles import Profile
 from lastlap.forecast.trace import Trace, summed
-from lastlap.training.lastphase.labels import LastPhase, last_phase
+from lastlap.training.lastphase.labels import LastPhaseLabel, last_phase
 
 
-class Summary(Struct, frozen=True, kw_only=True):
+class ProfileSummary(Struct, frozen=True, kw_only=True):
     """A profile's description, with its readings reduced to totals over all nodes or ranks."""
 
     app: str
@@ -25,7 +25,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     totals: dict[str, float]
     peaks: dict[str, float]
     #: Only a completed run has one.
-    last_phase: LastPhase | None
+    last_phase: LastPhaseLabel | None
     machine: Machine
     mica: dict[str, float]
     coverage: dict[str, float]
@@ -33,10 +33,10 @@ class Summary(Struct, frozen=True, kw_only=True):
     tags: dict[str, str]
 
 
-def summarise(profile: Profile) -> Summary:
+def summarise(profile: Profile) -> ProfileSummary:
     whole = summed([Trace.of(series) for series in profile.series])
     measured = {name: last for name in whole.channels if (last := whole.latest(name)) is not None}
-    return Summary(
+    return ProfileSummary(
         app=profile.app,
         input=profile.input,
         outcome=profile.outcome,

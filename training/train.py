@@ -12,7 +12,7 @@ from lastlap.training.bundle import Part, check_target, machines_of, write_bundl
 from lastlap.training.combiner.train import train_combiner
 from lastlap.training.equation import selection
 from lastlap.training.equation.train import train_equations
-from lastlap.training.lastphase.settings import Settings
+from lastlap.training.lastphase.settings import TrainSettings
 from lastlap.training.lastphase.train import train_last_phase
 from lastlap.training.parallel import Runner
 
@@ -22,8 +22,8 @@ PARTS = ("lastphase", "equations", "combiner")
 def train_bundle(
     profiles: Sequence[Profile],
     folder: Path,
-    settings: Settings,
-    equations: selection.Settings,
+    settings: TrainSettings,
+    equations: selection.SearchSettings,
     runner: Runner,
     only: Collection[str] = (),
 ) -> Manifest:

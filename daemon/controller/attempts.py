@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.node import Window
-from lastlap.daemon.controller.dossier import Dossier
+from lastlap.daemon.controller.dossier import ForecastLog
 from lastlap.daemon.controller.readings import Readings
 from lastlap.daemon.controller.sharing import shared
 
@@ -45,7 +45,7 @@ class Attempt:
     mica: dict[str, float] = field(default_factory=lambda: _NONE)
     coverage: dict[str, float] = field(default_factory=lambda: _NONE)
     #: Its forecasts. The latest is out of date once `assessed_windows` is behind `windows`.
-    dossier: Dossier | None = None
+    dossier: ForecastLog | None = None
     assessed_windows: int = 0
     #: When the newest reading behind it was taken.
     assessed_at: float = 0.0

@@ -5,7 +5,7 @@ from array import array
 
 from lastlap.daemon.controller.trust import COMBINED
 from lastlap.forecast.likelihood import SOURCES
-from lastlap.forecast.posterior import Assessment, Claim, claim_of
+from lastlap.forecast.posterior import Posterior, Quantiles, quantiles_of
 
 #: They are kept at ages this far apart, and only the latest few.
 _SPACING, _MOST = 1.1, 8
@@ -14,7 +14,7 @@ _WIDTH = 1 + 3 * len(_NAMES)
 _SILENCE = (math.nan,) * 3
 
 
-class Claims:
+class SourceSamples:
     """Packed, since every running job has one."""
 
     __slots__ = ("_values",)
@@ -22,17 +22,17 @@ class Claims:
     def __init__(self) -> None:
         self._values = array("f")
 
-    def note(self, assessment: Assessment) -> None:
+    def note(self, assessment: Posterior) -> None:
         values, age_s = self._values, assessment.age_s
         if values and age_s < _SPACING * values[-_WIDTH]:
             return
         claims = dict(assessment.claims)
         if assessment.chances is not None:
-            claims[COMBINED] = claim_of(assessment.chances, age_s)
+            claims[COMBINED] = quantiles_of(assessment.chances, age_s)
         values.extend([age_s, *(v for name in _NAMES for v in claims.get(name, _SILENCE))])
         del values[: -_MOST * _WIDTH]
 
-    def all(self) -> list[tuple[float, dict[str, Claim]]]:
+    def all(self) -> list[tuple[float, dict[str, Quantiles]]]:
         """By the age at which they were made."""
         noted = []
         for at in range(0, len(self._values), _WIDTH):

@@ -21,7 +21,7 @@ from lastlap.core.wire.node import Cadence
 from lastlap.daemon.controller.archive import Archive
 from lastlap.daemon.controller.attempts import Attempt, Attempts
 from lastlap.daemon.controller.endings import LINGER_S, Endings, has_left
-from lastlap.daemon.controller.forecasting import Forecasting
+from lastlap.daemon.controller.forecasting import ForecastCache
 from lastlap.daemon.controller.inquiries import Inquiries
 from lastlap.daemon.controller.intake import Intake
 from lastlap.daemon.controller.journal import Journal
@@ -29,9 +29,9 @@ from lastlap.daemon.controller.lessons import Lessons
 from lastlap.daemon.controller.models import Models
 from lastlap.daemon.controller.oversight import Oversight
 from lastlap.daemon.controller.past import Past
-from lastlap.daemon.controller.phases import Phases
+from lastlap.daemon.controller.phases import LastPhaseStream
 from lastlap.daemon.controller.queue import Queue
-from lastlap.daemon.controller.trust import Trust
+from lastlap.daemon.controller.trust import SourceScores
 
 #: History is kept at least this long, since sites import a year or more of it.
 _HISTORY_S = 3 * 365 * 86400
@@ -55,12 +55,12 @@ class Desk:
         self.journal = Journal(db)
         self.lessons = Lessons(db)
         self.past = Past(db)
-        self.trust = Trust(db)
+        self.trust = SourceScores(db)
         self.queue = Queue(self.attempts, self.archive)
-        self.phases = Phases(self.models)
+        self.phases = LastPhaseStream(self.models)
         self.intake = Intake(self.attempts, self.archive, self.phases)
         self.endings = Endings(config, self.archive, self.lessons, self.past, self.trust)
-        self.forecasting = Forecasting(
+        self.forecasting = ForecastCache(
             self.attempts, self.models, self.lessons, self.past, self.trust
         )
         self.inquiries = Inquiries(db, self.attempts, self.archive, self.forecasting, self.journal)

@@ -4,9 +4,9 @@ import msgspec
 import numpy as np
 
 from lastlap.core.forecasts import Activity, Testimony, Verdict
-from lastlap.daemon.controller.claims import Claims
+from lastlap.daemon.controller.claims import SourceSamples
 from lastlap.daemon.controller.outlooks import Outlooks
-from lastlap.forecast.posterior import Assessment
+from lastlap.forecast.posterior import Posterior
 
 _Said = tuple[str, bool, str, float | None, float]
 _pack = msgspec.msgpack.Encoder().encode
@@ -15,19 +15,19 @@ _unpack = msgspec.msgpack.Decoder(
 ).decode
 
 
-class Dossier:
+class ForecastLog:
     """Packed, since every running job has one."""
 
     __slots__ = ("_latest", "claims", "forecasts", "outlooks")
 
     def __init__(self) -> None:
-        self.claims = Claims()
+        self.claims = SourceSamples()
         self.outlooks = Outlooks()
         #: Whether the latest assessment gives a forecast.
         self.forecasts = False
         self._latest = b""
 
-    def note(self, one: Assessment) -> None:
+    def note(self, one: Posterior) -> None:
         self.claims.note(one)
         self.outlooks.note(one)
         self.forecasts = one.chances is not None
@@ -36,10 +36,10 @@ class Dossier:
         fields = (one.age_s, chances, one.doubt, one.activity, one.last_phase, one.bundle, said)
         self._latest = _pack(fields)
 
-    def latest(self) -> Assessment:
+    def latest(self) -> Posterior:
         """Without its claims."""
         age_s, chances, doubt, activity, last_phase, bundle, said = _unpack(self._latest)
-        return Assessment(
+        return Posterior(
             age_s=age_s,
             chances=np.frombuffer(chances, np.float32).astype(np.float64) if chances else None,
             doubt=doubt,

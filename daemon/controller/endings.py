@@ -14,11 +14,11 @@ from lastlap.daemon.controller.collection import collect, profile_of
 from lastlap.daemon.controller.hearing import rates_of, silent_parts, whole_trace
 from lastlap.daemon.controller.lessons import Lessons
 from lastlap.daemon.controller.past import Past
-from lastlap.daemon.controller.trust import Trust
+from lastlap.daemon.controller.trust import SourceScores
 from lastlap.forecast.activity import activity, lulls
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.history import reached_limit
-from lastlap.forecast.sources.pace.runs import Run
+from lastlap.forecast.sources.pace.runs import PaceRun
 from lastlap.forecast.trace import Trace
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Endings:
     """The caller commits, but for what comes from the inbox."""
 
     def __init__(
-        self, config: Config, archive: Archive, lessons: Lessons, past: Past, trust: Trust
+        self, config: Config, archive: Archive, lessons: Lessons, past: Past, trust: SourceScores
     ) -> None:
         self._config = config
         self._archive = archive
@@ -71,7 +71,7 @@ class Endings:
                 log.warning("setting aside %s", error)
                 path.rename(f"{path}.unread")
                 continue
-            run = Run.of(Evidence.of(profile).whole) if profile.outcome == "completed" else None
+            run = PaceRun.of(Evidence.of(profile).whole) if profile.outcome == "completed" else None
             if run is not None:
                 self._lessons.learn(profile.app, profile.user, run, now)
                 self._lessons.commit()
@@ -91,7 +91,9 @@ class Endings:
         if job.state == "timeout":
             self._lessons.note_timeout(attempt.app, job.user, now)
         # Without some node's share, the totals would teach that the work is smaller than it is.
-        run = Run.of(trace) if natural and watched_to_end and not silent_parts(attempt) else None
+        run = (
+            PaceRun.of(trace) if natural and watched_to_end and not silent_parts(attempt) else None
+        )
         if run is None:
             return
         self._lessons.learn(attempt.app, job.user, run, now)

@@ -10,17 +10,17 @@ from msgspec.structs import replace
 
 from lastlap.core.forecasts import Forecast, Testimony
 from lastlap.daemon.controller.attempts import Attempt, Attempts
-from lastlap.daemon.controller.dossier import Dossier
+from lastlap.daemon.controller.dossier import ForecastLog
 from lastlap.daemon.controller.hearing import evidence_of, heard_at
 from lastlap.daemon.controller.lessons import Lessons
 from lastlap.daemon.controller.models import Models
 from lastlap.daemon.controller.past import Past
 from lastlap.daemon.controller.phases import with_verdicts
-from lastlap.daemon.controller.trust import Trust
+from lastlap.daemon.controller.trust import SourceScores
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.forecaster import Forecaster
-from lastlap.forecast.posterior import Assessment
-from lastlap.forecast.sources.table import Case
+from lastlap.forecast.posterior import Posterior
+from lastlap.forecast.sources.table import SourceInputs
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +31,11 @@ _CROWD, _CROWD_SHARE = 5, 0.3
 _FEWEST_UNASKED, _CALLS_FOR_ALL = 2, 7200
 
 
-class Forecasting:
+class ForecastCache:
     """Nothing here reads a job's limit, but for history, which learns from requests."""
 
     def __init__(
-        self, attempts: Attempts, models: Models, lessons: Lessons, past: Past, trust: Trust
+        self, attempts: Attempts, models: Models, lessons: Lessons, past: Past, trust: SourceScores
     ) -> None:
         self._attempts = attempts
         self._models = models
@@ -50,13 +50,13 @@ class Forecasting:
 
     def assess(self, attempts: Iterable[Attempt]) -> None:
         """Brings up to date those that have new windows."""
-        batches: defaultdict[Forecaster, list[tuple[Attempt, Case]]] = defaultdict(list)
+        batches: defaultdict[Forecaster, list[tuple[Attempt, SourceInputs]]] = defaultdict(list)
         for attempt in filter(is_outdated, attempts):
             attempt.assessed_windows = attempt.windows
             evidence = evidence_of(attempt)
             if isinstance(evidence, Abstention):
                 age_s = max(part.age_s for part in attempt.parts.values())
-                _note(attempt, Assessment(age_s=age_s, doubt=evidence.reason))
+                _note(attempt, Posterior(age_s=age_s, doubt=evidence.reason))
             elif evidence is not None:
                 batches[self._models.fitting(evidence)].append(
                     (attempt, self._case(attempt, evidence))
@@ -101,7 +101,7 @@ class Forecasting:
         crowd = apart >= _CROWD and len(quiet) >= _CROWD_SHARE * len(watched)
         self.quiet_together = len(quiet) if crowd else 0
 
-    def _assessed(self, forecaster: Forecaster, cases: Sequence[Case]) -> list[Assessment]:
+    def _assessed(self, forecaster: Forecaster, cases: Sequence[SourceInputs]) -> list[Posterior]:
         """A job whose readings break a model must not cost its whole batch their forecasts."""
         try:
             with np.errstate(all="ignore"):
@@ -117,12 +117,12 @@ class Forecasting:
                 app = cases[0].evidence.app
                 log.exception("no forecast for a job of %s (%d so far)", app, self._failures)
             age_s = float(cases[0].evidence.whole.ages_s[-1])
-            return [Assessment(age_s=age_s, doubt="the models cannot use its readings")]
+            return [Posterior(age_s=age_s, doubt="the models cannot use its readings")]
         return assessments
 
-    def _case(self, attempt: Attempt, evidence: Evidence) -> Case:
+    def _case(self, attempt: Attempt, evidence: Evidence) -> SourceInputs:
         job = attempt.job
-        return Case(
+        return SourceInputs(
             evidence=evidence,
             runs=self._lessons.runs.comparable(attempt.app, job.user, attempt.scripted),
             history=self._past.history.distribution(job, natural=True),
@@ -158,12 +158,12 @@ def _is_quiet(attempt: Attempt) -> bool:
     return present
 
 
-def _is_sound(assessment: Assessment) -> bool:
+def _is_sound(assessment: Posterior) -> bool:
     total = sum(source.weight + (source.remaining_s or 0.0) for source in assessment.sources)
     return math.isfinite(total if assessment.chances is None else total + assessment.chances.sum())
 
 
-def _note(attempt: Attempt, assessment: Assessment) -> None:
-    attempt.dossier = attempt.dossier or Dossier()
+def _note(attempt: Attempt, assessment: Posterior) -> None:
+    attempt.dossier = attempt.dossier or ForecastLog()
     attempt.dossier.note(assessment)
     attempt.assessed_at = heard_at(attempt)

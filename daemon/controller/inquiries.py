@@ -16,7 +16,7 @@ from lastlap.core.wire.hook import Entries
 from lastlap.daemon.controller import audit
 from lastlap.daemon.controller.archive import Archive, Record
 from lastlap.daemon.controller.attempts import Attempt, Attempts, short_name
-from lastlap.daemon.controller.forecasting import Forecasting, is_outdated
+from lastlap.daemon.controller.forecasting import ForecastCache, is_outdated
 from lastlap.daemon.controller.hearing import rates_of, whole_trace
 from lastlap.daemon.controller.journal import Journal
 
@@ -36,7 +36,7 @@ class Inquiries:
         db: sqlite3.Connection,
         attempts: Attempts,
         archive: Archive,
-        forecasting: Forecasting,
+        forecasting: ForecastCache,
         journal: Journal,
     ) -> None:
         self._db = db

@@ -14,7 +14,7 @@ from lastlap.core.wire.node import MAX_AMOUNT, MAX_READINGS, Report, Window
 from lastlap.daemon.controller.archive import Archive
 from lastlap.daemon.controller.attempts import SLACK_S, Attempt, Attempts, short_name
 from lastlap.daemon.controller.packing import STORED
-from lastlap.daemon.controller.phases import Phases
+from lastlap.daemon.controller.phases import LastPhaseStream
 from lastlap.daemon.controller.readings import Readings
 from lastlap.daemon.controller.sharing import shared
 from lastlap.daemon.controller.unclaimed import Arrival, Unclaimed
@@ -47,7 +47,7 @@ class NodeState:
 class Intake:
     """Accepts a window only from a node that the job holds, and only for the job's owner."""
 
-    def __init__(self, attempts: Attempts, archive: Archive, phases: Phases) -> None:
+    def __init__(self, attempts: Attempts, archive: Archive, phases: LastPhaseStream) -> None:
         self._attempts = attempts
         self._archive = archive
         self._phases = phases

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from lastlap.forecast.activity import Lulls
-from lastlap.forecast.sources.pace.runs import MOST_RUNS, RUNS_PER_USER, Run, Runs
+from lastlap.forecast.sources.pace.runs import MOST_RUNS, RUNS_PER_USER, PaceRun, PaceRuns
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (
@@ -37,13 +37,13 @@ class Lessons:
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self.runs = Runs()
+        self.runs = PaceRuns()
         for app, user, body in db.execute("SELECT app, user, body FROM runs ORDER BY serial"):
             work, lulls = _bodies.decode(body)
             curves = {n: np.frombuffer(c, _STORED) for n, c in work.items()}
-            self.runs.learn(app, user, Run.packed(curves, lulls))
+            self.runs.learn(app, user, PaceRun.packed(curves, lulls))
 
-    def learn(self, app: str, user: str, run: Run, now: float) -> None:
+    def learn(self, app: str, user: str, run: PaceRun, now: float) -> None:
         self.runs.learn(app, user, run)
         work = dict(zip(run.names, map(bytes, run.curves.astype(_STORED)), strict=True))
         self._db.execute(

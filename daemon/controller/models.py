@@ -9,7 +9,7 @@ from lastlap.core.wire.admin import BundleRow
 from lastlap.forecast.bundle import choose_bundle, load_bundle, read_manifest, shipped_bundle_path
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.forecaster import Forecaster
-from lastlap.forecast.sources.lastphase import LastPhase
+from lastlap.forecast.sources.lastphase import LastPhaseModels
 
 log = logging.getLogger(__name__)
 
@@ -62,4 +62,4 @@ class Models:
 
     def _load(self, path: Path, config: ControllerConfig) -> Forecaster:
         bundle = load_bundle(path)
-        return Forecaster(bundle, LastPhase(bundle, strategy=config.multi_node))
+        return Forecaster(bundle, LastPhaseModels(bundle, strategy=config.multi_node))

@@ -3,7 +3,7 @@
 from array import array
 
 from lastlap.core.wire.admin import Outlook
-from lastlap.forecast.posterior import Assessment, claim_of
+from lastlap.forecast.posterior import Posterior, quantiles_of
 
 _MOST = 32
 #: Each is kept at an age this much greater than the last.
@@ -18,11 +18,11 @@ class Outlooks:
     def __init__(self) -> None:
         self._values = array("f")
 
-    def note(self, assessment: Assessment) -> None:
+    def note(self, assessment: Posterior) -> None:
         values, age_s = self._values, assessment.age_s
         if assessment.chances is None or (values and age_s < _SPACING * values[-4]):
             return
-        values.extend((age_s, *claim_of(assessment.chances, age_s)))
+        values.extend((age_s, *quantiles_of(assessment.chances, age_s)))
         if len(values) > 4 * _MOST:
             # Drop the one that leaves the smallest gap, so that the rest cover the job's life.
             ages_s = values[::4]

@@ -27,7 +27,7 @@ GATHER_S = 0.7
 VERDICTS_KEPT = 30
 
 
-class Phases:
+class LastPhaseStream:
     """Jobs wait their turn, and a window is skipped if its node's next has come by then."""
 
     def __init__(self, models: Models) -> None:

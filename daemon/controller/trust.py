@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import SourceScore
 from lastlap.forecast.likelihood import SOURCES, Source
-from lastlap.forecast.posterior import Claim
+from lastlap.forecast.posterior import Quantiles
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS scores (
@@ -35,7 +35,7 @@ _SCORED_FOR_MODELS = 2000
 _MOST_SCORES = 100_000
 
 
-class Trust:
+class SourceScores:
     """The caller commits."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
@@ -52,7 +52,7 @@ class Trust:
     def score(
         self,
         job: Job,
-        claims: Sequence[tuple[float, dict[str, Claim]]],
+        claims: Sequence[tuple[float, dict[str, Quantiles]]],
         ran_s: float,
         natural: bool,
         now: float,
@@ -124,7 +124,7 @@ class Trust:
             self._note(*row)
 
 
-def _overpromised(claim: Claim, age_s: float, needed_s: float) -> bool:
+def _overpromised(claim: Quantiles, age_s: float, needed_s: float) -> bool:
     """One source alone always leaves a long tail, so its median is judged too."""
     _, middle_s, high_s = claim
     return needed_s > min(2 * high_s + 0.05 * age_s, 2.5 * middle_s + 0.2 * age_s)

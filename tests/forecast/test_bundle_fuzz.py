@@ -18,7 +18,7 @@ from lastlap.forecast.bundle import (
 )
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.forecaster import Forecaster
-from lastlap.forecast.sources.lastphase import LastPhase
+from lastlap.forecast.sources.lastphase import LastPhaseModels
 from tests.damage import damaged
 from tests.shipped import shipped_job
 
@@ -75,7 +75,7 @@ def at_worst_refused():
 
 def use(contents):
     bundle = Bundle(SHIPPED, LISTING, dict(contents))
-    source = LastPhase(bundle)
+    source = LastPhaseModels(bundle)
     Forecaster(bundle, source)
     answers = source.judge([shipped_job("xz", 0.95), shipped_job("xz", 0.95, name="new")])
     assert all(isinstance(one, Abstention) or 0 <= one.probability <= 1 for one in answers)
@@ -120,4 +120,4 @@ def test_a_network_for_other_inputs_is_refused_as_the_bundle_loads(contents):
     own = json.loads(contents["lastphase.json"])["apps"]["xz"]["classifier"]["file"]
     swapped = contents | {own: contents["lastphase-general.onnx"]}
     with pytest.raises(FormatError, match=f"{own} fails"):
-        LastPhase(Bundle(SHIPPED, LISTING, swapped))
+        LastPhaseModels(Bundle(SHIPPED, LISTING, swapped))

@@ -6,7 +6,7 @@ from lastlap.forecast import bundle as bundles
 from lastlap.forecast import onnx_sessions as sessions
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 from lastlap.forecast.forecaster import Forecaster
-from lastlap.forecast.sources.lastphase import LastPhase
+from lastlap.forecast.sources.lastphase import LastPhaseModels
 from tests.shipped import shipped_job
 
 
@@ -19,7 +19,7 @@ def test_models_that_share_a_session_answer_as_they_do_alone(monkeypatch):
     ]
 
     def chances(bundle):
-        return [getattr(one, "probability", -1) for one in LastPhase(bundle).judge(jobs)]
+        return [getattr(one, "probability", -1) for one in LastPhaseModels(bundle).judge(jobs)]
 
     alone = chances(load_bundle(shipped_bundle_path()))
     opened, open_session = [], sessions.open_session

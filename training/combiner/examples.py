@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from lastlap.core.profiles import Profile
-from lastlap.forecast.likelihood import Answer, Clue, Source
+from lastlap.forecast.likelihood import Answer, Likelihood, Source
 from lastlap.training.combiner.augment import contended
-from lastlap.training.held_out import Subject, subjects_of, taught
+from lastlap.training.held_out import HeldOutRun, held_out_runs, with_earlier_runs
 
 #: About this many examples come from each way of holding out, however many runs there are.
 _PER_SETTING = 1200
@@ -33,12 +33,12 @@ class Example:
     """The clues at one moment, and the share of the run that was then done."""
 
     app: str
-    clues: list[Clue]
+    clues: list[Likelihood]
     share: float
 
 
 def examples_of(
-    profiles: Sequence[Profile], settings: Sequence[Sequence[Subject]], seed: int
+    profiles: Sequence[Profile], settings: Sequence[Sequence[HeldOutRun]], seed: int
 ) -> list[Example]:
     """From the subjects that have trained sources, and from harder settings without those."""
     rng = np.random.default_rng(seed)
@@ -46,20 +46,22 @@ def examples_of(
     # A corpus is sized to run for about the same time, which would make the clock look too good.
     efforts = {(p.app, p.input): rng.lognormal(0, 0.3) for p in complete}
     busy = [contended(p, rng, efforts[p.app, p.input]) for p in complete]
-    repeated = subjects_of(complete, "run")
+    repeated = held_out_runs(complete, "run")
     drawn = [
         *settings,
         repeated,
-        subjects_of(complete, "app"),
-        subjects_of(busy, "input"),
-        subjects_of(busy, "run"),
-        subjects_of(busy, "input", cruising=True),
+        held_out_runs(complete, "app"),
+        held_out_runs(busy, "input"),
+        held_out_runs(busy, "run"),
+        held_out_runs(busy, "input", cruising=True),
         list(_barely_taught(repeated, rng)),
     ]
     return [example for subjects in drawn for example in _moments(subjects, rng)]
 
 
-def _barely_taught(subjects: Sequence[Subject], rng: np.random.Generator) -> Iterator[Subject]:
+def _barely_taught(
+    subjects: Sequence[HeldOutRun], rng: np.random.Generator
+) -> Iterator[HeldOutRun]:
     """Each run with two or three others to go by, as on an application's first day."""
     by_app = defaultdict(list)
     for subject in subjects:
@@ -69,10 +71,10 @@ def _barely_taught(subjects: Sequence[Subject], rng: np.random.Generator) -> Ite
         unlike = [other for other in others if other.profile.input != subject.profile.input]
         pool = unlike if len(unlike) >= 2 else others
         chosen = rng.permutation(len(pool))[: rng.integers(2, 4)]
-        yield taught(subject, [pool[i] for i in chosen])
+        yield with_earlier_runs(subject, [pool[i] for i in chosen])
 
 
-def _moments(subjects: Sequence[Subject], rng: np.random.Generator) -> Iterator[Example]:
+def _moments(subjects: Sequence[HeldOutRun], rng: np.random.Generator) -> Iterator[Example]:
     """Moments spread evenly through each run, the same number for each application."""
     complete = [subject for subject in subjects if subject.profile.outcome == "completed"]
     runs = Counter(subject.profile.app for subject in complete)

@@ -9,8 +9,8 @@ from lastlap.forecast.forecaster import COMBINER, CombinerPart
 from lastlap.training.bundle import Part
 from lastlap.training.combiner.examples import examples_of
 from lastlap.training.combiner.fit import fit_combiner
-from lastlap.training.held_out import Fitting, subjects_of
-from lastlap.training.lastphase.settings import Settings
+from lastlap.training.held_out import Fitting, held_out_runs
+from lastlap.training.lastphase.settings import TrainSettings
 from lastlap.training.parallel import Runner
 
 #: What it learns must hold across programs, so a few would only teach it their quirks.
@@ -18,7 +18,7 @@ FEWEST_APPS = 8
 _FILE = f"{COMBINER}.onnx"
 
 
-def train_combiner(profiles: Sequence[Profile], settings: Settings, runner: Runner) -> Part:
+def train_combiner(profiles: Sequence[Profile], settings: TrainSettings, runner: Runner) -> Part:
     apps = {profile.app for profile in profiles if profile.outcome == "completed"}
     if len(apps) < FEWEST_APPS:
         raise LastlapError(
@@ -26,7 +26,7 @@ def train_combiner(profiles: Sequence[Profile], settings: Settings, runner: Runn
             "the shipped combiner will stand in"
         )
     fitting = Fitting(settings=settings, runner=runner)
-    held_out = [subjects_of(profiles, "input", fitting), subjects_of(profiles, "app", fitting)]
+    held_out = [held_out_runs(profiles, "input", fitting), held_out_runs(profiles, "app", fitting)]
     examples = examples_of(profiles, held_out, settings.seed)
     if not examples:
         raise LastlapError("no source has an answer for any run")

@@ -11,14 +11,14 @@ from pathlib import Path
 from lastlap.core.errors import LastlapError
 from lastlap.training.cache import cache_folder
 from lastlap.training.corpus.generators import generate
-from lastlap.training.corpus.workloads import Case
+from lastlap.training.corpus.workloads import WorkloadCase
 
 
 def default_cache() -> Path:
     return cache_folder("corpus")
 
 
-def prepared(case: Case, cache: Path) -> Path:
+def prepared(case: WorkloadCase, cache: Path) -> Path:
     """The folder of the case's inputs. It appears whole or not at all."""
     folder = cache.resolve() / f"{case.app}-{case.input}-{case.recipe}"
     if folder.is_dir():
@@ -38,15 +38,17 @@ def prepared(case: Case, cache: Path) -> Path:
 
 
 @contextmanager
-def workplace(case: Case, cache: Path) -> Iterator[Path]:
+def run_folder(case: WorkloadCase, cache: Path) -> Iterator[Path]:
     """A folder that holds only the case's inputs, as hard links, and is removed afterwards."""
     inputs = prepared(case, cache)
     with _scratch(cache) as scratch:
-        shutil.copytree(inputs, scratch, symlinks=True, copy_function=_lend, dirs_exist_ok=True)
+        shutil.copytree(
+            inputs, scratch, symlinks=True, copy_function=_link_and_read, dirs_exist_ok=True
+        )
         yield scratch
 
 
-def last_words(log: Path) -> str:
+def last_line(log: Path) -> str:
     """The last line of a log that says anything, which is usually why a program gave up."""
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - 4096))
@@ -62,7 +64,7 @@ def _scratch(cache: Path) -> Iterator[Path]:
         yield Path(name)
 
 
-def _build(case: Case, folder: Path, log: Path) -> None:
+def _build(case: WorkloadCase, folder: Path, log: Path) -> None:
     with log.open("wb") as output:
         status = subprocess.call(
             ["sh", "-ec", case.build],
@@ -73,7 +75,7 @@ def _build(case: Case, folder: Path, log: Path) -> None:
             stderr=output,
         )
     if status:
-        raise LastlapError(f"its build step ended with status {status}: {last_words(log)}")
+        raise LastlapError(f"its build step ended with status {status}: {last_line(log)}")
 
 
 def _flush(folder: Path) -> None:
@@ -84,7 +86,7 @@ def _flush(folder: Path) -> None:
                 os.fsync(file.fileno())
 
 
-def _lend(source: str, target: str) -> None:
+def _link_and_read(source: str, target: str) -> None:
     os.link(source, target)
     # Every run of an input should find it in memory, and not only the run that made it.
     if os.path.isfile(source):

@@ -9,8 +9,8 @@ from pathlib import Path
 from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import profile_paths, read_profile, write_profile
 from lastlap.core.profiles import Profile
-from lastlap.training.corpus.inputs import last_words, workplace
-from lastlap.training.corpus.workloads import Case
+from lastlap.training.corpus.inputs import last_line, run_folder
+from lastlap.training.corpus.workloads import WorkloadCase
 from lastlap.training.record import record
 
 LOG = "job.log"
@@ -19,16 +19,16 @@ SUPERSEDED = ".superseded"
 
 
 @dataclass(frozen=True)
-class Run:
+class PlannedRun:
     """One of a case's runs, counted from 1."""
 
-    case: Case
+    case: WorkloadCase
     number: int
     #: Profiles of this case from another recipe, which must not pass for the same input.
     outdated: tuple[Path, ...] = ()
 
 
-def pending(cases: Sequence[Case], folder: Path) -> list[Run]:
+def pending(cases: Sequence[WorkloadCase], folder: Path) -> list[PlannedRun]:
     """The runs that the folder lacks: every first run, then every second, and so on.
 
     A recording that is cut short then still covers every program, and a passing load on the
@@ -46,7 +46,7 @@ def pending(cases: Sequence[Case], folder: Path) -> list[Run]:
             else:
                 outdated.setdefault(name, []).append(path)
     runs = [
-        Run(case, number, tuple(outdated.get(case.name, ())))
+        PlannedRun(case, number, tuple(outdated.get(case.name, ())))
         for case in cases
         for number in range(1, case.runs + 1)
         if (case.name, str(number)) not in done
@@ -54,10 +54,10 @@ def pending(cases: Sequence[Case], folder: Path) -> list[Run]:
     return sorted(runs, key=lambda run: run.number)
 
 
-def record_run(run: Run, folder: Path, cache: Path) -> Profile:
+def record_run(run: PlannedRun, folder: Path, cache: Path) -> Profile:
     """Runs the case in a fresh folder and saves its profile, unless the program fails."""
     case, workload = run.case, run.case.workload
-    with workplace(case, cache) as place, ExitStack() as files:
+    with run_folder(case, cache) as place, ExitStack() as files:
         log = files.enter_context((place / LOG).open("wb"))
         source = place / workload.stdin if workload.stdin else Path(os.devnull)
         data = files.enter_context((place / workload.stdout).open("xb")) if workload.stdout else log
@@ -76,7 +76,7 @@ def record_run(run: Run, folder: Path, cache: Path) -> Profile:
             mica_whole_run=workload.mica_whole_run,
         )
         if profile.outcome not in ("completed", "timeout"):
-            raise LastlapError(f"{case.command[0]} failed: {last_words(place / LOG)}")
+            raise LastlapError(f"{case.command[0]} failed: {last_line(place / LOG)}")
     for path in run.outdated:
         if path.exists():
             path.rename(path.with_name(path.name + SUPERSEDED))

@@ -29,7 +29,7 @@ Name = Annotated[str, Meta(pattern=r"^\w[\w.+-]*\Z", max_length=80)]
 Runs = Annotated[int, Meta(ge=1, le=1000)]
 
 
-class Workload(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class WorkloadSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One program. In any text, `{name}` stands for that setting of the input."""
 
     app: Name
@@ -60,13 +60,13 @@ class _List(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version: int = LIST_VERSION
     runs: Runs = 3
     env: dict[str, str] = {}
-    workload: Annotated[list[Workload], Meta(min_length=1)]
+    workload: Annotated[list[WorkloadSpec], Meta(min_length=1)]
 
 
-class Case(Struct, frozen=True, kw_only=True):
+class WorkloadCase(Struct, frozen=True, kw_only=True):
     """A workload on one of its inputs, with every placeholder filled in."""
 
-    workload: Workload
+    workload: WorkloadSpec
     input: str
     settings: Settings
     command: list[str]
@@ -89,7 +89,7 @@ class Case(Struct, frozen=True, kw_only=True):
         return f"{self.app}/{self.input}"
 
 
-def read_cases(path: Path = SHIPPED) -> list[Case]:
+def read_cases(path: Path = SHIPPED) -> list[WorkloadCase]:
     """Every workload on every one of its inputs, in the order of the list."""
     text = read_text(path, MAX_LIST_BYTES)
     try:
@@ -112,7 +112,7 @@ def read_cases(path: Path = SHIPPED) -> list[Case]:
     return cases
 
 
-def chosen(cases: Sequence[Case], names: Iterable[str]) -> list[Case]:
+def chosen(cases: Sequence[WorkloadCase], names: Iterable[str]) -> list[WorkloadCase]:
     """The cases named as `APP` or `APP/INPUT`; all of them if none is named."""
     wanted = set(names)
     if unknown := wanted - {case.app for case in cases} - {case.name for case in cases}:
@@ -122,7 +122,7 @@ def chosen(cases: Sequence[Case], names: Iterable[str]) -> list[Case]:
     return [case for case in cases if not wanted or wanted & {case.app, case.name}]
 
 
-def missing(cases: Sequence[Case]) -> str:
+def missing(cases: Sequence[WorkloadCase]) -> str:
     """Says what these cases need that is not installed, and how to get it; empty if nothing."""
     programs = {
         program: package
@@ -143,7 +143,7 @@ def missing(cases: Sequence[Case]) -> str:
     )
 
 
-def _case(listed: _List, workload: Workload, name: str, here: Path) -> Case:
+def _case(listed: _List, workload: WorkloadSpec, name: str, here: Path) -> WorkloadCase:
     settings = workload.inputs[name]
     where = f"{workload.app}/{name}"
     if unknown := set(workload.generate.values()) - set(GENERATORS):
@@ -171,7 +171,7 @@ def _case(listed: _List, workload: Workload, name: str, here: Path) -> Case:
         *(workload.stdin, workload.stdout, workload.by_rank, workload.mica_whole_run),
         *(env, settings),
     )
-    return Case(
+    return WorkloadCase(
         workload=workload,
         input=name,
         settings=settings,

@@ -8,23 +8,23 @@ from lastlap.core.mica import METRICS
 from lastlap.forecast.sources.equation.model import apply
 from lastlap.forecast.sources.equation.sample import SIZE, VARIABLES
 from lastlap.forecast.trace import Floats
-from lastlap.training.equation.runs import Run, column, durations_s
+from lastlap.training.equation.runs import SampledRun, column, durations_s
 from lastlap.training.equation.selection import power_law
 
 _PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 
 
-def constant(seen: Sequence[Run], asked: Sequence[Run]) -> Floats:
+def constant(seen: Sequence[SampledRun], asked: Sequence[SampledRun]) -> Floats:
     """The median time of all runs."""
     return np.full(len(asked), np.median(durations_s(seen)))
 
 
-def median(seen: Sequence[Run], asked: Sequence[Run]) -> Floats:
+def median(seen: Sequence[SampledRun], asked: Sequence[SampledRun]) -> Floats:
     """The median time of the application's runs, or of all if it is new."""
     return np.array([np.median(durations_s(_peers(seen, run))) for run in asked])
 
 
-def size_alone(seen: Sequence[Run], asked: Sequence[Run]) -> Floats:
+def size_alone(seen: Sequence[SampledRun], asked: Sequence[SampledRun]) -> Floats:
     """A power of the size, fitted on the application's runs, or on all if it is new."""
     estimates = median(seen, asked)
     for index, run in enumerate(asked):
@@ -35,7 +35,7 @@ def size_alone(seen: Sequence[Run], asked: Sequence[Run]) -> Floats:
     return estimates
 
 
-def ridge(seen: Sequence[Run], asked: Sequence[Run]) -> Floats:
+def ridge(seen: Sequence[SampledRun], asked: Sequence[SampledRun]) -> Floats:
     """One ridge regression of log time on all variables, its penalty chosen by leave-one-out."""
     both = [*seen, *asked]
     columns = [apply("linear" if n in METRICS else "ln", n, column(both, n)) for n in VARIABLES]
@@ -56,11 +56,11 @@ def ridge(seen: Sequence[Run], asked: Sequence[Run]) -> Floats:
     return np.asarray(np.exp(y.mean() + table[len(seen) :] @ slopes))
 
 
-def _peers(seen: Sequence[Run], run: Run) -> Sequence[Run]:
+def _peers(seen: Sequence[SampledRun], run: SampledRun) -> Sequence[SampledRun]:
     return [peer for peer in seen if peer.profile.app == run.profile.app] or seen
 
 
-BASELINES: dict[str, Callable[[Sequence[Run], Sequence[Run]], Floats]] = {
+BASELINES: dict[str, Callable[[Sequence[SampledRun], Sequence[SampledRun]], Floats]] = {
     "ridge": ridge,
     "size_alone": size_alone,
     "median": median,

@@ -9,7 +9,7 @@ from lastlap.core.mica import METRICS
 from lastlap.forecast.sources.equation.model import Classes
 from lastlap.forecast.trace import Floats
 from lastlap.training.equation import c45
-from lastlap.training.equation.runs import Run, column
+from lastlap.training.equation.runs import SampledRun, column
 
 #: Another sample of the same run gives slightly other metrics. With few runs the tree would cut
 #: close to single ones, so each is joined by copies, moved by this share of a metric's spread.
@@ -19,7 +19,7 @@ _ENOUGH_CASES = 1000
 
 
 @dataclass(frozen=True)
-class Classifier:
+class DwarfClassifier:
     tree: c45.Node
     classes: Classes
 
@@ -27,7 +27,9 @@ class Classifier:
         return c45.chances(self.tree, metrics)
 
 
-def fit_classifier(runs: Sequence[Run], seed: int, *, plain: bool = False) -> Classifier | None:
+def fit_classifier(
+    runs: Sequence[SampledRun], seed: int, *, plain: bool = False
+) -> DwarfClassifier | None:
     """`None` unless runs of at least two dwarfs have MICA metrics. `plain` adds no copies."""
     labelled = [run for run in runs if run.label and run.has_mica]
     names = sorted({run.label for run in labelled if run.label})
@@ -48,4 +50,4 @@ def fit_classifier(runs: Sequence[Run], seed: int, *, plain: bool = False) -> Cl
         for index, name in enumerate(names)
     }
     rules = tuple(c45.rules(tree, METRICS, names, weight=copies + 1))
-    return Classifier(tree, Classes(names=tuple(names), rules=rules, bounds=bounds))
+    return DwarfClassifier(tree, Classes(names=tuple(names), rules=rules, bounds=bounds))

@@ -17,8 +17,14 @@ from lastlap.training.equation import scores
 from lastlap.training.equation.baselines import BASELINES
 from lastlap.training.equation.classifier import fit_classifier
 from lastlap.training.equation.fitting import fit_runs
-from lastlap.training.equation.runs import Run, durations_s, input_of, runs_of, sample_length_s
-from lastlap.training.equation.selection import Settings
+from lastlap.training.equation.runs import (
+    SampledRun,
+    durations_s,
+    input_of,
+    runs_of,
+    sample_length_s,
+)
+from lastlap.training.equation.selection import SearchSettings
 from lastlap.training.folds import HoldOut, folds
 
 _MOST_FOLDS = 25
@@ -29,7 +35,7 @@ _DEALINGS = 5
 
 @dataclass(frozen=True)
 class _Outcome:
-    run: Run
+    run: SampledRun
     dwarf: str
     estimate: RuntimeEstimate | None
     baselines: dict[str, float]
@@ -41,7 +47,7 @@ class _Outcome:
 
 
 def evaluate(
-    profiles: Sequence[Profile], hold_out: HoldOut, settings: Settings, seed: int = 0
+    profiles: Sequence[Profile], hold_out: HoldOut, settings: SearchSettings, seed: int = 0
 ) -> dict[str, Any]:
     sample_s = sample_length_s(profiles)
     runs = runs_of(profiles, sample_s)
@@ -72,7 +78,7 @@ def evaluate(
     }
 
 
-def stratified_accuracy(runs: Sequence[Run], seed: int, plain: bool) -> float | None:
+def stratified_accuracy(runs: Sequence[SampledRun], seed: int, plain: bool) -> float | None:
     """The paper's measure, in which a program's other runs are on the training side."""
     labelled = [run for run in runs if run.label and run.has_mica]
     if len({run.label for run in labelled}) < 2:
@@ -81,7 +87,7 @@ def stratified_accuracy(runs: Sequence[Run], seed: int, plain: bool) -> float | 
     return float(np.mean([_dealt_accuracy(labelled, one, plain) for one in seeds]))
 
 
-def _dealt_accuracy(labelled: Sequence[Run], seed: int, plain: bool) -> float:
+def _dealt_accuracy(labelled: Sequence[SampledRun], seed: int, plain: bool) -> float:
     shuffled = [labelled[i] for i in np.random.default_rng(seed).permutation(len(labelled))]
     ordered = sorted(shuffled, key=lambda run: run.label or "")
     right = 0
@@ -102,13 +108,15 @@ def shuffled_times(profiles: Sequence[Profile], seed: int) -> list[Profile]:
     return [msgspec.structs.replace(profile, duration_s=time_s) for profile, time_s in pairs]
 
 
-def _splits(runs: Sequence[Run], assigned: Sequence[int]) -> Iterator[tuple[list[Run], list[Run]]]:
+def _splits(
+    runs: Sequence[SampledRun], assigned: Sequence[int]
+) -> Iterator[tuple[list[SampledRun], list[SampledRun]]]:
     for fold in sorted(set(assigned)):
         sides = list(zip(runs, assigned, strict=True))
         yield [run for run, f in sides if f != fold], [run for run, f in sides if f == fold]
 
 
-def _at_sample(run: Run, sample_s: float) -> Evidence:
+def _at_sample(run: SampledRun, sample_s: float) -> Evidence:
     """What was known at the first reading with the whole sample in."""
     whole = Evidence.of(run.profile)
     ready_s = max(sample_s, whole.mica.get(SAMPLED_UNTIL, 0))

@@ -14,11 +14,11 @@ from lastlap.core.channels import TASK_CLOCK
 from lastlap.core.mica import METRICS
 from lastlap.core.profiles import Profile
 from lastlap.forecast.sources.equation import Estimator
-from lastlap.forecast.sources.equation.model import UNKNOWN, Equation, Model, Scope
+from lastlap.forecast.sources.equation.model import UNKNOWN, Equation, EquationsPart, Scope
 from lastlap.forecast.sources.equation.sample import SIZE, VARIABLES, Unit
-from lastlap.training.equation.classifier import Classifier, fit_classifier
-from lastlap.training.equation.runs import Run, column, durations_s, runs_of, sample_length_s
-from lastlap.training.equation.selection import DEFAULTS, Choice, Settings, choose
+from lastlap.training.equation.classifier import DwarfClassifier, fit_classifier
+from lastlap.training.equation.runs import SampledRun, column, durations_s, runs_of, sample_length_s
+from lastlap.training.equation.selection import DEFAULTS, ChosenFormula, SearchSettings, choose
 
 FEWEST_RUNS = 3
 FEWEST_INPUTS = 2
@@ -43,12 +43,12 @@ class _Group(NamedTuple):
     plain: bool = False
 
 
-class Fitted(Estimator):
+class FittedEquations(Estimator):
     """An estimator in memory, with the tree that a bundle would hold as ONNX."""
 
-    model: Model
+    model: EquationsPart
 
-    def __init__(self, model: Model, classifier: Classifier | None) -> None:
+    def __init__(self, model: EquationsPart, classifier: DwarfClassifier | None) -> None:
         super().__init__(model, classifier.chances if classifier else None)
         self.classifier = classifier
 
@@ -56,9 +56,9 @@ class Fitted(Estimator):
 def fit_equations(
     profiles: Sequence[Profile],
     seed: int = 0,
-    settings: Settings = DEFAULTS,
+    settings: SearchSettings = DEFAULTS,
     examples: Sequence[Profile] = (),
-) -> Fitted:
+) -> FittedEquations:
     """With too few complete runs there are no equations, and the estimator abstains.
 
     `examples` are labelled runs from elsewhere. They all grow the tree, but join the equations
@@ -74,17 +74,19 @@ def fit_equations(
 
 
 def fit_runs(
-    runs: Sequence[Run],
-    classifier: Classifier | None,
+    runs: Sequence[SampledRun],
+    classifier: DwarfClassifier | None,
     sample_s: float,
     seed: int,
-    settings: Settings,
+    settings: SearchSettings,
     *,
     only_shared: bool = False,
-) -> Fitted:
+) -> FittedEquations:
     """`only_shared` saves fitting the applications' own equations where none will be asked."""
     classes = classifier.classes if classifier else None
-    bare = Fitted(Model(sample_s=sample_s, classes=classes, equations=()), classifier)
+    bare = FittedEquations(
+        EquationsPart(sample_s=sample_s, classes=classes, equations=()), classifier
+    )
     fits = {}
     for group, members in sorted(_grouped(runs, bare, settings).items()):
         if only_shared and group.scope == "application":
@@ -95,11 +97,15 @@ def fit_runs(
     found = (_equation(group, *fit, variances[group]) for group, fit in fits.items())
     # A pooled equation that found no use for MICA is the same as its fallback.
     equations = tuple(equation for equation, _ in groupby(found))
-    return Fitted(Model(sample_s=sample_s, classes=classes, equations=equations), classifier)
+    return FittedEquations(
+        EquationsPart(sample_s=sample_s, classes=classes, equations=equations), classifier
+    )
 
 
-def _grouped(runs: Sequence[Run], bare: Fitted, settings: Settings) -> dict[_Group, list[Run]]:
-    groups: dict[_Group, list[Run]] = defaultdict(list)
+def _grouped(
+    runs: Sequence[SampledRun], bare: FittedEquations, settings: SearchSettings
+) -> dict[_Group, list[SampledRun]]:
+    groups: dict[_Group, list[SampledRun]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.profile.recorded_at or 0):
         profile = run.profile
         where = (profile.machine.kind, run.sample.unit)
@@ -115,8 +121,8 @@ def _grouped(runs: Sequence[Run], bare: Fitted, settings: Settings) -> dict[_Gro
 
 
 def _fit(
-    group: _Group, runs: list[Run], seed: int, settings: Settings
-) -> tuple[Choice, list[Run]] | None:
+    group: _Group, runs: list[SampledRun], seed: int, settings: SearchSettings
+) -> tuple[ChosenFormula, list[SampledRun]] | None:
     runs = runs[-MOST_RUNS:]
     names = [
         name
@@ -139,7 +145,9 @@ def _fit(
     return choose(variables, durations_s(runs), held_out, len(set(cases)), settings, rng), runs
 
 
-def _variances(choices: dict[_Group, Choice], settings: Settings) -> dict[_Group, float]:
+def _variances(
+    choices: dict[_Group, ChosenFormula], settings: SearchSettings
+) -> dict[_Group, float]:
     alike: dict[tuple[str, str], list[float]] = defaultdict(list)
     for group, choice in choices.items():
         alike[group.unit, group.scope].append(choice.variance)
@@ -161,7 +169,9 @@ def _widening(freedom: int) -> float:
     return 1 + 0.926 / freedom + 0.863 / freedom**2
 
 
-def _equation(group: _Group, choice: Choice, runs: list[Run], variance: float) -> Equation:
+def _equation(
+    group: _Group, choice: ChosenFormula, runs: list[SampledRun], variance: float
+) -> Equation:
     names = {term.variable for term in choice.formula.terms}
     names |= set() if group.unit == "none" else {SIZE}
     ranges = {

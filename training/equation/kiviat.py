@@ -14,7 +14,7 @@ from lastlap.core.text import printable
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.equation.sample import PERF
 from lastlap.forecast.trace import Floats
-from lastlap.training.equation.runs import Run, column, runs_of, sample_length_s
+from lastlap.training.equation.runs import SampledRun, column, runs_of, sample_length_s
 
 AXES = (*METRICS, *PERF)
 MOST_DIAGRAMS = 64
@@ -55,7 +55,7 @@ def compare(profiles: Sequence[Profile]) -> Comparison:
     return Comparison(apps, (sample - mean) / spread, (whole - mean) / spread)
 
 
-def _whole_run(run: Run) -> list[float | None]:
+def _whole_run(run: SampledRun) -> list[float | None]:
     trace = Evidence.of(run.profile).whole
     totals = (trace.latest(name) for name in PERF)
     return [

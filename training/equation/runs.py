@@ -21,7 +21,7 @@ _ABSURD = 1e9
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class SampledRun:
     """A run that ended by itself, after its sample was taken."""
 
     profile: Profile
@@ -42,7 +42,7 @@ def sample_length_s(profiles: Sequence[Profile]) -> float:
     return max(math.floor(2 * median(ends_s)) / 2, 0.5) if ends_s else SAMPLE_S
 
 
-def runs_of(profiles: Sequence[Profile], sample_s: float) -> list[Run]:
+def runs_of(profiles: Sequence[Profile], sample_s: float) -> list[SampledRun]:
     runs = []
     for index, profile in enumerate(profiles):
         label = profile.tags.get("dwarf")
@@ -55,7 +55,7 @@ def runs_of(profiles: Sequence[Profile], sample_s: float) -> list[Run]:
             continue
         if sample := sample_of(Evidence.of(profile), sample_s):
             case = (profile.app, input_of(profile, sample) or f"#{index}")
-            runs.append(Run(profile, sample, case, label))
+            runs.append(SampledRun(profile, sample, case, label))
     return runs
 
 
@@ -64,9 +64,9 @@ def input_of(profile: Profile, sample: Sample) -> str:
     return f"{profile.input} {sample.values[SIZE]}" if sample.unit == "hint" else profile.input
 
 
-def column(runs: Sequence[Run], variable: str) -> Floats:
+def column(runs: Sequence[SampledRun], variable: str) -> Floats:
     return np.array([run.sample.values.get(variable, np.nan) for run in runs])
 
 
-def durations_s(runs: Sequence[Run]) -> Floats:
+def durations_s(runs: Sequence[SampledRun]) -> Floats:
     return np.array([run.profile.duration_s for run in runs])

@@ -26,7 +26,7 @@ _LEAST_SPREAD = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class SearchSettings:
     colony: Colony = field(default_factory=Colony)
     most_terms: int = 11
     #: The paper's way: a tree on the runs alone, and every term fitted to seconds by training R².
@@ -34,14 +34,14 @@ class Settings:
     per_application: bool = True
 
 
-DEFAULTS = Settings()
-PAPER = Settings(
+DEFAULTS = SearchSettings()
+PAPER = SearchSettings(
     colony=Colony(bees=3600, iterations=10_000), as_printed=True, per_application=False
 )
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenFormula:
     formula: Formula
     #: The mean square of ln(true / estimated), and how many groups it was measured on.
     variance: float
@@ -57,9 +57,9 @@ def choose(
     seconds: Floats,
     groups: Sequence[Hashable],
     inputs: int,
-    settings: Settings,
+    settings: SearchSettings,
     rng: np.random.Generator,
-) -> Choice:
+) -> ChosenFormula:
     """Cross-validates each way of fitting, its search included, holding out whole groups.
 
     There must be two groups or more. `inputs` counts the rows that are not repeats.
@@ -96,7 +96,7 @@ def choose(
             if (found := variance(searching(size, once))) < _MARGIN * least:
                 best, least = searching(size, settings.colony), found
     skill = 1 - least / baseline if baseline else 0.0
-    return Choice(best(variables, seconds), least, len(ranks), skill)
+    return ChosenFormula(best(variables, seconds), least, len(ranks), skill)
 
 
 def power_law(name: str, variables: Mapping[str, Floats], seconds: Floats) -> Formula:

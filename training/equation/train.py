@@ -7,11 +7,11 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.mica import METRICS
 from lastlap.core.profile_files import read_profiles
 from lastlap.core.profiles import Profile
-from lastlap.forecast.sources.equation.model import PART, TREE_FILE, Equation, Model
+from lastlap.forecast.sources.equation.model import PART, TREE_FILE, Equation, EquationsPart
 from lastlap.training import corpus
 from lastlap.training.bundle import Part, card_text, machines_of
 from lastlap.training.equation.fitting import FEWEST_INPUTS, FEWEST_RUNS, fit_equations
-from lastlap.training.equation.selection import DEFAULTS, Settings
+from lastlap.training.equation.selection import DEFAULTS, SearchSettings
 from lastlap.training.equation.tree_onnx import export
 
 DWARF_PROFILES = Path(corpus.__file__).with_name("dwarfs")
@@ -23,7 +23,7 @@ def train_equations(
     *,
     seed: int = 0,
     report: Callable[[str], None] = lambda _: None,
-    settings: Settings = DEFAULTS,
+    settings: SearchSettings = DEFAULTS,
 ) -> Part:
     """Profiles with MICA metrics but too few dwarf tags are joined by the shipped dwarf corpus."""
     sampled = [profile for profile in profiles if profile.mica]
@@ -58,7 +58,7 @@ def _cells(equation: Equation) -> list[str]:
     ]
 
 
-def _card(model: Model) -> str:
+def _card(model: EquationsPart) -> str:
     lines = [
         "## Runtime equations",
         "",

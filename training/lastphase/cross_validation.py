@@ -11,10 +11,10 @@ from lastlap.forecast.sources.lastphase.features import Variant
 from lastlap.forecast.sources.lastphase.models import YES
 from lastlap.forecast.trace import Floats
 from lastlap.training.folds import HoldOut, folds
-from lastlap.training.lastphase.fitting import Kind, Lesson
-from lastlap.training.lastphase.runs import Run, prepare
+from lastlap.training.lastphase.fitting import FitSpec, Kind
+from lastlap.training.lastphase.runs import LabelledRun, prepare
 from lastlap.training.lastphase.scores import confusion
-from lastlap.training.lastphase.settings import DEFAULTS, Learner, Settings
+from lastlap.training.lastphase.settings import DEFAULTS, Learner, TrainSettings
 from lastlap.training.parallel import Answers, Runner
 
 #: An application with fewer complete runs is treated as one that has not been seen.
@@ -26,11 +26,11 @@ LEAST_APPS = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class Fold:
     """Runs to fit on, and runs to ask about."""
 
-    train: list[Run]
-    test: list[Run]
+    train: list[LabelledRun]
+    test: list[LabelledRun]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,26 +50,28 @@ class OutOfFold:
 def out_of_fold(
     profiles: Sequence[Profile],
     hold_out: HoldOut,
-    settings: Settings = DEFAULTS,
+    settings: TrainSettings = DEFAULTS,
     runner: Runner | None = None,
 ) -> list[OutOfFold]:
     """For each profile, the gated workflow fitted on the other `folds(profiles, hold_out)`."""
-    study = Study(profiles, settings, runner or Runner())
+    study = CrossValidation(profiles, settings, runner or Runner())
     answers = study.workflow(study.splits(study.runs, hold_out))
     return [OutOfFold(run.moments_s, answers[run.digest]) for run in study.given]
 
 
-def by_app(runs: Iterable[Run]) -> dict[str, list[Run]]:
+def by_app(runs: Iterable[LabelledRun]) -> dict[str, list[LabelledRun]]:
     apps = defaultdict(list)
     for run in runs:
         apps[run.app].append(run)
     return dict(sorted(apps.items()))
 
 
-class Study:
+class CrossValidation:
     """A set of profiles, and the fits that can be asked of it."""
 
-    def __init__(self, profiles: Sequence[Profile], settings: Settings, runner: Runner) -> None:
+    def __init__(
+        self, profiles: Sequence[Profile], settings: TrainSettings, runner: Runner
+    ) -> None:
         self.settings = settings
         self.runner = runner
         #: One for each profile.
@@ -79,18 +81,20 @@ class Study:
         self.teaching = [run for run in self.runs if run.teaches]
         self._apps = by_app(self.runs)
 
-    def splits(self, runs: Sequence[Run], hold_out: HoldOut) -> list[Split]:
+    def splits(self, runs: Sequence[LabelledRun], hold_out: HoldOut) -> list[Fold]:
         numbers = folds([run.profile for run in runs], hold_out, self.settings.folds)
         pairs = list(zip(runs, numbers, strict=True))
         return [
-            Split(
+            Fold(
                 [run for run, number in pairs if number != fold and run.teaches],
                 [run for run, number in pairs if number == fold],
             )
             for fold in sorted(set(numbers))
         ]
 
-    def lesson(self, kind: Kind, runs: Sequence[Run], predictable: Iterable[str] = ()) -> Lesson:
+    def lesson(
+        self, kind: Kind, runs: Sequence[LabelledRun], predictable: Iterable[str] = ()
+    ) -> FitSpec:
         newest = [
             run
             for own in by_app(runs).values()
@@ -98,14 +102,14 @@ class Study:
                 -MOST_RUNS:
             ]
         ]
-        return Lesson(
+        return FitSpec(
             kind=kind,
             runs=tuple(newest),
             settings=self.settings,
             predictable=frozenset(predictable),
         )
 
-    def gates(self, trains: Sequence[Sequence[Run]]) -> list[dict[str, float]]:
+    def gates(self, trains: Sequence[Sequence[LabelledRun]]) -> list[dict[str, float]]:
         """For each training set, its applications' F2 on its own held-out inputs.
 
         Runs are held out instead where an application has a single input.
@@ -134,13 +138,15 @@ class Study:
     def predictable(self, gates: dict[str, float]) -> set[str]:
         return {app for app, f2 in gates.items() if f2 > self.settings.gate}
 
-    def shared_lessons(self, train: Sequence[Run], gates: dict[str, float]) -> dict[Kind, Lesson]:
+    def shared_lessons(
+        self, train: Sequence[LabelledRun], gates: dict[str, float]
+    ) -> dict[Kind, FitSpec]:
         """The general and predictability classifiers that this training set allows."""
         predictable = self.predictable(gates)
         if len(predictable) < LEAST_APPS:
             return {}
         easy = [run for run in train if run.app in predictable]
-        lessons: dict[Kind, Lesson] = {"general": self.lesson("general", easy)}
+        lessons: dict[Kind, FitSpec] = {"general": self.lesson("general", easy)}
         if len(predictable) < len(gates):
             rated = [run for run in train if run.app in gates]
             lessons["predictability"] = self.lesson("predictability", rated, predictable)
@@ -148,7 +154,7 @@ class Study:
 
     def own(
         self,
-        splits: Sequence[Split],
+        splits: Sequence[Fold],
         *,
         title: str = "applications",
         variant: Variant | None = None,
@@ -169,7 +175,7 @@ class Study:
     def shared(
         self,
         kind: Kind,
-        splits: Sequence[Split],
+        splits: Sequence[Fold],
         *,
         variant: Variant | None = None,
         learner: Learner = "network",
@@ -189,13 +195,13 @@ class Study:
             answers[place] = {run.digest: np.ones(len(run.labels)) for run in splits[place].test}
         return answers
 
-    def workflow(self, splits: Sequence[Split]) -> Answers:
+    def workflow(self, splits: Sequence[Fold]) -> Answers:
         """What a bundle trained on each split would say live about the split's other runs."""
         passed, unseen = [], []
         for split, gates in zip(splits, self.gates([s.train for s in splits]), strict=True):
             predictable = self.predictable(gates)
-            passed.append(Split(split.train, [run for run in split.test if run.app in predictable]))
-            unseen.append(Split(split.train, [run for run in split.test if run.app not in gates]))
+            passed.append(Fold(split.train, [run for run in split.test if run.app in predictable]))
+            unseen.append(Fold(split.train, [run for run in split.test if run.app not in gates]))
         answers = merged([_silent(split.test) for split in splits]) | merged(self.own(passed))
         if unseen := [split for split in unseen if split.test]:
             let_through = merged(self.shared("predictability", unseen))
@@ -203,7 +209,7 @@ class Study:
                 answers[digest] = np.where(let_through[digest] >= YES, chances, np.nan)
         return answers
 
-    def _varied(self, lesson: Lesson, variant: Variant | None, learner: Learner) -> Lesson:
+    def _varied(self, lesson: FitSpec, variant: Variant | None, learner: Learner) -> FitSpec:
         settings = replace(self.settings, variant=variant or self.settings.variant)
         return replace(lesson, settings=settings, learner=learner)
 
@@ -212,15 +218,15 @@ def merged(many: Iterable[Answers]) -> Answers:
     return {digest: chances for answers in many for digest, chances in answers.items()}
 
 
-def _inputs(runs: Sequence[Run]) -> int:
+def _inputs(runs: Sequence[LabelledRun]) -> int:
     return len({run.profile.input for run in runs})
 
 
-def _silent(runs: Sequence[Run]) -> Answers:
+def _silent(runs: Sequence[LabelledRun]) -> Answers:
     return {run.digest: np.full(len(run.labels), np.nan) for run in runs}
 
 
-def _gathered(splits: Sequence[Split], places: list[int], results: list[Answers]) -> list[Answers]:
+def _gathered(splits: Sequence[Fold], places: list[int], results: list[Answers]) -> list[Answers]:
     """Each split's test runs with their answers, or with abstentions if nothing was fitted."""
     answers = [_silent(split.test) for split in splits]
     for place, result in zip(places, results, strict=True):

@@ -11,8 +11,8 @@ from lastlap.forecast.sources.lastphase.features import Variant
 from lastlap.forecast.sources.lastphase.models import YES
 from lastlap.training.bootstrap import interval
 from lastlap.training.folds import HoldOut, is_negative
-from lastlap.training.lastphase.cross_validation import Split, Study, by_app, merged
-from lastlap.training.lastphase.runs import Run
+from lastlap.training.lastphase.cross_validation import CrossValidation, Fold, by_app, merged
+from lastlap.training.lastphase.runs import LabelledRun
 from lastlap.training.lastphase.scores import Confusion, confusion, mean
 from lastlap.training.lastphase.settings import Learner
 from lastlap.training.parallel import Answers
@@ -71,7 +71,7 @@ class FalseAlarms(Struct, frozen=True, kw_only=True):
     rate_ungated: float | None
 
 
-class Evaluation(Struct, frozen=True, kw_only=True):
+class LastPhaseEvaluation(Struct, frozen=True, kw_only=True):
     """Positive-class F2, pooled within each application and averaged over them."""
 
     hold_out: HoldOut
@@ -95,7 +95,7 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     skipped: dict[str, str]
 
 
-def evaluate(study: Study, hold_out: HoldOut) -> tuple[Evaluation, Answers]:
+def evaluate(study: CrossValidation, hold_out: HoldOut) -> tuple[LastPhaseEvaluation, Answers]:
     """The scores, and the ungated answers behind `f2`."""
     splits = study.splits(study.runs, hold_out)
     apps, skipped = scorable(study, splits, hold_out)
@@ -126,7 +126,7 @@ def evaluate(study: Study, hold_out: HoldOut) -> tuple[Evaluation, Answers]:
         )
     scored = [run for runs in apps.values() for run in runs]
     f2s = [score.f2 for score in scores.values()]
-    evaluation = Evaluation(
+    evaluation = LastPhaseEvaluation(
         hold_out=hold_out,
         runs=len(scored),
         f2=float(np.mean(f2s)),
@@ -146,8 +146,8 @@ def evaluate(study: Study, hold_out: HoldOut) -> tuple[Evaluation, Answers]:
 
 
 def scorable(
-    study: Study, splits: Sequence[Split], hold_out: HoldOut
-) -> tuple[dict[str, list[Run]], dict[str, str]]:
+    study: CrossValidation, splits: Sequence[Fold], hold_out: HoldOut
+) -> tuple[dict[str, list[LabelledRun]], dict[str, str]]:
     """The applications that have something left to train on, and why the others do not."""
     apps = by_app(study.teaching)
     ordinary = {run.app for run in study.runs if not is_negative(run.profile)}
@@ -165,13 +165,13 @@ def scorable(
     return {app: runs for app, runs in apps.items() if app not in skipped}, skipped
 
 
-def _by_age(split: Split, hold_out: HoldOut) -> Answers:
+def _by_age(split: Fold, hold_out: HoldOut) -> Answers:
     """A baseline that shows how much the runs' lengths alone give away."""
 
-    def answers(runs: Sequence[Run], from_s: float) -> Answers:
+    def answers(runs: Sequence[LabelledRun], from_s: float) -> Answers:
         return {run.digest: (run.moments_s >= from_s).astype(np.float64) for run in runs}
 
-    def best_s(runs: Sequence[Run]) -> float:
+    def best_s(runs: Sequence[LabelledRun]) -> float:
         if not runs:
             return 0.0
         tried_s = np.quantile(np.concatenate([run.moments_s for run in runs]), np.arange(50) / 50)
@@ -184,19 +184,19 @@ def _by_age(split: Split, hold_out: HoldOut) -> Answers:
     return merged(answers(runs, best_s(trained.get(app, []))) for app, runs in tested)
 
 
-def _by_origin(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    origins: dict[str, list[Run]] = defaultdict(list)
+def _by_origin(runs: Sequence[LabelledRun]) -> dict[str, list[LabelledRun]]:
+    origins: dict[str, list[LabelledRun]] = defaultdict(list)
     for run in runs:
         if run.phase:
             origins[run.phase.origin].append(run)
     return origins
 
 
-def _answered(runs: Sequence[Run], answers: Answers) -> float | None:
+def _answered(runs: Sequence[LabelledRun], answers: Answers) -> float | None:
     return mean(float(run.weights[~np.isnan(answers[run.digest])].sum()) for run in runs)
 
 
-def _workflow(apps: dict[str, list[Run]], live: Answers) -> Workflow:
+def _workflow(apps: dict[str, list[LabelledRun]], live: Answers) -> Workflow:
     pooled = Confusion()
     for run in (run for runs in apps.values() for run in runs):
         chances = live[run.digest]
@@ -210,7 +210,7 @@ def _workflow(apps: dict[str, list[Run]], live: Answers) -> Workflow:
 
 
 def _predictability(
-    study: Study, splits: Sequence[Split], scores: dict[str, AppScores]
+    study: CrossValidation, splits: Sequence[Fold], scores: dict[str, AppScores]
 ) -> Predictability:
     (gates,) = study.gates([study.teaching])
     predictable = study.predictable(gates)
@@ -230,7 +230,9 @@ def _predictability(
     )
 
 
-def _false_alarms(study: Study, splits: Sequence[Split], live: Answers) -> dict[str, FalseAlarms]:
+def _false_alarms(
+    study: CrossValidation, splits: Sequence[Fold], live: Answers
+) -> dict[str, FalseAlarms]:
     kinds = defaultdict(list)
     for run in study.runs:
         if len(run.labels) and (is_negative(run.profile) or run.phase is None):
@@ -239,7 +241,7 @@ def _false_alarms(study: Study, splits: Sequence[Split], live: Answers) -> dict[
         return {}
     ungated = merged(study.shared("general", splits))
 
-    def alarms(run: Run, answers: Answers) -> float:
+    def alarms(run: LabelledRun, answers: Answers) -> float:
         end_s = study.settings.labels.earliest * run.profile.duration_s if run.phase else np.inf
         weights = run.weights * (run.moments_s <= end_s)
         return float(weights[answers[run.digest] >= YES].sum() / (weights.sum() or 1.0))

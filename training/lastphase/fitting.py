@@ -13,14 +13,14 @@ from lastlap.core import channels as ch
 from lastlap.forecast.sources.lastphase.features import Features
 from lastlap.forecast.sources.lastphase.models import Classifier, Network
 from lastlap.forecast.sources.lastphase.reference_curves import CHANCE, PLACING
-from lastlap.forecast.sources.lastphase.window_features import SHARE, Digest, Inputs
-from lastlap.forecast.sources.lastphase.window_stats import AGE, Marks
+from lastlap.forecast.sources.lastphase.window_features import SHARE, Inputs, WindowFeatures
+from lastlap.forecast.sources.lastphase.window_stats import AGE, WindowStats
 from lastlap.forecast.sources.lastphase.windows import Bools, Windows, voted
 from lastlap.forecast.trace import Floats
-from lastlap.training.lastphase.reference_curves import Survey
-from lastlap.training.lastphase.runs import Run
+from lastlap.training.lastphase.reference_curves import RunCurves
+from lastlap.training.lastphase.runs import LabelledRun
 from lastlap.training.lastphase.scaler import Scaler
-from lastlap.training.lastphase.settings import Learner, Settings
+from lastlap.training.lastphase.settings import Learner, TrainSettings
 
 if TYPE_CHECKING:
     from lastlap.training.lastphase.balance import Balanced
@@ -70,19 +70,19 @@ _PLACING_SPREAD = 0.25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Lesson:
+class FitSpec:
     """What one classifier is to be fitted on."""
 
     kind: Kind
-    runs: tuple[Run, ...]
-    settings: Settings
+    runs: tuple[LabelledRun, ...]
+    settings: TrainSettings
     learner: Learner = "network"
     #: The positive class of the predictability classifier.
     predictable: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedClassifier:
     """A classifier in memory."""
 
     classifier: Classifier
@@ -90,18 +90,18 @@ class Fitted:
     #: Some of its training inputs, to check an export with.
     examples: Inputs
 
-    def chances(self, runs: Sequence[Run]) -> list[Floats]:
+    def chances(self, runs: Sequence[LabelledRun]) -> list[Floats]:
         """Its answer at each moment of each run; NaN where it abstains."""
         return [self._chances(run) for run in runs]
 
-    def _chances(self, run: Run) -> Floats:
+    def _chances(self, run: LabelledRun) -> Floats:
         if not self.classifier.suits(run.profile.period_s):
             return np.full(len(run.moments_s), np.nan)
-        chances = self.classifier.chances(Digest.of(run.windows), self.network)
+        chances = self.classifier.chances(WindowFeatures.of(run.windows), self.network)
         return voted(chances, run.windows.owners, len(run.moments_s))
 
 
-def fit(lesson: Lesson) -> Fitted | None:
+def fit(lesson: FitSpec) -> FittedClassifier | None:
     """`None` if the runs that share their channels and period do not show both classes."""
     from lastlap.training.lastphase.balance import balance
 
@@ -117,7 +117,7 @@ def fit(lesson: Lesson) -> Fitted | None:
         return None
     views = [(run, features) for run in runs]
     if lesson.kind == "own" and settings.variant == "context":
-        survey = Survey(runs, features.channels)
+        survey = RunCurves(runs, features.channels)
         views = list(_held_out_views(survey, features))
         features = replace(features, yardstick=survey.yardstick(range(len(runs))))
     inputs, labels, groups = _examples(lesson, views)
@@ -127,14 +127,16 @@ def fit(lesson: Lesson) -> Fitted | None:
     scaler = Scaler.of(inputs, np.array(emphasis, dtype=np.float32), _diet(lesson).noise)
     data = balance(scaler(inputs), labels, groups, settings.seed)
     examples = inputs[:: len(inputs) // 256 + 1]
-    return Fitted(replace(classifier, features=features), _learn(lesson, scaler, data), examples)
+    return FittedClassifier(
+        replace(classifier, features=features), _learn(lesson, scaler, data), examples
+    )
 
 
-def _diet(lesson: Lesson) -> _Diet:
+def _diet(lesson: FitSpec) -> _Diet:
     return _DIETS[lesson.kind] if lesson.settings.variant == "context" else _PAPER_DIET
 
 
-def _emphasis(name: str, lesson: Lesson, features: Features) -> float:
+def _emphasis(name: str, lesson: FitSpec, features: Features) -> float:
     diet = _diet(lesson)
     if name in PLACING:
         return 1.0 if name == CHANCE else _PLACING_SPREAD
@@ -143,7 +145,7 @@ def _emphasis(name: str, lesson: Lesson, features: Features) -> float:
     return diet.shares if SHARE in name else diet.changes
 
 
-def _outline(lesson: Lesson) -> Classifier:
+def _outline(lesson: FitSpec) -> Classifier:
     """The channels, period and ceilings that most of the runs agree on."""
     counts = Counter(
         name
@@ -156,7 +158,7 @@ def _outline(lesson: Lesson) -> Classifier:
         channels = common - ch.GAUGES
     else:
         channels = {name for name in common - ch.WHOLE_JOB if _ECHOES.get(name) not in common}
-    reached = [Marks.of(run.windows).named((*REACH,)) for run in lesson.runs]
+    reached = [WindowStats.of(run.windows).named((*REACH,)) for run in lesson.runs]
     peaks = np.fmax.reduce(np.concatenate(reached))
     pairs = zip(REACH.items(), peaks.tolist(), strict=True)
     ceilings = {name: reach * peak for (name, reach), peak in pairs if peak > 0}
@@ -169,7 +171,9 @@ def _outline(lesson: Lesson) -> Classifier:
     )
 
 
-def _held_out_views(survey: Survey, features: Features) -> Iterator[tuple[Run, Features]]:
+def _held_out_views(
+    survey: RunCurves, features: Features
+) -> Iterator[tuple[LabelledRun, Features]]:
     """Each run beside a yardstick made without it, and one made without its input.
 
     A run fits a yardstick that holds it too well, and the network would learn to trust that.
@@ -183,14 +187,14 @@ def _held_out_views(survey: Survey, features: Features) -> Iterator[tuple[Run, F
 
 
 def _examples(
-    lesson: Lesson, views: list[tuple[Run, Features]]
+    lesson: FitSpec, views: list[tuple[LabelledRun, Features]]
 ) -> tuple[Inputs, Bools, list[tuple[str, str]]]:
     most = min(lesson.settings.trained_windows, max(MOST_WINDOWS // len(views), 20))
     inputs, labels, groups = [], [], []
     for run, features in views:
         windows: Windows = run.sample(most)
         windows = windows.take(features.measured(windows))
-        inputs.append(features.inputs(Digest.of(windows)))
+        inputs.append(features.inputs(WindowFeatures.of(windows)))
         if lesson.kind == "predictability":
             labels.append(np.full(len(windows), run.app in lesson.predictable))
         else:
@@ -199,7 +203,7 @@ def _examples(
     return np.concatenate(inputs), np.concatenate(labels), groups
 
 
-def _learn(lesson: Lesson, scaler: Scaler, data: "Balanced") -> Network:
+def _learn(lesson: FitSpec, scaler: Scaler, data: "Balanced") -> Network:
     settings, lean = lesson.settings, _diet(lesson).lean
     if lesson.learner == "network":
         from lastlap.training.lastphase import network

@@ -14,20 +14,20 @@ from lastlap.core.text import printable
 from lastlap.forecast.sources.lastphase.models import YES
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.labels import scaled_samples
-from lastlap.training.lastphase.runs import Run
+from lastlap.training.lastphase.runs import LabelledRun
 from lastlap.training.parallel import Answers
 
 MOST_PANELS = 4
 
 
 def draw_heatmaps(
-    profiles: Sequence[Profile], runs: Sequence[Run], answers: Answers, folder: Path
+    profiles: Sequence[Profile], runs: Sequence[LabelledRun], answers: Answers, folder: Path
 ) -> list[Path]:
     """One picture for each application, with a run of each of its first inputs."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    apps: dict[str, dict[str, tuple[Profile, Run]]] = {}
+    apps: dict[str, dict[str, tuple[Profile, LabelledRun]]] = {}
     for profile, run in zip(profiles, runs, strict=True):
         if len(run.moments_s):
             apps.setdefault(profile.app, {}).setdefault(profile.input, (profile, run))
@@ -52,7 +52,7 @@ def draw_heatmaps(
     return paths
 
 
-def _panel(top: Any, bottom: Any, profile: Profile, run: Run, chances: Floats) -> None:
+def _panel(top: Any, bottom: Any, profile: Profile, run: LabelledRun, chances: Floats) -> None:
     names, starts_s, samples = scaled_samples(profile)
     edges_s = np.append(starts_s, starts_s[-1] + profile.period_s)
     top.pcolormesh(edges_s, np.arange(len(names) + 1), samples.T, cmap="YlOrRd", vmin=0, vmax=1)

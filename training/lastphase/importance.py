@@ -6,21 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from lastlap.forecast.sources.lastphase.reference_curves import PLACING
-from lastlap.forecast.sources.lastphase.window_features import Digest
+from lastlap.forecast.sources.lastphase.window_features import WindowFeatures
 from lastlap.forecast.sources.lastphase.windows import Windows
 from lastlap.training.folds import HoldOut
-from lastlap.training.lastphase.cross_validation import Study, by_app
-from lastlap.training.lastphase.fitting import Lesson, fit
-from lastlap.training.lastphase.runs import Run
+from lastlap.training.lastphase.cross_validation import CrossValidation, by_app
+from lastlap.training.lastphase.fitting import FitSpec, fit
+from lastlap.training.lastphase.runs import LabelledRun
 from lastlap.training.lastphase.scores import Confusion
-from lastlap.training.parallel import Exam
+from lastlap.training.parallel import FitTask
 
 SHUFFLES = 3
 
 
-def importance(study: Study, hold_out: HoldOut) -> dict[str, dict[str, float]]:
+def importance(study: CrossValidation, hold_out: HoldOut) -> dict[str, dict[str, float]]:
     """For each application, or for `general`, the mean fall by input, largest first."""
-    exams: list[Exam] = []
+    exams: list[FitTask] = []
     splits = study.splits(study.runs, hold_out)
     for split in splits:
         test = [run for run in split.test if run.teaches]
@@ -40,14 +40,14 @@ def importance(study: Study, hold_out: HoldOut) -> dict[str, dict[str, float]]:
     return {app: dict(sorted(by.items(), key=lambda item: -item[1])) for app, by in means.items()}
 
 
-def _falls(lesson: Lesson, runs: Sequence[Run]) -> dict[str, float] | None:
+def _falls(lesson: FitSpec, runs: Sequence[LabelledRun]) -> dict[str, float] | None:
     fitted = fit(lesson)
     if fitted is None:
         return None
     samples = [run.sample(lesson.settings.trained_windows) for run in runs]
     labels = np.concatenate([r.labels[s.owners] for r, s in zip(runs, samples, strict=True)])
     features = fitted.classifier.features
-    inputs = features.inputs(Digest.of(Windows.joined(samples, samples[0].channels)))
+    inputs = features.inputs(WindowFeatures.of(Windows.joined(samples, samples[0].channels)))
     # Inputs made from one channel stand in for each other, so they are shuffled together.
     families = defaultdict(list)
     for index, name in enumerate(features.names):

@@ -46,7 +46,7 @@ class LabelSettings:
 
 
 @dataclass(frozen=True)
-class LastPhase:
+class LastPhaseLabel:
     """The age at which the last phase began, and the rule that said so."""
 
     start_s: float
@@ -56,12 +56,14 @@ class LastPhase:
 PAPER_LABELS = LabelSettings()
 
 
-def last_phase(profile: Profile, settings: LabelSettings = PAPER_LABELS) -> LastPhase:
+def last_phase(profile: Profile, settings: LabelSettings = PAPER_LABELS) -> LastPhaseLabel:
     """The last phase change within the bounds, or else the earlier bound."""
     earliest_s = settings.earliest * profile.duration_s
     latest_s = settings.latest * profile.duration_s
     within = [age_s for age_s in phase_changes(profile, settings) if earliest_s <= age_s < latest_s]
-    return LastPhase(within[-1], "change") if within else LastPhase(earliest_s, "fallback")
+    return (
+        LastPhaseLabel(within[-1], "change") if within else LastPhaseLabel(earliest_s, "fallback")
+    )
 
 
 def phase_changes(profile: Profile, settings: LabelSettings = PAPER_LABELS) -> list[float]:

@@ -10,8 +10,8 @@ from lastlap.core import channels as ch
 from lastlap.forecast.sources.lastphase.reference_curves import (
     SHARES,
     STEPS,
-    Courses,
-    Yardstick,
+    Curves,
+    ReferenceCurves,
     packed,
 )
 from lastlap.forecast.sources.lastphase.window_stats import (
@@ -23,10 +23,10 @@ from lastlap.forecast.sources.lastphase.window_stats import (
     RATE,
     RECENT,
     SHAPE,
-    Marks,
+    WindowStats,
 )
 from lastlap.forecast.trace import Floats
-from lastlap.training.lastphase.runs import Run
+from lastlap.training.lastphase.runs import LabelledRun
 
 MOST_COURSES = 8
 #: Runs of one input share a course if their lengths are within this factor.
@@ -47,10 +47,10 @@ class _Mark(NamedTuple):
     votes: float = 1.0
 
 
-class Survey:
+class RunCurves:
     """An application's runs as marks at each step, from which yardsticks of any subset follow."""
 
-    def __init__(self, runs: Sequence[Run], channels: Sequence[str]) -> None:
+    def __init__(self, runs: Sequence[LabelledRun], channels: Sequence[str]) -> None:
         self.runs = runs
         self.inputs = [_input_of(run) for run in runs]
         close, loose = _close_marks(channels), _loose_marks(channels)
@@ -69,7 +69,7 @@ class Survey:
         self._close = self._usable(close)
         self._loose = [usable for forms in loose if (usable := self._usable(forms))]
 
-    def yardstick(self, places: Sequence[int]) -> Yardstick:
+    def yardstick(self, places: Sequence[int]) -> ReferenceCurves:
         """The yardstick of the runs at these places."""
         groups = self._alike(places)
         means = np.stack([self._courses[group].mean(axis=0) for group in groups])
@@ -87,7 +87,7 @@ class Survey:
         kept = np.unique(np.linspace(0, len(means) - 1, MOST_COURSES).round().astype(int))
         endings = np.stack([self._endings[groups[index]].mean(axis=0) for index in kept])
         any_ending = np.tile(self._endings[list(places)].mean(axis=0), (len(kept), 1))
-        return Yardstick(
+        return ReferenceCurves(
             close=self._packed(self._close, within, means[kept], endings),
             loose=self._packed(steadiest, within + 2 * across, means[kept], any_ending),
         )
@@ -109,9 +109,9 @@ class Survey:
 
     def _packed(
         self, chosen: list[_Mark], variance: Floats, levels: Floats, endings: Floats
-    ) -> Courses:
+    ) -> Curves:
         rows = [self._rows[mark.name] for mark in chosen]
-        return Courses(
+        return Curves(
             names=tuple(mark.name for mark in chosen),
             units=tuple(self._units[rows].tolist()),
             votes=tuple(mark.votes for mark in chosen),
@@ -166,26 +166,26 @@ def _least_unit(name: str) -> float:
     return 1e-12 if name.endswith((AGE, *_SIZES, *PER_SIZE)) else FEW_EVENTS
 
 
-def _course(run: Run, names: tuple[str, ...]) -> Floats:
+def _course(run: LabelledRun, names: tuple[str, ...]) -> Floats:
     """Indexed by mark and step; NaN for a mark that the run never showed."""
     windows = run.sample(4 * STEPS)
     shares = run.moments_s[windows.owners] / run.profile.duration_s
     course = np.full((len(names), STEPS), np.nan)
-    for index, values in enumerate(Marks.of(windows).named(names).T):
+    for index, values in enumerate(WindowStats.of(windows).named(names).T):
         known = np.isfinite(values)
         if known.any():
             course[index] = np.interp(SHARES, shares[known], values[known])
     return course
 
 
-def _ending(run: Run) -> Floats:
+def _ending(run: LabelledRun) -> Floats:
     start_s = run.phase.start_s if run.phase else np.inf
     return np.asarray(start_s < SHARES * run.profile.duration_s, dtype=np.float64)
 
 
-def _input_of(run: Run) -> str:
+def _input_of(run: LabelledRun) -> str:
     """The input's name or, where nobody named it, its size to within a fifth."""
-    sizes = np.nan_to_num(Marks.of(run.windows).named(_SIZES)[-1])
+    sizes = np.nan_to_num(WindowStats.of(run.windows).named(_SIZES)[-1])
     return run.profile.input or str(np.round(4 * np.log2(1 + sizes)))
 
 

@@ -12,15 +12,15 @@ from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.lastphase.windows import Bools, Ints, Windows, window_ends, windows_at
 from lastlap.forecast.trace import Floats
 from lastlap.training.folds import is_negative
-from lastlap.training.lastphase.labels import LastPhase, last_phase
-from lastlap.training.lastphase.settings import Settings
+from lastlap.training.lastphase.labels import LastPhaseLabel, last_phase
+from lastlap.training.lastphase.settings import TrainSettings
 
 #: With fewer windows a last tenth is less than one of them.
 LEAST_WINDOWS = 8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Run:
+class LabelledRun:
     """One profile at the moments when it can be judged."""
 
     #: Its description; the readings are in `windows`.
@@ -28,7 +28,7 @@ class Run:
     #: Changes with anything in the profile.
     digest: str
     #: `None` for a run that did not complete, which has no natural ending.
-    phase: LastPhase | None
+    phase: LastPhaseLabel | None
     moments_s: Floats
     #: Whether each moment lies in the last phase.
     labels: Bools
@@ -63,7 +63,7 @@ class Run:
         return self.windows.take(rows)
 
 
-def prepare(profile: Profile, settings: Settings) -> Run:
+def prepare(profile: Profile, settings: TrainSettings) -> LabelledRun:
     evidence = Evidence.of(profile)
     ends_s = [part.ages_s[window_ends(part, profile.period_s)] for part in evidence.parts]
     moments_s = max(ends_s, key=lambda ages_s: ages_s[-1:].tolist())
@@ -77,7 +77,7 @@ def prepare(profile: Profile, settings: Settings) -> Run:
     channels = tuple(name for name in windows.channels if name != PROGRESS)
     values = Windows.joined([windows], channels).values
     phase = last_phase(profile, settings.labels) if profile.outcome == "completed" else None
-    return Run(
+    return LabelledRun(
         profile=msgspec.structs.replace(profile, series=()),
         digest=hashlib.sha256(msgspec.msgpack.encode(profile)).hexdigest()[:24],
         phase=phase,

@@ -8,7 +8,7 @@ import numpy as np
 from lastlap.forecast.sources.lastphase.models import YES
 from lastlap.forecast.sources.lastphase.windows import Bools
 from lastlap.forecast.trace import Floats
-from lastlap.training.lastphase.runs import Run
+from lastlap.training.lastphase.runs import LabelledRun
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Confusion:
         return Confusion(self.hits + self.misses, 0.0, self.false_alarms + self.rejections, 0.0)
 
 
-def confusion(runs: Iterable[Run], answers: Mapping[str, Floats]) -> Confusion:
+def confusion(runs: Iterable[LabelledRun], answers: Mapping[str, Floats]) -> Confusion:
     """Pools last-phase answers over runs, each of which weighs the same."""
     each = (Confusion.of(run.labels, answers[run.digest], run.weights) for run in runs)
     return sum(each, Confusion())

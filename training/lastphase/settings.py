@@ -11,7 +11,7 @@ Learner = Literal["network", "xgboost"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class TrainSettings:
     """Equal settings and profiles give equal models."""
 
     variant: Variant = "context"
@@ -29,4 +29,4 @@ class Settings:
     steps: int = 30
 
 
-DEFAULTS = Settings()
+DEFAULTS = TrainSettings()

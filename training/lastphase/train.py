@@ -8,19 +8,19 @@ from msgspec.structs import replace
 
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
-from lastlap.forecast.sources.lastphase.models import PART, Application, Classifier, Models
+from lastlap.forecast.sources.lastphase.models import PART, Application, Classifier, LastPhasePart
 from lastlap.training.bundle import Part, card_text, machines_of
 from lastlap.training.lastphase.cross_validation import (
     LEAST_APPS,
     LEAST_RUNS,
-    Study,
+    CrossValidation,
     by_app,
     merged,
 )
-from lastlap.training.lastphase.fitting import REACH, Lesson, fit
-from lastlap.training.lastphase.runs import LEAST_WINDOWS, Run
+from lastlap.training.lastphase.fitting import REACH, FitSpec, fit
+from lastlap.training.lastphase.runs import LEAST_WINDOWS, LabelledRun
 from lastlap.training.lastphase.scores import confusion, mean
-from lastlap.training.lastphase.settings import Settings
+from lastlap.training.lastphase.settings import TrainSettings
 from lastlap.training.parallel import Runner
 
 
@@ -31,8 +31,8 @@ class Exported(Struct, frozen=True):
     onnx: bytes
 
 
-def train_last_phase(profiles: Sequence[Profile], settings: Settings, runner: Runner) -> Part:
-    study = Study(profiles, settings, runner)
+def train_last_phase(profiles: Sequence[Profile], settings: TrainSettings, runner: Runner) -> Part:
+    study = CrossValidation(profiles, settings, runner)
     apps = by_app(study.teaching)
     (gates,) = study.gates([study.teaching])
     if not gates:
@@ -59,7 +59,7 @@ def train_last_phase(profiles: Sequence[Profile], settings: Settings, runner: Ru
             files[file] = exported.onnx
     own = dict(zip(passed, classifiers, strict=False))
     general = dict(zip(shared, classifiers[len(passed) :], strict=True))
-    models = Models(
+    models = LastPhasePart(
         gate=settings.gate,
         apps={
             app: Application(f2=round(f2, 4), classifier=own.get(app)) for app, f2 in gates.items()
@@ -80,7 +80,7 @@ def train_last_phase(profiles: Sequence[Profile], settings: Settings, runner: Ru
     )
 
 
-def _on_unseen(study: Study) -> dict[str, float | None]:
+def _on_unseen(study: CrossValidation) -> dict[str, float | None]:
     """The general classifier on held-out applications, with no gate before it."""
     answers = merged(study.shared("general", study.splits(study.runs, "app")))
     pooled = [confusion(runs, answers) for runs in by_app(study.teaching).values()]
@@ -90,7 +90,7 @@ def _on_unseen(study: Study) -> dict[str, float | None]:
     }
 
 
-def _export(lesson: Lesson, _: Sequence[Run]) -> Exported | None:
+def _export(lesson: FitSpec, _: Sequence[LabelledRun]) -> Exported | None:
     from lastlap.training.lastphase.network import Network
 
     fitted = fit(lesson)
@@ -100,9 +100,9 @@ def _export(lesson: Lesson, _: Sequence[Run]) -> Exported | None:
 
 
 def _card(
-    models: Models,
-    apps: dict[str, list[Run]],
-    settings: Settings,
+    models: LastPhasePart,
+    apps: dict[str, list[LabelledRun]],
+    settings: TrainSettings,
     strangers: dict[str, float | None],
 ) -> str:
     rows = []

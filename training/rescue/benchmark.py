@@ -11,19 +11,19 @@ from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.forecast.likelihood import SOURCES, Answer, Source
 from lastlap.forecast.onnx_sessions import Session
-from lastlap.forecast.posterior import Assessment, conclude
-from lastlap.forecast.sources.table import Findings
+from lastlap.forecast.posterior import Posterior, combine_answers
+from lastlap.forecast.sources.table import SourceAnswers
 from lastlap.plugin.policy.extend import extension
 from lastlap.plugin.policy.worth import hopeless
-from lastlap.training.held_out import Subject
+from lastlap.training.held_out import HeldOutRun
 
 LIMITS = 20
 
 #: The forecast for a run at a moment of it.
-Seer = Callable[[Subject, float], Forecast]
+ForecastFn = Callable[[HeldOutRun, float], Forecast]
 
 
-class Forecasts:
+class ReplayForecaster:
     """The real forecast, with each application's combiner and some sources ignored.
 
     Live, history alone cannot forecast an end past the request. Here no source knows the request,
@@ -35,9 +35,9 @@ class Forecasts:
     ) -> None:
         self._combiner = combiner
         self._without = frozenset(without)
-        self._made: dict[Findings, Assessment] = {}
+        self._made: dict[SourceAnswers, Posterior] = {}
 
-    def __call__(self, subject: Subject, moment_s: float) -> Forecast:
+    def __call__(self, subject: HeldOutRun, moment_s: float) -> Forecast:
         look = subject.look(moment_s)
         if look is None:
             return Forecast(doubt="it has only just been seen")
@@ -45,11 +45,11 @@ class Forecasts:
         if findings not in self._made:
             network = self._combiner(subject.profile.app)
             case = replace(case, distrusted=self._without)
-            self._made[findings] = conclude(case, self._as_live(findings), network)
+            self._made[findings] = combine_answers(case, self._as_live(findings), network)
         assessment = self._made[findings]
         return assessment.forecast(moment_s - assessment.age_s)
 
-    def _as_live(self, findings: Findings) -> Findings:
+    def _as_live(self, findings: SourceAnswers) -> SourceAnswers:
         history = findings.answers["history"]
         if not isinstance(history, Answer) or self._without >= {*SOURCES} - {"history"}:
             return findings
@@ -58,12 +58,12 @@ class Forecasts:
         return replace(findings, answers=answers)
 
 
-def oracle(subject: Subject, moment_s: float) -> Forecast:
+def oracle(subject: HeldOutRun, moment_s: float) -> Forecast:
     return Forecast(quantiles_s=(subject.profile.duration_s - moment_s,) * len(LEVELS))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules:
+class BenchmarkTerms:
     """The terms of a replay; the defaults are the headline's."""
 
     #: The range of limits, as shares of a run's true length.
@@ -82,7 +82,9 @@ class Score(Struct, frozen=True, kw_only=True):
     needless: float | None = None
 
 
-def final_limit_s(subject: Subject, seer: Seer, requested_s: float, rules: Rules) -> float:
+def final_limit_s(
+    subject: HeldOutRun, seer: ForecastFn, requested_s: float, rules: BenchmarkTerms
+) -> float:
     """The limit that the policy leaves a run with."""
     limit_s = requested_s
     while (moment_s := limit_s - rules.lead * requested_s) < subject.profile.duration_s:
@@ -100,7 +102,9 @@ def final_limit_s(subject: Subject, seer: Seer, requested_s: float, rules: Rules
     return limit_s
 
 
-def limit_in_grace_s(subject: Subject, seer: Seer, requested_s: float, rules: Rules) -> float:
+def limit_in_grace_s(
+    subject: HeldOutRun, seer: ForecastFn, requested_s: float, rules: BenchmarkTerms
+) -> float:
     """Where a site gives every job the cap as a grace, and the policy only ends hopeless ones."""
     limit_s = requested_s + rules.policy.max_extension.of(requested_s)
     last_s = min(limit_s, subject.profile.duration_s)
@@ -111,10 +115,10 @@ def limit_in_grace_s(subject: Subject, seer: Seer, requested_s: float, rules: Ru
 
 
 def score_apps(
-    subjects: Sequence[Subject],
-    seer: Seer,
-    rules: Rules,
-    limit_of: Callable[[Subject, Seer, float, Rules], float] = final_limit_s,
+    subjects: Sequence[HeldOutRun],
+    seer: ForecastFn,
+    rules: BenchmarkTerms,
+    limit_of: Callable[[HeldOutRun, ForecastFn, float, BenchmarkTerms], float] = final_limit_s,
 ) -> dict[str, Score]:
     """Pools each application's runs. One that never ended is killed whatever it is given."""
     low, high = rules.limits
@@ -161,7 +165,7 @@ class Calibration(Struct, frozen=True, kw_only=True):
     error: float | None
 
 
-def calibration(subjects: Sequence[Subject], seer: Seer) -> Calibration:
+def calibration(subjects: Sequence[HeldOutRun], seer: ForecastFn) -> Calibration:
     seen = defaultdict(list)
     for subject in subjects:
         length_s = subject.profile.duration_s

@@ -18,13 +18,13 @@ from lastlap.training.combiner.examples import examples_of
 from lastlap.training.combiner.fit import fit_combiner
 from lastlap.training.combiner.train import FEWEST_APPS
 from lastlap.training.folds import HoldOut, folds, is_negative
-from lastlap.training.held_out import Fitting, Subject, subjects_of, taught
+from lastlap.training.held_out import Fitting, HeldOutRun, held_out_runs, with_earlier_runs
 from lastlap.training.rescue.benchmark import (
+    BenchmarkTerms,
     Calibration,
-    Forecasts,
-    Rules,
+    ForecastFn,
+    ReplayForecaster,
     Score,
-    Seer,
     averaged,
     calibration,
     limit_in_grace_s,
@@ -36,7 +36,7 @@ WASTE_COSTS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 #: With fewer examples than this, the clues are pooled as they come.
 FEWEST_EXAMPLES = 500
 #: Limits for a job that hung, as shares of its recording; the cap must end within that too.
-_HUNG = Rules(limits=(0.5, 0.8))
+_HUNG = BenchmarkTerms(limits=(0.5, 0.8))
 
 
 class Details(Struct, frozen=True, kw_only=True):
@@ -61,7 +61,7 @@ class Details(Struct, frozen=True, kw_only=True):
     history_curve: dict[float, Score]
 
 
-class Evaluation(Struct, frozen=True, kw_only=True):
+class RescueEvaluation(Struct, frozen=True, kw_only=True):
     """The benchmark's result."""
 
     hold_out: HoldOut
@@ -78,24 +78,24 @@ class Evaluation(Struct, frozen=True, kw_only=True):
 
 def evaluate(
     profiles: Sequence[Profile], hold_out: HoldOut, fitting: Fitting, detailed: bool = False
-) -> Evaluation:
+) -> RescueEvaluation:
     """Scores every complete run but those recorded only as references for a hung one."""
     scored = _scored(profiles)
     if not any(scored):
         raise LastlapError("no profile is of a run that completed, so no true length is known")
-    everyone = subjects_of(profiles, hold_out, fitting)
+    everyone = held_out_runs(profiles, hold_out, fitting)
     subjects = [subject for subject, kept in zip(everyone, scored, strict=True) if kept]
     combiner = _combiners(profiles, everyone, fitting)
-    seer = Forecasts(combiner, fitting.without)
+    seer = ReplayForecaster(combiner, fitting.without)
     fitting.runner.report(f"replaying {len(subjects)} runs")
-    apps = score_apps(subjects, seer, Rules())
+    apps = score_apps(subjects, seer, BenchmarkTerms())
     mean, seed = averaged(apps.values()), fitting.settings.seed
     details = None
     if detailed:
-        cruised = subjects_of(profiles, hold_out, fitting, cruising=True)
+        cruised = held_out_runs(profiles, hold_out, fitting, cruising=True)
         cruised = [subject for subject, kept in zip(cruised, scored, strict=True) if kept]
         details = _details(subjects, cruised, _hung(everyone), combiner, seer, fitting.without)
-    return Evaluation(
+    return RescueEvaluation(
         hold_out=hold_out,
         sources=tuple(source for source in SOURCES if source not in fitting.without),
         runs=len(subjects),
@@ -115,7 +115,7 @@ def _scored(profiles: Sequence[Profile]) -> list[bool]:
 
 
 def _combiners(
-    profiles: Sequence[Profile], subjects: Sequence[Subject], fitting: Fitting
+    profiles: Sequence[Profile], subjects: Sequence[HeldOutRun], fitting: Fitting
 ) -> Callable[[str], Session | None]:
     """For each application, a combiner fitted on other applications' examples alone."""
     apps, shipped = {profile.app for profile in profiles}, load_bundle(shipped_bundle_path())
@@ -137,42 +137,48 @@ def _combiners(
     return lambda app: networks.get(fold_of[app])
 
 
-def _hung(everyone: Sequence[Subject]) -> list[Subject]:
+def _hung(everyone: Sequence[HeldOutRun]) -> list[HeldOutRun]:
     """The runs that were recorded hanging, each knowing its application's healthy runs."""
     healthy = defaultdict(list)
     for subject in everyone:
         if subject.profile.outcome == "completed":
             healthy[subject.profile.app].append(subject)
     return [
-        replace(taught(s, healthy[s.profile.app]), phase=s.phase, equations=s.equations)
+        replace(with_earlier_runs(s, healthy[s.profile.app]), phase=s.phase, equations=s.equations)
         for s in everyone
         if is_negative(s.profile) and s.profile.outcome != "completed"
     ]
 
 
 def _details(
-    subjects: Sequence[Subject],
-    cruised: Sequence[Subject],
-    hung: Sequence[Subject],
+    subjects: Sequence[HeldOutRun],
+    cruised: Sequence[HeldOutRun],
+    hung: Sequence[HeldOutRun],
     combiner: Callable[[str], Session | None],
-    seer: Seer,
+    seer: ForecastFn,
     without: frozenset[Source],
 ) -> Details:
-    def score(seer: Seer, rules: Rules | None = None, of: Sequence[Subject] = subjects) -> Score:
-        return averaged(score_apps(of, seer, rules or Rules()).values())
+    def score(
+        seer: ForecastFn, rules: BenchmarkTerms | None = None, of: Sequence[HeldOutRun] = subjects
+    ) -> Score:
+        return averaged(score_apps(of, seer, rules or BenchmarkTerms()).values())
 
-    def curve(seer: Seer) -> dict[float, Score]:
-        return {c: score(seer, Rules(policy=ExtendConfig(waste_cost=c))) for c in WASTE_COSTS}
+    def curve(seer: ForecastFn) -> dict[float, Score]:
+        return {
+            c: score(seer, BenchmarkTerms(policy=ExtendConfig(waste_cost=c))) for c in WASTE_COSTS
+        }
 
-    history = Forecasts(combiner, (source for source in SOURCES if source != "history"))
+    history = ReplayForecaster(combiner, (source for source in SOURCES if source != "history"))
     return Details(
-        without={s: score(Forecasts(combiner, without | {s})) for s in SOURCES if s not in without},
+        without={
+            s: score(ReplayForecaster(combiner, without | {s})) for s in SOURCES if s not in without
+        },
         history_alone=score(history),
         oracle=score(oracle),
-        wide_limits=score(seer, Rules(limits=(0.2, 1.5))),
-        early=score(seer, Rules(lead=0.1)),
+        wide_limits=score(seer, BenchmarkTerms(limits=(0.2, 1.5))),
+        early=score(seer, BenchmarkTerms(lead=0.1)),
         cruising=score(seer, of=cruised),
-        ending=averaged(score_apps(subjects, seer, Rules(), limit_in_grace_s).values()),
+        ending=averaged(score_apps(subjects, seer, BenchmarkTerms(), limit_in_grace_s).values()),
         hung={app: one.waste for app, one in score_apps(hung, seer, _HUNG).items()},
         curve=curve(seer),
         history_curve=curve(history),

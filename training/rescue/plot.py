@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from lastlap.training.rescue.evaluation import Details, Evaluation
+from lastlap.training.rescue.evaluation import Details, RescueEvaluation
 
 
-def draw(result: Evaluation, details: Details, path: Path) -> None:
+def draw(result: RescueEvaluation, details: Details, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(6.4, 4.4), dpi=110, layout="constrained")

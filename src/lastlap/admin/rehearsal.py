@@ -8,8 +8,14 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import profile_paths, read_profile
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 from lastlap.forecast.forecaster import combiner_of
-from lastlap.training.held_out import subjects_of
-from lastlap.training.rescue.benchmark import Forecasts, Rules, Score, averaged, score_apps
+from lastlap.training.held_out import held_out_runs
+from lastlap.training.rescue.benchmark import (
+    BenchmarkTerms,
+    ReplayForecaster,
+    Score,
+    averaged,
+    score_apps,
+)
 
 #: The newest so many, which keeps the report to about a minute.
 MOST_RUNS = 200
@@ -33,6 +39,6 @@ def rehearse(folder: Path, policy: ExtendConfig) -> Rehearsal:
     if len(profiles) < 3:
         raise LastlapError(f"it needs three completed runs, and {folder} has {len(profiles)}")
     combiner = combiner_of(load_bundle(shipped_bundle_path()))
-    seer = Forecasts(lambda _: combiner, without=["progress"])
-    apps = score_apps(subjects_of(profiles, "run"), seer, Rules(policy=policy))
+    seer = ReplayForecaster(lambda _: combiner, without=["progress"])
+    apps = score_apps(held_out_runs(profiles, "run"), seer, BenchmarkTerms(policy=policy))
     return Rehearsal(len(profiles), averaged(apps.values()), apps)

@@ -17,8 +17,8 @@ from lastlap.cli.output import print_json, print_table
 from lastlap.core.errors import LastlapError
 from lastlap.core.text import printable
 from lastlap.training.corpus.inputs import default_cache, prepared
-from lastlap.training.corpus.recording import Run, pending, record_run
-from lastlap.training.corpus.workloads import SHIPPED, Case, chosen, missing, read_cases
+from lastlap.training.corpus.recording import PlannedRun, pending, record_run
+from lastlap.training.corpus.workloads import SHIPPED, WorkloadCase, chosen, missing, read_cases
 
 Item = TypeVar("Item")
 
@@ -65,7 +65,7 @@ def list_(workloads: Path, as_json: bool) -> None:
     Example:
       lastlap corpus list
     """
-    apps: dict[str, list[Case]] = {}
+    apps: dict[str, list[WorkloadCase]] = {}
     for case in read_cases(workloads):
         apps.setdefault(case.app, []).append(case)
     rows = [
@@ -94,7 +94,7 @@ def prepare(workloads: Path, only: Sequence[str], cache: Path) -> None:
       lastlap corpus prepare --cache /scratch/corpus
     """
 
-    def make(case: Case) -> str:
+    def make(case: WorkloadCase) -> str:
         return str(prepared(case, cache))
 
     cases = _cases(workloads, only)
@@ -127,7 +127,7 @@ def record(
       lastlap corpus record --only xz,gromacs --for 10m -o profiles
     """
 
-    def make(run: Run) -> str:
+    def make(run: PlannedRun) -> str:
         profile = record_run(run, folder, cache)
         return f"{profile.outcome} after {profile.duration_s:.1f}s"
 
@@ -142,12 +142,12 @@ def record(
     click.echo(f"{total - left} of {total} runs are in {printable(str(folder))}{advice}")
 
 
-def _cases(workloads: Path, only: Sequence[str]) -> list[Case]:
+def _cases(workloads: Path, only: Sequence[str]) -> list[WorkloadCase]:
     names = (name for names in only for name in names.replace(",", " ").split())
     return chosen(read_cases(workloads), names)
 
 
-def _require(cases: Sequence[Case]) -> None:
+def _require(cases: Sequence[WorkloadCase]) -> None:
     if lacking := missing(cases):
         raise LastlapError(f"not installed: {lacking}; or choose other workloads with --only")
 

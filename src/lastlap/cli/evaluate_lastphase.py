@@ -11,11 +11,11 @@ from lastlap.cli.training_options import report, training_options
 from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import read_profiles
 from lastlap.training.folds import HoldOut
-from lastlap.training.lastphase.cross_validation import Study
-from lastlap.training.lastphase.evaluation import AppScores, Evaluation, evaluate
+from lastlap.training.lastphase.cross_validation import CrossValidation
+from lastlap.training.lastphase.evaluation import AppScores, LastPhaseEvaluation, evaluate
 from lastlap.training.lastphase.heatmaps import draw_heatmaps
 from lastlap.training.lastphase.importance import importance
-from lastlap.training.lastphase.settings import Settings
+from lastlap.training.lastphase.settings import TrainSettings
 from lastlap.training.parallel import Runner
 
 
@@ -34,7 +34,7 @@ def lastphase(
     rank: bool,
     heatmaps: Path | None,
     as_json: bool,
-    settings: Settings,
+    settings: TrainSettings,
     runner: Runner,
 ) -> None:
     """Score the last-phase classifiers on the profiles under DIR.
@@ -46,7 +46,7 @@ def lastphase(
     profiles = [profile for profile in read_profiles(folder) if not apps or profile.app in apps]
     if absent := set(apps) - {profile.app for profile in profiles}:
         raise LastlapError(f"no profile of {min(absent)} under {folder}")
-    study = Study(profiles, settings, runner)
+    study = CrossValidation(profiles, settings, runner)
     result, answers = evaluate(study, hold_out)
     falls = importance(study, hold_out) if rank else None
     if heatmaps:
@@ -66,8 +66,8 @@ def lastphase(
         print_table(("CLASSIFIER", "LARGEST FALLS IN F2 WHEN SHUFFLED"), rows)
 
 
-def _print_scores(result: Evaluation) -> None:
-    def row(name: str, of: AppScores | Evaluation, *more: float | None) -> list[str]:
+def _print_scores(result: LastPhaseEvaluation) -> None:
+    def row(name: str, of: AppScores | LastPhaseEvaluation, *more: float | None) -> list[str]:
         shares = (of.f2, of.f2_paper, of.f2_xgboost, of.f2_age, of.f2_always_yes, *more)
         return [name, str(of.runs), *map(_figure, shares)]
 
@@ -82,7 +82,7 @@ def _print_scores(result: Evaluation) -> None:
         report(f"not scored: {app} has {reason}")
 
 
-def _print_gates(result: Evaluation) -> None:
+def _print_gates(result: LastPhaseEvaluation) -> None:
     live = result.workflow
     click.echo(
         f"Behind its gates the workflow answers {_figure(live.answered)} of windows, with F2 "

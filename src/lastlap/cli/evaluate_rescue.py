@@ -13,10 +13,10 @@ from lastlap.forecast.likelihood import SOURCES, Source
 from lastlap.training.combiner.augment import scaled
 from lastlap.training.folds import HoldOut
 from lastlap.training.held_out import Fitting
-from lastlap.training.lastphase.settings import Settings
+from lastlap.training.lastphase.settings import TrainSettings
 from lastlap.training.parallel import Runner
 from lastlap.training.rescue.benchmark import Score
-from lastlap.training.rescue.evaluation import Details, Evaluation, evaluate
+from lastlap.training.rescue.evaluation import Details, RescueEvaluation, evaluate
 from lastlap.training.rescue.plot import draw
 
 _BY_FLAG: dict[str, Source] = {source.replace(" ", ""): source for source in SOURCES}
@@ -57,7 +57,7 @@ def rescue(
     picture: Path | None,
     scale: float | None,
     as_json: bool,
-    settings: Settings,
+    settings: TrainSettings,
     runner: Runner,
 ) -> None:
     """Replay the runs under DIR against limits that are too short.
@@ -85,7 +85,7 @@ def rescue(
         _print_details(result.details)
 
 
-def _print_headline(result: Evaluation) -> None:
+def _print_headline(result: RescueEvaluation) -> None:
     calibration = result.calibration
     click.echo(
         f"Over {result.runs} runs with each {result.hold_out} held out, against flat grace:\n"

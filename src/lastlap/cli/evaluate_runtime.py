@@ -11,7 +11,7 @@ from lastlap.cli.output import print_json, print_table
 from lastlap.core.profile_files import read_profiles
 from lastlap.training.equation.evaluation import evaluate, shuffled_times
 from lastlap.training.equation.kiviat import AXES, compare, plot
-from lastlap.training.equation.selection import Settings
+from lastlap.training.equation.selection import SearchSettings
 from lastlap.training.folds import HoldOut
 
 _ERRORS = ("error_total", "error_median", "error_p90", "too_low")
@@ -25,7 +25,12 @@ _ERRORS = ("error_total", "error_median", "error_p90", "too_low")
 @json_option
 @equation_options
 def runtime(
-    folder: Path, hold_out: HoldOut, shuffle: bool, seed: int, as_json: bool, equations: Settings
+    folder: Path,
+    hold_out: HoldOut,
+    shuffle: bool,
+    seed: int,
+    as_json: bool,
+    equations: SearchSettings,
 ) -> None:
     """Score the dwarf classifier and the runtime equations.
 

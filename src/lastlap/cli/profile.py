@@ -16,7 +16,7 @@ from lastlap.core.profile_files import read_profile, write_profile
 from lastlap.core.text import printable
 from lastlap.training.profile_import import read_samples
 from lastlap.training.profile_import.perf_counts import Hybrid
-from lastlap.training.summary import Summary, summarise
+from lastlap.training.summary import ProfileSummary, summarise
 
 
 @click.group()
@@ -119,7 +119,7 @@ def show(file: Path, as_json: bool) -> None:
         click.echo("\n" + click.wrap_text(printable(f"Absent ({reason}): {', '.join(names)}")))
 
 
-def _facts(summary: Summary) -> dict[str, str]:
+def _facts(summary: ProfileSummary) -> dict[str, str]:
     ending = "none: the run did not reach its natural end"
     if phase := summary.last_phase:
         how = "a change of phase" if phase.origin == "change" else "no late change, so the last 10%"

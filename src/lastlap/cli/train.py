@@ -14,7 +14,7 @@ from lastlap.core.profile_files import read_profiles
 from lastlap.forecast.sources.lastphase.features import Variant
 from lastlap.training.bundle import MODEL_CARD, machines_of
 from lastlap.training.equation import selection
-from lastlap.training.lastphase.settings import DEFAULTS, Settings
+from lastlap.training.lastphase.settings import DEFAULTS, TrainSettings
 from lastlap.training.parallel import Runner
 from lastlap.training.train import PARTS, train_bundle
 
@@ -44,8 +44,8 @@ def train(
     only: tuple[str, ...],
     machine: str | None,
     variant: Variant,
-    equations: selection.Settings,
-    settings: Settings,
+    equations: selection.SearchSettings,
+    settings: TrainSettings,
     runner: Runner,
 ) -> None:
     """Train a model bundle from the profiles under each DIR.

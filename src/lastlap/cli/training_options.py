@@ -13,7 +13,7 @@ from lastlap.cli.options import COUNT, PATH, SHARE
 from lastlap.core.text import printable
 from lastlap.forecast.sources.lastphase import STRATEGIES
 from lastlap.training.lastphase.labels import PAPER_LABELS, LabelSettings
-from lastlap.training.lastphase.settings import DEFAULTS, Settings
+from lastlap.training.lastphase.settings import DEFAULTS, TrainSettings
 from lastlap.training.parallel import Runner, default_cache
 
 #: Each process holds a copy of TensorFlow, about 700 MB.
@@ -105,7 +105,9 @@ def training_options(command: Callable[..., None]) -> Callable[..., None]:
             threshold=label_threshold,
         )
         plain = {name: given.pop(name) for name in ("strategy", "gate", "steps", "seed")}
-        settings = Settings(labels=labels, folds=None if leave_one_out else DEFAULTS.folds, **plain)
+        settings = TrainSettings(
+            labels=labels, folds=None if leave_one_out else DEFAULTS.folds, **plain
+        )
         jobs = jobs or min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS)
         runner = Runner(cache=cache or default_cache(), jobs=jobs, dask=dask, report=report)
         command(settings=settings, runner=runner, **given)

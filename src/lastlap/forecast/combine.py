@@ -21,7 +21,7 @@ from lastlap.forecast.likelihood import (
     NOTES,
     PRIOR,
     SHARES,
-    Clue,
+    Likelihood,
 )
 from lastlap.forecast.onnx_sessions import Session
 from lastlap.forecast.trace import Floats, Singles
@@ -47,7 +47,7 @@ BLUR: Floats = np.exp(-0.5 * np.square((_LOG_RATIOS[:, None] - _LOG_RATIOS) / 0.
 BLUR /= BLUR.sum(axis=1, keepdims=True)
 
 
-def features_of(clues: Sequence[Clue]) -> Singles:
+def features_of(clues: Sequence[Likelihood]) -> Singles:
     """A row for each clue. None of it names an event or has a unit."""
     kinds = Counter(clue.kind for clue in clues)
     # Beside earlier runs' work, the other sources mostly repeat what is known.
@@ -62,7 +62,7 @@ def features_of(clues: Sequence[Clue]) -> Singles:
     return features.clip(-3, 3)
 
 
-def log_support(clues: Sequence[Clue], corrections: Singles) -> Singles:
+def log_support(clues: Sequence[Likelihood], corrections: Singles) -> Singles:
     """Each clue's log-likelihood, unweighted. Its floor bounds the harm of a wrong clue."""
     odds = np.full((len(clues), MOST_ALTERNATIVES), -np.inf, dtype=np.float32)
     for row, clue in zip(odds, clues, strict=True):
@@ -72,7 +72,7 @@ def log_support(clues: Sequence[Clue], corrections: Singles) -> Singles:
     return np.asarray(np.log((fits + 1e-30) / (fits.max(axis=1, keepdims=True) + 1e-30) + _STRAY))
 
 
-def weigh_clues(companies: Sequence[Sequence[Clue]], network: Session | None) -> Floats:
+def weigh_clues(companies: Sequence[Sequence[Likelihood]], network: Session | None) -> Floats:
     """Each clue's weighted log-likelihood for each share done; without a network, uncorrected.
 
     A clue is weighed in its own company alone. The rows follow the companies' clues in order.

@@ -10,10 +10,10 @@ from lastlap.forecast.bundle import Bundle, load_bundle, shipped_bundle_path
 from lastlap.forecast.combine import FEATURES_VERSION
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.onnx_sessions import Session
-from lastlap.forecast.posterior import Assessment, conclude
+from lastlap.forecast.posterior import Posterior, combine_answers
 from lastlap.forecast.sources.equation import Equations
-from lastlap.forecast.sources.lastphase import LastPhase
-from lastlap.forecast.sources.table import Case, Phase, consult
+from lastlap.forecast.sources.lastphase import LastPhaseModels
+from lastlap.forecast.sources.table import Phase, SourceInputs, ask_sources
 
 COMBINER = "combiner"
 
@@ -42,13 +42,13 @@ def combiner_of(bundle: Bundle) -> Session | None:
 class Forecaster:
     """One bundle, ready to answer."""
 
-    def __init__(self, bundle: Bundle, last_phase: LastPhase | None = None) -> None:
+    def __init__(self, bundle: Bundle, last_phase: LastPhaseModels | None = None) -> None:
         self.bundle = bundle
-        self.last_phase = last_phase or LastPhase(bundle)
+        self.last_phase = last_phase or LastPhaseModels(bundle)
         self._equations = Equations(bundle)
         self._combiner = combiner_of(bundle)
 
-    def assess(self, cases: Sequence[Case]) -> list[Assessment]:
+    def assess(self, cases: Sequence[SourceInputs]) -> list[Posterior]:
         """Each case must have at least one reading after age zero."""
         judged = self.last_phase.judge([case.evidence for case in cases])
         assessments = []
@@ -61,8 +61,8 @@ class Forecaster:
                 verdict = answer.verdict
                 conclusive = verdict == "yes" and answer.model == "own"
                 phase = Phase(answer.probability, conclusive, answer.says)
-            findings = consult(case, phase, self._equations.estimate(case.evidence))
+            findings = ask_sources(case, phase, self._equations.estimate(case.evidence))
             assessments.append(
-                conclude(case, findings, self._combiner, verdict, self.bundle.version)
+                combine_answers(case, findings, self._combiner, verdict, self.bundle.version)
             )
         return assessments

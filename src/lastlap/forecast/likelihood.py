@@ -53,7 +53,7 @@ WIDTH_ODDS: Singles = np.array([-2.0, 0.0, -1.0, -2.0], dtype=np.float32)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Clue:
+class Likelihood:
     """One comparison between the job and what a source expects."""
 
     kind: Kind
@@ -72,23 +72,23 @@ class Clue:
 class Answer:
     """What a source found, and a clause that says so."""
 
-    clues: tuple[Clue, ...]
+    clues: tuple[Likelihood, ...]
     says: str
     #: Whether a forecast may rest on this alone.
     suffices: bool = True
 
 
-def total_time_clue(
+def total_time_likelihood(
     kind: Kind,
     age_s: float,
     total_s: float,
     log_sigma: float,
     family: Family = "other",
     notes: tuple[float, ...] = (),
-) -> Clue:
+) -> Likelihood:
     """The clue given by an estimate of the whole runtime."""
     fits = at_widths(np.log(age_s / SHARES / total_s) / log_sigma)
-    return Clue(kind=kind, family=family, fits=fits, odds=WIDTH_ODDS, notes=notes)
+    return Likelihood(kind=kind, family=family, fits=fits, odds=WIDTH_ODDS, notes=notes)
 
 
 def at_widths(errors: Floats) -> Singles:

@@ -11,7 +11,7 @@ from lastlap.forecast.combine import belief, information, remaining_quantiles, w
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.likelihood import Answer, Source
 from lastlap.forecast.onnx_sessions import Session
-from lastlap.forecast.sources.table import Case, Findings
+from lastlap.forecast.sources.table import SourceAnswers, SourceInputs
 from lastlap.forecast.trace import Floats
 
 #: A belief that says less than this many nats is no better than a guess.
@@ -21,11 +21,11 @@ _GPU_SILENCE = 0.05
 _LOW, _MIDDLE, _HIGH = (LEVELS.index(level) for level in (0.1, 0.5, 0.9))
 
 #: Remaining time at 10%, 50% and 90%.
-Claim = tuple[float, float, float]
+Quantiles = tuple[float, float, float]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Assessment:
+class Posterior:
     """What was concluded at a job's newest reading. It yields a forecast at any later moment."""
 
     age_s: float
@@ -36,7 +36,7 @@ class Assessment:
     last_phase: Verdict = "cannot say"
     sources: tuple[Testimony, ...] = ()
     #: What each source that answered said alone, trusted or not, for scoring it later.
-    claims: dict[str, Claim] = field(default_factory=dict)
+    claims: dict[str, Quantiles] = field(default_factory=dict)
     bundle: str = ""
 
     def forecast(self, lag_s: float = 0.0) -> Forecast:
@@ -54,18 +54,18 @@ class Assessment:
         )
 
 
-def claim_of(chances: Floats, age_s: float) -> Claim:
+def quantiles_of(chances: Floats, age_s: float) -> Quantiles:
     quantiles_s = remaining_quantiles(chances, age_s, 0.0)
     return quantiles_s[_LOW], quantiles_s[_MIDDLE], quantiles_s[_HIGH]
 
 
-def conclude(
-    case: Case,
-    findings: Findings,
+def combine_answers(
+    case: SourceInputs,
+    findings: SourceAnswers,
     network: Session | None,
     last_phase: Verdict = "cannot say",
     bundle: str = "",
-) -> Assessment:
+) -> Posterior:
     """Combines the trusted answers, and notes what each said and how much it counted."""
     age_s = float(case.evidence.whole.ages_s[-1])
     answers = {name: a for name, a in findings.answers.items() if isinstance(a, Answer)}
@@ -74,8 +74,8 @@ def conclude(
     apart = {name: a for name, a in answers.items() if name != "pace" or name not in trusted}
     together, alone, chances = _beliefs(trusted, apart, network)
     said = {name: information(one) for name, one in together.items()}
-    claims: dict[str, Claim] = {
-        name: claim_of(one, age_s) for name, one in (together | alone).items()
+    claims: dict[str, Quantiles] = {
+        name: quantiles_of(one, age_s) for name, one in (together | alone).items()
     }
 
     # A job whose bar has lied cannot pass for working by printing one.
@@ -99,7 +99,7 @@ def conclude(
     state = activity(now, [run.lulls for run in findings.kin])
     if case.evidence.gpus and doubt:
         state = "unknown"
-    return Assessment(
+    return Posterior(
         age_s=age_s,
         chances=None if doubt else chances,
         doubt=doubt,
@@ -134,7 +134,7 @@ def _beliefs(
 
 
 def _testimony(
-    source: Source, answer: Answer | Abstention, claim: Claim | None, weight: float | None
+    source: Source, answer: Answer | Abstention, claim: Quantiles | None, weight: float | None
 ) -> Testimony:
     if isinstance(answer, Abstention) or claim is None:
         says = answer.reason if isinstance(answer, Abstention) else answer.says

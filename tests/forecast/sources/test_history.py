@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.core.jobs import ENDED, Job
-from lastlap.forecast import history as module
 from lastlap.forecast.evidence import Abstention
+from lastlap.forecast.sources import history as module
 from lastlap.forecast.sources.history import History
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lastlap.core.errors import FormatError, LastlapError
-from lastlap.training.corpus.inputs import prepared, workplace
+from lastlap.training.corpus.inputs import prepared, run_folder
 from lastlap.training.corpus.workloads import chosen, missing, read_cases
 
 LIST = """
@@ -80,8 +80,8 @@ def test_a_failed_build_leaves_nothing_to_mistake_for_inputs(cases, tmp_path):
 
 def test_a_run_finds_its_inputs_and_nothing_from_the_run_before(cases, tmp_path):
     case = cases(LIST + "files = { mesh = '{size}' }\nbuild = 'mkfifo pipe'")[0]
-    with workplace(case, tmp_path / "cache") as place:
+    with run_folder(case, tmp_path / "cache") as place:
         (place / "result").touch()
-    with workplace(case, tmp_path / "cache") as place:
+    with run_folder(case, tmp_path / "cache") as place:
         assert sorted(path.name for path in place.iterdir()) == ["mesh", "pipe"]
         assert (place / "mesh").read_text() == "8"

@@ -4,7 +4,7 @@ import pytest
 from lastlap.forecast.sources.equation.model import FUNCTIONS, apply
 from lastlap.forecast.sources.equation.sample import VARIABLES
 from lastlap.training.equation.bee_colony import Colony, Scorer, regress, search
-from lastlap.training.equation.selection import Settings, choose
+from lastlap.training.equation.selection import SearchSettings, choose
 
 
 def table(rows, seed=0):
@@ -53,7 +53,7 @@ def test_scouts_fly_once_sources_run_dry():
 def test_selection_keeps_the_planted_terms_and_no_others_under_noise():
     variables, rng = table(100)
     seconds = np.exp(planted(variables) + rng.normal(0, 0.02, 100))
-    choice = choose(variables, seconds, range(100), 100, Settings(), rng)
+    choice = choose(variables, seconds, range(100), 100, SearchSettings(), rng)
     assert {(term.function, term.variable) for term in choice.formula.terms} == set(PLANTED)
     assert choice.variance**0.5 == pytest.approx(0.02, rel=0.3)
 
@@ -62,14 +62,14 @@ def test_selection_keeps_the_planted_terms_and_no_others_under_noise():
 def test_shuffled_targets_show_no_skill(seed):
     variables, rng = table(40, seed)
     seconds = rng.permutation(np.exp(planted(variables)))
-    choice = choose(variables, seconds, range(40), 40, Settings(), rng)
+    choice = choose(variables, seconds, range(40), 40, SearchSettings(), rng)
     assert (choice.skill, choice.formula.terms) == (0, ())
 
 
 def test_the_papers_way_fits_noise_perfectly_and_its_held_out_skill_says_so():
     variables, rng = table(15)
     seconds = rng.uniform(5, 50, 15)
-    choice = choose(variables, seconds, range(15), 15, Settings(as_printed=True), rng)
+    choice = choose(variables, seconds, range(15), 15, SearchSettings(as_printed=True), rng)
     fitted = [choice.formula.seconds({n: v[i] for n, v in variables.items()}) for i in range(15)]
     assert 1 - np.var(seconds - fitted) / np.var(seconds) > 0.99
     assert choice.skill < 0
@@ -78,12 +78,14 @@ def test_the_papers_way_fits_noise_perfectly_and_its_held_out_skill_says_so():
 
 def test_a_handful_of_inputs_gets_a_power_law_even_if_a_steeper_curve_fits():
     size = np.linspace(1, 2, 6)
-    choice = choose({"size": size}, np.exp(size**2), range(6), 6, Settings(), table(0)[1])
+    choice = choose({"size": size}, np.exp(size**2), range(6), 6, SearchSettings(), table(0)[1])
     assert [(term.function, term.variable) for term in choice.formula.terms] == [("ln", "size")]
 
 
 def test_terms_are_capped_by_the_number_of_distinct_inputs():
     variables, rng = table(10)
     repeated = {name: np.tile(values, 6) for name, values in variables.items()}
-    choice = choose(repeated, np.exp(planted(repeated)), [*range(10)] * 6, 10, Settings(), rng)
+    choice = choose(
+        repeated, np.exp(planted(repeated)), [*range(10)] * 6, 10, SearchSettings(), rng
+    )
     assert len(choice.formula.terms) <= 2

@@ -8,17 +8,17 @@ import pytest
 from lastlap.core import mica
 from lastlap.core.profile_files import read_profiles, write_profile
 from lastlap.forecast.bundle import load_bundle
-from lastlap.forecast.sources.equation.model import DWARFS, PART, Model
+from lastlap.forecast.sources.equation.model import DWARFS, PART, EquationsPart
 from lastlap.training.corpus.workloads import read_cases
 from lastlap.training.equation import dwarfs
 from lastlap.training.equation.bee_colony import Colony
 from lastlap.training.equation.evaluation import evaluate, shuffled_times
 from lastlap.training.equation.kiviat import compare
-from lastlap.training.equation.selection import Settings
+from lastlap.training.equation.selection import SearchSettings
 from lastlap.training.equation.train import DWARF_PROFILES, train_equations
 from tests.training.equation.synthetic import FAST, corpus, run
 
-QUICK = Settings(colony=Colony(bees=60, iterations=8, searches=1), most_terms=2)
+QUICK = SearchSettings(colony=Colony(bees=60, iterations=8, searches=1), most_terms=2)
 
 
 def saved(profiles, folder):
@@ -71,7 +71,7 @@ def test_a_bundle_can_be_trained_with_the_papers_settings(lastlap, tmp_path):
     options += ("--cache", tmp_path / "cache")
     done = lastlap("train", folder, "-o", tmp_path / "bundle", *options)
     assert done.returncode == 0, done.stderr
-    equations = load_bundle(tmp_path / "bundle").part(PART, Model).equations
+    equations = load_bundle(tmp_path / "bundle").part(PART, EquationsPart).equations
     assert {equation.scope for equation in equations} == {"dwarf", "pooled"}
     assert all(str(equation.formula).startswith("seconds = ") for equation in equations)
 

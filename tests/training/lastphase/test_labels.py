@@ -6,7 +6,12 @@ from msgspec.structs import replace
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Series
-from lastlap.training.lastphase.labels import LabelSettings, LastPhase, last_phase, phase_changes
+from lastlap.training.lastphase.labels import (
+    LabelSettings,
+    LastPhaseLabel,
+    last_phase,
+    phase_changes,
+)
 from tests.simulated import simulated_run
 
 
@@ -23,14 +28,14 @@ def stepping(*starts, samples=1000):
 @pytest.mark.parametrize(
     ("starts", "expected"),
     [
-        ((950,), LastPhase(950, "change")),
-        ((900,), LastPhase(900, "change")),
-        ((989,), LastPhase(989, "change")),
-        ((920, 960), LastPhase(960, "change")),
-        ((950, 995), LastPhase(950, "change")),
-        ((899,), LastPhase(900, "fallback")),
-        ((990,), LastPhase(900, "fallback")),
-        ((), LastPhase(900, "fallback")),
+        ((950,), LastPhaseLabel(950, "change")),
+        ((900,), LastPhaseLabel(900, "change")),
+        ((989,), LastPhaseLabel(989, "change")),
+        ((920, 960), LastPhaseLabel(960, "change")),
+        ((950, 995), LastPhaseLabel(950, "change")),
+        ((899,), LastPhaseLabel(900, "fallback")),
+        ((990,), LastPhaseLabel(900, "fallback")),
+        ((), LastPhaseLabel(900, "fallback")),
     ],
 )
 def test_the_last_change_within_the_bounds_starts_the_last_phase(starts, expected):
@@ -39,8 +44,8 @@ def test_the_last_change_within_the_bounds_starts_the_last_phase(starts, expecte
 
 def test_the_bounds_and_windows_can_be_set():
     settings = LabelSettings(past=8, future=8, earliest=0.7, latest=0.85)
-    assert last_phase(stepping(800, 950), settings) == LastPhase(800, "change")
-    assert last_phase(stepping(950), settings) == LastPhase(700, "fallback")
+    assert last_phase(stepping(800, 950), settings) == LastPhaseLabel(800, "change")
+    assert last_phase(stepping(950), settings) == LastPhaseLabel(700, "fallback")
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -50,7 +55,7 @@ def test_jitter_is_no_phase_change(seed):
 
 def test_a_change_is_found_across_nodes_and_through_jitter():
     phase = last_phase(simulated_run(samples=100, nodes=3))
-    assert phase == LastPhase(pytest.approx(18.6), "change")
+    assert phase == LastPhaseLabel(pytest.approx(18.6), "change")
 
 
 @given(st.lists(st.none() | st.integers(0, 10**12), min_size=1, max_size=40))

@@ -13,17 +13,17 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import write_profile
 from lastlap.forecast.bundle import load_bundle
 from lastlap.forecast.evidence import Abstention, Evidence
-from lastlap.forecast.sources.lastphase import STRATEGIES, LastPhase
+from lastlap.forecast.sources.lastphase import STRATEGIES, LastPhaseModels
 from lastlap.forecast.trace import Trace
-from lastlap.training.lastphase.cross_validation import Study, merged, out_of_fold
-from lastlap.training.lastphase.fitting import Lesson, fit
+from lastlap.training.lastphase.cross_validation import CrossValidation, merged, out_of_fold
+from lastlap.training.lastphase.fitting import FitSpec, fit
 from lastlap.training.lastphase.runs import prepare
 from lastlap.training.lastphase.scores import confusion
-from lastlap.training.lastphase.settings import Settings
+from lastlap.training.lastphase.settings import TrainSettings
 from lastlap.training.parallel import Runner
 from tests.simulated import simulated_corpus, simulated_run
 
-QUICK = Settings(steps=20)
+QUICK = TrainSettings(steps=20)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def bundle(site):
 
 def ask(bundle, profile, share, strategy="aggregate", **changes):
     evidence = Evidence.of(profile).until(share * profile.duration_s)
-    return LastPhase(bundle, strategy).judge([replace(evidence, **changes)])[0]
+    return LastPhaseModels(bundle, strategy).judge([replace(evidence, **changes)])[0]
 
 
 @pytest.mark.parametrize(("app", "model"), [("writer", "own"), ("newcomer", "general")])
@@ -101,9 +101,9 @@ def test_other_jobs_in_the_batch_change_no_answer_and_a_thinned_past_hardly_any(
         )
         for job in jobs
     ]
-    alone = [LastPhase(bundle).judge([job])[0].probability for job in jobs]
+    alone = [LastPhaseModels(bundle).judge([job])[0].probability for job in jobs]
     for batch, tolerance in ((jobs, 1e-5), (thinned, 0.03)):
-        together = LastPhase(bundle).judge([Evidence(app="writer", parts=()), *batch])[1:]
+        together = LastPhaseModels(bundle).judge([Evidence(app="writer", parts=()), *batch])[1:]
         assert [answer.probability for answer in together] == pytest.approx(alone, abs=tolerance)
 
 
@@ -118,11 +118,13 @@ def test_every_strategy_judges_a_job_split_over_nodes(bundle, strategy):
 
 
 def test_the_bundle_answers_live_as_its_network_did_in_training(site, bundle):
-    study = Study(simulated_corpus(), QUICK, Runner(cache=None))
+    study = CrossValidation(simulated_corpus(), QUICK, Runner(cache=None))
     fitted = fit(study.lesson("own", [run for run in study.teaching if run.app == "writer"]))
     profile = simulated_run(seed=9)
     run = prepare(profile, QUICK)
-    live = LastPhase(bundle).judge([Evidence.of(profile).until(age_s) for age_s in run.moments_s])
+    live = LastPhaseModels(bundle).judge(
+        [Evidence.of(profile).until(age_s) for age_s in run.moments_s]
+    )
     assert [one.probability for one in live] == pytest.approx(fitted.chances([run])[0], abs=1e-4)
 
 
@@ -142,7 +144,7 @@ def test_changing_a_runs_future_changes_no_earlier_prediction(nodes):
     second = msgspec.structs.replace(first, series=series, duration_s=16.0)
     answers = []
     for held_out in (first, second):
-        study = Study([*known, held_out], QUICK, Runner(cache=None))
+        study = CrossValidation([*known, held_out], QUICK, Runner(cache=None))
         (chances,) = study.own(study.splits(study.runs, "input")[2:])[0].values()
         answers.append(chances)
     early = study.runs[-1].moments_s <= 12
@@ -157,7 +159,7 @@ def test_shuffled_labels_score_no_better_than_always_yes():
     random = np.random.default_rng(0)
 
     def scores(runs):
-        fitted = fit(Lesson(kind="own", runs=tuple(runs[::2]), settings=QUICK))
+        fitted = fit(FitSpec(kind="own", runs=tuple(runs[::2]), settings=QUICK))
         chances = fitted.chances(runs[1::2])
         return confusion(
             runs[1::2], {r.digest: c for r, c in zip(runs[1::2], chances, strict=True)}
@@ -221,7 +223,7 @@ def test_holding_out_applications_reports_the_gate_and_false_alarms(site):
 
 
 def test_folds_that_share_a_lesson_all_get_their_answers():
-    study = Study(simulated_corpus()[:3], QUICK, Runner(cache=None))
+    study = CrossValidation(simulated_corpus()[:3], QUICK, Runner(cache=None))
     lesson, tested = study.lesson("own", study.runs[:1]), study.runs[1:]
     results = study.runner.answers("", [(lesson, [run]) for run in tested])
     assert all(run.digest in result for run, result in zip(tested, results, strict=True))
@@ -239,7 +241,7 @@ def test_folds_on_a_dask_cluster_give_the_same_answers():
     options |= dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
 
     def answers(**where):
-        study = Study(simulated_corpus()[:3], QUICK, Runner(cache=None, **where))
+        study = CrossValidation(simulated_corpus()[:3], QUICK, Runner(cache=None, **where))
         return merged(study.own(study.splits(study.runs, "input")))
 
     with distributed.LocalCluster(n_workers=1, processes=False, **options) as cluster:

@@ -3,8 +3,8 @@ import pytest
 from msgspec.structs import replace
 
 from lastlap.core.series import Series
-from lastlap.forecast.sources.lastphase.window_stats import Marks
-from lastlap.training.lastphase.reference_curves import Survey
+from lastlap.forecast.sources.lastphase.window_stats import WindowStats
+from lastlap.training.lastphase.reference_curves import RunCurves
 from lastlap.training.lastphase.runs import prepare
 from lastlap.training.lastphase.settings import DEFAULTS
 from tests.simulated import simulated_run
@@ -26,7 +26,9 @@ def reader(size, speed=1.0):
 )
 def test_work_done_places_a_run_whatever_its_size_and_speed(known, size, speed):
     runs = [reader(one, pace) for one in known for pace in (0.95, 1.05)]
-    yardstick = Survey(runs, ("task-clock", "read-bytes")).yardstick(range(len(runs)))
+    yardstick = RunCurves(runs, ("task-clock", "read-bytes")).yardstick(range(len(runs)))
     run = reader(size, speed)
-    error = yardstick.place(Marks.of(run.windows))[:, 0] - run.moments_s / run.profile.duration_s
+    error = (
+        yardstick.place(WindowStats.of(run.windows))[:, 0] - run.moments_s / run.profile.duration_s
+    )
     assert np.median(np.abs(error)) < 0.04

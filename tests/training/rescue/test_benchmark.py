@@ -12,10 +12,10 @@ from lastlap.forecast.onnx_sessions import open_session
 from lastlap.training.combiner import fit as network
 from lastlap.training.combiner.augment import contended
 from lastlap.training.combiner.examples import _moments
-from lastlap.training.held_out import subjects_of
+from lastlap.training.held_out import held_out_runs
 from lastlap.training.rescue.benchmark import (
-    Forecasts,
-    Rules,
+    BenchmarkTerms,
+    ReplayForecaster,
     averaged,
     limit_in_grace_s,
     oracle,
@@ -31,8 +31,8 @@ def blind(subject, moment_s):
 
 
 def score(seer, subjects=None, **rules):
-    subjects = subjects or subjects_of(PROFILES, "input")
-    result = averaged(score_apps(subjects, seer, Rules(**rules)).values())
+    subjects = subjects or held_out_runs(PROFILES, "input")
+    result = averaged(score_apps(subjects, seer, BenchmarkTerms(**rules)).values())
     return result.kept, result.waste
 
 
@@ -43,9 +43,9 @@ def test_flat_grace_never_extending_and_the_oracle_score_as_defined():
 
 
 def test_within_a_flat_grace_doubt_ends_nothing_and_the_oracle_ends_only_the_doomed():
-    subjects = subjects_of(PROFILES, "input")
+    subjects = held_out_runs(PROFILES, "input")
     doubting, knowing = (
-        averaged(score_apps(subjects, seer, Rules(), limit_in_grace_s).values())
+        averaged(score_apps(subjects, seer, BenchmarkTerms(), limit_in_grace_s).values())
         for seer in (blind, oracle)
     )
     assert (doubting.kept, doubting.waste, knowing.kept, knowing.waste) == (1, 1, 1, 0)
@@ -53,8 +53,8 @@ def test_within_a_flat_grace_doubt_ends_nothing_and_the_oracle_ends_only_the_doo
 
 def test_an_application_with_no_forecast_counts_as_refused():
     lonely = paced(10, app="lonely", sized=False)
-    subjects = subjects_of([*PROFILES, lonely], "input")
-    apps = score_apps(subjects, Forecasts(lambda app: None, ()), Rules())
+    subjects = held_out_runs([*PROFILES, lonely], "input")
+    apps = score_apps(subjects, ReplayForecaster(lambda app: None, ()), BenchmarkTerms())
     assert apps["lonely"].kept == 0
     assert apps["packer"].kept > 0.9
     assert averaged(apps.values()).kept == apps["packer"].kept / 2
@@ -63,7 +63,7 @@ def test_an_application_with_no_forecast_counts_as_refused():
 @pytest.mark.parametrize(("hold_out", "known"), [("run", 4), ("input", 4), ("app", 0)])
 def test_a_held_out_run_is_not_among_those_it_is_compared_with(hold_out, known):
     profiles = [paced(n + repeat / 10, input=str(n)) for n in (10, 15, 22) for repeat in (0, 1)]
-    for subject in subjects_of(profiles, hold_out):
+    for subject in held_out_runs(profiles, hold_out):
         lengths_s = [run.curves[0, -1] for run in subject.runs]
         gap_s = 0.01 if hold_out == "run" else 1
         assert len(lengths_s) == known
@@ -72,7 +72,7 @@ def test_a_held_out_run_is_not_among_those_it_is_compared_with(hold_out, known):
 
 @pytest.mark.parametrize("cruising", [False, True])
 def test_a_decision_sees_nothing_after_its_moment(cruising):
-    subject = subjects_of(PROFILES, "input", cruising=cruising)[0]
+    subject = held_out_runs(PROFILES, "input", cruising=cruising)[0]
     case, _ = subject.look(7.35)
     assert case.evidence.whole.ages_s[-1] == pytest.approx(5.5 if cruising else 7.3)
 
@@ -82,7 +82,7 @@ def test_the_fitted_combiner_gives_the_truth_more_chance_than_none():
 
     def busy(apps):
         runs = [paced(n, app=app, reads_until=0.01) for app in apps for n in (10, 15, 22)]
-        return subjects_of([contended(run, rng) for run in runs], "input")
+        return held_out_runs([contended(run, rng) for run in runs], "input")
 
     fitted = open_session(network.fit_combiner(list(_moments(busy("abcdefgh"), rng)), 0), "test")
     unseen = list(_moments(busy("uvwxyz"), rng))

@@ -4,7 +4,7 @@ import numpy as np
 
 from lastlap.core.durations import format_duration
 from lastlap.forecast.evidence import Abstention
-from lastlap.forecast.likelihood import Answer, Family, total_time_clue
+from lastlap.forecast.likelihood import Answer, Family, total_time_likelihood
 from lastlap.forecast.trace import Floats
 
 _FEWEST_ADVANCES = 3
@@ -40,7 +40,7 @@ def extrapolate(ages_s: Floats, shares: Floats, family: Family, what: str) -> An
     wobble = float(np.abs(reached - line).max() / risen)
     waited = float(1 - moments_s[-1] / age_s)
     complete = bool(reached[-1] > 0.995)
-    clue = total_time_clue(
+    clue = total_time_likelihood(
         "extrapolated",
         age_s,
         total_s,

@@ -12,16 +12,16 @@ from lastlap.forecast.likelihood import (
     SHARES,
     WIDTH_ODDS,
     Answer,
-    Clue,
+    Likelihood,
     Source,
     at_widths,
-    total_time_clue,
+    total_time_likelihood,
 )
 from lastlap.forecast.sources.equation import RuntimeEstimate
 from lastlap.forecast.sources.extrapolation import extrapolate
 from lastlap.forecast.sources.history import Runtimes
 from lastlap.forecast.sources.pace.compare import compare
-from lastlap.forecast.sources.pace.runs import Run
+from lastlap.forecast.sources.pace.runs import PaceRun
 
 FEWEST_RUNS = 2
 #: Where the last phase usually begins.
@@ -39,11 +39,11 @@ class Phase:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Case:
+class SourceInputs:
     """A job, and what is on record that bears on it."""
 
     evidence: Evidence
-    runs: list[Run]
+    runs: list[PaceRun]
     history: Runtimes | Abstention
     #: History knows nothing about ends past the request, so there it can only second others.
     requested_s: float | None = None
@@ -52,17 +52,17 @@ class Case:
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
+class SourceAnswers:
     """What each source made of a case."""
 
     answers: dict[Source, Answer | Abstention]
     #: The earlier runs that the job resembles.
-    kin: list[Run]
+    kin: list[PaceRun]
 
 
-def consult(
-    case: Case, phase: Phase | Abstention, estimate: RuntimeEstimate | Abstention
-) -> Findings:
+def ask_sources(
+    case: SourceInputs, phase: Phase | Abstention, estimate: RuntimeEstimate | Abstention
+) -> SourceAnswers:
     """Asks pace, progress and history, and adds the two models' answers."""
     trace = case.evidence.whole
     age_s = float(trace.ages_s[-1])
@@ -77,7 +77,7 @@ def consult(
     if any(clue.family == "offset" for clue in clues):
         reading = Abstention("earlier runs show what its position in its input means")
     like = f"its work is set against {len(kin)} finished runs of {app}"
-    return Findings(
+    return SourceAnswers(
         {
             "last phase": _phase(phase),
             "equation": _equation(estimate, age_s),
@@ -93,7 +93,7 @@ def consult(
     )
 
 
-def _joined(clues: list[Clue], says: str, other: Answer | Abstention) -> Answer | Abstention:
+def _joined(clues: list[Likelihood], says: str, other: Answer | Abstention) -> Answer | Abstention:
     if not clues:
         return other
     if isinstance(other, Abstention):
@@ -105,7 +105,7 @@ def _joined(clues: list[Clue], says: str, other: Answer | Abstention) -> Answer 
 def _phase(phase: Phase | Abstention) -> Answer | Abstention:
     if isinstance(phase, Abstention):
         return phase
-    clue = Clue(
+    clue = Likelihood(
         kind="phase",
         fits=at_widths((phase.probability - _WRAP_UP) / 0.5),
         odds=WIDTH_ODDS,
@@ -118,13 +118,13 @@ def _phase(phase: Phase | Abstention) -> Answer | Abstention:
 def _equation(estimate: RuntimeEstimate | Abstention, age_s: float) -> Answer | Abstention:
     if isinstance(estimate, Abstention):
         return estimate
-    clue = total_time_clue("equation", age_s, estimate.total_s, max(estimate.log_sigma, 0.05))
+    clue = total_time_likelihood("equation", age_s, estimate.total_s, max(estimate.log_sigma, 0.05))
     # A loose equation describes a class of programs, and says little about this one.
     suffices = estimate.log_sigma <= 0.25 and age_s <= estimate.high_s
     return Answer((clue,), estimate.says, suffices=suffices)
 
 
-def _history(case: Case, age_s: float) -> Answer | Abstention:
+def _history(case: SourceInputs, age_s: float) -> Answer | Abstention:
     runtimes = case.history
     if isinstance(runtimes, Abstention):
         return runtimes
@@ -133,7 +133,7 @@ def _history(case: Case, age_s: float) -> Answer | Abstention:
     if age_s > runtimes.quantile(0.95):
         return Abstention("it has outlived this user's similar jobs")
     low_s, total_s, high_s = (runtimes.quantile(level, age_s) for level in (0.16, 0.5, 0.84))
-    clue = total_time_clue(
+    clue = total_time_likelihood(
         "history",
         age_s,
         total_s,

@@ -7,7 +7,7 @@ import pytest
 
 from lastlap.core import channels as ch
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
-from lastlap.forecast.sources.lastphase import LastPhase
+from lastlap.forecast.sources.lastphase import LastPhaseModels
 from lastlap.forecast.trace import Trace
 from tests.shipped import shipped_job
 
@@ -31,5 +31,7 @@ def test_it_tells_the_end_of_a_run_from_the_controllers_thinned_readings(bundle,
         kept = np.r_[0 : len(whole) - 6 : 3, -6:0]
         return replace(job, parts=(Trace(whole.channels, whole.ages_s[kept], whole.values[kept]),))
 
-    answers = LastPhase(bundle).judge([thinned(shipped_job(app, s)) for s in (0.3, 0.6, 0.99)])
+    answers = LastPhaseModels(bundle).judge(
+        [thinned(shipped_job(app, s)) for s in (0.3, 0.6, 0.99)]
+    )
     assert [answer.verdict for answer in answers] == ["no", "no", "yes"]

@@ -1,21 +1,21 @@
 import pytest
 
 from lastlap.forecast.sources.pace import runs as kept
-from lastlap.forecast.sources.pace.runs import RUNS_PER_USER, USERS_PER_APP, Runs
+from lastlap.forecast.sources.pace.runs import RUNS_PER_USER, USERS_PER_APP, PaceRuns
 from tests.paced import forecast_at, paced, run_of
 
 RUN = run_of(paced(10))
 
 
 def test_a_user_with_runs_of_their_own_is_compared_with_nobody_else():
-    runs, odd = Runs(), run_of(paced(1))
+    runs, odd = PaceRuns(), run_of(paced(1))
     for user, run in [("ann", RUN), ("ann", RUN)] + [("odd", odd)] * 20:
         runs.learn("xz", user, run)
     assert runs.comparable("xz", "ann") == [RUN, RUN]
 
 
 def test_a_newcomer_borrows_a_few_runs_of_each_user_but_never_of_a_script():
-    runs = Runs()
+    runs = PaceRuns()
     for user in ["ann"] * 2 + ["bob"] * 20:
         runs.learn("xz", user, RUN)
     assert len(runs.comparable("xz", "new")) == 2 + 4
@@ -23,7 +23,7 @@ def test_a_newcomer_borrows_a_few_runs_of_each_user_but_never_of_a_script():
 
 
 def test_what_is_kept_of_an_application_is_bounded():
-    runs = Runs()
+    runs = PaceRuns()
     for user in range(2 * USERS_PER_APP):
         for _ in range(2 * RUNS_PER_USER):
             runs.learn("xz", str(user), RUN)
@@ -32,7 +32,7 @@ def test_what_is_kept_of_an_application_is_bounded():
 
 def test_past_the_total_the_application_run_longest_ago_is_forgotten(monkeypatch):
     monkeypatch.setattr(kept, "MOST_RUNS", 5)
-    runs = Runs()
+    runs = PaceRuns()
     for app in ("old", "new", "old", "new", "new", "newest"):
         runs.learn(app, "ann", RUN)
     assert runs.counts() == {"new": 3, "newest": 1}

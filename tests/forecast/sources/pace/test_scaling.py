@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from lastlap.forecast.likelihood import SHARES
 from lastlap.forecast.sources.pace.runs import STAGES
-from lastlap.forecast.sources.pace.scaling import Laws, Parents
+from lastlap.forecast.sources.pace.scaling import Regressors, ScalingModels
 
 SIZE, CLOCK, WORK = range(3)
-PARENTS = [Parents(), Parents(size=SIZE), Parents(size=SIZE, clock=CLOCK)]
+PARENTS = [Regressors(), Regressors(size=SIZE), Regressors(size=SIZE, clock=CLOCK)]
 
 
 def laws_of(sizes, clocks, totals):
@@ -16,7 +16,7 @@ def laws_of(sizes, clocks, totals):
         [np.full(len(STAGES), size), clock * STAGES, total * STAGES]
         for size, clock, total in zip(sizes, clocks, totals, strict=True)
     ]
-    return Laws.fit(np.array(curves, dtype=float), tuple(range(len(sizes))), PARENTS)
+    return ScalingModels.fit(np.array(curves, dtype=float), tuple(range(len(sizes))), PARENTS)
 
 
 def likelihood(laws, size, clock, work):

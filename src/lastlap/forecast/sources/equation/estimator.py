@@ -19,7 +19,7 @@ from lastlap.forecast.sources.equation.model import (
     TREE_FILE,
     UNKNOWN,
     Equation,
-    Model,
+    EquationsPart,
     Scope,
 )
 from lastlap.forecast.sources.equation.sample import SIZE, Sample, age_of, sample_of
@@ -56,7 +56,7 @@ class RuntimeEstimate:
 class Estimator:
     """Tries the application's own equation, then its dwarf's, then the pooled ones."""
 
-    def __init__(self, model: Model | None, tree: Tree | None) -> None:
+    def __init__(self, model: EquationsPart | None, tree: Tree | None) -> None:
         self.model = model
         self._tree = tree
         self._equations: dict[tuple[str, ...], list[Equation]] = defaultdict(list)
@@ -117,7 +117,7 @@ class Equations(Estimator):
     """The estimator in a bundle, with its tree run by onnxruntime."""
 
     def __init__(self, bundle: Bundle) -> None:
-        model = bundle.part(PART, Model)
+        model = bundle.part(PART, EquationsPart)
         if model and model.format > PART_FORMAT:
             raise FormatError(f"bundle {bundle.path} has equations from a newer lastlap")
         session = bundle.session(TREE_FILE) if model and model.classes else None

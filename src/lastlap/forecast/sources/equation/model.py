@@ -133,7 +133,7 @@ class Classes(Struct, frozen=True, kw_only=True):
         return name if beyond <= _UNLIKE and chances[best] >= 0.5 else UNKNOWN
 
 
-class Model(Struct, frozen=True, kw_only=True):
+class EquationsPart(Struct, frozen=True, kw_only=True):
     format: int = PART_FORMAT
     sample_s: Positive
     classes: Classes | None

@@ -14,8 +14,8 @@ from lastlap.core.errors import FormatError
 from lastlap.forecast.bundle import Bundle
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.onnx_sessions import Session
-from lastlap.forecast.sources.lastphase.models import PART, YES, Classifier, Models
-from lastlap.forecast.sources.lastphase.window_features import Digest, Inputs
+from lastlap.forecast.sources.lastphase.models import PART, YES, Classifier, LastPhasePart
+from lastlap.forecast.sources.lastphase.window_features import Inputs, WindowFeatures
 from lastlap.forecast.sources.lastphase.windows import (
     Strategy,
     Windows,
@@ -41,13 +41,13 @@ class LastPhaseAnswer:
     says: str
 
 
-class LastPhase:
+class LastPhaseModels:
     """Judges running jobs with a bundle's classifiers. Refuses a bundle with one that fails."""
 
     def __init__(self, bundle: Bundle, strategy: Strategy = "aggregate") -> None:
         self._bundle = bundle
         self._strategy = strategy
-        self._models = bundle.part(PART, Models)
+        self._models = bundle.part(PART, LastPhasePart)
         for classifier in self._models.classifiers if self._models else ():
             _try_out(bundle, classifier)
 
@@ -72,10 +72,10 @@ class LastPhase:
         return [answers[index] for index in range(len(evidences))]
 
     def _judged(
-        self, models: Models, jobs: list[Evidence], spans: dict[str | None, tuple[int, int]]
+        self, models: LastPhasePart, jobs: list[Evidence], spans: dict[str | None, tuple[int, int]]
     ) -> Iterator[LastPhaseAnswer | Abstention]:
         """Each span of the jobs is one application's, or for the general classifier."""
-        digest = Digest.of(self._windows(jobs))
+        digest = WindowFeatures.of(self._windows(jobs))
         owners = digest.windows.owners
         starts = owners.searchsorted(np.arange(len(jobs) + 1)).tolist()
         # The second row is the predictability classifier's.
@@ -124,13 +124,13 @@ def _try_out(bundle: Bundle, classifier: Classifier) -> None:
 
 
 @lru_cache(maxsize=16)
-def _made_up(channels: tuple[str, ...]) -> Digest:
+def _made_up(channels: tuple[str, ...]) -> WindowFeatures:
     ages_s = np.linspace(0.0, WINDOW_SAMPLES * SAMPLE_PERIOD_S, WINDOW_SAMPLES + 1)
     job = Evidence(app="", parts=(Trace(channels, ages_s, np.ones((len(ages_s), len(channels)))),))
-    return Digest.of(windows_at(job, ages_s[[-1, -1]], "aggregate"))
+    return WindowFeatures.of(windows_at(job, ages_s[[-1, -1]], "aggregate"))
 
 
-def _unserved(models: Models, app: str) -> str:
+def _unserved(models: LastPhasePart, app: str) -> str:
     """Why there is no classifier to ask about this application; empty if there is one."""
     known = models.apps.get(app)
     if known is None:
@@ -140,7 +140,7 @@ def _unserved(models: Models, app: str) -> str:
     return ""
 
 
-def _classifiers(models: Models, app: str | None) -> list[Classifier]:
+def _classifiers(models: LastPhasePart, app: str | None) -> list[Classifier]:
     """The one that answers, and then any that says whether to believe it."""
     shared = [models.general, models.predictability]
     asked = shared if app is None else [models.apps[app].classifier]
@@ -160,7 +160,7 @@ def _answer(app: str | None, chance: float, predictable: float) -> LastPhaseAnsw
     )
 
 
-def _obstacle(classifier: Classifier, job: Evidence, digest: Digest) -> str:
+def _obstacle(classifier: Classifier, job: Evidence, digest: WindowFeatures) -> str:
     """Why a classifier was not asked."""
     windows = digest.windows
     if not classifier.suits(job.period_s):

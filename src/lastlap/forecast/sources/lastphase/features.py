@@ -7,14 +7,14 @@ import numpy as np
 from msgspec import Struct
 
 from lastlap.core import channels as ch
-from lastlap.forecast.sources.lastphase.reference_curves import PLACING, Yardstick
+from lastlap.forecast.sources.lastphase.reference_curves import PLACING, ReferenceCurves
 from lastlap.forecast.sources.lastphase.window_features import (
     BARE,
     COUNTER_FORMS,
     GAUGE_FORMS,
     SHARE_NAMES,
-    Digest,
     Inputs,
+    WindowFeatures,
 )
 from lastlap.forecast.sources.lastphase.windows import Bools, Windows
 
@@ -29,7 +29,7 @@ class Features(Struct, frozen=True, kw_only=True):
     #: It abstains without any of these. File sizes are read too, but many jobs have none.
     channels: tuple[str, ...]
     #: How the application's earlier runs went; only its own classifier has one.
-    yardstick: Yardstick | None = None
+    yardstick: ReferenceCurves | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -40,7 +40,7 @@ class Features(Struct, frozen=True, kw_only=True):
         """Which windows have every channel that is needed."""
         return np.asarray(np.isfinite(windows.only(self.channels).readings).all(axis=(1, 2)))
 
-    def inputs(self, digest: Digest) -> Inputs:
+    def inputs(self, digest: WindowFeatures) -> Inputs:
         """Indexed by window, sample and input."""
         inputs = digest.named(self.names)
         if self.yardstick is not None:

@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from lastlap.forecast.sources.lastphase.features import Features
-from lastlap.forecast.sources.lastphase.window_features import Digest, Inputs
-from lastlap.forecast.sources.lastphase.window_stats import Marks
+from lastlap.forecast.sources.lastphase.window_features import Inputs, WindowFeatures
+from lastlap.forecast.sources.lastphase.window_stats import WindowStats
 from lastlap.forecast.sources.lastphase.windows import Bools
 from lastlap.forecast.trace import Floats
 
@@ -37,11 +37,11 @@ class Classifier(Struct, frozen=True, kw_only=True):
     def suits(self, period_s: float) -> bool:
         return 1 / PERIOD_TOLERANCE <= period_s / self.period_s <= PERIOD_TOLERANCE
 
-    def beyond(self, marks: Marks) -> Bools:
+    def beyond(self, marks: WindowStats) -> Bools:
         """Indexed by window and ceiling."""
         return np.asarray(marks.named(tuple(self.ceilings)) > list(self.ceilings.values()))
 
-    def chances(self, digest: Digest, network: Network) -> Floats:
+    def chances(self, digest: WindowFeatures, network: Network) -> Floats:
         """The network's answer for each window; NaN for those that it must not be asked about."""
         fit = self.features.measured(digest.windows) & ~self.beyond(digest.marks).any(axis=1)
         chances = np.full(len(digest), np.nan)
@@ -60,7 +60,7 @@ class Application(Struct, frozen=True, kw_only=True):
     classifier: Classifier | None = None
 
 
-class Models(Struct, frozen=True, kw_only=True):
+class LastPhasePart(Struct, frozen=True, kw_only=True):
     """The part's data."""
 
     gate: float

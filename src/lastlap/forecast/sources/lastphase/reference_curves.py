@@ -9,13 +9,13 @@ was steady between the earlier runs counts for more.
 import numpy as np
 from msgspec import Struct
 
-from lastlap.forecast.sources.lastphase.window_stats import Marks
+from lastlap.forecast.sources.lastphase.window_stats import WindowStats
 from lastlap.forecast.trace import Floats, Singles
 
 STEPS = 100
 SHARES = (np.arange(STEPS) + 0.5) / STEPS
 CHANCE = "chance by earlier runs"
-#: What `Yardstick.place` gives.
+#: What `ReferenceCurves.place` gives.
 PLACING = ("share done", "share done near the end", CHANCE, "familiarity")
 
 # Student's t, so that one mark far off cannot outvote the rest.
@@ -37,7 +37,7 @@ def _unpacked(table: bytes) -> Singles:
     return np.frombuffer(table, dtype="<u2").astype(np.float32).reshape(-1, STEPS)
 
 
-class Courses(Struct, frozen=True, kw_only=True):
+class Curves(Struct, frozen=True, kw_only=True):
     """Courses of the same marks, each held as `log1p(value / unit)`. The tables are `packed`."""
 
     names: tuple[str, ...]
@@ -59,7 +59,7 @@ class Courses(Struct, frozen=True, kw_only=True):
         if not (spreads.all() and min(self.units) > 0 and all(0 < v < 100 for v in self.votes)):
             raise ValueError("a yardstick's spreads, units or votes are out of range")
 
-    def misfits(self, marks: Marks, allowance: float = 0.0) -> Singles:
+    def misfits(self, marks: WindowStats, allowance: float = 0.0) -> Singles:
         """How badly each window matches, indexed by window, course and step."""
         levels = _unpacked(self.levels).reshape(-1, len(self.names), STEPS)
         closeness = (1 / _FREEDOM) / np.square(_unpacked(self.spreads))
@@ -80,13 +80,13 @@ class Courses(Struct, frozen=True, kw_only=True):
         return costs
 
 
-class Yardstick(Struct, frozen=True, kw_only=True):
+class ReferenceCurves(Struct, frozen=True, kw_only=True):
     """An application's earlier runs."""
 
-    close: Courses
-    loose: Courses
+    close: Curves
+    loose: Curves
 
-    def place(self, marks: Marks) -> Floats:
+    def place(self, marks: WindowStats) -> Floats:
         """Indexed by window and `PLACING`."""
         close = self.close.misfits(marks, _ALLOWANCE)
         misfits = np.concatenate([close, self.loose.misfits(marks)], axis=1, dtype=np.float64)

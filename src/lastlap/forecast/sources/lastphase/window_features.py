@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from lastlap.core import channels as ch
-from lastlap.forecast.sources.lastphase.window_stats import FEW_EVENTS, Marks
+from lastlap.forecast.sources.lastphase.window_stats import FEW_EVENTS, WindowStats
 from lastlap.forecast.sources.lastphase.windows import POWERS, Ints, Rows, Windows
 from lastlap.forecast.trace import Floats, Singles
 
@@ -30,16 +30,16 @@ SHARE_NAMES = tuple(f"{name} {SHARE} {form}" for name in _PER_INPUT_BYTE for for
 
 
 @dataclass(frozen=True, eq=False)
-class Digest:
+class WindowFeatures:
     """Windows with their marks and inputs."""
 
     windows: Windows
-    marks: Marks
+    marks: WindowStats
     #: Its last input stands for any that is unknown.
     table: Inputs
 
     @staticmethod
-    def of(windows: Windows) -> "Digest":
+    def of(windows: Windows) -> "WindowFeatures":
         gauges, counters = _apart(windows.channels)
         blocks = [
             *_gauge_forms(windows.only(gauges)),
@@ -55,13 +55,13 @@ class Digest:
         # With no input in sight, none is seen to be read.
         shares = table[:, :, width - len(SHARE_NAMES) : width]
         shares[np.isnan(shares)] = 0
-        return Digest(windows, Marks.of(windows), table)
+        return WindowFeatures(windows, WindowStats.of(windows), table)
 
     def __len__(self) -> int:
         return len(self.table)
 
-    def take(self, rows: Rows) -> "Digest":
-        return Digest(self.windows.take(rows), self.marks.take(rows), self.table[rows])
+    def take(self, rows: Rows) -> "WindowFeatures":
+        return WindowFeatures(self.windows.take(rows), self.marks.take(rows), self.table[rows])
 
     def named(self, names: tuple[str, ...]) -> Inputs:
         """Indexed by window, sample and name. NaN is for the scaler to fill."""

@@ -27,14 +27,14 @@ _UNKNOWN, _ONE, _AGE, _SIZES = range(4)
 
 
 @dataclass(frozen=True, eq=False)
-class Marks:
+class WindowStats:
     """Every mark of some windows, worked out at once since each model reads dozens."""
 
     channels: tuple[str, ...]
     table: Floats
 
     @staticmethod
-    def of(windows: Windows) -> "Marks":
+    def of(windows: Windows) -> "WindowStats":
         readings, recent, ages_s = windows.readings, windows.recents, windows.ages_s[:, :, None]
         last, age_s = readings[:, -1:], ages_s[:, -1:]
         rate = (last - readings[:, :1]) / (age_s - ages_s[:, :1])
@@ -47,10 +47,10 @@ class Marks:
             np.where(sizes > 0, sizes, np.nan),
             *(form[:, place] for form in forms for place in range(form.shape[1])),
         ]
-        return Marks(windows.channels, np.maximum(np.concatenate(columns, axis=1), 0))
+        return WindowStats(windows.channels, np.maximum(np.concatenate(columns, axis=1), 0))
 
-    def take(self, rows: Rows) -> "Marks":
-        return Marks(self.channels, self.table[rows])
+    def take(self, rows: Rows) -> "WindowStats":
+        return WindowStats(self.channels, self.table[rows])
 
     def named(self, names: tuple[str, ...]) -> Floats:
         """Indexed by window and name; NaN for what was not measured."""

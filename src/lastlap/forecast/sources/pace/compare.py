@@ -6,21 +6,21 @@ from functools import lru_cache
 import numpy as np
 
 from lastlap.core import channels as ch
-from lastlap.forecast.likelihood import Clue, Family
+from lastlap.forecast.likelihood import Family, Likelihood
 from lastlap.forecast.sources.pace.runs import (
     AGE,
     OFFSET_SHARE,
     STAGES,
     STEADY_AT,
-    Run,
+    PaceRun,
     curves_of,
     interpolation,
     work_at,
     work_of,
 )
-from lastlap.forecast.sources.pace.scaling import Laws, Parents
+from lastlap.forecast.sources.pace.scaling import Regressors, ScalingModels
 from lastlap.forecast.sources.pace.shapes import PAST, Shapes
-from lastlap.forecast.sources.pace.similar_runs import Kin
+from lastlap.forecast.sources.pace.similar_runs import SimilarRuns
 from lastlap.forecast.trace import Trace
 
 _FAMILY: dict[str, Family] = {
@@ -49,10 +49,10 @@ _BUSY_MS = 300
 _TO_START = interpolation(STAGES * PAST[0])
 
 
-def compare(trace: Trace, runs: list[Run]) -> tuple[list[Clue], list[Run]]:
+def compare(trace: Trace, runs: list[PaceRun]) -> tuple[list[Likelihood], list[PaceRun]]:
     """The clues, and the runs that they rest on."""
     kinds, work = work_of(trace)
-    kin = Kin.of(kinds, work[:, -1], runs)
+    kin = SimilarRuns.of(kinds, work[:, -1], runs)
     now = zip(kinds, work[:, -1].tolist(), strict=True)
     expected = _expected(kin, tuple(name for name, value in now if name not in _SIZES or value))
     names, laws, shapes = expected.names, expected.laws, expected.shapes
@@ -63,7 +63,7 @@ def compare(trace: Trace, runs: list[Run]) -> tuple[list[Clue], list[Run]]:
     measured = [*names, *(names[i] for i in expected.gains)]
     proven, steadiness = laws.proven.tolist(), laws.steadiness.tolist()
     clues = [
-        Clue(
+        Likelihood(
             kind="level" if i < len(names) else "gain",
             family=_FAMILY.get(measured[i], "other"),
             fits=fits,
@@ -75,7 +75,7 @@ def compare(trace: Trace, runs: list[Run]) -> tuple[list[Clue], list[Run]]:
         if measured[i] not in _SIZES
     ]
     clues += [
-        Clue(
+        Likelihood(
             kind="shape",
             family=_FAMILY.get(names[i], "other"),
             fits=fits,
@@ -95,13 +95,13 @@ class _Expected:
     names: list[str]
     #: The channels that start-up dominates. `laws` has them again, after the rest, without it.
     gains: list[int]
-    laws: Laws
+    laws: ScalingModels
     shapes: Shapes
 
 
 # About 90 kB each. A job is looked at many times, and an array's tasks share their kin.
 @lru_cache(maxsize=512)
-def _expected(kin: Kin, measured: tuple[str, ...]) -> _Expected:
+def _expected(kin: SimilarRuns, measured: tuple[str, ...]) -> _Expected:
     curves = curves_of(kin.runs, measured)
     totals = dict(zip(measured, curves[:, :, -1].T, strict=True))
     names = [name for name in measured if totals[name].min() > 0]
@@ -117,20 +117,20 @@ def _expected(kin: Kin, measured: tuple[str, ...]) -> _Expected:
     levels = {name: i for i, name in enumerate(names)}
     gained = {names[i]: place for place, i in enumerate(gains, len(names))}
     parents = [_parents(name, levels, peers) for peers in (levels, gained) for name in peers]
-    laws = Laws.fit(np.concatenate([curves, later[:, gains]], axis=1), kin.inputs, parents)
+    laws = ScalingModels.fit(np.concatenate([curves, later[:, gains]], axis=1), kin.inputs, parents)
     return _Expected(names, gains, laws, Shapes.fit(curves))
 
 
-def _parents(name: str, levels: dict[str, int], peers: dict[str, int]) -> Parents:
+def _parents(name: str, levels: dict[str, int], peers: dict[str, int]) -> Regressors:
     """Size comes first, then memory, then the clock: no channel follows one that follows it."""
     size = next((levels[measure] for measure in _SIZES if measure in levels), None)
     memory = levels.get(ch.RSS_BYTES)
     clock = ch.TASK_CLOCK if ch.TASK_CLOCK in levels else AGE
     if name in _SHARES_OF_WHOLE:
-        return Parents(clock=levels[clock])
+        return Regressors(clock=levels[clock])
     if name == ch.RSS_BYTES:
-        return Parents(size)
+        return Regressors(size)
     if name == clock:
-        return Parents(size, memory)
+        return Regressors(size, memory)
     sibling = _SIBLING.get(name, "") if name in _FAMILY else ch.INSTRUCTIONS
-    return Parents(size, memory, levels[clock], peers.get(sibling) if sibling != name else None)
+    return Regressors(size, memory, levels[clock], peers.get(sibling) if sibling != name else None)

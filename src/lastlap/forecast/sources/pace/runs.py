@@ -91,7 +91,7 @@ def steady_work(curves: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Run:
+class PaceRun:
     """A run that ended by itself, reduced to a few kilobytes."""
 
     #: The kinds of work, and each of them at each of `STAGES`.
@@ -100,20 +100,20 @@ class Run:
     lulls: Lulls
 
     @staticmethod
-    def of(trace: Trace) -> "Run | None":
+    def of(trace: Trace) -> "PaceRun | None":
         """Summarises a trace whose last reading is the run's end, unless it is too short."""
         if len(trace) < FEWEST_READINGS or trace.ages_s[-1] <= 0:
             return None
         names, work = work_of(trace)
         curves = work_at(trace.ages_s, work, STAGES * trace.ages_s[-1])
-        return Run.packed(dict(zip(names, curves, strict=True)), longest_lulls(trace))
+        return PaceRun.packed(dict(zip(names, curves, strict=True)), longest_lulls(trace))
 
     @staticmethod
-    def packed(work: Mapping[str, Floats | Singles], lulls: Lulls) -> "Run":
-        return Run(_shared(tuple(work)), np.array([*work.values()], dtype=np.float32), lulls)
+    def packed(work: Mapping[str, Floats | Singles], lulls: Lulls) -> "PaceRun":
+        return PaceRun(_shared(tuple(work)), np.array([*work.values()], dtype=np.float32), lulls)
 
 
-def curves_of(runs: Sequence[Run], names: tuple[str, ...]) -> Floats:
+def curves_of(runs: Sequence[PaceRun], names: tuple[str, ...]) -> Floats:
     """Indexed by run, name and stage; NaN where a run lacks that kind of work."""
     curves = np.full((len(runs), len(names), len(STAGES)), np.nan)
     for table, run in zip(curves, runs, strict=True):
@@ -137,14 +137,14 @@ def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-class Runs:
+class PaceRuns:
     """The newest runs of each application, kept apart by user and bounded in number."""
 
     def __init__(self) -> None:
-        self._apps: OrderedDict[str, OrderedDict[str, deque[Run]]] = OrderedDict()
+        self._apps: OrderedDict[str, OrderedDict[str, deque[PaceRun]]] = OrderedDict()
         self._count = 0
 
-    def learn(self, app: str, user: str, run: Run) -> None:
+    def learn(self, app: str, user: str, run: PaceRun) -> None:
         users = self._apps.setdefault(app, OrderedDict())
         own = users.setdefault(user, deque(maxlen=RUNS_PER_USER))
         self._count += len(own) < RUNS_PER_USER
@@ -156,7 +156,7 @@ class Runs:
         while self._count > MOST_RUNS:
             self._forget_a_user(next(iter(self._apps)))
 
-    def comparable(self, app: str, user: str, scripted: bool = False) -> list[Run]:
+    def comparable(self, app: str, user: str, scripted: bool = False) -> list[PaceRun]:
         """The user's own runs; until there are two, also a few of each other user's.
 
         So nobody's runs affect a user who has a record of their own. A script's name says

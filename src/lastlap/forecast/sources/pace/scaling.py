@@ -17,7 +17,7 @@ from lastlap.forecast.sources.pace.runs import LATE, STAGES, TO_SHARES, steady_w
 from lastlap.forecast.trace import Floats, Singles
 
 
-class Parents(NamedTuple):
+class Regressors(NamedTuple):
     """The channels that one channel's total may follow, by their places; `None` if it has none."""
 
     size: int | None = None
@@ -70,7 +70,7 @@ _SINGLES_TO_SHARES = TO_SHARES.astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Laws:
+class ScalingModels:
     """What some runs lead one to expect. Axes are channel, law and share done."""
 
     #: The runs' usual total of each channel; all else is in that unit.
@@ -92,7 +92,7 @@ class Laws:
     steadiness: Floats
 
     @staticmethod
-    def fit(curves: Floats, inputs: tuple[int, ...], parents: list[Parents]) -> "Laws":
+    def fit(curves: Floats, inputs: tuple[int, ...], parents: list[Regressors]) -> "ScalingModels":
         """`curves` is runs x channels x stages; `inputs` tells which runs repeat each other."""
         places = [[getattr(p, law.parent) if law.parent else 0 for law in _LAWS] for p in parents]
         usable = np.array([[place is not None for place in row] for row in places])
@@ -138,7 +138,7 @@ class Laws:
         bare = np.maximum(np.exp(curve) - floor[:, None], 0) + _TRACE
         odds = np.where(usable, evidence + _ODDS, -np.inf)
         chances = np.exp(odds - odds.max(axis=1, keepdims=True))
-        return Laws(
+        return ScalingModels(
             unit=np.exp(by_input.mean(axis=0)),
             floor=_singles(floor[:, None, None]),
             curve=_singles(curve @ TO_SHARES)[:, None],

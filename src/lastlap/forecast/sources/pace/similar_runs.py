@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lastlap.core import channels as ch
-from lastlap.forecast.sources.pace.runs import LATE, STAGES, Run, curves_of
+from lastlap.forecast.sources.pace.runs import LATE, STAGES, PaceRun, curves_of
 from lastlap.forecast.trace import Floats
 
 MOST_KIN = 12
@@ -23,17 +23,17 @@ _FEWEST_TWINS = 2
 
 
 @dataclass(frozen=True)
-class Kin:
+class SimilarRuns:
     """The runs that a job is compared with."""
 
-    runs: tuple[Run, ...]
+    runs: tuple[PaceRun, ...]
     #: They are all runs of what looks like the job's own input.
     repeat: bool
     #: For each run, a number that it shares with the other runs of its input.
     inputs: tuple[int, ...]
 
     @staticmethod
-    def of(names: tuple[str, ...], done: Floats, runs: list[Run]) -> "Kin":
+    def of(names: tuple[str, ...], done: Floats, runs: list[PaceRun]) -> "SimilarRuns":
         """For a job that has done so much of each kind of work."""
         curves = curves_of(runs, names)
         places = _measured_alike(names, done, curves)
@@ -55,7 +55,7 @@ class Kin:
         kept = sorted(twins if repeat else range(len(runs)), key=lambda i: (distances[i], -i))
         kept = sorted(kept[:MOST_KIN])
         inputs = range(len(kept)) if repeat else alike[kept][:, kept].argmax(axis=1).tolist()
-        return Kin(tuple(runs[i] for i in kept), repeat, tuple(inputs))
+        return SimilarRuns(tuple(runs[i] for i in kept), repeat, tuple(inputs))
 
 
 def _measured_alike(names: tuple[str, ...], done: Floats, curves: Floats) -> list[int]:
