@@ -48,17 +48,17 @@ class Runner:
     report: Callable[[str], None] = lambda line: None
     _known: dict[str, Any] = field(default_factory=dict)
 
-    def answers(self, title: str, exams: Sequence[FitTask]) -> list[Answers]:
-        """For each lesson, its classifier's answers about the runs beside it."""
-        keys = [_key("answers", lesson) for lesson, _ in exams]
+    def answers(self, title: str, tasks: Sequence[FitTask]) -> list[Answers]:
+        """For each spec, its classifier's answers about the runs beside it."""
+        keys = [_key("answers", spec) for spec, _ in tasks]
         wanted: dict[str, FitTask] = {}
-        for key, (lesson, runs) in zip(keys, exams, strict=True):
+        for key, (spec, runs) in zip(keys, tasks, strict=True):
             known = self._recall(key, dict[str, bytes])
             if known is None or any(run.digest not in known for run in runs):
-                # Folds that differ only in runs that teach nothing share one lesson.
+                # Folds that differ only in runs that teach nothing share one spec.
                 earlier = wanted[key][1] if key in wanted else ()
-                wanted[key] = (lesson, list(dict.fromkeys([*earlier, *runs])))
-        for key, result in self._compute(title, _examine, wanted, len(set(keys))):
+                wanted[key] = (spec, list(dict.fromkeys([*earlier, *runs])))
+        for key, result in self._compute(title, _fit_and_ask, wanted, len(set(keys))):
             self._keep(key, self._known.get(key, {}) | result)
         return [
             {run: np.frombuffer(raw, "<f4").astype(float) for run, raw in self._known[key].items()}
@@ -66,12 +66,12 @@ class Runner:
         ]
 
     def results(
-        self, title: str, work: Callable[..., T | None], kind: type[T], exams: Sequence[FitTask]
+        self, title: str, work: Callable[..., T | None], kind: type[T], tasks: Sequence[FitTask]
     ) -> list[T | None]:
-        """`work(lesson, runs)` for each, which must give a `kind` that msgspec can keep."""
-        keys = [_key([work.__name__, *(r.digest for r in runs)], lesson) for lesson, runs in exams]
-        pairs = zip(keys, exams, strict=True)
-        wanted = {key: exam for key, exam in pairs if self._recall(key, kind) is None}
+        """`work(spec, runs)` for each, which must give a `kind` that msgspec can keep."""
+        keys = [_key([work.__name__, *(r.digest for r in runs)], spec) for spec, runs in tasks]
+        pairs = zip(keys, tasks, strict=True)
+        wanted = {key: task for key, task in pairs if self._recall(key, kind) is None}
         for key, result in self._compute(title, work, wanted, len(keys)):
             self._keep(key, result)
         return [self._known[key] for key in keys]
@@ -142,20 +142,20 @@ class Runner:
             ) from None
 
 
-def _key(purpose: object, lesson: FitSpec) -> str:
-    # The gate and the folds choose among lessons; they do not change what one teaches.
-    settings = replace(lesson.settings, gate=0.0, folds=None)
-    runs = [run.digest for run in lesson.runs]
-    facts = (RECIPE, __version__, purpose, lesson.kind, lesson.learner, settings, runs)
-    return hashlib.sha256(msgspec.json.encode([facts, sorted(lesson.predictable)])).hexdigest()[:32]
+def _key(purpose: object, spec: FitSpec) -> str:
+    # The gate and the folds choose among specs; they do not change what one teaches.
+    settings = replace(spec.settings, gate=0.0, folds=None)
+    runs = [run.digest for run in spec.runs]
+    facts = (RECIPE, __version__, purpose, spec.kind, spec.learner, settings, runs)
+    return hashlib.sha256(msgspec.json.encode([facts, sorted(spec.predictable)])).hexdigest()[:32]
 
 
 def _keyed(key: str, work: Callable[..., T], *given: object) -> tuple[str, T]:
     return key, work(*given)
 
 
-def _examine(lesson: FitSpec, runs: Sequence[LabelledRun]) -> dict[str, bytes]:
-    fitted = fit(lesson)
+def _fit_and_ask(spec: FitSpec, runs: Sequence[LabelledRun]) -> dict[str, bytes]:
+    fitted = fit(spec)
     chances = fitted.chances(runs) if fitted else [run.moments_s * np.nan for run in runs]
     return {run.digest: one.astype("<f4").tobytes() for run, one in zip(runs, chances, strict=True)}
 

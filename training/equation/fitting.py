@@ -65,11 +65,11 @@ def fit_equations(
     only if they share a machine type and the length of the sample with the profiles.
     """
     sample_s, examples_s = sample_length_s(profiles), sample_length_s(examples)
-    runs, lent = runs_of(profiles, sample_s), runs_of(examples, examples_s)
-    classifier = fit_classifier([*runs, *lent], seed, plain=settings.as_printed)
+    runs, shipped = runs_of(profiles, sample_s), runs_of(examples, examples_s)
+    classifier = fit_classifier([*runs, *shipped], seed, plain=settings.as_printed)
     if examples_s == sample_s:
         kinds = {run.profile.machine.kind for run in runs}
-        runs += [run for run in lent if run.profile.machine.kind in kinds]
+        runs += [run for run in shipped if run.profile.machine.kind in kinds]
     return fit_runs(runs, classifier, sample_s, seed, settings)
 
 
@@ -136,8 +136,8 @@ def _fit(
         return None
     # Once applications have their own equations, a shared one serves only programs that it has
     # not seen, so it is chosen and measured on those.
-    for_strangers = settings.per_application and group.scope != "application"
-    held_out = [app for app, _ in cases] if for_strangers else cases
+    for_unseen = settings.per_application and group.scope != "application"
+    held_out = [app for app, _ in cases] if for_unseen else cases
     if len(set(held_out)) < 2:
         return None
     variables = {name: values for name in names if np.ptp(values := column(runs, name)) > 0}

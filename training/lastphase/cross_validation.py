@@ -54,9 +54,9 @@ def out_of_fold(
     runner: Runner | None = None,
 ) -> list[OutOfFold]:
     """For each profile, the gated workflow fitted on the other `folds(profiles, hold_out)`."""
-    study = CrossValidation(profiles, settings, runner or Runner())
-    answers = study.workflow(study.splits(study.runs, hold_out))
-    return [OutOfFold(run.moments_s, answers[run.digest]) for run in study.given]
+    validation = CrossValidation(profiles, settings, runner or Runner())
+    answers = validation.workflow(validation.splits(validation.runs, hold_out))
+    return [OutOfFold(run.moments_s, answers[run.digest]) for run in validation.given]
 
 
 def by_app(runs: Iterable[LabelledRun]) -> dict[str, list[LabelledRun]]:
@@ -78,7 +78,7 @@ class CrossValidation:
         self.given = [prepare(profile, settings) for profile in profiles]
         #: Without copies, which would put a run on both sides of a split.
         self.runs = list({run.digest: run for run in self.given}.values())
-        self.teaching = [run for run in self.runs if run.teaches]
+        self.trainable = [run for run in self.runs if run.trainable]
         self._apps = by_app(self.runs)
 
     def splits(self, runs: Sequence[LabelledRun], hold_out: HoldOut) -> list[Fold]:
@@ -86,13 +86,13 @@ class CrossValidation:
         pairs = list(zip(runs, numbers, strict=True))
         return [
             Fold(
-                [run for run, number in pairs if number != fold and run.teaches],
+                [run for run, number in pairs if number != fold and run.trainable],
                 [run for run, number in pairs if number == fold],
             )
             for fold in sorted(set(numbers))
         ]
 
-    def lesson(
+    def spec(
         self, kind: Kind, runs: Sequence[LabelledRun], predictable: Iterable[str] = ()
     ) -> FitSpec:
         newest = [
@@ -138,7 +138,7 @@ class CrossValidation:
     def predictable(self, gates: dict[str, float]) -> set[str]:
         return {app for app, f2 in gates.items() if f2 > self.settings.gate}
 
-    def shared_lessons(
+    def shared_specs(
         self, train: Sequence[LabelledRun], gates: dict[str, float]
     ) -> dict[Kind, FitSpec]:
         """The general and predictability classifiers that this training set allows."""
@@ -146,11 +146,11 @@ class CrossValidation:
         if len(predictable) < LEAST_APPS:
             return {}
         easy = [run for run in train if run.app in predictable]
-        lessons: dict[Kind, FitSpec] = {"general": self.lesson("general", easy)}
+        specs: dict[Kind, FitSpec] = {"general": self.spec("general", easy)}
         if len(predictable) < len(gates):
             rated = [run for run in train if run.app in gates]
-            lessons["predictability"] = self.lesson("predictability", rated, predictable)
-        return lessons
+            specs["predictability"] = self.spec("predictability", rated, predictable)
+        return specs
 
     def own(
         self,
@@ -161,16 +161,16 @@ class CrossValidation:
         learner: Learner = "network",
     ) -> list[Answers]:
         """For each split, the ungated answers of each application's own classifier."""
-        exams, places = [], []
+        tasks, places = [], []
         for place, split in enumerate(splits):
             tested = {run.app for run in split.test}
             for app, runs in by_app(split.train).items():
                 if app in tested:
-                    # Asking about all its other runs lets every split with this lesson share it.
+                    # Asking about all its other runs lets every split with this spec share it.
                     others = [run for run in self._apps[app] if run not in runs]
-                    exams.append((self._varied(self.lesson("own", runs), variant, learner), others))
+                    tasks.append((self._varied(self.spec("own", runs), variant, learner), others))
                     places.append(place)
-        return _gathered(splits, places, self.runner.answers(title, exams))
+        return _gathered(splits, places, self.runner.answers(title, tasks))
 
     def shared(
         self,
@@ -181,17 +181,17 @@ class CrossValidation:
         learner: Learner = "network",
     ) -> list[Answers]:
         """For each split, the answers of the general or the predictability classifier."""
-        exams, places, unopposed = [], [], []
+        tasks, places, unscreened = [], [], []
         for place, gates in enumerate(self.gates([split.train for split in splits])):
-            lessons = self.shared_lessons(splits[place].train, gates)
-            if kind in lessons and splits[place].test:
-                exams.append((self._varied(lessons[kind], variant, learner), splits[place].test))
+            specs = self.shared_specs(splits[place].train, gates)
+            if kind in specs and splits[place].test:
+                tasks.append((self._varied(specs[kind], variant, learner), splits[place].test))
                 places.append(place)
-            elif lessons:
-                unopposed.append(place)
+            elif specs:
+                unscreened.append(place)
         title = f"{kind} ({variant or self.settings.variant} inputs, {learner})"
-        answers = _gathered(splits, places, self.runner.answers(title, exams))
-        for place in unopposed:
+        answers = _gathered(splits, places, self.runner.answers(title, tasks))
+        for place in unscreened:
             answers[place] = {run.digest: np.ones(len(run.labels)) for run in splits[place].test}
         return answers
 
@@ -202,16 +202,16 @@ class CrossValidation:
             predictable = self.predictable(gates)
             passed.append(Fold(split.train, [run for run in split.test if run.app in predictable]))
             unseen.append(Fold(split.train, [run for run in split.test if run.app not in gates]))
-        answers = merged([_silent(split.test) for split in splits]) | merged(self.own(passed))
+        answers = merged([_abstaining(split.test) for split in splits]) | merged(self.own(passed))
         if unseen := [split for split in unseen if split.test]:
             let_through = merged(self.shared("predictability", unseen))
             for digest, chances in merged(self.shared("general", unseen)).items():
                 answers[digest] = np.where(let_through[digest] >= YES, chances, np.nan)
         return answers
 
-    def _varied(self, lesson: FitSpec, variant: Variant | None, learner: Learner) -> FitSpec:
+    def _varied(self, spec: FitSpec, variant: Variant | None, learner: Learner) -> FitSpec:
         settings = replace(self.settings, variant=variant or self.settings.variant)
-        return replace(lesson, settings=settings, learner=learner)
+        return replace(spec, settings=settings, learner=learner)
 
 
 def merged(many: Iterable[Answers]) -> Answers:
@@ -222,13 +222,13 @@ def _inputs(runs: Sequence[LabelledRun]) -> int:
     return len({run.profile.input for run in runs})
 
 
-def _silent(runs: Sequence[LabelledRun]) -> Answers:
+def _abstaining(runs: Sequence[LabelledRun]) -> Answers:
     return {run.digest: np.full(len(run.labels), np.nan) for run in runs}
 
 
 def _gathered(splits: Sequence[Fold], places: list[int], results: list[Answers]) -> list[Answers]:
     """Each split's test runs with their answers, or with abstentions if nothing was fitted."""
-    answers = [_silent(split.test) for split in splits]
+    answers = [_abstaining(split.test) for split in splits]
     for place, result in zip(places, results, strict=True):
         answers[place] |= {digest: result[digest] for digest in answers[place].keys() & result}
     return answers

@@ -95,19 +95,19 @@ class LastPhaseEvaluation(Struct, frozen=True, kw_only=True):
     skipped: dict[str, str]
 
 
-def evaluate(study: CrossValidation, hold_out: HoldOut) -> tuple[LastPhaseEvaluation, Answers]:
+def evaluate(validation: CrossValidation, hold_out: HoldOut) -> tuple[LastPhaseEvaluation, Answers]:
     """The scores, and the ungated answers behind `f2`."""
-    splits = study.splits(study.runs, hold_out)
-    apps, skipped = scorable(study, splits, hold_out)
+    splits = validation.splits(validation.runs, hold_out)
+    apps, skipped = scorable(validation, splits, hold_out)
 
     def answers(variant: Variant, learner: Learner) -> Answers:
         if hold_out == "app":
-            return merged(study.shared("general", splits, variant=variant, learner=learner))
+            return merged(validation.shared("general", splits, variant=variant, learner=learner))
         title = f"applications ({variant} inputs, {learner})"
-        return merged(study.own(splits, title=title, variant=variant, learner=learner))
+        return merged(validation.own(splits, title=title, variant=variant, learner=learner))
 
     ours, paper = answers("context", "network"), answers("paper", "network")
-    trees, live = answers("context", "xgboost"), study.workflow(splits)
+    trees, live = answers("context", "xgboost"), validation.workflow(splits)
     clock = merged(_by_age(split, hold_out) for split in splits)
     scores = {}
     for app, runs in apps.items():
@@ -137,8 +137,8 @@ def evaluate(study: CrossValidation, hold_out: HoldOut) -> tuple[LastPhaseEvalua
         f2_always_yes=float(np.mean([score.f2_always_yes for score in scores.values()])),
         f2_by_origin={rule: confusion(runs, ours).f2 for rule, runs in _by_origin(scored).items()},
         workflow=_workflow(apps, live),
-        predictability=_predictability(study, splits, scores) if hold_out == "app" else None,
-        false_alarms=_false_alarms(study, splits, live),
+        predictability=_predictability(validation, splits, scores) if hold_out == "app" else None,
+        false_alarms=_false_alarms(validation, splits, live),
         apps=scores,
         skipped=skipped,
     )
@@ -146,18 +146,18 @@ def evaluate(study: CrossValidation, hold_out: HoldOut) -> tuple[LastPhaseEvalua
 
 
 def scorable(
-    study: CrossValidation, splits: Sequence[Fold], hold_out: HoldOut
+    validation: CrossValidation, splits: Sequence[Fold], hold_out: HoldOut
 ) -> tuple[dict[str, list[LabelledRun]], dict[str, str]]:
     """The applications that have something left to train on, and why the others do not."""
-    apps = by_app(study.teaching)
-    ordinary = {run.app for run in study.runs if not is_negative(run.profile)}
+    apps = by_app(validation.trainable)
+    ordinary = {run.app for run in validation.runs if not is_negative(run.profile)}
     skipped = dict.fromkeys(sorted(ordinary - apps.keys()), "no completed run that is long enough")
     if not apps:
         raise LastlapError("too little data: there is no completed run that is long enough")
     if hold_out == "app" and len(apps) < 3:
         raise LastlapError(f"too little data: holding out applications takes 3, not {len(apps)}")
     for split in splits if hold_out != "app" else ():
-        alone = {run.app for run in split.test if run.teaches} - {run.app for run in split.train}
+        alone = {run.app for run in split.test if run.trainable} - {run.app for run in split.train}
         skipped |= dict.fromkeys(sorted(alone), f"a single {hold_out}")
     if not apps.keys() - skipped:
         hint = "; try --hold-out run" if hold_out == "input" else ""
@@ -210,13 +210,13 @@ def _workflow(apps: dict[str, list[LabelledRun]], live: Answers) -> Workflow:
 
 
 def _predictability(
-    study: CrossValidation, splits: Sequence[Fold], scores: dict[str, AppScores]
+    validation: CrossValidation, splits: Sequence[Fold], scores: dict[str, AppScores]
 ) -> Predictability:
-    (gates,) = study.gates([study.teaching])
-    predictable = study.predictable(gates)
-    answers = merged(study.shared("predictability", splits))
+    (gates,) = validation.gates([validation.trainable])
+    predictable = validation.predictable(gates)
+    answers = merged(validation.shared("predictability", splits))
     pooled = Confusion()
-    for app, runs in by_app(run for run in study.teaching if run.app in gates).items():
+    for app, runs in by_app(run for run in validation.trainable if run.app in gates).items():
         for run in runs:
             truth = np.full(len(run.labels), app in predictable)
             pooled += Confusion.of(truth, answers[run.digest], run.weights / len(runs))
@@ -231,18 +231,20 @@ def _predictability(
 
 
 def _false_alarms(
-    study: CrossValidation, splits: Sequence[Fold], live: Answers
+    validation: CrossValidation, splits: Sequence[Fold], live: Answers
 ) -> dict[str, FalseAlarms]:
     kinds = defaultdict(list)
-    for run in study.runs:
+    for run in validation.runs:
         if len(run.labels) and (is_negative(run.profile) or run.phase is None):
             kinds[run.profile.tags.get("negative", "unfinished")].append(run)
     if not kinds:
         return {}
-    ungated = merged(study.shared("general", splits))
+    ungated = merged(validation.shared("general", splits))
 
     def alarms(run: LabelledRun, answers: Answers) -> float:
-        end_s = study.settings.labels.earliest * run.profile.duration_s if run.phase else np.inf
+        end_s = (
+            validation.settings.labels.earliest * run.profile.duration_s if run.phase else np.inf
+        )
         weights = run.weights * (run.moments_s <= end_s)
         return float(weights[answers[run.digest] >= YES].sum() / (weights.sum() or 1.0))
 

@@ -39,10 +39,10 @@ REACH = {
 MOST_WINDOWS = 20_000
 
 # These nearly repeat another channel, which would then count twice.
-_ECHOES = {ch.CPU_CLOCK: ch.TASK_CLOCK, ch.MINOR_FAULTS: ch.PAGE_FAULTS}
+_DUPLICATES = {ch.CPU_CLOCK: ch.TASK_CLOCK, ch.MINOR_FAULTS: ch.PAGE_FAULTS}
 
 
-class _Diet(NamedTuple):
+class _Scaling(NamedTuple):
     """The spread of each sort of input after scaling, and of the noise added in training.
 
     A few runs teach a network of this size their accidents. Noise drowns those, and an input that
@@ -56,16 +56,16 @@ class _Diet(NamedTuple):
     noise: float
     #: Added to the logit. F2 counts a miss four times as much as a false alarm, and the general
     #: classifier is surer of itself than new applications bear out.
-    lean: float = 0.0
+    bias: float = 0.0
 
 
-_DIETS: dict[Kind, _Diet] = {
-    "own": _Diet(0.05, 0.05, 0.05, noise=0.3),
-    "general": _Diet(0.05, 0.3, 1.0, noise=0.6, lean=0.5),
-    "predictability": _Diet(0.3, 0.3, 1.0, noise=0.3),
+_SCALINGS: dict[Kind, _Scaling] = {
+    "own": _Scaling(0.05, 0.05, 0.05, noise=0.3),
+    "general": _Scaling(0.05, 0.3, 1.0, noise=0.6, bias=0.5),
+    "predictability": _Scaling(0.3, 0.3, 1.0, noise=0.3),
 }
-_PAPER_DIET = _Diet(1.0, 1.0, 1.0, noise=0.0)
-# The yardstick's inputs other than its chance.
+_PAPER_SCALING = _Scaling(1.0, 1.0, 1.0, noise=0.0)
+# The reference's inputs other than its chance.
 _PLACING_SPREAD = 0.25
 
 
@@ -101,117 +101,117 @@ class FittedClassifier:
         return voted(chances, run.windows.owners, len(run.moments_s))
 
 
-def fit(lesson: FitSpec) -> FittedClassifier | None:
+def fit(spec: FitSpec) -> FittedClassifier | None:
     """`None` if the runs that share their channels and period do not show both classes."""
     from lastlap.training.lastphase.balance import balance
 
-    settings = lesson.settings
-    classifier = _outline(lesson)
+    settings = spec.settings
+    classifier = _outline(spec)
     features = classifier.features
     runs = [
         run
-        for run in lesson.runs
+        for run in spec.runs
         if classifier.suits(run.profile.period_s) and features.measured(run.windows).any()
     ]
     if not (runs and features.channels):
         return None
     views = [(run, features) for run in runs]
-    if lesson.kind == "own" and settings.variant == "context":
-        survey = RunCurves(runs, features.channels)
-        views = list(_held_out_views(survey, features))
-        features = replace(features, yardstick=survey.yardstick(range(len(runs))))
-    inputs, labels, groups = _examples(lesson, views)
+    if spec.kind == "own" and settings.variant == "context":
+        curves = RunCurves(runs, features.channels)
+        views = list(_held_out_views(curves, features))
+        features = replace(features, reference=curves.reference(range(len(runs))))
+    inputs, labels, groups = _examples(spec, views)
     if labels.all() or not labels.any():
         return None
-    emphasis = [_emphasis(name, lesson, features) for name in features.names]
-    scaler = Scaler.of(inputs, np.array(emphasis, dtype=np.float32), _diet(lesson).noise)
+    emphasis = [_emphasis(name, spec, features) for name in features.names]
+    scaler = Scaler.of(inputs, np.array(emphasis, dtype=np.float32), _scaling(spec).noise)
     data = balance(scaler(inputs), labels, groups, settings.seed)
     examples = inputs[:: len(inputs) // 256 + 1]
     return FittedClassifier(
-        replace(classifier, features=features), _learn(lesson, scaler, data), examples
+        replace(classifier, features=features), _learn(spec, scaler, data), examples
     )
 
 
-def _diet(lesson: FitSpec) -> _Diet:
-    return _DIETS[lesson.kind] if lesson.settings.variant == "context" else _PAPER_DIET
+def _scaling(spec: FitSpec) -> _Scaling:
+    return _SCALINGS[spec.kind] if spec.settings.variant == "context" else _PAPER_SCALING
 
 
-def _emphasis(name: str, lesson: FitSpec, features: Features) -> float:
-    diet = _diet(lesson)
+def _emphasis(name: str, spec: FitSpec, features: Features) -> float:
+    scaling = _scaling(spec)
     if name in PLACING:
         return 1.0 if name == CHANCE else _PLACING_SPREAD
     if name in features.channels:
-        return diet.levels
-    return diet.shares if SHARE in name else diet.changes
+        return scaling.levels
+    return scaling.shares if SHARE in name else scaling.changes
 
 
-def _outline(lesson: FitSpec) -> Classifier:
+def _outline(spec: FitSpec) -> Classifier:
     """The channels, period and ceilings that most of the runs agree on."""
     counts = Counter(
         name
-        for run in lesson.runs
+        for run in spec.runs
         for name in run.windows.channels
         if np.isfinite(run.windows.column(name)).all(axis=1).mean() > 0.5
     )
-    common = {name for name, count in counts.items() if count > len(lesson.runs) / 2}
-    if lesson.settings.variant == "paper":
+    common = {name for name, count in counts.items() if count > len(spec.runs) / 2}
+    if spec.settings.variant == "paper":
         channels = common - ch.GAUGES
     else:
-        channels = {name for name in common - ch.WHOLE_JOB if _ECHOES.get(name) not in common}
-    reached = [WindowStats.of(run.windows).named((*REACH,)) for run in lesson.runs]
+        channels = {name for name in common - ch.WHOLE_JOB if _DUPLICATES.get(name) not in common}
+    reached = [WindowStats.of(run.windows).named((*REACH,)) for run in spec.runs]
     peaks = np.fmax.reduce(np.concatenate(reached))
     pairs = zip(REACH.items(), peaks.tolist(), strict=True)
     ceilings = {name: reach * peak for (name, reach), peak in pairs if peak > 0}
-    if lesson.kind != "own":
+    if spec.kind != "own":
         ceilings.pop(ch.SIZE_HINT, None)  # Each application has its own unit.
     return Classifier(
-        features=Features(variant=lesson.settings.variant, channels=tuple(sorted(channels))),
-        period_s=median_low(run.profile.period_s for run in lesson.runs),
+        features=Features(variant=spec.settings.variant, channels=tuple(sorted(channels))),
+        period_s=median_low(run.profile.period_s for run in spec.runs),
         ceilings=ceilings,
     )
 
 
 def _held_out_views(
-    survey: RunCurves, features: Features
+    curves: RunCurves, features: Features
 ) -> Iterator[tuple[LabelledRun, Features]]:
-    """Each run beside a yardstick made without it, and one made without its input.
+    """Each run beside a reference made without it, and one made without its input.
 
-    A run fits a yardstick that holds it too well, and the network would learn to trust that.
+    A run fits a reference that holds it too well, and the network would learn to trust that.
     """
-    places = range(len(survey.runs))
-    for place, run in enumerate(survey.runs):
+    places = range(len(curves.runs))
+    for place, run in enumerate(curves.runs):
         others = tuple(p for p in places if p != place) or (place,)
-        strangers = tuple(p for p in places if survey.inputs[p] != survey.inputs[place])
-        for kept in dict.fromkeys([others, strangers or others]):
-            yield run, replace(features, yardstick=survey.yardstick(kept))
+        unseen = tuple(p for p in places if curves.inputs[p] != curves.inputs[place])
+        for kept in dict.fromkeys([others, unseen or others]):
+            yield run, replace(features, reference=curves.reference(kept))
 
 
 def _examples(
-    lesson: FitSpec, views: list[tuple[LabelledRun, Features]]
+    spec: FitSpec, views: list[tuple[LabelledRun, Features]]
 ) -> tuple[Inputs, Bools, list[tuple[str, str]]]:
-    most = min(lesson.settings.trained_windows, max(MOST_WINDOWS // len(views), 20))
+    most = min(spec.settings.trained_windows, max(MOST_WINDOWS // len(views), 20))
     inputs, labels, groups = [], [], []
     for run, features in views:
         windows: Windows = run.sample(most)
         windows = windows.take(features.measured(windows))
         inputs.append(features.inputs(WindowFeatures.of(windows)))
-        if lesson.kind == "predictability":
-            labels.append(np.full(len(windows), run.app in lesson.predictable))
+        if spec.kind == "predictability":
+            labels.append(np.full(len(windows), run.app in spec.predictable))
         else:
             labels.append(run.labels[windows.owners])
         groups += [(run.app, run.profile.input)] * len(windows)
     return np.concatenate(inputs), np.concatenate(labels), groups
 
 
-def _learn(lesson: FitSpec, scaler: Scaler, data: "Balanced") -> Network:
-    settings, lean = lesson.settings, _diet(lesson).lean
-    if lesson.learner == "network":
+def _learn(spec: FitSpec, scaler: Scaler, data: "Balanced") -> Network:
+    settings, bias = spec.settings, _scaling(spec).bias
+    if spec.learner == "network":
         from lastlap.training.lastphase import network
 
-        steps = settings.steps * (1 if lesson.kind == "own" else 5)
-        # Bare samples take longer to learn from than a yardstick.
+        steps = settings.steps * (1 if spec.kind == "own" else 5)
+        # Bare samples take longer to learn from than a reference.
         steps *= 2 if settings.variant == "paper" else 1
-        return network.Network(scaler, data, steps, settings.seed, lean)
+        return network.Network(scaler, data, steps, settings.seed, bias)
 
     import xgboost
 
@@ -223,6 +223,6 @@ def _learn(lesson: FitSpec, scaler: Scaler, data: "Balanced") -> Network:
 
     def chances(inputs: Inputs) -> Floats:
         logits = trees.predict(scaler(inputs).reshape(len(inputs), -1), output_margin=True)
-        return np.asarray(1 / (1 + np.exp(-logits - lean)), dtype=np.float64)
+        return np.asarray(1 / (1 + np.exp(-logits - bias)), dtype=np.float64)
 
     return chances

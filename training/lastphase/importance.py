@@ -18,33 +18,33 @@ from lastlap.training.parallel import FitTask
 SHUFFLES = 3
 
 
-def importance(study: CrossValidation, hold_out: HoldOut) -> dict[str, dict[str, float]]:
+def importance(validation: CrossValidation, hold_out: HoldOut) -> dict[str, dict[str, float]]:
     """For each application, or for `general`, the mean fall by input, largest first."""
-    exams: list[FitTask] = []
-    splits = study.splits(study.runs, hold_out)
+    tasks: list[FitTask] = []
+    splits = validation.splits(validation.runs, hold_out)
     for split in splits:
-        test = [run for run in split.test if run.teaches]
+        test = [run for run in split.test if run.trainable]
         if hold_out == "app":
-            lessons = study.shared_lessons(split.train, study.gates([split.train])[0])
-            exams += [(lessons["general"], test)] if lessons and test else []
+            specs = validation.shared_specs(split.train, validation.gates([split.train])[0])
+            tasks += [(specs["general"], test)] if specs and test else []
             continue
         trained = by_app(split.train)
         tested = by_app(run for run in test if run.app in trained)
-        exams += [(study.lesson("own", trained[app]), runs) for app, runs in tested.items()]
+        tasks += [(validation.spec("own", trained[app]), runs) for app, runs in tested.items()]
     falls: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    results = study.runner.results("importance", _falls, dict[str, float], exams)
-    for (lesson, runs), result in zip(exams, results, strict=True):
+    results = validation.runner.results("importance", _falls, dict[str, float], tasks)
+    for (spec, runs), result in zip(tasks, results, strict=True):
         for name, fall in (result or {}).items():
-            falls[runs[0].app if lesson.kind == "own" else "general"][name].append(fall)
+            falls[runs[0].app if spec.kind == "own" else "general"][name].append(fall)
     means = {app: {n: float(np.mean(f)) for n, f in by.items()} for app, by in falls.items()}
     return {app: dict(sorted(by.items(), key=lambda item: -item[1])) for app, by in means.items()}
 
 
-def _falls(lesson: FitSpec, runs: Sequence[LabelledRun]) -> dict[str, float] | None:
-    fitted = fit(lesson)
+def _falls(spec: FitSpec, runs: Sequence[LabelledRun]) -> dict[str, float] | None:
+    fitted = fit(spec)
     if fitted is None:
         return None
-    samples = [run.sample(lesson.settings.trained_windows) for run in runs]
+    samples = [run.sample(spec.settings.trained_windows) for run in runs]
     labels = np.concatenate([r.labels[s.owners] for r, s in zip(runs, samples, strict=True)])
     features = fitted.classifier.features
     inputs = features.inputs(WindowFeatures.of(Windows.joined(samples, samples[0].channels)))

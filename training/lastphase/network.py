@@ -60,14 +60,14 @@ def build(width: int, *, unroll: bool) -> Any:
 
 
 class Network:
-    """One fitted network, with `lean` added to its output's bias."""
+    """One fitted network, with `bias` added to its output's bias."""
 
-    def __init__(self, scaler: Scaler, data: Balanced, steps: int, seed: int, lean: float) -> None:
+    def __init__(self, scaler: Scaler, data: Balanced, steps: int, seed: int, bias: float) -> None:
         self._scaler = scaler
         with _lock:
             self._trainer = _trainer(data.inputs.shape[2], seed)
             self._weights = self._trainer.fit(data, scaler.noise, steps)
-        self._weights[-1] += lean
+        self._weights[-1] += bias
 
     def __call__(self, inputs: Inputs) -> Floats:
         with _lock:

@@ -1,4 +1,4 @@
-"""Makes an application's yardstick from its finished runs."""
+"""Makes an application's reference curves from its finished runs."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -28,8 +28,8 @@ from lastlap.forecast.sources.lastphase.window_stats import (
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.runs import LabelledRun
 
-MOST_COURSES = 8
-#: Runs of one input share a course if their lengths are within this factor.
+MOST_CURVES = 8
+#: Runs of one input share a curve if their lengths are within this factor.
 _ALIKE = 1.5
 #: A total is divided by the job's size unless that makes it vary this many times as much.
 _FAVOUR_SIZE = 4.0
@@ -40,7 +40,7 @@ _CLOCKS = (ch.TASK_CLOCK, ch.SYSTEM_CLOCK)
 _OF_THE_NODE = (ch.CONTEXT_SWITCHES, ch.CPU_MIGRATIONS, ch.MAJOR_FAULTS, ch.SYSTEM_CLOCK)
 
 
-class _Mark(NamedTuple):
+class _Stat(NamedTuple):
     name: str
     #: The least spread, in logarithms; a handful of runs cannot be trusted to show it.
     spread: float
@@ -48,43 +48,43 @@ class _Mark(NamedTuple):
 
 
 class RunCurves:
-    """An application's runs as marks at each step, from which yardsticks of any subset follow."""
+    """An application's runs as stats at each step, from which references of any subset follow."""
 
     def __init__(self, runs: Sequence[LabelledRun], channels: Sequence[str]) -> None:
         self.runs = runs
         self.inputs = [_input_of(run) for run in runs]
-        close, loose = _close_marks(channels), _loose_marks(channels)
-        every = [*close, *(mark for forms in loose for mark in forms)]
-        names = tuple(dict.fromkeys(mark.name for mark in every))
-        courses = np.stack([_course(run, names) for run in runs])
-        usable = np.isfinite(courses).all(axis=(0, 2)) & (courses.max(axis=(0, 2)) > 0)
-        usable[0] = True  # The clock stays, so that a job that only sleeps has a mark.
+        close, loose = _close_stats(channels), _loose_stats(channels)
+        every = [*close, *(stat for forms in loose for stat in forms)]
+        names = tuple(dict.fromkeys(stat.name for stat in every))
+        curves = np.stack([_curve(run, names) for run in runs])
+        usable = np.isfinite(curves).all(axis=(0, 2)) & (curves.max(axis=(0, 2)) > 0)
+        usable[0] = True  # The clock stays, so that a job that only sleeps has a stat.
         self._rows = {names[index]: row for row, index in enumerate(np.flatnonzero(usable))}
-        courses = courses[:, usable]
-        # Below its unit a mark counts as about nothing. Start-up would set that too high.
-        peaks = np.median(courses[:, :, STEPS // 2 :].max(axis=2), axis=0)
+        curves = curves[:, usable]
+        # Below its unit a stat counts as about nothing. Start-up would set that too high.
+        peaks = np.median(curves[:, :, STEPS // 2 :].max(axis=2), axis=0)
         self._units = np.maximum(0.05 * peaks, [_least_unit(name) for name in self._rows])
-        self._courses = np.log1p(courses / self._units[:, None])
+        self._curves = np.log1p(curves / self._units[:, None])
         self._endings = np.stack([_ending(run) for run in runs])
         self._close = self._usable(close)
         self._loose = [usable for forms in loose if (usable := self._usable(forms))]
 
-    def yardstick(self, places: Sequence[int]) -> ReferenceCurves:
-        """The yardstick of the runs at these places."""
+    def reference(self, places: Sequence[int]) -> ReferenceCurves:
+        """The reference of the runs at these places."""
         groups = self._alike(places)
-        means = np.stack([self._courses[group].mean(axis=0) for group in groups])
-        squares = sum(len(group) * self._courses[group].var(axis=0) for group in groups)
+        means = np.stack([self._curves[group].mean(axis=0) for group in groups])
+        squares = sum(len(group) * self._curves[group].var(axis=0) for group in groups)
         repeats = max(len(places) - len(groups), 1)
         between_steps = (np.gradient(means, axis=2) ** 2).mean(axis=0) / 4
         within = _smoothed(np.asarray(squares) / repeats) + between_steps
         across = _smoothed(means.var(axis=0, ddof=min(1, len(groups) - 1)))
 
-        def unsteadiness(mark: _Mark) -> float:
-            late = float(across[self._rows[mark.name], STEPS // 2 :].mean()) + 1e-9
-            return late if mark.name.endswith(tuple(PER_SIZE)) else _FAVOUR_SIZE * late
+        def unsteadiness(stat: _Stat) -> float:
+            late = float(across[self._rows[stat.name], STEPS // 2 :].mean()) + 1e-9
+            return late if stat.name.endswith(tuple(PER_SIZE)) else _FAVOUR_SIZE * late
 
         steadiest = [min(forms, key=unsteadiness) for forms in self._loose]
-        kept = np.unique(np.linspace(0, len(means) - 1, MOST_COURSES).round().astype(int))
+        kept = np.unique(np.linspace(0, len(means) - 1, MOST_CURVES).round().astype(int))
         endings = np.stack([self._endings[groups[index]].mean(axis=0) for index in kept])
         any_ending = np.tile(self._endings[list(places)].mean(axis=0), (len(kept), 1))
         return ReferenceCurves(
@@ -92,8 +92,8 @@ class RunCurves:
             loose=self._packed(steadiest, within + 2 * across, means[kept], any_ending),
         )
 
-    def _usable(self, wanted: Sequence[_Mark]) -> list[_Mark]:
-        return [mark for mark in wanted if mark.name in self._rows]
+    def _usable(self, wanted: Sequence[_Stat]) -> list[_Stat]:
+        return [stat for stat in wanted if stat.name in self._rows]
 
     def _alike(self, places: Sequence[int]) -> list[list[int]]:
         """Groups the runs of each input, apart from those whose lengths show another set-up."""
@@ -108,44 +108,44 @@ class RunCurves:
         return sorted(groups, key=lambda group: lengths_s[group[0]])
 
     def _packed(
-        self, chosen: list[_Mark], variance: Floats, levels: Floats, endings: Floats
+        self, chosen: list[_Stat], variance: Floats, levels: Floats, endings: Floats
     ) -> Curves:
-        rows = [self._rows[mark.name] for mark in chosen]
+        rows = [self._rows[stat.name] for stat in chosen]
         return Curves(
-            names=tuple(mark.name for mark in chosen),
+            names=tuple(stat.name for stat in chosen),
             units=tuple(self._units[rows].tolist()),
-            votes=tuple(mark.votes for mark in chosen),
-            spreads=packed(np.sqrt(variance[rows] + [[mark.spread**2] for mark in chosen])),
+            votes=tuple(stat.votes for stat in chosen),
+            spreads=packed(np.sqrt(variance[rows] + [[stat.spread**2] for stat in chosen])),
             levels=packed(levels[:, rows]),
             endings=packed(endings),
         )
 
 
-def _close_marks(channels: Sequence[str]) -> list[_Mark]:
+def _close_stats(channels: Sequence[str]) -> list[_Stat]:
     """Only the first follows the machine's speed, or a slow day would outvote the work done."""
     exact, rough = 0.005, 0.2
-    chosen = [_Mark(ch.TASK_CLOCK if ch.TASK_CLOCK in channels else AGE, 0.08)]
+    chosen = [_Stat(ch.TASK_CLOCK if ch.TASK_CLOCK in channels else AGE, 0.08)]
     for name in channels:
         if name in _CLOCKS:
-            chosen += [_Mark(name + MEAN, rough), _Mark(name + RATE, rough)]
+            chosen += [_Stat(name + MEAN, rough), _Stat(name + RATE, rough)]
         elif name in ch.GAUGES:
-            chosen.append(_Mark(name, exact))
+            chosen.append(_Stat(name, exact))
         else:
-            chosen += [_Mark(name, exact), _Mark(name + PACE, rough)]
-            chosen += [_Mark(name + suffix, 0.15, votes=0.6) for suffix in RECENT]
-    # Another size means another input, whatever the other marks say.
-    chosen += [_Mark(name, exact, votes=4.0) for name in _SIZES]
-    return [*chosen, _Mark(ch.INPUT_OFFSET, exact), _Mark(ch.OUTPUT_BYTES, exact)]
+            chosen += [_Stat(name, exact), _Stat(name + PACE, rough)]
+            chosen += [_Stat(name + suffix, 0.15, votes=0.6) for suffix in RECENT]
+    # Another size means another input, whatever the other stats say.
+    chosen += [_Stat(name, exact, votes=4.0) for name in _SIZES]
+    return [*chosen, _Stat(ch.INPUT_OFFSET, exact), _Stat(ch.OUTPUT_BYTES, exact)]
 
 
-def _loose_marks(channels: Sequence[str]) -> list[list[_Mark]]:
+def _loose_stats(channels: Sequence[str]) -> list[list[_Stat]]:
     """For each, the forms in which it may carry over to another input."""
 
-    def sized(name: str, spread: float) -> list[_Mark]:
+    def sized(name: str, spread: float) -> list[_Stat]:
         reads = name in (ch.INPUT_OFFSET, ch.READ_BYTES)
         per_byte, per_hint = (name + suffix for suffix in PER_SIZE)
-        share_read = _Mark(per_byte, 0.015 if reads else spread)
-        return [_Mark(name, spread), share_read, _Mark(per_hint, spread)]
+        share_read = _Stat(per_byte, 0.015 if reads else spread)
+        return [_Stat(name, spread), share_read, _Stat(per_hint, spread)]
 
     forms = [
         sized(ch.INPUT_OFFSET, 0.25),
@@ -153,10 +153,10 @@ def _loose_marks(channels: Sequence[str]) -> list[list[_Mark]]:
     ]
     for name in channels:
         if name in ch.GAUGES:
-            forms.append(sized(name, 0.1) if name == ch.RSS_BYTES else [_Mark(name, 0.1)])
+            forms.append(sized(name, 0.1) if name == ch.RSS_BYTES else [_Stat(name, 0.1)])
         elif name not in _OF_THE_NODE:
-            forms += [sized(name, 0.1 if name in _CLOCKS else 0.25), [_Mark(name + RATE, 0.5)]]
-            forms += [[_Mark(name + suffix, 0.2)] for suffix in SHAPE]
+            forms += [sized(name, 0.1 if name in _CLOCKS else 0.25), [_Stat(name + RATE, 0.5)]]
+            forms += [[_Stat(name + suffix, 0.2)] for suffix in SHAPE]
     return forms
 
 
@@ -166,16 +166,16 @@ def _least_unit(name: str) -> float:
     return 1e-12 if name.endswith((AGE, *_SIZES, *PER_SIZE)) else FEW_EVENTS
 
 
-def _course(run: LabelledRun, names: tuple[str, ...]) -> Floats:
-    """Indexed by mark and step; NaN for a mark that the run never showed."""
+def _curve(run: LabelledRun, names: tuple[str, ...]) -> Floats:
+    """Indexed by stat and step; NaN for a stat that the run never showed."""
     windows = run.sample(4 * STEPS)
     shares = run.moments_s[windows.owners] / run.profile.duration_s
-    course = np.full((len(names), STEPS), np.nan)
+    curve = np.full((len(names), STEPS), np.nan)
     for index, values in enumerate(WindowStats.of(windows).named(names).T):
         known = np.isfinite(values)
         if known.any():
-            course[index] = np.interp(SHARES, shares[known], values[known])
-    return course
+            curve[index] = np.interp(SHARES, shares[known], values[known])
+    return curve
 
 
 def _ending(run: LabelledRun) -> Floats:

@@ -39,7 +39,7 @@ class LabelledRun:
         return self.profile.app
 
     @property
-    def teaches(self) -> bool:
+    def trainable(self) -> bool:
         """Whether classifiers are fitted and scored on it."""
         labels = self.labels[self.windows.owners]
         both = labels.any() and not labels.all()

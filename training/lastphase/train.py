@@ -32,25 +32,25 @@ class Exported(Struct, frozen=True):
 
 
 def train_last_phase(profiles: Sequence[Profile], settings: TrainSettings, runner: Runner) -> Part:
-    study = CrossValidation(profiles, settings, runner)
-    apps = by_app(study.teaching)
-    (gates,) = study.gates([study.teaching])
+    validation = CrossValidation(profiles, settings, runner)
+    apps = by_app(validation.trainable)
+    (gates,) = validation.gates([validation.trainable])
     if not gates:
         most = max(map(len, apps.values()), default=0)
         raise LastlapError(
             f"too little data: an application needs {LEAST_RUNS} completed runs of at least "
             f"{LEAST_WINDOWS + 6} samples, and the most that any has is {most}"
         )
-    passed = sorted(study.predictable(gates))
+    passed = sorted(validation.predictable(gates))
     runner.report(
         f"{len(passed)} of {len(gates)} applications pass the gate of {settings.gate:g}"
         + (f"; {len(apps) - len(gates)} more have too few runs" if len(apps) > len(gates) else "")
     )
-    shared = study.shared_lessons(study.teaching, gates)
-    lessons = [*(study.lesson("own", apps[app]) for app in passed), *shared.values()]
+    shared = validation.shared_specs(validation.trainable, gates)
+    specs = [*(validation.spec("own", apps[app]) for app in passed), *shared.values()]
     # The number keeps apart names that differ only in characters that a file name cannot have.
     names = [f"{n}-{re.sub('[^A-Za-z0-9_]+', '_', app)[:40]}" for n, app in enumerate(passed, 1)]
-    exports = runner.results("final models", _export, Exported, [(one, ()) for one in lessons])
+    exports = runner.results("final models", _export, Exported, [(one, ()) for one in specs])
     files, classifiers = {}, []
     for name, exported in zip([*names, *shared], exports, strict=True):
         file = f"{PART}-{name}.onnx"
@@ -67,33 +67,33 @@ def train_last_phase(profiles: Sequence[Profile], settings: TrainSettings, runne
         general=general.get("general") if all(general.values()) else None,
         predictability=general.get("predictability"),
     )
-    strangers = _on_unseen(study) if models.general else {}
+    unseen = _on_unseen(validation) if models.general else {}
     scores = {"f2": mean(gates.values()), "share_predictable": len(passed) / len(gates)}
     return Part(
         name=PART,
         data=models,
         models=files,
-        machines=machines_of([run.profile for run in study.teaching]),
+        machines=machines_of([run.profile for run in validation.trainable]),
         events=sorted({name for one in classifiers if one for name in one.features.channels}),
-        scores=scores | strangers,
-        card=_card(models, apps, settings, strangers),
+        scores=scores | unseen,
+        card=_card(models, apps, settings, unseen),
     )
 
 
-def _on_unseen(study: CrossValidation) -> dict[str, float | None]:
+def _on_unseen(validation: CrossValidation) -> dict[str, float | None]:
     """The general classifier on held-out applications, with no gate before it."""
-    answers = merged(study.shared("general", study.splits(study.runs, "app")))
-    pooled = [confusion(runs, answers) for runs in by_app(study.teaching).values()]
+    answers = merged(validation.shared("general", validation.splits(validation.runs, "app")))
+    pooled = [confusion(runs, answers) for runs in by_app(validation.trainable).values()]
     return {
         "f2_general": mean(one.f2 for one in pooled),
         "f2_always_yes": mean(one.always_yes.f2 for one in pooled),
     }
 
 
-def _export(lesson: FitSpec, _: Sequence[LabelledRun]) -> Exported | None:
+def _export(spec: FitSpec, _: Sequence[LabelledRun]) -> Exported | None:
     from lastlap.training.lastphase.network import Network
 
-    fitted = fit(lesson)
+    fitted = fit(spec)
     if fitted is None or not isinstance(fitted.network, Network):
         return None
     return Exported(fitted.classifier, fitted.network.export(fitted.examples))
@@ -103,7 +103,7 @@ def _card(
     models: LastPhasePart,
     apps: dict[str, list[LabelledRun]],
     settings: TrainSettings,
-    strangers: dict[str, float | None],
+    unseen: dict[str, float | None],
 ) -> str:
     rows = []
     for app, known in models.apps.items():
@@ -125,10 +125,10 @@ def _card(
         others = "the general classifier, unscreened, since every application passed the gate"
     else:
         others = "the general classifier, if the predictability classifier lets them through"
-    if strangers:
+    if unseen:
         others += (
-            f".\nOn held-out applications the general one scores {strangers['f2_general']:.2f}, "
-            f"and always saying yes {strangers['f2_always_yes']:.2f}"
+            f".\nOn held-out applications the general one scores {unseen['f2_general']:.2f}, "
+            f"and always saying yes {unseen['f2_always_yes']:.2f}"
         )
     return "\n".join(
         [

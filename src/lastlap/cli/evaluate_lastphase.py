@@ -46,11 +46,11 @@ def lastphase(
     profiles = [profile for profile in read_profiles(folder) if not apps or profile.app in apps]
     if absent := set(apps) - {profile.app for profile in profiles}:
         raise LastlapError(f"no profile of {min(absent)} under {folder}")
-    study = CrossValidation(profiles, settings, runner)
-    result, answers = evaluate(study, hold_out)
-    falls = importance(study, hold_out) if rank else None
+    validation = CrossValidation(profiles, settings, runner)
+    result, answers = evaluate(validation, hold_out)
+    falls = importance(validation, hold_out) if rank else None
     if heatmaps:
-        drawn = draw_heatmaps(profiles, study.given, answers, heatmaps)
+        drawn = draw_heatmaps(profiles, validation.given, answers, heatmaps)
         report(f"drew {len(drawn)} heatmaps in {heatmaps}")
     if as_json:
         print_json(msgspec.to_builtins(result) | {"importance": falls})

@@ -118,8 +118,10 @@ def test_every_strategy_judges_a_job_split_over_nodes(bundle, strategy):
 
 
 def test_the_bundle_answers_live_as_its_network_did_in_training(site, bundle):
-    study = CrossValidation(simulated_corpus(), QUICK, Runner(cache=None))
-    fitted = fit(study.lesson("own", [run for run in study.teaching if run.app == "writer"]))
+    validation = CrossValidation(simulated_corpus(), QUICK, Runner(cache=None))
+    fitted = fit(
+        validation.spec("own", [run for run in validation.trainable if run.app == "writer"])
+    )
     profile = simulated_run(seed=9)
     run = prepare(profile, QUICK)
     live = LastPhaseModels(bundle).judge(
@@ -144,10 +146,10 @@ def test_changing_a_runs_future_changes_no_earlier_prediction(nodes):
     second = msgspec.structs.replace(first, series=series, duration_s=16.0)
     answers = []
     for held_out in (first, second):
-        study = CrossValidation([*known, held_out], QUICK, Runner(cache=None))
-        (chances,) = study.own(study.splits(study.runs, "input")[2:])[0].values()
+        validation = CrossValidation([*known, held_out], QUICK, Runner(cache=None))
+        (chances,) = validation.own(validation.splits(validation.runs, "input")[2:])[0].values()
         answers.append(chances)
-    early = study.runs[-1].moments_s <= 12
+    early = validation.runs[-1].moments_s <= 12
     before, after = (chances[: len(early)] for chances in answers)
     assert np.isfinite(before).all()
     np.testing.assert_allclose(before[early], after[early], atol=1e-6)
@@ -222,10 +224,10 @@ def test_holding_out_applications_reports_the_gate_and_false_alarms(site):
     assert "3 applications are predictable" in invoke(site, *arguments).stdout
 
 
-def test_folds_that_share_a_lesson_all_get_their_answers():
-    study = CrossValidation(simulated_corpus()[:3], QUICK, Runner(cache=None))
-    lesson, tested = study.lesson("own", study.runs[:1]), study.runs[1:]
-    results = study.runner.answers("", [(lesson, [run]) for run in tested])
+def test_folds_that_share_a_spec_all_get_their_answers():
+    validation = CrossValidation(simulated_corpus()[:3], QUICK, Runner(cache=None))
+    spec, tested = validation.spec("own", validation.runs[:1]), validation.runs[1:]
+    results = validation.runner.answers("", [(spec, [run]) for run in tested])
     assert all(run.digest in result for run, result in zip(tested, results, strict=True))
 
 
@@ -241,8 +243,8 @@ def test_folds_on_a_dask_cluster_give_the_same_answers():
     options |= dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
 
     def answers(**where):
-        study = CrossValidation(simulated_corpus()[:3], QUICK, Runner(cache=None, **where))
-        return merged(study.own(study.splits(study.runs, "input")))
+        validation = CrossValidation(simulated_corpus()[:3], QUICK, Runner(cache=None, **where))
+        return merged(validation.own(validation.splits(validation.runs, "input")))
 
     with distributed.LocalCluster(n_workers=1, processes=False, **options) as cluster:
         remote = answers(dask=cluster.scheduler_address)

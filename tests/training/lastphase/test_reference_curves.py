@@ -26,9 +26,9 @@ def reader(size, speed=1.0):
 )
 def test_work_done_places_a_run_whatever_its_size_and_speed(known, size, speed):
     runs = [reader(one, pace) for one in known for pace in (0.95, 1.05)]
-    yardstick = RunCurves(runs, ("task-clock", "read-bytes")).yardstick(range(len(runs)))
+    reference = RunCurves(runs, ("task-clock", "read-bytes")).reference(range(len(runs)))
     run = reader(size, speed)
     error = (
-        yardstick.place(WindowStats.of(run.windows))[:, 0] - run.moments_s / run.profile.duration_s
+        reference.place(WindowStats.of(run.windows))[:, 0] - run.moments_s / run.profile.duration_s
     )
     assert np.median(np.abs(error)) < 0.04

@@ -75,16 +75,16 @@ class LastPhaseModels:
         self, models: LastPhasePart, jobs: list[Evidence], spans: dict[str | None, tuple[int, int]]
     ) -> Iterator[LastPhaseAnswer | Abstention]:
         """Each span of the jobs is one application's, or for the general classifier."""
-        digest = WindowFeatures.of(self._windows(jobs))
-        owners = digest.windows.owners
+        batch = WindowFeatures.of(self._windows(jobs))
+        owners = batch.windows.owners
         starts = owners.searchsorted(np.arange(len(jobs) + 1)).tolist()
         # The second row is the predictability classifier's.
-        chances = np.full((2, len(digest)), np.nan)
+        chances = np.full((2, len(batch)), np.nan)
         for app, (first, end) in spans.items():
             rows = slice(starts[first], starts[end])
             for row, classifier in zip(chances, _classifiers(models, app), strict=False):
                 network = partial(run_network, self._bundle.session(classifier.file))
-                row[rows] = classifier.chances(digest.take(rows), network)
+                row[rows] = classifier.chances(batch.take(rows), network)
         votes = np.transpose([voted(row, owners, len(jobs)) for row in chances]).tolist()
         for app, span in spans.items():
             asked = _classifiers(models, app)
@@ -92,7 +92,7 @@ class LastPhaseModels:
                 job, rows = jobs[index], slice(starts[index], starts[index + 1])
                 for classifier, chance in zip(asked, votes[index], strict=False):
                     if chance != chance or not classifier.suits(job.period_s):
-                        yield Abstention(_obstacle(classifier, job, digest.take(rows)))
+                        yield Abstention(_obstacle(classifier, job, batch.take(rows)))
                         break
                 else:
                     yield _answer(app, *votes[index])
@@ -113,10 +113,10 @@ def run_network(session: Session, inputs: Inputs) -> Floats:
 
 def _try_out(bundle: Bundle, classifier: Classifier) -> None:
     """Asks about a made-up job, so that a fault shows while the old bundle can still be kept."""
-    session, digest = bundle.session(classifier.file), _made_up(classifier.features.channels)
+    session, batch = bundle.session(classifier.file), _made_up(classifier.features.channels)
     try:
-        chances = run_network(session, classifier.features.inputs(digest))
-        if chances.shape != (len(digest),) or not 0 <= chances[0] <= 1:
+        chances = run_network(session, classifier.features.inputs(batch))
+        if chances.shape != (len(batch),) or not 0 <= chances[0] <= 1:
             raise ValueError("it gives no chance")
     except Exception as error:  # onnxruntime's errors share no narrower base class.
         cause = " ".join(str(error).split())
@@ -160,9 +160,9 @@ def _answer(app: str | None, chance: float, predictable: float) -> LastPhaseAnsw
     )
 
 
-def _obstacle(classifier: Classifier, job: Evidence, digest: WindowFeatures) -> str:
+def _obstacle(classifier: Classifier, job: Evidence, batch: WindowFeatures) -> str:
     """Why a classifier was not asked."""
-    windows = digest.windows
+    windows = batch.windows
     if not classifier.suits(job.period_s):
         return (
             f"it is sampled every {job.period_s:g} s, not {classifier.period_s:g} s as in training"
@@ -171,7 +171,7 @@ def _obstacle(classifier: Classifier, job: Evidence, digest: WindowFeatures) -> 
         if len(job.parts) + job.silent_nodes > 1:
             return "too few of its nodes have five fresh samples in a row"
         return "it has no five fresh samples in a row"
-    for name, passed in zip(classifier.ceilings, classifier.beyond(digest.marks)[0], strict=True):
+    for name, passed in zip(classifier.ceilings, classifier.beyond(batch.stats)[0], strict=True):
         if passed:
             return f"its {name} is far beyond that of the runs in training"
     lacking = [n for n in classifier.features.channels if not np.isfinite(windows.column(n)).all()]

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from lastlap.core import channels as ch
 from lastlap.forecast.sources.lastphase.reference_curves import PLACING, ReferenceCurves
@@ -29,22 +29,22 @@ class Features(Struct, frozen=True, kw_only=True):
     #: It abstains without any of these. File sizes are read too, but many jobs have none.
     channels: tuple[str, ...]
     #: How the application's earlier runs went; only its own classifier has one.
-    yardstick: ReferenceCurves | None = None
+    reference: ReferenceCurves | None = field(default=None, name="yardstick")
 
     @property
     def names(self) -> tuple[str, ...]:
         """Of its inputs, in order."""
-        return _names(self.variant, self.channels, self.yardstick is not None)
+        return _names(self.variant, self.channels, self.reference is not None)
 
     def measured(self, windows: Windows) -> Bools:
         """Which windows have every channel that is needed."""
         return np.asarray(np.isfinite(windows.only(self.channels).readings).all(axis=(1, 2)))
 
-    def inputs(self, digest: WindowFeatures) -> Inputs:
+    def inputs(self, batch: WindowFeatures) -> Inputs:
         """Indexed by window, sample and input."""
-        inputs = digest.named(self.names)
-        if self.yardstick is not None:
-            inputs[:, :, -len(PLACING) :] = self.yardstick.place(digest.marks)[:, None]
+        inputs = batch.named(self.names)
+        if self.reference is not None:
+            inputs[:, :, -len(PLACING) :] = self.reference.place(batch.stats)[:, None]
         return inputs
 
 

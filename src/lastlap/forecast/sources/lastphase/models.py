@@ -37,16 +37,16 @@ class Classifier(Struct, frozen=True, kw_only=True):
     def suits(self, period_s: float) -> bool:
         return 1 / PERIOD_TOLERANCE <= period_s / self.period_s <= PERIOD_TOLERANCE
 
-    def beyond(self, marks: WindowStats) -> Bools:
+    def beyond(self, stats: WindowStats) -> Bools:
         """Indexed by window and ceiling."""
-        return np.asarray(marks.named(tuple(self.ceilings)) > list(self.ceilings.values()))
+        return np.asarray(stats.named(tuple(self.ceilings)) > list(self.ceilings.values()))
 
-    def chances(self, digest: WindowFeatures, network: Network) -> Floats:
+    def chances(self, batch: WindowFeatures, network: Network) -> Floats:
         """The network's answer for each window; NaN for those that it must not be asked about."""
-        fit = self.features.measured(digest.windows) & ~self.beyond(digest.marks).any(axis=1)
-        chances = np.full(len(digest), np.nan)
+        fit = self.features.measured(batch.windows) & ~self.beyond(batch.stats).any(axis=1)
+        chances = np.full(len(batch), np.nan)
         if count := np.count_nonzero(fit):
-            asked = digest if count == len(digest) else digest.take(fit)
+            asked = batch if count == len(batch) else batch.take(fit)
             chances[fit] = network(self.features.inputs(asked))
         return chances
 

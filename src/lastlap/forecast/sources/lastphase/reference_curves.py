@@ -1,8 +1,8 @@
 """Places a running job along its application's earlier runs, from one window.
 
-A course is what the runs of one input showed of some marks at each hundredth of their length. Each
-input has a close course, for a job that repeats it, and a loose one of the marks that carry over to
-another input. Each step of each course is weighed by how well the window matches it. A mark that
+A curve is what the runs of one input showed of some stats at each hundredth of their length. Each
+input has a close curve, for a job that repeats it, and a loose one of the stats that carry over to
+another input. Each step of each curve is weighed by how well the window matches it. A stat that
 was steady between the earlier runs counts for more.
 """
 
@@ -18,9 +18,9 @@ CHANCE = "chance by earlier runs"
 #: What `ReferenceCurves.place` gives.
 PLACING = ("share done", "share done near the end", CHANCE, "familiarity")
 
-# Student's t, so that one mark far off cannot outvote the rest.
+# Student's t, so that one stat far off cannot outvote the rest.
 _FREEDOM = 3.0
-# A close course is harder to match than a loose one; it is forgiven this much for each mark.
+# A close curve is harder to match than a loose one; it is forgiven this much for each stat.
 _ALLOWANCE = 1.0
 _CHUNK = 32
 _ONE = 2048
@@ -38,32 +38,32 @@ def _unpacked(table: bytes) -> Singles:
 
 
 class Curves(Struct, frozen=True, kw_only=True):
-    """Courses of the same marks, each held as `log1p(value / unit)`. The tables are `packed`."""
+    """Curves of the same stats, each held as `log1p(value / unit)`. The tables are `packed`."""
 
     names: tuple[str, ...]
     units: tuple[float, ...]
-    #: How much each mark counts.
+    #: How much each stat counts.
     votes: tuple[float, ...]
-    #: By mark and step, how far a run may be from a course.
+    #: By stat and step, how far a run may be from a curve.
     spreads: bytes
-    #: By course, mark and step.
+    #: By curve, stat and step.
     levels: bytes
-    #: By course and step, the share of runs that were in their last phase.
+    #: By curve and step, the share of runs that were in their last phase.
     endings: bytes
 
     def __post_init__(self) -> None:
         spreads, count = _unpacked(self.spreads), len(_unpacked(self.endings))
         sizes = {len(self.names), len(self.units), len(self.votes), len(spreads)}
         if len(sizes) > 1 or not self.levels or len(self.levels) != count * len(self.spreads):
-            raise ValueError("a yardstick's tables do not match its marks")
+            raise ValueError("the reference curves' tables do not match their names")
         if not (spreads.all() and min(self.units) > 0 and all(0 < v < 100 for v in self.votes)):
-            raise ValueError("a yardstick's spreads, units or votes are out of range")
+            raise ValueError("the reference curves' spreads, units or votes are out of range")
 
-    def misfits(self, marks: WindowStats, allowance: float = 0.0) -> Singles:
-        """How badly each window matches, indexed by window, course and step."""
+    def misfits(self, stats: WindowStats, allowance: float = 0.0) -> Singles:
+        """How badly each window matches, indexed by window, curve and step."""
         levels = _unpacked(self.levels).reshape(-1, len(self.names), STEPS)
         closeness = (1 / _FREEDOM) / np.square(_unpacked(self.spreads))
-        seen = (_ONE * np.log1p(marks.named(self.names) / self.units)).astype(np.float32)
+        seen = (_ONE * np.log1p(stats.named(self.names) / self.units)).astype(np.float32)
         known = np.isfinite(seen)
         votes = known * np.array(self.votes, dtype=np.float32)
         seen[~known] = 0
@@ -86,10 +86,10 @@ class ReferenceCurves(Struct, frozen=True, kw_only=True):
     close: Curves
     loose: Curves
 
-    def place(self, marks: WindowStats) -> Floats:
+    def place(self, stats: WindowStats) -> Floats:
         """Indexed by window and `PLACING`."""
-        close = self.close.misfits(marks, _ALLOWANCE)
-        misfits = np.concatenate([close, self.loose.misfits(marks)], axis=1, dtype=np.float64)
+        close = self.close.misfits(stats, _ALLOWANCE)
+        misfits = np.concatenate([close, self.loose.misfits(stats)], axis=1, dtype=np.float64)
         weights = np.exp(misfits.min(axis=(1, 2), keepdims=True) - misfits)
         weights /= weights.sum(axis=(1, 2), keepdims=True)
         endings = _unpacked(self.close.endings + self.loose.endings)

@@ -31,10 +31,10 @@ SHARE_NAMES = tuple(f"{name} {SHARE} {form}" for name in _PER_INPUT_BYTE for for
 
 @dataclass(frozen=True, eq=False)
 class WindowFeatures:
-    """Windows with their marks and inputs."""
+    """Windows with their stats and inputs."""
 
     windows: Windows
-    marks: WindowStats
+    stats: WindowStats
     #: Its last input stands for any that is unknown.
     table: Inputs
 
@@ -61,7 +61,7 @@ class WindowFeatures:
         return len(self.table)
 
     def take(self, rows: Rows) -> "WindowFeatures":
-        return WindowFeatures(self.windows.take(rows), self.marks.take(rows), self.table[rows])
+        return WindowFeatures(self.windows.take(rows), self.stats.take(rows), self.table[rows])
 
     def named(self, names: tuple[str, ...]) -> Inputs:
         """Indexed by window, sample and name. NaN is for the scaler to fill."""

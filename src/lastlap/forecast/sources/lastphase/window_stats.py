@@ -16,7 +16,7 @@ MEAN, RATE, PACE = ":mean", ":rate", ":pace"
 #: Its recent totals, and each over the next longer one, which neither size nor speed changes.
 RECENT = tuple(f":recent{power}" for power in POWERS)
 SHAPE = tuple(f":shape{power}" for power in POWERS)
-#: Suffixes that divide a mark by the job's size.
+#: Suffixes that divide a stat by the job's size.
 PER_SIZE = {":per-byte": ch.INPUT_BYTES, ":per-hint": ch.SIZE_HINT}
 #: So few events mean nothing.
 FEW_EVENTS = 3.0
@@ -28,7 +28,7 @@ _UNKNOWN, _ONE, _AGE, _SIZES = range(4)
 
 @dataclass(frozen=True, eq=False)
 class WindowStats:
-    """Every mark of some windows, worked out at once since each model reads dozens."""
+    """Every stat of some windows, worked out at once since each model reads dozens."""
 
     channels: tuple[str, ...]
     table: Floats
@@ -54,8 +54,8 @@ class WindowStats:
 
     def named(self, names: tuple[str, ...]) -> Floats:
         """Indexed by window and name; NaN for what was not measured."""
-        marks, divisors = _columns(self.channels, names)
-        return self.table.take(marks, axis=1) / self.table.take(divisors, axis=1)
+        stats, divisors = _columns(self.channels, names)
+        return self.table.take(stats, axis=1) / self.table.take(divisors, axis=1)
 
 
 # A classifier has three lists of names, and a site few sets of channels.
@@ -65,9 +65,9 @@ def _columns(channels: tuple[str, ...], names: tuple[str, ...]) -> tuple[Ints, I
     places = {name: place for place, name in enumerate(every, _SIZES + len(PER_SIZE))}
     places[AGE] = _AGE
     sizes = {suffix: place for place, suffix in enumerate(PER_SIZE, _SIZES)}
-    marks, divisors = [], []
+    stats, divisors = [], []
     for name in names:
         suffix = next(filter(name.endswith, sizes), "")
-        marks.append(places.get(name.removesuffix(suffix), _UNKNOWN))
+        stats.append(places.get(name.removesuffix(suffix), _UNKNOWN))
         divisors.append(sizes.get(suffix, _ONE))
-    return np.array(marks, dtype=np.intp), np.array(divisors, dtype=np.intp)
+    return np.array(stats, dtype=np.intp), np.array(divisors, dtype=np.intp)

@@ -52,14 +52,14 @@ _TO_START = interpolation(STAGES * PAST[0])
 def compare(trace: Trace, runs: list[PaceRun]) -> tuple[list[Likelihood], list[PaceRun]]:
     """The clues, and the runs that they rest on."""
     kinds, work = work_of(trace)
-    kin = SimilarRuns.of(kinds, work[:, -1], runs)
+    similar = SimilarRuns.of(kinds, work[:, -1], runs)
     now = zip(kinds, work[:, -1].tolist(), strict=True)
-    expected = _expected(kin, tuple(name for name, value in now if name not in _SIZES or value))
+    expected = _expected(similar, tuple(name for name, value in now if name not in _SIZES or value))
     names, laws, shapes = expected.names, expected.laws, expected.shapes
     work = work[[kinds.index(name) for name in names]]
     done, past = work[:, -1], work_at(trace.ages_s, work, PAST * trace.ages_s[-1])
     gained = (done - past[:, 0])[expected.gains]
-    footing = (float(kin.repeat), 1 / len(set(kin.inputs)))
+    basis = (float(similar.repeat), 1 / len(set(similar.inputs)))
     measured = [*names, *(names[i] for i in expected.gains)]
     proven, steadiness = laws.proven.tolist(), laws.steadiness.tolist()
     clues = [
@@ -69,7 +69,7 @@ def compare(trace: Trace, runs: list[PaceRun]) -> tuple[list[Likelihood], list[P
             fits=fits,
             odds=laws.odds[i],
             weight=(0.3 + 0.9 * proven[i] ** 2) * (1 if i < len(names) else 0.3),
-            notes=(*footing, proven[i], steadiness[i], proven[i] * steadiness[i]),
+            notes=(*basis, proven[i], steadiness[i], proven[i] * steadiness[i]),
         )
         for i, fits in enumerate(laws.fits(np.concatenate([done, gained])))
         if measured[i] not in _SIZES
@@ -80,14 +80,14 @@ def compare(trace: Trace, runs: list[PaceRun]) -> tuple[list[Likelihood], list[P
             family=_FAMILY.get(names[i], "other"),
             fits=fits,
             weight=0.15,
-            notes=(*footing, clarity),
+            notes=(*basis, clarity),
         )
         for i, fits, clarity in zip(
             shapes.rows, shapes.fits(done, past), shapes.clarity, strict=True
         )
         if names[i] not in _SIZES
     ]
-    return clues, list(kin.runs)
+    return clues, list(similar.runs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,10 +99,10 @@ class _Expected:
     shapes: Shapes
 
 
-# About 90 kB each. A job is looked at many times, and an array's tasks share their kin.
+# About 90 kB each. A job is looked at many times, and an array's tasks share their similar runs.
 @lru_cache(maxsize=512)
-def _expected(kin: SimilarRuns, measured: tuple[str, ...]) -> _Expected:
-    curves = curves_of(kin.runs, measured)
+def _expected(similar: SimilarRuns, measured: tuple[str, ...]) -> _Expected:
+    curves = curves_of(similar.runs, measured)
     totals = dict(zip(measured, curves[:, :, -1].T, strict=True))
     names = [name for name in measured if totals[name].min() > 0]
     if ch.TASK_CLOCK in names and (totals[ch.TASK_CLOCK] > _BUSY_MS * totals[AGE]).all():
@@ -116,12 +116,14 @@ def _expected(kin: SimilarRuns, measured: tuple[str, ...]) -> _Expected:
     gains = [i for i, n in enumerate(names) if masked[i] and n not in (*_SIZES, *_SHARES_OF_WHOLE)]
     levels = {name: i for i, name in enumerate(names)}
     gained = {names[i]: place for place, i in enumerate(gains, len(names))}
-    parents = [_parents(name, levels, peers) for peers in (levels, gained) for name in peers]
-    laws = ScalingModels.fit(np.concatenate([curves, later[:, gains]], axis=1), kin.inputs, parents)
+    regressors = [_regressors(name, levels, peers) for peers in (levels, gained) for name in peers]
+    laws = ScalingModels.fit(
+        np.concatenate([curves, later[:, gains]], axis=1), similar.inputs, regressors
+    )
     return _Expected(names, gains, laws, Shapes.fit(curves))
 
 
-def _parents(name: str, levels: dict[str, int], peers: dict[str, int]) -> Regressors:
+def _regressors(name: str, levels: dict[str, int], peers: dict[str, int]) -> Regressors:
     """Size comes first, then memory, then the clock: no channel follows one that follows it."""
     size = next((levels[measure] for measure in _SIZES if measure in levels), None)
     memory = levels.get(ch.RSS_BYTES)

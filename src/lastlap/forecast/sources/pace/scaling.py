@@ -27,9 +27,9 @@ class Regressors(NamedTuple):
 
 
 class _Law(NamedTuple):
-    """ln(total) = constant + power * ln(parent's total) + noise."""
+    """ln(total) = constant + power * ln(regressor's total) + noise."""
 
-    parent: str | None
+    regressor: str | None
     power: float
     power_sigma: float
     noise: float
@@ -55,7 +55,7 @@ _LAWS = (
     _Law("sibling", 1, 0.2, 0.08, odds=1),
 )
 _POWER, _POWER_SIGMA, _NOISE, _ODDS = np.array([law[1:] for law in _LAWS]).T
-_EXACT = np.array([law.parent not in ("clock", "sibling") and law.noise < 0.05 for law in _LAWS])
+_EXACT = np.array([law.regressor not in ("clock", "sibling") and law.noise < 0.05 for law in _LAWS])
 #: A law's stated noise counts as this many inputs' worth of evidence.
 _CONVICTION = 4
 #: Added to work, as a share of its total, so that none at all has a logarithm.
@@ -79,12 +79,12 @@ class ScalingModels:
     #: The logs of the usual work at each share, over `floor` and over a mere trace.
     curve: Singles
     bare_curve: Singles
-    parent: NDArray[np.intp]
+    regressor: NDArray[np.intp]
     power: Singles
     #: At each of `STAGES`, which takes half the memory.
     sigma: Singles
     power_variance: Singles
-    #: Minus infinity where a channel lacks the law's parent.
+    #: Minus infinity where a channel lacks the law's regressor.
     odds: Singles
     #: For each channel, from 0 to 1: how far the runs have shown that it carries over exactly.
     proven: Floats
@@ -92,11 +92,15 @@ class ScalingModels:
     steadiness: Floats
 
     @staticmethod
-    def fit(curves: Floats, inputs: tuple[int, ...], parents: list[Regressors]) -> "ScalingModels":
+    def fit(
+        curves: Floats, inputs: tuple[int, ...], regressors: list[Regressors]
+    ) -> "ScalingModels":
         """`curves` is runs x channels x stages; `inputs` tells which runs repeat each other."""
-        places = [[getattr(p, law.parent) if law.parent else 0 for law in _LAWS] for p in parents]
+        places = [
+            [getattr(p, law.regressor) if law.regressor else 0 for law in _LAWS] for p in regressors
+        ]
         usable = np.array([[place is not None for place in row] for row in places])
-        parent = np.array([[place or 0 for place in row] for row in places])
+        regressor = np.array([[place or 0 for place in row] for row in places])
 
         floors = FLOOR * steady_work(curves)
         logs = np.log(curves + floors[:, :, None])
@@ -110,11 +114,13 @@ class ScalingModels:
         by_input = members @ levels / members.sum(axis=1, keepdims=True)
         count, runs = members.shape
         strays = levels - members.T @ by_input
-        rerun = np.square(_unexplained(strays, parent, _POWER)).sum(axis=0) / max(runs - count, 1)
+        rerun = np.square(_unexplained(strays, regressor, _POWER)).sum(axis=0) / max(
+            runs - count, 1
+        )
         noise = _NOISE**2 + rerun * count / runs
 
         centred = by_input - by_input.mean(axis=0)
-        gaps, errors = centred[:, parent], _unexplained(centred, parent, _POWER)
+        gaps, errors = centred[:, regressor], _unexplained(centred, regressor, _POWER)
         leverage, tilt = np.square(gaps).sum(axis=0) / noise, (gaps * errors).sum(axis=0) / noise
         power_variance = _POWER_SIGMA**2 / (1 + _POWER_SIGMA**2 * leverage)
         power = _POWER + power_variance * tilt
@@ -127,12 +133,12 @@ class ScalingModels:
         )
         scatter = (_CONVICTION + surprise) / freedom
 
-        wander = np.square(_unexplained(shapes - curve, parent, power[:, :, None])).mean(axis=0)
+        wander = np.square(_unexplained(shapes - curve, regressor, power[:, :, None])).mean(axis=0)
         wander[..., 1:-1] = wander[..., 1:-1] / 2 + (wander[..., 2:] + wander[..., :-2]) / 4
         variance = (
             (noise * (1 + 1 / count) * scatter + rerun + _LEAST_SIGMA**2)[:, :, None]
             + wander * (1 + 2 / max(count - 1, 1))
-            + np.square(_jitter(_unexplained(curve[None], parent, power[:, :, None])[0]))
+            + np.square(_jitter(_unexplained(curve[None], regressor, power[:, :, None])[0]))
         )
         rises = np.diff(logs[:, :, LATE][:, :, ::2]) / (2 * STAGES[1])
         bare = np.maximum(np.exp(curve) - floor[:, None], 0) + _TRACE
@@ -143,7 +149,7 @@ class ScalingModels:
             floor=_singles(floor[:, None, None]),
             curve=_singles(curve @ TO_SHARES)[:, None],
             bare_curve=_singles(np.log(bare) @ TO_SHARES),
-            parent=parent,
+            regressor=regressor,
             power=_singles(power[:, :, None]),
             sigma=_singles(np.sqrt(variance)),
             power_variance=_singles((power_variance * scatter)[:, :, None]),
@@ -155,7 +161,7 @@ class ScalingModels:
     def fits(self, done: Floats) -> Singles:
         """The density of the work done so far, under each law, were each share the true one."""
         work = _singles(np.minimum(done / self.unit, 1e12))[:, None]
-        implied = (np.log(work + _TRACE) - self.bare_curve)[self.parent]
+        implied = (np.log(work + _TRACE) - self.bare_curve)[self.regressor]
         level = (self.power * implied).clip(-30, 30)
         seen = work[:, None] + self.floor * np.exp(level)
         sigma = self.sigma.reshape(-1, len(STAGES)) @ _SINGLES_TO_SHARES
@@ -167,9 +173,9 @@ class ScalingModels:
         )
 
 
-def _unexplained(values: Floats, parent: NDArray[np.intp], power: Floats) -> Floats:
-    """Each channel less its parent's part, for each law. The first axis is kept."""
-    return np.asarray(values[:, :, None] - power * values[:, parent])
+def _unexplained(values: Floats, regressor: NDArray[np.intp], power: Floats) -> Floats:
+    """Each channel less its regressor's part, for each law. The first axis is kept."""
+    return np.asarray(values[:, :, None] - power * values[:, regressor])
 
 
 def _jitter(curves: Floats) -> Floats:

@@ -9,7 +9,7 @@ from lastlap.core import channels as ch
 from lastlap.forecast.sources.pace.runs import LATE, STAGES, PaceRun, curves_of
 from lastlap.forecast.trace import Floats
 
-MOST_KIN = 12
+MOST_SIMILAR = 12
 #: The stage at which a run's input and memory count as its size.
 _SIZED_AT = int(0.7 * len(STAGES))
 
@@ -19,7 +19,7 @@ _SIGNATURE = (ch.READ_BYTES, ch.WRITE_BYTES, ch.PAGE_FAULTS, ch.INSTRUCTIONS)
 _OTHER_USE = 0.8
 #: Likewise for runs of one size, in their work itself.
 _OTHER_PATH = 0.05
-_FEWEST_TWINS = 2
+_FEWEST_REPEATS = 2
 
 
 @dataclass(frozen=True)
@@ -47,19 +47,19 @@ class SimilarRuns:
             if measure:
                 gaps, drift = measure
                 alike &= np.abs(gaps[:, None] - gaps[None, :]) <= tolerance + drift
-        twins = alike[-1, :-1].nonzero()[0].tolist()
-        twins = [twins[i] for i in _on_the_same_path(done, curves[twins])]
-        repeat = len(twins) >= _FEWEST_TWINS
+        repeats = alike[-1, :-1].nonzero()[0].tolist()
+        repeats = [repeats[i] for i in _on_the_same_path(done, curves[repeats])]
+        repeat = len(repeats) >= _FEWEST_REPEATS
         # Repeats of the same input make the other runs beside the point; else take the nearest.
         distances = np.abs(size[0]) if size else np.zeros(len(runs))
-        kept = sorted(twins if repeat else range(len(runs)), key=lambda i: (distances[i], -i))
-        kept = sorted(kept[:MOST_KIN])
+        kept = sorted(repeats if repeat else range(len(runs)), key=lambda i: (distances[i], -i))
+        kept = sorted(kept[:MOST_SIMILAR])
         inputs = range(len(kept)) if repeat else alike[kept][:, kept].argmax(axis=1).tolist()
         return SimilarRuns(tuple(runs[i] for i in kept), repeat, tuple(inputs))
 
 
 def _measured_alike(names: tuple[str, ...], done: Floats, curves: Floats) -> list[int]:
-    """A channel is used only if all the kin have it, so one run from a pipe must not be kin."""
+    """A channel is used only if every kept run has it, so one run from a pipe must not be kept."""
     places = list(range(len(curves)))
     shown = (curves[:, :, -1].T > 0).tolist()
     for name, work, has in zip(names, done.tolist(), shown, strict=True):
@@ -76,7 +76,7 @@ def _same_use(names: tuple[str, ...], done: Floats, curves: Floats) -> list[int]
     rows = [names.index(name) for name in (ch.TASK_CLOCK, *_SIGNATURE) if name in names]
     rows = [row for row in rows if common[row]]
     if len(curves) <= 2 or len(rows) < 2 or names[rows[0]] != ch.TASK_CLOCK:
-        return list(range(len(curves)))[-MOST_KIN:]
+        return list(range(len(curves)))[-MOST_SIMILAR:]
     gaps = np.log1p(curves[:, rows, 1:]) - np.log1p(done[rows])[:, None]
     apart = np.minimum(np.abs(gaps[:, 1:] - gaps[:, :1]), 3.0)
     distances = (apart.sum(axis=1).min(axis=1) / (len(rows) - 1)).tolist()
@@ -89,14 +89,14 @@ def _on_the_same_path(done: Floats, curves: Floats) -> list[int]:
 
     Inputs of one size, or of no visible size, may still be different problems.
     """
-    if len(curves) <= _FEWEST_TWINS:
+    if len(curves) <= _FEWEST_REPEATS:
         return list(range(len(curves)))
     rows = (done > 0) & _in_all(curves)
     gaps = np.log((curves[:, rows] / done[rows, None]).clip(0.2, 5))
     # A run that passed the job's work between two stages did pass it.
     nearest = np.maximum(np.maximum(gaps[:, :, :-1], -gaps[:, :, 1:]), 0)
     distances = (nearest.sum(axis=1).min(axis=1) / gaps.shape[1]).tolist()
-    furthest = 2 * sorted(distances)[_FEWEST_TWINS - 1] + _OTHER_PATH
+    furthest = 2 * sorted(distances)[_FEWEST_REPEATS - 1] + _OTHER_PATH
     return [i for i, d in enumerate(distances) if d <= furthest]
 
 
