@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 from lastlap.plugin.hook import Hook
-from lastlap.plugin.programs import Reply
 from tests.plugin.slurm.rows import PARTITION, Canned, row
 from tests.plugin.stage import ScriptedController, configured
 
@@ -50,8 +49,7 @@ class Busy(Canned):
             if "Priority" in values:
                 values["PriorityLong"] = values.pop("Priority")
             self.updated[int(values.pop("JobId"))] = values
-        reply = Reply(program, 0, "", "") if "--format=%x" in arguments else None
-        reply = reply or super().run(program, *arguments)
+        reply = super().run(program, *arguments)
         self.cpu_s += time.process_time() - began
         return reply
 

@@ -101,6 +101,8 @@ class Snapshot:
     estimates_overrun: bool = False
     #: An estimate would now become the limit of the job that has it.
     estimates_cut: bool = False
+    #: Why this version of the scheduler is not trusted with requeues and priorities, if it is not.
+    untested: str = ""
 
     def partition(self, job: Job) -> Partition:
         """The job's partition; the first, if it waits in several."""

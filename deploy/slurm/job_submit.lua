@@ -5,7 +5,18 @@
 local ESTIMATES = "/var/lib/lastlap-hook/estimates"
 local MOST_BYTES = 262144
 
-local function estimate(job, uid)
+-- Backfill checks TimeMin against the maxima, and then grants the whole limit. A list of
+-- partitions matches none, and the maximum of a QOS cannot be seen from here.
+local function limit_fits(job, partitions)
+    for name, partition in pairs(partitions) do
+        if name == job.partition or (not job.partition and partition.flag_default == 1) then
+            return job.time_limit <= partition.max_time and not (job.qos or partition.qos)
+        end
+    end
+    return false
+end
+
+local function estimate(job, partitions, uid)
     if job.time_min ~= slurm.NO_VAL or job.array_inx or job.admin_comment or not job.name then
         return
     end
@@ -17,6 +28,9 @@ local function estimate(job, uid)
         return
     end
     if job.comment and job.comment:find("lastlap:firm", 1, true) then
+        return
+    end
+    if not limit_fits(job, partitions) then
         return
     end
     local file = io.open(ESTIMATES)
@@ -46,7 +60,7 @@ local function estimate(job, uid)
 end
 
 function slurm_job_submit(job, partitions, uid)
-    pcall(estimate, job, uid)
+    pcall(estimate, job, partitions, uid)
     return slurm.SUCCESS
 end
 

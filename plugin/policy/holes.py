@@ -70,10 +70,28 @@ def proposals(situation: Situation, jobs: Sequence[Job]) -> Iterator[tuple[Job, 
         # Slurm tells such a program that the estimate is its end.
         if job.firm or terms.self_timed or terms.unsure or terms.backfill == "off":
             yield job, Estimate(None, "It may stop by its own clock, or a rule excludes it.")
+        elif _exceeds_a_maximum(situation, job):
+            yield job, Estimate(None, "On an estimate it might start where its limit is too long.")
         elif may_meet_reservation(situation, job, situation.snapshot.partition(job).nodes):
             yield job, Estimate(None, "On an estimate it might start too close to a reservation.")
         else:
             yield job, estimate(job, situation.forecast(job), settings, starved[job.partition])
+
+
+def _exceeds_a_maximum(situation: Situation, job: Job) -> bool:
+    """Slurm's backfill checks the estimate against the maxima, then grants the whole limit."""
+    snapshot = situation.snapshot
+    if not snapshot.estimates_overrun:
+        return False
+    names = job.partition.split(",")
+    maxima = [snapshot.partitions[name].max_s for name in names if name in snapshot.partitions]
+    for qos in job.qos.split(","):
+        if qos in snapshot.qos_max_s:
+            maxima.append(snapshot.qos_max_s[qos])
+        else:
+            maxima += (snapshot.association_max_s.get((job.account, job.user, n)) for n in names)
+            maxima.append(snapshot.association_max_s.get((job.account, job.user, "")))
+    return any(max_s is not None and max_s < (job.limit_s or math.inf) for max_s in maxima)
 
 
 def may_meet_reservation(situation: Situation, job: Job, nodes: frozenset[str] | None) -> bool:
@@ -155,10 +173,10 @@ def lifts(situation: Situation, holes: Sequence[Hole]) -> Iterator[Step]:
             core_s=runtime_s * job.cores,
         )
         tier = situation.snapshot.partition(job).tier
-        peers = (
-            each for each in situation.waiting if situation.snapshot.partition(each).tier == tier
-        )
-        yield [Intent(decision, job, priority=next(peers).priority + 1)]
+        # A job that has a plan is ahead, whatever reason the scheduler gives for its wait.
+        rivals = (*situation.waiting, *(each for each, _ in hole.planned))
+        top = max(r.priority for r in rivals if situation.snapshot.partition(r).tier == tier)
+        yield [Intent(decision, job, priority=top + 1)]
         return
 
 

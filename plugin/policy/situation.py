@@ -121,7 +121,8 @@ class Situation:
 
     def mode(self, job: Job, feature: Feature) -> Mode:
         mode: Mode = getattr(self.terms(job), feature)
-        return "observe" if self.paused and mode == "act" else mode
+        barred = self.paused or (self.snapshot.untested and feature in ("preempt", "backfill"))
+        return "observe" if barred and mode == "act" else mode
 
     def may(self, job: Job, feature: Feature, action: Action) -> bool:
         """Whether this change to the job is worth considering now."""

@@ -5,8 +5,9 @@ import dataclasses
 import importlib.util
 import logging
 import os
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -17,10 +18,12 @@ from lastlap.plugin.markers import read_marker, with_marker
 from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import Ability, Marker, Partition, RejectedError, Scheduler, Snapshot
 from lastlap.plugin.slurm import site
+from lastlap.plugin.slurm.arrays import FoldedTasks
 from lastlap.plugin.slurm.commands import Changes, Commands
-from lastlap.plugin.slurm.fields import EMPTY, instant
-from lastlap.plugin.slurm.library import Library
+from lastlap.plugin.slurm.fields import instant
+from lastlap.plugin.slurm.library import NEWEST_PYSLURM, Library
 from lastlap.plugin.slurm.listing import END, NICE, Row, read_job
+from lastlap.plugin.slurm.versions import Series, read_series, series_name, untested
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +36,12 @@ _ASSOCIATIONS_LIFE_S = 600.0
 _MOST_PRIORITY = 0xFFFFFFFD
 #: With these an administrator's shell would filter or reshape what the commands print.
 _PREFERENCES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_JSON")
+#: Demands that only `scontrol show job` shows. An owner's text can at most add to them.
+_UNLISTED_DEMANDS = re.compile(
+    r"\b(ExcNodeList=(?!\(null\))|Contiguous=1|Switches=|NtasksPerTRES=)"
+)
+#: How long a waiting job is watched for a priority that backfill has put back.
+_WATCH_S = 600.0
 
 
 class Slurm(Scheduler):
@@ -45,6 +54,8 @@ class Slurm(Scheduler):
         self._programs = Programs(config.hook.timeout, plain)
         self._chosen: Commands | None = None
         self._known: tuple[float, site.Settings] | None = None
+        self._squeue_series: Series | None = None
+        self._folded = FoldedTasks(lambda: self._client().waiting_ids())
         self._estimating = False
         self._associations: dict[tuple[str, str, str], float] = {}
         self._associations_due = 0.0
@@ -56,6 +67,8 @@ class Slurm(Scheduler):
     def snapshot(self) -> Snapshot:
         if self._estimating or self._config.backfill.time_min:
             self._known = None
+        # The commands may be upgraded under a running hook, and their fields change meaning.
+        self._squeue_series = None
         settings = self._settings()
         partitions, qos_max_s = self._limits(settings)
         try:
@@ -65,18 +78,7 @@ class Slurm(Scheduler):
             reservations = None
 
         began = time.monotonic()
-        jobs, markers, unreadable = [], {}, 0
-        for row in self._client().rows():
-            try:
-                job, marker = _read(row)
-            except ValueError:
-                unreadable += 1
-                continue
-            jobs.append(job)
-            if marker is not None:
-                markers[job.raw_id] = marker
-        if unreadable and not jobs:
-            raise FormatError(f"none of the {unreadable} jobs that Slurm lists can be read")
+        jobs, markers, unreadable = self._queue()
         self._estimating = any(marker.hold == "estimate" for marker in markers.values())
         # After the jobs, so that the cores of one that has just ended count as free.
         layout = "NodeList:|,StateComplete:|,CPUsState:|,Memory:|,AllocMem:|"
@@ -97,11 +99,13 @@ class Slurm(Scheduler):
             abilities=frozenset(name for name, lack in self._lacks(settings).items() if not lack),
             estimates_overrun=True,
             estimates_cut=not settings.soft_time_min,
+            untested=self._untested(),
         )
 
     def features(self) -> Mapping[str, str]:
         settings = self._settings()
-        features = {"version": "{}.{:02}".format(*settings.version), "client": self._client().name}
+        features = {"version": series_name(settings.version), "client": self._client().name}
+        features["tested"] = f"no: {why}" if (why := self._untested()) else "yes"
         for name, lack in self._lacks(settings).items():
             features[name] = f"no: {lack}" if lack else "yes"
         return features
@@ -127,14 +131,12 @@ class Slurm(Scheduler):
     def confirm(self, job: Job) -> None:
         try:
             fresh, _ = self._reread(job, fixed_too=True)
-            # The listing's fields do not include this one.
-            query = ("--all", "--local", "--noheader", "--format=%x", "--jobs", job.raw_id)
-            shunned = self._programs.output("squeue", *query).split()
+            particular = fresh.particular or _UNLISTED_DEMANDS.search(self._show("job", job.raw_id))
             # pyslurm gives no figure for a job that wants all of a node's memory.
             sized = fresh.memory_mb or not self._settings().counts_memory
         except LastlapError as error:
             raise RejectedError(f"no room is made for job {job.id}: {error}") from None
-        if not (fresh.eligible and sized and EMPTY.issuperset(shunned)):
+        if particular or not (fresh.eligible and sized):
             raise RejectedError(f"no room is made for job {job.id}: it might not start there")
 
     def cancel(self, job: Job, marker: Marker) -> None:
@@ -168,25 +170,56 @@ class Slurm(Scheduler):
 
     def release(self, job: Job, marker: Marker) -> None:
         fresh, row = self._reread(job)
-        held = read_marker(row[-1])
+        held = _read(row)[1]
         if held is None or held.hold is None:
             return
         changes: dict[str, int] = {}
+        rest = Marker(requested_s=held.requested_s, limit_s=held.limit_s)
         if held.hold == "estimate":
             if _ours(fresh, held):
                 changes["TimeMin"] = 0
-        elif fresh.priority == held.value and held.was:
+        # Backfill may have put the old priority back, which then still counts as set by hand.
+        elif held.was and fresh.priority in (held.value, held.was):
             # A priority that was set by hand stops ageing, unless Slurm is told to work it out.
             if self._settings().priorities == "basic":
                 changes["Priority"] = held.was
             else:
                 self._client().recalculate_priority(fresh)
-        rest = Marker(requested_s=held.requested_s, limit_s=held.limit_s)
-        self._update(fresh, row, changes, rest if held.limit_s else None)
+            if fresh.state == "pending" and self._settings().backfill_continues:
+                until = time.time() + _WATCH_S
+                rest = dataclasses.replace(rest, was=held.was, value=held.value, until=until)
+        self._update(fresh, row, changes, None if rest == Marker() else rest)
 
     def close(self) -> None:
         if self._chosen is not None:
             self._chosen.close()
+
+    def _queue(self) -> tuple[list[Job], dict[str, Marker], int]:
+        """The jobs, their markers, and how many more could not be read."""
+        jobs: list[Job] = []
+        markers: dict[str, Marker] = {}
+        unreadable = _read_into(jobs, markers, self._rows())
+        if unreadable and not jobs:
+            raise FormatError(f"none of the {unreadable} jobs that Slurm lists can be read")
+        now = time.monotonic()
+        folded = self._folded.missing_from(jobs, now)
+        unreadable += _read_into(jobs, markers, self._client().rows_of(self._series(), folded))
+        self._folded.remember(jobs, now)
+        return jobs, markers, unreadable
+
+    def _rows(self, raw_id: str | None = None) -> Iterable[Row]:
+        # pyslurm hides most ways of asking for a generic resource.
+        client = Commands(self._programs) if self._settings().gres else self._client()
+        return client.rows(self._series(), raw_id)
+
+    def _series(self) -> Series:
+        if self._squeue_series is None:
+            self._squeue_series = read_series(self._programs.output("squeue", "--version"))
+        return self._squeue_series
+
+    def _untested(self) -> str:
+        newest = max(self._settings().version, self._series())
+        return untested(newest, self._config.slurm.confirmed_version)
 
     def _show(self, *what: str) -> str:
         return self._programs.output("scontrol", "--all", "--oneliner", "show", *what)
@@ -218,14 +251,16 @@ class Slurm(Scheduler):
             self._chosen = self._choose(self._config.slurm.client, self._settings().version)
         return self._chosen
 
-    def _choose(self, wanted: str, version: tuple[int, int]) -> Commands:
+    def _choose(self, wanted: str, version: Series) -> Commands:
         problem = "it is not installed"
-        if wanted != "commands" and importlib.util.find_spec("pyslurm"):
+        if version > NEWEST_PYSLURM:
+            problem = f"it is used only up to Slurm {series_name(NEWEST_PYSLURM)}"
+        elif wanted != "commands" and importlib.util.find_spec("pyslurm"):
             library = Library(self._programs)
             try:
                 if library.version() == version:
                     return library
-                problem = "it was not made for Slurm {}.{:02}".format(*version)
+                problem = f"it was not made for Slurm {series_name(version)}"
             except LastlapError as error:
                 problem = str(error)
             library.close()
@@ -264,7 +299,7 @@ class Slurm(Scheduler):
     ) -> tuple[Job, Row]:
         """The job as it is now, provided that the decision still applies to it."""
         try:
-            row = next(row for row in self._client().rows(job.raw_id) if row[:1] == [job.raw_id])
+            row = next(row for row in self._rows(job.raw_id) if row[:1] == [job.raw_id])
             fresh, _ = _read(row)
         except (LastlapError, StopIteration, ValueError) as error:
             raise RejectedError(f"the job could not be read again: {error}") from None
@@ -316,13 +351,39 @@ class Slurm(Scheduler):
         self._update(fresh, row, {"Priority": priority}, marker)
 
 
+def _read_into(jobs: list[Job], markers: dict[str, Marker], rows: Iterable[Row]) -> int:
+    """Returns how many rows could not be read."""
+    unreadable = 0
+    for row in rows:
+        try:
+            job, marker = _read(row)
+        except ValueError:
+            unreadable += 1
+            continue
+        jobs.append(job)
+        if marker is not None:
+            markers[job.raw_id] = marker
+    return unreadable
+
+
 def _read(row: Row) -> tuple[Job, Marker | None]:
     job = read_job(row)
     try:
         marker = read_marker(row[-1])
     except ValueError as error:
         return replace(job, fixed=str(error)), None
+    if marker is not None and _put_back(job, marker):
+        marker = dataclasses.replace(marker, hold="lift", until=None)
     return job, marker
+
+
+def _put_back(job: Job, marker: Marker) -> bool:
+    """Whether a priority that we released is back, as backfill before 26.05.3 can have it."""
+    return (
+        marker.hold is None
+        and 0 < (marker.was or 0) < job.priority == marker.value
+        and 0 < (marker.until or 0) - time.time() <= _WATCH_S + 1
+    )
 
 
 def _ours(job: Job, marker: Marker | None) -> bool:

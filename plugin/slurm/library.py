@@ -18,9 +18,12 @@ from lastlap.core.jobs import Job
 from lastlap.plugin.programs import Programs
 from lastlap.plugin.slurm.commands import Changes, Commands, failure
 from lastlap.plugin.slurm.listing import Row, row_of
+from lastlap.plugin.slurm.versions import Series
 
 #: The worker is replaced after so many requests, which bounds any leak in the library.
 _WORKER_LIFE = 2000
+#: The last release whose attributes we have checked. Slurm 26.05 changed what `shared` means.
+NEWEST_PYSLURM: Series = (25, 11)
 
 
 class Library(Commands):
@@ -33,12 +36,12 @@ class Library(Commands):
         self._worker: subprocess.Popen[bytes] | None = None
         self._served = 0
 
-    def version(self) -> tuple[int, int]:
+    def version(self) -> Series:
         """The Slurm series that the installed pyslurm was made for."""
         major, minor = self._ask("version")
         return major, minor
 
-    def rows(self, raw_id: str | None = None) -> Iterable[Row]:
+    def rows(self, series: Series, raw_id: str | None = None) -> Iterable[Row]:
         return map(row_of, self._ask("rows", raw_id))
 
     def update(self, job: Job, changes: Changes) -> None:

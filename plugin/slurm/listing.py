@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from lastlap.core.jobs import ENDED, Job, State
 from lastlap.plugin.slurm.fields import EMPTY, duration_s, hosts, instant, limit_s, number
+from lastlap.plugin.slurm.versions import Series
 
 #: By their names in `squeue --Format`. pyslurm's answers are put in the same form.
 _OWN = (
@@ -17,12 +18,16 @@ _OWN = (
 #: Many jobs have all of these in common, so each combination is read once.
 _COMMON = (
     *("State", "Reason", "UserName", "UserID", "Account", "Partition", "QOS", "Reservation"),
-    *("TimeLimit", "NumCPUs", "NumNodes", "tres-alloc", "OverSubscribe"),
+    *("TimeLimit", "NumCPUs", "NumNodes", "NumTasks", "tres-alloc"),
+    *("tres-per-node", "tres-per-socket", "tres-per-task", "tres-per-job"),
+    *("OverSubscribe", "Exclusive", "CronJob"),
     *("MinTime", "Deadline", "RestartCnt", "Requeue", "BatchFlag"),
     *("Feature", "ReqNodes", "Licenses"),
 )
 _LAST = ("Nice", "Name", "Comment", "admin_comment")
 FIELDS = (*_OWN, *_COMMON, *_LAST)
+#: An older squeue refuses these names, and the fields are then empty.
+_SINCE: dict[str, Series] = {"CronJob": (25, 5), "Exclusive": (26, 5)}
 
 #: The values of `FIELDS`, but with the common ones left as one string.
 Row = Sequence[str]
@@ -35,7 +40,7 @@ FIRM = "lastlap:firm"
 
 _STATES: dict[str, State] = {
     **dict.fromkeys(("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD"), "pending"),
-    **dict.fromkeys(("REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"), "pending"),
+    **dict.fromkeys(("REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT", "EXPEDITING"), "pending"),
     **dict.fromkeys(("RUNNING", "SIGNALING", "RESIZING"), "running"),
     **dict.fromkeys(("SUSPENDED", "STOPPED"), "suspended"),
     **dict.fromkeys(("COMPLETING", "STAGE_OUT"), "completing"),
@@ -46,16 +51,32 @@ _STATES: dict[str, State] = {
     "PREEMPTED": "preempted",
 }
 _ITS_TURN = frozenset({"Resources", "Priority"})
+#: How the reasons begin for which a job also waits its turn, but may not start on free cores.
+#: Any change to a job clears its reason until Slurm looks at it again. The last are for topology.
+_ITS_TURN_PERHAPS = (
+    *("None", "Nodes required for job are DOWN", "ReqNodeNotAvail, May be reserved"),
+    *("Required nodes ", "No suitable topology", "Insufficient resources in topology"),
+    *("Weight-based selection", "Exceeded maximum node limit", "No available nodes in topology"),
+)
+#: Free cores on a node are not enough for a job that shares only with its like, or wants a block.
+_CHOOSY = frozenset({"USER", "MCS", "TOPO"})
+#: A request such as `gres:gpu`, `gres/gpu:a100:2` or `gres/gpu=2`.
+_GPUS_EACH = re.compile(r"(?:^|,)(?:gres[/:])?gpu(?::[^:=,]+)??(?:[:=]([0-9]{1,9}))?(?=,|$)")
+_ONLY_CPUS = re.compile(r"cpu[:=][0-9]+|(?:gres[/:])?none")
 _GPUS = re.compile(r"gres[/:]gpu=([0-9]{1,9})\b")
 _MEMORY = re.compile(r"(?:^|,)mem=([0-9]{1,12}(?:\.[0-9]{1,9})?)([MGTP]?)(?:,|$)")
 #: These are handed back to Slurm's commands, to which other text could mean other jobs.
 _ID = re.compile(r"[0-9]{1,10}(?:[_+][0-9]{1,10}|_\[[0-9,:%.-]{1,64}\])?")
 
 
-def layout(between: str, after: str) -> str:
+def layout(between: str, after: str, series: Series) -> str:
     """What has `squeue --Format` print a row's strings with these between and after them."""
     ends = dict.fromkeys(_COMMON[:-1], _JOINT) | {FIELDS[-1]: after}
-    return ",".join(f"{name}:{ends.get(name, between)}" for name in FIELDS)
+    text = ""
+    for name in FIELDS:
+        text += f",{name}:" if _SINCE.get(name, series) <= series else ""
+        text += ends.get(name, between)
+    return text[1:]
 
 
 def row_of(values: Sequence[str]) -> Row:
@@ -108,36 +129,60 @@ def read_job(row: Row) -> Job:
 @lru_cache(maxsize=1 << 15)
 def _kind(text: str) -> Job:
     """A job with only the common fields filled in."""
-    common = text.split(_JOINT)
-    if len(common) != len(_COMMON):
+    values = text.split(_JOINT)
+    if len(values) != len(_COMMON):
         raise ValueError("a field holds a separator")
-    state, reason, user, uid, account, partition, qos, reservation, limit = common[:9]
-    cpus, node_count, tres, sharing, time_min, deadline, restarts, requeue, batch = common[9:18]
-    gpus, memory_mb = _resources(tres)
+    fields = dict(zip(_COMMON, values, strict=True))
+    node_count, tasks = _count(fields["NumNodes"]), fields["NumTasks"]
+    gpus, memory_mb = _resources(fields["tres-alloc"])
+    # tres-alloc has only what accounting tracks, which by default is no generic resource.
+    requests = [
+        (fields[name], times)
+        for name, times in (
+            ("tres-per-job", 1),
+            ("tres-per-node", node_count),
+            ("tres-per-socket", node_count),
+            ("tres-per-task", 1 if tasks in EMPTY else _count(tasks)),
+        )
+        if fields[name] not in EMPTY and not _ONLY_CPUS.fullmatch(fields[name])
+    ]
+    # From 26.05, OverSubscribe is NO for an ordinary job too.
+    sharing = fields["Exclusive"] or fields["OverSubscribe"].replace("NO", "NODE")
+    waits = fields["State"] == "PENDING"
+    doubtful = waits and fields["Reason"].startswith(_ITS_TURN_PERHAPS)
     return Job(
         id="",
         raw_id="",
-        state=_STATES.get(state, "unknown"),
-        user=_label(user),
-        uid=number(uid),
-        account=_label(account),
-        partition=_label(partition),
-        qos=_label(qos),
-        limit_s=limit_s(limit),
-        cores=_count(cpus),
-        gpus=gpus,
+        state=_STATES.get(fields["State"], "unknown"),
+        user=_label(fields["UserName"]),
+        uid=number(fields["UserID"]),
+        account=_label(fields["Account"]),
+        partition=_label(fields["Partition"]),
+        qos=_label(fields["QOS"]),
+        limit_s=limit_s(fields["TimeLimit"]),
+        cores=_count(fields["NumCPUs"]),
+        gpus=gpus or max((_gpus_each(each) * times for each, times in requests), default=0),
         memory_mb=memory_mb,
-        restarts=number(restarts),
-        reservation=_label(reservation),
+        restarts=number(fields["RestartCnt"]),
+        reservation=_label(fields["Reservation"]),
         # Slurm would cut the limit of a job with a deadline down to its TimeMin.
-        firm=deadline not in EMPTY,
-        requeueable=requeue == "1" and batch != "0",
-        node_count=_count(node_count),
-        exclusive=sharing == "NO",
-        particular=not EMPTY.issuperset(common[18:]),
-        eligible=state == "PENDING" and reason in _ITS_TURN,
-        estimate_s=None if time_min in EMPTY else limit_s(time_min) or None,
+        firm=fields["Deadline"] not in EMPTY,
+        fixed="Slurm lets nobody change a scrontab job" if fields["CronJob"] == "Yes" else "",
+        requeueable=fields["Requeue"] == "1" and fields["BatchFlag"] != "0",
+        node_count=node_count,
+        exclusive=sharing in ("NODE", "TOPO"),
+        particular=bool(requests)
+        or doubtful
+        or sharing in _CHOOSY
+        or any(fields[name] not in EMPTY for name in ("Feature", "ReqNodes", "Licenses")),
+        # An array's range has the reasons of the tasks folded into it after its own.
+        eligible=doubtful or (waits and fields["Reason"].partition(",")[0] in _ITS_TURN),
+        estimate_s=None if fields["MinTime"] in EMPTY else limit_s(fields["MinTime"]) or None,
     )
+
+
+def _gpus_each(request: str) -> int:
+    return min(sum(int(count or 1) for count in _GPUS_EACH.findall(request)), 1 << 20)
 
 
 def _text(text: str) -> str:

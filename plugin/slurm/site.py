@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lastlap.core.errors import FormatError
 from lastlap.plugin.scheduler import Node, Partition, Reservation
 from lastlap.plugin.slurm.fields import EMPTY, hosts, instant, limit_s, number
+from lastlap.plugin.slurm.versions import Series, read_series
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +16,7 @@ class Settings:
 
     #: The time by slurmctld's clock when it answered.
     answered_at: float | None
-    version: tuple[int, int]
+    version: Series
     kill_wait_s: float
     grace_s: float
     #: The plugins' names, such as `backfill`; `preemption` is empty when that is off.
@@ -25,6 +26,10 @@ class Settings:
     accounting: bool
     #: Whether jobs wait for memory as they do for cores.
     counts_memory: bool
+    #: Whether jobs can ask for generic resources, such as GPUs.
+    gres: bool
+    #: Whether backfill carries on with what it knew, after it has let others change jobs.
+    backfill_continues: bool
     plan_error_s: float
     soft_time_min: bool
     #: Slurm preempts no job whose priority is above this.
@@ -35,7 +40,7 @@ def read_settings(text: str) -> Settings:
     values = dict(re.findall(r"^(\w+) *= (.*)$", text, re.MULTILINE))
     as_of = re.match(r"Configuration data as of ([0-9]{1,11})$", text, re.MULTILINE)
     try:
-        major, minor = map(int, values["SLURM_VERSION"].split(".")[:2])
+        major, minor = read_series(values.get("SLURM_VERSION", ""))
         scheduler = _options(values["SchedulerParameters"])
         exempt = _options(values.get("PreemptParameters", "")).get("min_exempt_priority")
         return Settings(
@@ -48,6 +53,8 @@ def read_settings(text: str) -> Settings:
             priorities=_plugin(values["PriorityType"]),
             accounting=bool(_plugin(values["AccountingStorageType"])),
             counts_memory="MEMORY" in values.get("SelectTypeParameters", "").upper(),
+            gres=values.get("GresTypes", "") not in EMPTY,
+            backfill_continues="bf_continue" in scheduler,
             plan_error_s=max(number(scheduler.get("bf_resolution", "60")), 60),
             # An older Slurm accepts the word and ignores it.
             soft_time_min=(major, minor) >= (23, 11) and "time_min_as_soft_limit" in scheduler,

@@ -50,7 +50,6 @@ def _row(job: Any) -> list[str]:
     """In the order and form of `listing.FIELDS`; empty, and so unreadable, if the library fails."""
     try:
         nodes = job.num_nodes or 1
-        gpus = nodes * sum(_gpus(name, each) for name, each in (job.gres_per_node or {}).items())
         # The library's own total fails for memory that was asked for by the node.
         memory = (job.memory_per_cpu or 0) * job.cpus or (job.memory_per_node or 0) * nodes
         task = job.array_tasks_waiting or (_task(job) if job.array_id else None)
@@ -62,7 +61,9 @@ def _row(job: Any) -> list[str]:
             *(job.allocated_nodes, job.scheduled_nodes, job.priority or 0),
             *(job.state, job.state_reason, _user(job.user_id or 0), job.user_id or 0),
             *(job.account, job.partition, job.qos, job.reservation, limit, job.cpus, nodes),
-            *(f"mem={memory}M,gres/gpu={gpus}", job.resource_sharing),
+            # A cluster that has generic resources is listed by squeue.
+            *(None, f"mem={memory}M", None, None, None, None),
+            *(job.resource_sharing, None, "Yes" if job.is_cronjob else "No"),
             *(job.time_limit_min, job.deadline),
             *(job.requeue_count, int(job.is_requeueable), int(job.is_batch_job)),
             *(job.constraints or None, job.required_nodes, job.licenses or None),
@@ -76,10 +77,6 @@ def _row(job: Any) -> list[str]:
 def _task(job: Any) -> int:
     """The library reads task 0 as no task."""
     return int(job.array_task_id or 0)
-
-
-def _gpus(name: str, count: Any) -> int:
-    return int(count["count"] if isinstance(count, dict) else count) if "gpu" in name else 0
 
 
 if __name__ == "__main__":

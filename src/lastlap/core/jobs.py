@@ -72,7 +72,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     node_count: int = 1
     #: It takes whole nodes.
     exclusive: bool = False
-    #: It asks for more than cores: features, named nodes or licences.
+    #: Free cores may not start it, as when it asks for features, named nodes or licences.
     particular: bool = False
     #: The raw id of the leader, for each part of a heterogeneous job.
     leader: str | None = None

@@ -29,6 +29,42 @@ def test_a_job_that_fits_is_lifted_once_and_put_back_if_it_does_not_start(blocke
     assert s.queue.jobs["short"].priority == 50
 
 
+def test_a_lift_passes_a_planned_job_whatever_its_reason_for_waiting(blocked):
+    s = blocked({"lift"})
+    s.queue.edit("wide", eligible=False)
+    s.run(15)
+    assert s.queue.changes == [("lift", "short", 91)]
+
+
+@pytest.mark.parametrize(
+    ("key", "maxima"),
+    [
+        ("partitions", lambda s: {"a": Partition(), "b": Partition(max_s=s)}),
+        ("qos_max_s", lambda s: {"q": s}),
+        ("association_max_s", lambda s: {("lab", "ann", "b"): s}),
+    ],
+)
+def test_an_estimate_stands_only_while_the_whole_limit_fits_every_maximum(blocked, key, maxima):
+    s = blocked({"estimate"})
+    s.queue.edit("short", partition="a,b", qos="q", account="lab", user="ann")
+    s.queue.site |= {"estimates_overrun": True, key: maxima(7200)}
+    s.run(30)
+    s.queue.site[key] = maxima(7140)
+    s.run(30)
+    assert [change[:2] for change in s.queue.changes] == [
+        ("estimate", "short"),
+        ("release", "short"),
+    ]
+
+
+@pytest.mark.parametrize("ability", ["lift", "estimate"])
+def test_on_an_untested_scheduler_backfill_only_observes(blocked, ability):
+    s = blocked({ability})
+    s.queue.site["untested"] = "it is new"
+    s.run(60)
+    assert (s.said("short"), s.queue.changes) == ([(ability, "backfill")], [])
+
+
 @pytest.mark.parametrize(
     "spoil",
     [

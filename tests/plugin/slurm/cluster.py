@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import importlib.util
 import ipaddress
 import json
 import os
@@ -18,6 +19,11 @@ import pytest
 
 from tests import needs
 from tests.plugin.stage import wait_for
+
+NEEDS_PYSLURM = pytest.mark.skipif(
+    not importlib.util.find_spec("pyslurm"),
+    reason="pyslurm is not installed; it builds only against a matching Slurm",
+)
 
 _SETTINGS = """
 ClusterName=test
@@ -87,6 +93,7 @@ class Cluster:
         files=None,
         memory=False,
         prefix="n",
+        gres=False,
     ):
         for program in ("munged", "slurmctld", "slurmd", "squeue"):
             needs.program(program)
@@ -112,6 +119,10 @@ class Cluster:
             scheduling=scheduling and f",{scheduling}",
         )
         lines = [usual, settings.replace("{folder}", str(self.folder))]
+        if gres:
+            lines += ["GresTypes=gpu,fpga", "NodeName=DEFAULT Gres=gpu:a100:1,fpga:2"]
+            devices = "Name=gpu Type=a100 File=/dev/null\nName=fpga Count=2 Flags=CountOnly\n"
+            files = {"gres.conf": devices} | (files or {})
         for node in self.nodes:
             where = f"NodeHostname={host} NodeAddr={address} Port={free_port()}"
             lines.append(f"NodeName={node} {where} CPUs={cpus} RealMemory=1000")

@@ -33,6 +33,7 @@ _RUNNING = dict.fromkeys(FIELDS, "(null)") | {
     "NodeList": "n1",
     "Partition": "main",
     "Name": "job",
+    "Exclusive": "",
 }
 
 
@@ -48,6 +49,7 @@ class Canned(Programs):
         self.rows, self.changes = rows, []
         self.texts = {
             "config": CONFIG,
+            "--version": "slurm-wlm 22.05.8\n",
             "partition": PARTITION,
             "reservation": "No reservations in the system\n",
             "flags=qos": "Current Association Manager state\n\nQOS Records\n",
@@ -61,7 +63,13 @@ class Canned(Programs):
         return slurm
 
     def run(self, program, *arguments):
-        if program == "squeue":
+        if arguments == ("--version",):
+            out = self.texts["--version"]
+        elif "--format=%A" in arguments:
+            out = "".join(f"{each[0]}\n" for each in self.rows)
+        elif "job" in arguments:
+            out = f"JobId={arguments[-1]} ExcNodeList=(null)\n"
+        elif program == "squeue":
             layout = arguments[arguments.index("--Format") + 1].split(",")
             between, after = (layout[i].partition(":")[2] for i in (0, -1))
             out = "".join(between.join(each) + after + "\n" for each in self.rows)

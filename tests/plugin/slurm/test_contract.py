@@ -1,4 +1,3 @@
-import importlib.util
 import json
 import time
 from contextlib import closing, contextmanager
@@ -11,15 +10,10 @@ from lastlap.plugin.release import release_holds
 from lastlap.plugin.scheduler import Marker, RejectedError
 from lastlap.plugin.slurm.adapter import Slurm
 from tests.plugin.contract import RAISED, SchedulerContract, marker_of, seen
-from tests.plugin.slurm.cluster import Cluster, slurm_version
+from tests.plugin.slurm.cluster import NEEDS_PYSLURM, Cluster, slurm_version
 from tests.plugin.stage import configured, wait_for
 
 pytestmark = pytest.mark.live
-
-NEEDS_PYSLURM = pytest.mark.skipif(
-    not importlib.util.find_spec("pyslurm"),
-    reason="pyslurm is not installed; it builds only against a matching Slurm",
-)
 
 
 @pytest.fixture(scope="module")
@@ -117,6 +111,17 @@ class TestSlurm(SchedulerContract):
         assert "It is outranked." in site.field(last.id, "admin_comment")
         assert seen(scheduler, first.id, "running").attempt == first.attempt
 
+    def test_a_requeued_task_is_listed_beside_its_arrays_unstarted_ones(self, scheduler, site):
+        task = seen(scheduler, site.sbatch("--array=1-9%1", "-t10") + "_1", "running")
+        scheduler.lift(task, task.priority + 5, hold("lift"))
+        site.requeue(task.id)
+        wait_for(lambda: site.run("squeue", "-h", "-j", task.raw_id, "-o", "%T") == "PENDING")
+        assert site.field(task.id, "State") is None, "squeue has folded it"
+        for _ in range(2):
+            assert [job.restarts for job in scheduler.snapshot().jobs if job.id == task.id] == [1]
+        assert f"job {task.id}: its lift is" in site.lastlap("release", "--scheduler=slurm")
+        assert "hold=" not in site.run("scontrol", "show", "job", task.raw_id)
+
     def test_waiting_array_tasks_are_one_row_that_is_never_changed(self, scheduler, site):
         array = site.sbatch("--array=3-5,9", "--hold", "-t10")
         job = seen(scheduler, f"{array}_[3-5,9]")
@@ -194,7 +199,7 @@ class TestSlurm(SchedulerContract):
     def test_room_is_made_only_for_a_job_that_waits_for_any_node(self, scheduler, site):
         seen(scheduler, site.sbatch("-N2", "-n16", "-t10"), "running")
         plain, fussy = site.sbatch("-t5"), site.sbatch("-t5", "--exclude=n1")
-        wait_for(lambda: seen(scheduler, plain).eligible and seen(scheduler, fussy).eligible)
+        wait_for(lambda: "None" not in (site.field(each, "Reason") for each in (plain, fussy)))
         job = seen(scheduler, plain)
         scheduler.confirm(job)
         site.cancel(plain)

@@ -23,7 +23,8 @@ LIKE = Job(id="1", raw_id="1", state="pending", name="mesh%d", uid=os.getuid(), 
 def cluster():
     script = (DEPLOY / "job_submit.lua").read_text().replace("/var/lib/lastlap-hook", "{folder}")
     settings = "JobSubmitPlugins=lua\nProlog={folder}/prolog\nEpilog={folder}/prolog"
-    cluster = Cluster(nodes=1, settings=settings, files={"job_submit.lua": script})
+    partitions = ["short Nodes=ALL MaxTime=5", "long Nodes=ALL"]
+    cluster = Cluster(1, partitions=partitions, settings=settings, files={"job_submit.lua": script})
     # The stand-in for systemctl notes its arguments, and then hangs.
     for name, text in {
         "prolog": f"PATH={cluster.folder} . {cluster.folder}/wake-node.sh",
@@ -52,6 +53,13 @@ def test_a_job_like_a_forecast_one_gets_its_estimate_and_a_marker(cluster):
         assert time_min(cluster, other) == ("N/A", None)
 
 
+def test_a_job_gets_an_estimate_only_in_one_partition_that_its_limit_fits(cluster):
+    write_estimates(cluster.folder / "estimates", [(LIKE, 180)], time.time(), 3600)
+    assert time_min(cluster, "-plong")[0] == "00:03:00"
+    for other in ("-pshort", "-plong,short"):
+        assert time_min(cluster, other) == ("N/A", None)
+
+
 def test_an_expired_damaged_or_missing_file_changes_nothing(cluster):
     path = cluster.folder / "estimates"
     write_estimates(path, [(LIKE, 180)], time.time() - FILE_LIFE_S - 1, 3600)
@@ -69,4 +77,4 @@ def test_the_prolog_wakes_the_daemon_and_holds_no_job_up(cluster):
 
     calls = cluster.folder / "calls"
     wait_for(lambda: calls.exists() and "USR1 lastlap-node" in calls.read_text(), each=run_a_job)
-    assert cluster.run("sinfo", "-h", "-o", "%t") == "idle"
+    assert cluster.run("sinfo", "-h", "-pmain", "-o", "%t") == "idle"

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.plugin.slurm.cluster import Cluster, slurm_version
+from tests.plugin.slurm.cluster import NEEDS_PYSLURM, Cluster, slurm_version
 from tests.plugin.slurm.hooked import Hooked
 from tests.plugin.stage import needs, wait_for
 
@@ -12,6 +12,7 @@ pytestmark = pytest.mark.live
 
 URGENT = "urgent Nodes=ALL PriorityTier=5"
 COMMANDS = 'slurm.client = "commands"\n'
+REQUEUE = COMMANDS + '[preempt]\nmode = "act"\nrequeue = true\nmax_wait = "0"'
 TIME_MIN = COMMANDS + '[backfill]\nmode = "act"\ntime_min = true\n'
 
 
@@ -30,8 +31,7 @@ def two_running(cluster):
 
 def test_the_job_with_most_to_lose_is_spared_when_we_requeue():
     with Cluster(nodes=1, partitions=[URGENT]) as cluster:
-        text = '[preempt]\nmode = "act"\nrequeue = true\nmax_wait = "0"'
-        hook = Hooked(cluster, COMMANDS + text)
+        hook = Hooked(cluster, REQUEUE)
         # Slurm itself would take the first job. That one is to finish; the other would time out.
         nearly, doomed = two_running(cluster)
         hook.script |= {nearly: needs(30), doomed: needs(9000)}
@@ -40,6 +40,32 @@ def test_the_job_with_most_to_lose_is_spared_when_we_requeue():
         assert [cluster.field(job, "RestartCnt") for job in (nearly, doomed)] == ["0", "1"]
         assert cluster.field(nearly, "State") == "RUNNING"
         assert [(d.job, d.applied) for d in hook.decisions(None, "requeue")] == [(doomed, True)]
+
+
+def test_one_core_for_an_urgent_job_costs_one_victim():
+    with Cluster(nodes=1, partitions=[URGENT]) as cluster:
+        hook = Hooked(cluster, REQUEUE)
+        for job in [cluster.sbatch("-t30") for _ in range(4)]:
+            cluster.wait_until(job, "RUNNING")
+        cluster.wait_until(cluster.sbatch("-t5", "-purgent"), "RUNNING", each=hook.cycle)
+        assert len(hook.decisions(None, "requeue")) == 1
+
+
+@pytest.mark.parametrize(
+    "client", ["commands", pytest.param("pyslurm", marks=NEEDS_PYSLURM)], ids=str
+)
+def test_no_job_is_requeued_for_one_that_waits_for_a_generic_resource(client):
+    with Cluster(nodes=1, partitions=[URGENT], gres=True) as cluster:
+        hook = Hooked(cluster, REQUEUE.replace("commands", client))
+        for options in (("--gres=gpu:1,fpga:2", "--no-requeue"), ("-n3",)):
+            cluster.wait_until(cluster.sbatch("-t30", *options), "RUNNING")
+        for demand in ("--gres=gpu:1", "--gpus=1", "--gpus-per-task=1", "--gres=fpga", None):
+            urgent = cluster.sbatch("-t5", "-n1", "-purgent", demand or "--ntasks-per-gpu=1")
+            wait_for(lambda urgent=urgent: cluster.field(urgent, "Reason") == "Resources")
+            hook.cycle()
+            assert not [d for d in hook.decisions(None, "requeue") if d.applied], demand
+            cluster.cancel(urgent)
+        cluster.wait_until(cluster.sbatch("-t5", "-purgent"), "RUNNING", each=hook.cycle)
 
 
 def test_a_shielded_job_survives_slurms_preemption_until_it_is_released():
@@ -118,7 +144,7 @@ def test_no_time_min_lets_a_job_start_too_close_to_a_reservation():
         hook, waiting = Hooked(cluster, TIME_MIN), cluster.sbatch("-t30")
         hook.script[waiting] = 100
         assert hook.decision(waiting, "estimate").applied
-        reservation = ("StartTime=now+600", "Duration=10", "Users=nobody", "Flags=maint")
+        reservation = ("StartTime=now+600", "Duration=10", "Users=daemon", "Flags=maint")
         cluster.run("scontrol", "create", "reservation", *reservation, "Nodes=n1")
         assert "reservation" in hook.decision(waiting, "release").reason
         assert "TimeMin=N/A" in cluster.run("scontrol", "show", "job", waiting)
@@ -127,6 +153,24 @@ def test_no_time_min_lets_a_job_start_too_close_to_a_reservation():
         cluster.run("scontrol", "update", f"JobId={waiting}", "TimeMin=2")
         cluster.cancel(running)
         cluster.wait_until(waiting, "RUNNING")
+
+
+def test_no_time_min_lets_a_job_into_a_partition_that_its_limit_is_too_long_for():
+    needs_slurm(23, 11)
+    short = ["short Nodes=n2 MaxTime=5", "long Nodes=n1"]
+    with Cluster(partitions=short, scheduling="time_min_as_soft_limit") as cluster:
+        cluster.wait_until(cluster.sbatch("-t10", "-n4", "-plong"), "RUNNING")
+        hook = Hooked(cluster, TIME_MIN)
+        either, only = (cluster.sbatch("-t500", f"-p{each}") for each in ("long,short", "long"))
+        hook.script |= {either: 100, only: 100}
+        wait_for(lambda: cluster.field(either, "Reason") in ("Resources", "Priority"))
+        assert hook.decision(only, "estimate").applied
+        assert not hook.decisions(either)
+
+        # This is what it was kept from.
+        cluster.run("scontrol", "update", f"JobId={either}", "TimeMin=2")
+        cluster.wait_until(either, "RUNNING")
+        assert cluster.field(either, "Partition") == "short"
 
 
 def test_a_job_cut_short_by_the_options_removal_gets_its_limit_back():

@@ -66,6 +66,12 @@ def test_a_huge_or_broken_host_list_is_refused(text):
         ({"State": "CANCELLED", "NodeList": "", "TimeUsed": "0:00"}, {"start": None, "nodes": ()}),
         ({"State": "COMPLETING", "RestartCnt": "1", "TimeUsed": "0:00"}, {"state": "pending"}),
         ({"State": "CONFIGURING"}, {"state": "pending", "eligible": False}),
+        ({"State": "EXPEDITING", "RestartCnt": "1"}, {"state": "pending", "start": None}),
+        ({"State": "PENDING", "Reason": "None"}, {"eligible": True, "particular": True}),
+        ({"State": "PENDING", "Reason": "Resources,BeginTime"}, {"eligible": True}),
+        ({"tres-per-node": "gres/gpu:1g.5gb:2,gres/gpu:2080ti,gres/gpumem:9"}, {"gpus": 3}),
+        ({"Exclusive": "TOPO"}, {"exclusive": True, "particular": True}),
+        ({"CronJob": "Yes"}, {"fixed": "Slurm lets nobody change a scrontab job"}),
         ({"State": "LEVITATING"}, {"state": "unknown"}),
         ({"TimeLimit": "UNLIMITED", "TimeUsed": "2:10:00"}, {"limit_s": None, "elapsed_s": 7800}),
         ({"NumCPUs": "2K", "NumNodes": "2-4"}, {"cores": 2048, "node_count": 2}),
@@ -157,7 +163,7 @@ def programs(folder, script, timeout_s=60):
 )
 def test_a_failed_listing_is_not_an_empty_queue(tmp_path, script, timeout_s, complaint):
     with pytest.raises(LastlapError, match=complaint):
-        Commands(programs(tmp_path, script, timeout_s)).rows()
+        Commands(programs(tmp_path, script, timeout_s)).rows((22, 5))
 
 
 @pytest.mark.parametrize(
@@ -174,7 +180,7 @@ def test_a_library_that_exits_or_hangs_costs_only_its_own_process(
     runner = programs(tmp_path, "", timeout_s)
     with closing(Library(runner)) as library:
         with pytest.raises(LastlapError, match=complaint):
-            library.rows()
+            library.rows((22, 5))
         (tmp_path / "pyslurm.py").write_text("print('noise'); __version__ = '22.5.3'")
         runner.timeout_s = 60
         assert library.version() == (22, 5)

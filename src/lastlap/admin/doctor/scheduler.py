@@ -37,6 +37,9 @@ def checks(config: Config) -> Iterator[Check]:
     if snapshot.reservations is None:
         says = "reservations cannot be read, so no job will be extended"
         yield Check("scheduler", "fail", says, "let this account list the reservations")
+    if snapshot.untested:
+        says, _, fix = snapshot.untested.partition("; ")
+        yield Check("scheduler version", "warn", says, fix)
     if config.scheduler == "slurm":
         yield from _slurm(config)
     else:

@@ -1,5 +1,6 @@
 """The tables that govern the hook and its policy."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -114,6 +115,12 @@ class SlurmConfig(Section, frozen=True, kw_only=True):
 
     #: `auto` takes pyslurm when a release that matches Slurm is installed.
     client: Literal["auto", "commands", "pyslurm"] = "auto"
+    #: The untested Slurm series, such as `26.11`, on which preempt and backfill may act.
+    confirmed_version: str = ""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"([0-9]{2}\.[0-9]{2}|unknown)?", self.confirmed_version):
+            raise ValueError('confirmed_version must be a series such as "26.11", or "unknown"')
 
 
 class Rule(Section, frozen=True, kw_only=True):
