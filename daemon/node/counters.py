@@ -25,6 +25,7 @@ class Counters:
         self.by_cgroup = False
         self._budget = budget
         self._taken = 0
+        self._released: list[str] = []
         self._totals = {event.name: Scaled() for event in events}
         #: For each event and target, a descriptor for each kind of core.
         self._open: dict[str, list[list[int]]] = {}
@@ -65,6 +66,7 @@ class Counters:
         for event in self.events:
             if event.hardware:
                 self._close(event.name)
+                self._released.append(event.name)
         self.events = [event for event in self.events if not event.hardware]
 
     def read(self) -> dict[str, float | None]:
@@ -87,7 +89,14 @@ class Counters:
     def coverage(self) -> dict[str, float]:
         """The share of the time that each multiplexed event was counted."""
         shares = {name: round(total.coverage, 3) for name, total in self._totals.items()}
+        shares |= dict.fromkeys(self._released, 0.0)
         return {name: share for name, share in shares.items() if share < 1}
+
+    def uncounted(self) -> dict[str, str]:
+        """The events that the machine can count but that have no total for this job, and why."""
+        starved = (name for name, total in self._totals.items() if not total.coverage)
+        reasons = dict.fromkeys(starved, "other events have held every hardware counter")
+        return reasons | dict.fromkeys(self._released, "the job keeps the hardware counters")
 
     def close(self) -> None:
         for name in list(self._open):

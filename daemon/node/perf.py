@@ -3,6 +3,7 @@
 import errno
 import os
 import struct
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -60,11 +61,17 @@ def open_event(code: Code, target: Target) -> int:
     by_cgroup = target.cpu >= 0
     options = _USER_ONLY | (0 if by_cgroup else _INHERIT)
     options |= _DISABLED | _ENABLE_ON_EXEC if target.from_exec else 0
+    options = bit_fields(options, sys.byteorder)
     attributes = _ATTRIBUTES.pack(
         code.type, _ATTRIBUTES.size, code.config, 0, 0, _WITH_TIMES, options, 0, 0, *code[2:]
     )
     flags = _CLOSE_ON_EXEC | (_PID_IS_CGROUP if by_cgroup else 0)
     return syscalls.call("perf_event_open", attributes, target.id, target.cpu, -1, flags)
+
+
+def bit_fields(bits: int, byteorder: str) -> int:
+    """A big-endian machine, such as s390x, fills a word's bit fields from its top bit down."""
+    return bits if byteorder == "little" else int(f"{bits:064b}"[::-1], 2)
 
 
 def read_event(descriptor: int) -> Raw:
@@ -96,11 +103,13 @@ class Scaled:
     def __init__(self) -> None:
         self.total = 0.0
         self._enabled_ns = self._running_ns = 0
+        #: How long it has been wanted since it was last counted.
+        self._starved_ns = 0
         self._last = Raw(0, 0, 0)
 
     @property
     def coverage(self) -> float:
-        wanted_ns = self._enabled_ns
+        wanted_ns = self._enabled_ns + self._starved_ns
         return min(1.0, self._running_ns / wanted_ns) if wanted_ns else 1.0
 
     def restart(self, at_least: float) -> None:
@@ -112,7 +121,8 @@ class Scaled:
         """The new total, or None if the event was wanted but never counted in this interval."""
         enabled_ns = raw.enabled_ns - self._last.enabled_ns
         running_ns = raw.running_ns - self._last.running_ns
-        if running_ns <= 0 < enabled_ns:
+        self._starved_ns = enabled_ns if running_ns <= 0 < enabled_ns else 0
+        if self._starved_ns:
             return None
         scale = max(1.0, enabled_ns / running_ns) if running_ns > 0 else 1.0
         self.total += max(0, raw.value - self._last.value) * scale
