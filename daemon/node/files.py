@@ -7,14 +7,20 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 
 from lastlap.daemon.node import proc
+from lastlap.daemon.node.inspection import Inspection, resolved
 
 #: Files remembered for one job, inputs and outputs each.
 MAX_FILES = 1024
 MAX_NAMED = 256
+#: A closed file is looked for in this many of the job's mount namespaces, and then in ours.
+_MAX_NAMESPACES = 4
+#: Positions that add up to less than this share of the input may be those of headers alone.
+_HEADER_SHARE = 0.01
 
 _SPECIAL = ("/proc/", "/sys/", "/etc/", "/run/", "/var/spool/", "/var/run/")
 _SYSTEM = (*_SPECIAL, "/usr/", "/lib", "/bin/", "/sbin/", "/var/lib/", "/var/cache/")
@@ -33,13 +39,19 @@ Inode = tuple[int, int]
 
 @dataclass
 class File:
-    """A regular file, by a path that leads to it from here."""
+    """A regular file, by the path that leads to it in the job's mount namespace."""
 
     path: str
     size: int
     offset: int = 0
     #: It is some process's stdout or stderr.
     stream: bool = False
+    #: The process and the entry of /proc that an output was last seen through.
+    holder: tuple[Inspection, str] | None = None
+    #: The folder of an input. Another namespace may have another folder of the same name.
+    folder: Inode | None = None
+    #: How often an input was seen open at position 0. A mapping counts twice.
+    at_start: int = 0
 
 
 class Files:
@@ -56,40 +68,62 @@ class Files:
         self._named: set[str] = set()
         self._verdicts: dict[str, bool] = {}
         self._checked = 0
+        self._namespaces: dict[str, Inspection] = {}
+
+    def offset(self) -> int | None:
+        """None if most of the input may be read by `pread` or `mmap`, which move no position."""
+        inputs = self.inputs.values()
+        size, offset = sum(file.size for file in inputs), sum(file.offset for file in inputs)
+        unmoved = sum(file.size for file in inputs if file.at_start > 1 and not file.offset)
+        return None if unmoved > size / 2 and offset < size * _HEADER_SHARE else offset
 
     def begin_look(self) -> None:
         self._was_writing, self.writing = self.writing, {}
+        self._namespaces = {}
+
+    def see_namespace(self, process: Inspection) -> None:
+        if len(self._namespaces) < _MAX_NAMESPACES:
+            self._namespaces.setdefault(process.link("ns/mnt"), process)
 
     def end_look(self) -> None:
         """Takes the last size of each output that has been closed."""
         for inode, file in self._was_writing.items():
-            if inode not in self.writing and (status := _regular(file.path, inode)):
-                file.size = status.st_size
+            if inode not in self.writing:
+                with self._found(file, inode) as found:
+                    file.size = found[1].st_size if found else file.size
 
-    def see_open(self, pid: int, descriptor: int) -> Inode | None:
+    def read(self, inode: Inode, start: int, count: int) -> bytes:
+        """Part of an output."""
+        with self._found(self.outputs[inode], inode) as found:
+            return read_span(found[0], start, count, inode) if found else b""
+
+    def see_open(self, process: Inspection, descriptor: int) -> Inode | None:
         """None if it is no file of data: a pipe, a socket, a device or a library."""
-        handle = f"/proc/{pid}/fd/{descriptor}"
-        path = proc.link(handle)
+        entry = f"fd/{descriptor}"
+        path = process.own_path(process.link(entry))
         if not path.startswith("/"):
             self.holds_counters |= path == "anon_inode:[perf_event]"
             return None
         # Shells keep their script on descriptor 255.
-        if descriptor == 255 or not self._is_data(path) or not (status := _regular(handle)):
+        if descriptor == 255 or not self._is_data(path):
             return None
-        inode = (status.st_dev, status.st_ino)
+        with process.follow(entry) as handle:
+            if not (handle and (status := _regular(handle))):
+                return None
+        inode = _inode(status)
         if inode in self.outputs and (inode in self._was_writing or inode in self.writing):
-            self._output(path, status, descriptor in (1, 2))
+            self._output(path, status, descriptor in (1, 2), (process, entry))
             return inode
-        words = proc.read(f"/proc/{pid}/fdinfo/{descriptor}").split(None, 4)
+        words = process.read(f"fdinfo/{descriptor}").split(None, 4)
         if len(words) < 4:
             return inode
         mode = int(words[3], 8) & os.O_ACCMODE
         if mode == os.O_WRONLY or (mode == os.O_RDWR and not self._is_old(status)):
             # Shared memory is how ranks talk, not what they produce.
             if mode == os.O_WRONLY or not path.startswith("/dev/shm/"):
-                self._output(path, status, descriptor in (1, 2))
-        elif file := self._input(path, status):
-            file.offset = max(file.offset, min(int(words[1]), file.size))
+                self._output(path, status, descriptor in (1, 2), (process, entry))
+        elif file := self._input(process, path, status):
+            _move(file, int(words[1]))
         return inode
 
     def see_position(self, pid: int, descriptor: int, inode: Inode) -> int | None:
@@ -102,7 +136,7 @@ class Files:
             return None
         position, growth = int(text.split(None, 2)[1]), 0
         if file := self.inputs.get(inode):
-            file.offset = max(file.offset, min(position, file.size))
+            _move(file, position)
         elif file := self.outputs.get(inode):
             growth = max(0, position - file.size)
             file.size += growth
@@ -112,23 +146,29 @@ class Files:
         if status := _regular(path):
             self._output(path, status, stream=True)
 
-    def see_mapped(self, pid: int) -> None:
-        text = os.fsdecode(proc.read(f"/proc/{pid}/maps", proc.MAX_TEXT_BYTES))
+    def see_mapped(self, process: Inspection) -> None:
+        text = os.fsdecode(process.read("maps", proc.MAX_TEXT_BYTES))
         paths = dict.fromkeys(line[line.find("/") :] for line in text.split("\n") if "/" in line)
-        for path in islice(filter(self._is_data, paths), MAX_NAMED):
-            self._see_unopened(f"/proc/{pid}/root{path}", path)
+        with process.follow("root") as root:
+            for path in islice(filter(self._is_data, map(process.own_path, paths)), MAX_NAMED):
+                if root and (file := self._see_unopened(process, root + path, path)):
+                    file.at_start += 2
 
-    def see_named(self, pid: int, arguments: Sequence[str]) -> None:
-        folder = proc.link(f"/proc/{pid}/cwd")
-        for word in islice(_file_words(arguments[1:]), MAX_NAMED):
-            path = os.path.normpath(os.path.join(folder, word))
-            if not path.startswith(_SPECIAL) and not _SOFTWARE.search(path):
-                base = "root" if word.startswith("/") else "cwd/"
+    def see_named(self, process: Inspection, arguments: Sequence[str]) -> None:
+        folder = process.own_path(process.link("cwd") + "/")
+        with process.follow("root") as root, process.follow("cwd") as cwd:
+            for word in islice(_file_words(arguments[1:]), MAX_NAMED):
+                named = os.path.normpath(os.path.join(folder, word))
+                if not (root and cwd) or named.startswith(_SPECIAL) or _SOFTWARE.search(named):
+                    continue
+                path = resolved(root, os.path.join(folder, word))
+                # The owner may be unable to walk to the folder that the job was started in.
+                handle = root + path if path else f"{cwd}/{word}" if "/" not in word else None
                 # A file that the user names is input even in a system folder.
-                is_input = self._see_unopened(f"/proc/{pid}/{base}{word}", path)
+                is_input = handle and self._see_unopened(process, handle, path or named)
                 if is_input and len(self._named) < MAX_FILES:
-                    self._named.add(path)
-                    self._verdicts.pop(path, None)
+                    self._named.add(path or named)
+                    self._verdicts.pop(path or named, None)
 
     def check_inputs(self, most: int) -> None:
         """Moves to the outputs what the job has overwritten: a result left by an earlier run."""
@@ -136,15 +176,31 @@ class Files:
         start = self._checked if self._checked < len(inputs) else 0
         self._checked = start + most
         for inode, file in inputs[start : start + most]:
-            if (status := _regular(file.path)) and not self._is_old(status):
-                del self.inputs[inode]
-                self._output(file.path, status, stream=False)
+            with self._found(file, inode) as found:
+                if found and not self._is_old(found[1]):
+                    del self.inputs[inode]
+                    self._output(file.path, found[1], stream=False)
 
-    def _see_unopened(self, handle: str, path: str) -> bool:
+    @contextmanager
+    def _found(self, file: File, inode: Inode) -> Iterator[tuple[str, os.stat_result] | None]:
+        """A path to the file from here, or to what has replaced an input in the same folder."""
+        ways = [(process, "root", file.path) for process in self._namespaces.values()]
+        ways = [(*file.holder, ""), *ways] if file.holder else ways
+        for process, entry, rest in (*ways, (None, "", file.path)):
+            with process.follow(entry) if process else nullcontext("") as base:
+                if base is None or not (status := _regular(path := base + rest)):
+                    continue
+                if _inode(status) == inode or (file.folder and file.folder == _folder(path)):
+                    yield path, status
+                    return
+        yield None
+
+    def _see_unopened(self, process: Inspection, handle: str, path: str) -> File | None:
         status = _regular(handle)
         if status is None or (status.st_mode & 0o111 and _is_program(handle)):
-            return False
-        return os.access(handle, os.R_OK, effective_ids=True) and bool(self._input(path, status))
+            return None
+        is_readable = os.access(handle, os.R_OK, effective_ids=True)
+        return self._input(process, path, status) if is_readable else None
 
     def _is_data(self, path: str) -> bool:
         verdict = self._verdicts.get(path)
@@ -159,19 +215,30 @@ class Files:
     def _is_old(self, status: os.stat_result) -> bool:
         return status.st_mtime <= self._began
 
-    def _input(self, path: str, status: os.stat_result) -> File | None:
-        inode = (status.st_dev, status.st_ino)
+    def _input(self, process: Inspection, path: str, status: os.stat_result) -> File | None:
+        inode = _inode(status)
         fits = len(self.inputs) < MAX_FILES and inode not in self.outputs
         if fits and inode not in self.inputs and self._is_old(status):
-            self.inputs[inode] = File(path, status.st_size)
+            file = self.inputs[inode] = File(path, status.st_size)
+            with process.follow("root") as root:
+                # A file that was opened in another namespace may have a namesake in this one.
+                if root and _regular(root + path, inode):
+                    file.folder = _folder(root + path)
         return self.inputs.get(inode)
 
-    def _output(self, path: str, status: os.stat_result, stream: bool) -> None:
-        inode = (status.st_dev, status.st_ino)
+    def _output(
+        self,
+        path: str,
+        status: os.stat_result,
+        stream: bool,
+        holder: tuple[Inspection, str] | None = None,
+    ) -> None:
+        inode = _inode(status)
         self.inputs.pop(inode, None)
         if inode in self.outputs or len(self.outputs) < MAX_FILES:
             file = self.writing[inode] = self.outputs.setdefault(inode, File(path, 0))
             file.path, file.size, file.stream = path, status.st_size, file.stream or stream
+            file.holder = holder
 
 
 def read_span(path: str, start: int, count: int, inode: Inode | None = None) -> bytes:
@@ -195,12 +262,28 @@ def read_span(path: str, start: int, count: int, inode: Inode | None = None) -> 
         os.close(anchor)
 
 
+def _move(file: File, position: int) -> None:
+    file.offset = max(file.offset, min(position, file.size))
+    file.at_start += not position
+
+
+def _inode(status: os.stat_result) -> Inode:
+    return status.st_dev, status.st_ino
+
+
+def _folder(path: str) -> Inode | None:
+    try:
+        return _inode(os.stat(os.path.dirname(path)))
+    except OSError:
+        return None
+
+
 def _regular(file: str | int, inode: Inode | None = None) -> os.stat_result | None:
     try:
         status = os.stat(file)
     except OSError:
         return None
-    same = inode in (None, (status.st_dev, status.st_ino))
+    same = inode in (None, _inode(status))
     return status if same and stat.S_ISREG(status.st_mode) else None
 
 

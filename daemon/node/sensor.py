@@ -83,7 +83,8 @@ class Sensor:
     @property
     def absent(self) -> dict[str, str]:
         """What is not being measured of this job, and why."""
-        reasons = {"perf": self.counters.trouble, "files": self._surveyor.trouble}
+        files = self._surveyor.trouble or self.findings.trouble
+        reasons = {"perf": self.counters.trouble, "files": files, **self.counters.uncounted()}
         if len(self.tree.members) >= MAX_PROCESSES:
             reasons["processes"] = f"only the first {MAX_PROCESSES} are followed"
         return {name: reason for name, reason in reasons.items() if reason}

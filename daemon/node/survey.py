@@ -10,8 +10,9 @@ from typing import Literal, NamedTuple
 from lastlap.core import channels
 from lastlap.core.config.node import NodeConfig
 from lastlap.daemon.node import proc
-from lastlap.daemon.node.files import File, Files, Inode, read_span
+from lastlap.daemon.node.files import File, Files, Inode
 from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node.inspection import Inspection
 from lastlap.daemon.node.payload import PROFILERS, Payload, payload_of
 from lastlap.daemon.node.proc import Stat
 from lastlap.daemon.node.progress import Progress
@@ -27,6 +28,12 @@ _LONGEST_PAUSE_S = 30.0
 _CENSUS_S = 1.1
 #: Past this age a second is little of the run, so new output waits for the next census.
 YOUNG_S = 30.0
+#: A setuid program may take this long to start a container, before the job has done anything.
+_SETUP_TICKS = 0.5 / proc.TICK_S
+_CLOSED = (
+    "its programs may not be inspected: they are setuid or unreadable, "
+    "or in a user namespace that takes CAP_SYS_PTRACE"
+)
 
 Consent = Literal["all", "software", "off"]
 
@@ -38,6 +45,8 @@ class Findings(NamedTuple):
     payload: Payload = Payload()
     #: What the job lets us count: see LASTLAP_WATCH.
     consent: Consent = "all"
+    #: Why the file gauges are missing.
+    trouble: str | None = None
 
 
 @dataclass
@@ -46,6 +55,8 @@ class _Process:
     image: tuple[int, bytes, bytes] | None = None
     payload: Payload | None = None
     ticks: int = 0
+    #: Whether its owner could inspect it at its last turn; None until that is known.
+    is_open: bool | None = None
     descriptors: list[int] = field(default_factory=list)
     #: Those that lead to data. The rest get a look when the list changes, or at `census_due`.
     data: dict[int, Inode] = field(default_factory=dict)
@@ -74,6 +85,11 @@ class Survey:
         self._progress = Progress(config.progress_patterns) if config.progress else None
         self._processes: dict[int, _Process] = {}
         self._ticks: Counter[Payload] = Counter()
+        #: CPU time by whether its process could be inspected.
+        self._ticks_by_openness: Counter[bool] = Counter()
+        self._is_blind = True
+        #: Of the processes that were there at the first look, those that have not had a turn.
+        self._unvisited: set[int] | None = None
         self._tails: dict[Inode, _Tail] = {}
         self._size_hint: float | None = None
         self._consent: Consent = "all"
@@ -99,6 +115,7 @@ class Survey:
             self._read_tails(self._progress, recent, now if living else math.inf)
         for pid, stat in living:
             self._credit(known[pid], stat)
+        self._judge_sight()
         if files.holds_counters and self._consent == "all":
             self._consent = "software"
         return self._findings()
@@ -108,7 +125,7 @@ class Survey:
 
         `written` is how many bytes the job has written since the last look or glance.
         """
-        if self._outputs or not living or len(living) != len(self._processes):
+        if self._outputs or self._is_blind or not living or len(living) != len(self._processes):
             return None
         now, growth, room = time.monotonic(), 0, DESCRIPTORS_PER_LOOK
         for pid, stat in living:
@@ -128,45 +145,64 @@ class Survey:
         # Writes that no position accounts for may have gone anywhere in a file.
         return None if self._files.writing and growth != written else self._findings()
 
+    def _judge_sight(self) -> None:
+        """Sums over a part of the job would pass for the whole, unless that part does the work."""
+        waiting = {pid for pid, process in self._processes.items() if not process.looked_at}
+        self._unvisited = waiting if self._unvisited is None else self._unvisited & waiting
+        openness = {process.is_open for process in self._processes.values()} - {None}
+        if openness:
+            ticks = self._ticks_by_openness
+            self._is_blind = True not in openness or ticks[False] > ticks[True] + _SETUP_TICKS
+
     def _findings(self) -> Findings:
         files, known = self._files, self._processes
-        values: dict[str, float | None] = {
+        gauges: dict[str, float | None] = {
             channels.OPEN_FILES: sum(len(process.descriptors) for process in known.values()),
             channels.INPUT_BYTES: sum(file.size for file in files.inputs.values()),
-            channels.INPUT_OFFSET: sum(file.offset for file in files.inputs.values()),
+            channels.INPUT_OFFSET: files.offset(),
             channels.OUTPUT_BYTES: sum(file.size for file in files.outputs.values()),
+        }
+        values = ({} if self._is_blind or self._unvisited else gauges) | {
             channels.SIZE_HINT: self._size_hint,
             channels.PROGRESS: self._progress.share if self._progress else None,
         }
         busiest = max(self._ticks, key=lambda p: (not p.shell, self._ticks[p]), default=Payload())
-        return Findings(values, busiest, self._consent)
+        closed = self._is_blind and False in self._ticks_by_openness
+        return Findings(values, busiest, self._consent, _CLOSED if closed else None)
 
     def _look_at(self, pid: int, stat: Stat, now: float, room: int) -> int:
         """Returns how many descriptors it looked at."""
-        process = self._processes[pid]
+        process, seen = self._processes[pid], Inspection(pid, self._uid)
         process.looked_at = now
+        if not seen.is_open:
+            process.descriptors, process.data = [], {}
+            if seen.is_closed():
+                process.is_open, process.payload, process.image = False, None, None
+            return 0
+        process.is_open = True
+        self._files.see_namespace(seen)
         image = _image(stat)
         # The command line is empty for a moment during exec.
-        if process.image != image and (arguments := proc.arguments(pid)):
+        if process.image != image and (arguments := seen.ask(proc.arguments, [])):
             process.image, process.first_seen, process.maps_due = image, now, now
             process.census_due = now
-            self._meet(pid, process, arguments)
+            self._meet(seen, process, arguments)
         if now >= process.maps_due:
-            self._files.see_mapped(pid)
+            self._files.see_mapped(seen)
             process.maps_due = now + min(now - process.first_seen, _LONGEST_PAUSE_S)
-        descriptors = proc.numbered(f"/proc/{pid}/fd", DESCRIPTORS_PER_LOOK)
+        descriptors = seen.ask(lambda p: proc.numbered(f"/proc/{p}/fd", DESCRIPTORS_PER_LOOK), [])
         wanted = list(process.data)
         if descriptors != process.descriptors or now >= process.census_due:
             process.descriptors, wanted = descriptors, descriptors[: max(room, 16)]
             process.census_due = now + _CENSUS_S
-        process.data = {n: inode for n in wanted if (inode := self._files.see_open(pid, n))}
+        process.data = {n: inode for n in wanted if (inode := self._files.see_open(seen, n))}
         return len(descriptors)
 
-    def _meet(self, pid: int, process: _Process, arguments: list[str]) -> None:
-        program = proc.program(pid)
+    def _meet(self, seen: Inspection, process: _Process, arguments: list[str]) -> None:
+        program = seen.ask(proc.program, "")
         process.payload = payload_of(program, arguments)
-        self._files.see_named(pid, arguments)
-        wishes = proc.variables(pid, "LASTLAP_WATCH", "LASTLAP_SIZE")
+        self._files.see_named(seen, arguments)
+        wishes = seen.ask(lambda pid: proc.variables(pid, "LASTLAP_WATCH", "LASTLAP_SIZE"), {})
         wish = wishes.get("LASTLAP_WATCH", "").strip().lower()
         if wish in ("off", "0", "no", "false"):
             self._consent = "off"
@@ -180,10 +216,12 @@ class Survey:
             self._size_hint = size
 
     def _credit(self, process: _Process, stat: Stat) -> None:
-        payload = process.payload
-        if payload and (payload in self._ticks or len(self._ticks) < _MAX_NAMES):
-            self._ticks[payload] += max(0, stat.own_ticks - process.ticks)
+        payload, ticks = process.payload, max(0, stat.own_ticks - process.ticks)
+        if process.is_open is not None:
+            self._ticks_by_openness[process.is_open] += ticks
             process.ticks = stat.own_ticks
+        if payload and (payload in self._ticks or len(self._ticks) < _MAX_NAMES):
+            self._ticks[payload] += ticks
 
     def _read_tails(self, progress: Progress, outputs: dict[Inode, File], now: float) -> None:
         grown = []
@@ -194,7 +232,7 @@ class Survey:
         grown.sort(key=lambda each: (not each[1].stream, each[2].due))
         for inode, file, tail in grown[:TAILS_PER_LOOK]:
             start = max(tail.end if tail.end < file.size else 0, file.size - TAIL_BYTES)
-            content = read_span(file.path, start, file.size - start, inode)
+            content = self._files.read(inode, start, file.size - start)
             if start not in (0, tail.end):
                 # It begins in the middle of a word, perhaps of a number.
                 content = content.lstrip(b"0123456789.,")

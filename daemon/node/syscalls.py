@@ -3,6 +3,8 @@
 import ctypes
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from lastlap.daemon.node.proc import Identity
 
@@ -16,6 +18,15 @@ _NUMBERS = {
 }
 _HERE = dict(zip(_NAMES, _NUMBERS.get(os.uname().machine, ()), strict=False))
 CAPABILITY_VERSION = 0x20080522
+#: Those that lastlap has a use for, as bits of a set.
+CAPABILITIES = {
+    "CAP_DAC_READ_SEARCH": 1 << 2,
+    "CAP_SETGID": 1 << 6,
+    "CAP_SETUID": 1 << 7,
+    "CAP_SYS_PTRACE": 1 << 19,
+    "CAP_SYS_ADMIN": 1 << 21,
+    "CAP_PERFMON": 1 << 38,
+}
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -41,8 +52,35 @@ def become(owner: Identity) -> None:
     call("setresuid", -1, owner.uid, -1)
 
 
+def capabilities() -> tuple[int, int]:
+    """The calling thread's effective and permitted sets."""
+    words = (ctypes.c_uint32 * 6)()
+    _exchange_capabilities("capget", words)
+    return words[0] | words[3] << 32, words[1] | words[4] << 32
+
+
+def set_capabilities(effective: int, permitted: int) -> None:
+    """For the calling thread. What it leaves out of the permitted set is gone for good."""
+    words = (ctypes.c_uint32 * 6)(effective, permitted, 0, effective >> 32, permitted >> 32, 0)
+    _exchange_capabilities("capset", words)
+
+
 def drop_capabilities() -> None:
-    """For the calling thread. A change of user does this only if the daemon is root."""
-    header = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0)
-    if _libc.capset(header, (ctypes.c_uint32 * 6)()):
+    """Leaves the calling thread none in effect, and only the one for `tracing` in reserve."""
+    set_capabilities(0, capabilities()[1] & CAPABILITIES["CAP_SYS_PTRACE"])
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Puts CAP_SYS_PTRACE in effect for the calling thread, if it has that in reserve."""
+    effective, permitted = capabilities()
+    set_capabilities(effective | permitted & CAPABILITIES["CAP_SYS_PTRACE"], permitted)
+    try:
+        yield
+    finally:
+        set_capabilities(effective, permitted)
+
+
+def _exchange_capabilities(name: str, words: "ctypes.Array[ctypes.c_uint32]") -> None:
+    if getattr(_libc, name)((ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0), words):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -291,9 +291,22 @@ def test_a_job_can_keep_the_hardware_counters(processes, sense, perf_events, fol
     list(map(os.close, held))
     proceed(job)
     lock = folder / "lock" if how == "lock" else None
-    values = sense(job.pid, events=(*perf_events, event), counter_lock=lock).now()
+    sensor = sense(job.pid, events=(*perf_events, event), counter_lock=lock)
+    values = sensor.now()
+    assert ("instructions" in sensor.absent) == (how != "not at all")
     assert (values["instructions"] is not None) == (how == "not at all")
     assert values["task-clock"] is not None
+
+
+def test_an_event_that_never_gets_a_counter_has_a_reason(
+    processes, sense, perf_events, monkeypatch
+):
+    monkeypatch.setattr(perf, "read_event", lambda _: perf.Raw(0, 10**9, 0))
+    event = _Hardware("instructions", (Code(perf.SOFTWARE_TYPE, 1),))
+    sensor = sense(processes.start(["cat"]).pid, events=(event,))
+    assert sensor.now()["instructions"] is None
+    assert sensor.counters.coverage() == {"instructions": 0}
+    assert "other events" in sensor.absent["instructions"]
 
 
 def test_a_process_may_have_any_name(processes, sense, folder):

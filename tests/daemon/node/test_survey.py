@@ -60,9 +60,11 @@ def test_programs_scripts_and_old_results_are_not_input(processes, sense, folder
     assert first_reading(processes, sense, command)["input-bytes"] == 0
 
 
-def test_a_named_file_that_the_job_overwrites_becomes_output(processes, sense, folder):
+@pytest.mark.parametrize("name", ["result", "new"])
+def test_a_named_file_that_the_job_overwrites_becomes_output(processes, sense, folder, name):
     old_file(folder / "result", 5000)
-    code = f"{AGE}; {WAIT}; open('res' + 'ult', 'w').write('x' * 70)"
+    code = f"{AGE}; {WAIT}; open({name!r}[:], 'w').write('x' * 70)"
+    code += f"; import os; os.rename({name!r}, 'res' + 'ult')"
     job = processes.start(python(code, "result"))
     job.stdout.readline()
     sensor = sense(job.pid)
@@ -103,6 +105,49 @@ for n in range(99):
         values = sensor.now()
         assert (values["input-offset"], values["output-bytes"]) == (100 * n, 70 * n)
         job.send_signal(signal.SIGUSR1)
+
+
+@pytest.mark.parametrize(
+    ("reading", "offset"),
+    [
+        ("os.pread(data, 4000, 0)", None),
+        ("mapped = mmap.mmap(data, 0, prot=mmap.PROT_READ); mapped[:4000]", None),
+        ("os.read(data, 4000)", 4020),
+        ("os.close(data)", 20),
+    ],
+)
+def test_an_input_that_is_read_without_a_position_has_no_offset(
+    processes, sense, folder, reading, offset
+):
+    old_file(folder / "data", 9000), old_file(folder / "deck", 20)
+    code = "import mmap, os; os.read(os.open('deck', 0), 20); data = os.open('data', 0)"
+    job = processes.start(python(f"{code}; {reading}; {WAIT}", "data"))
+    job.stdout.readline()
+    sensor = sense(job.pid)
+    sensor.now()
+    values = sensor.now()
+    assert (values["input-bytes"], values["input-offset"]) == (9020, offset)
+
+
+def test_files_opened_together_and_read_in_turn_have_an_offset(processes, sense, folder):
+    for name in "abcd":
+        old_file(folder / name, 1000)
+    job = processes.start(python(f"f = [open(n, 'rb', 0) for n in 'abcd']; f[0].read(500); {WAIT}"))
+    job.stdout.readline()
+    sensor = sense(job.pid)
+    assert [sensor.now()["input-offset"] for _ in range(3)] == [500] * 3
+
+
+def test_a_job_found_late_has_no_file_gauges_until_each_process_has_had_a_turn(
+    processes, sense, folder, monkeypatch
+):
+    monkeypatch.setattr(survey, "PROCESSES_PER_LOOK", 1)
+    old_file(folder / "a", 100), old_file(folder / "b", 200)
+    code = "import os; child = os.fork(); file = open('a' if child else 'b'); print(); input()"
+    job = processes.start(python(code))
+    job.stdout.readline(), job.stdout.readline()
+    sensor = sense(job.pid)
+    assert [sensor.now()["input-bytes"] for _ in range(2)] == [None, 300]
 
 
 def test_a_fifo_and_a_huge_file_block_nothing(processes, sense, folder):
@@ -152,9 +197,8 @@ def test_an_older_jobs_progress_still_arrives(processes, sense, monkeypatch):
 
 def test_only_the_end_of_a_very_long_line_is_read(processes, sense, folder, monkeypatch):
     counts = []
-    monkeypatch.setattr(
-        survey, "read_span", lambda p, s, n, i: counts.append(n) or files.read_span(p, s, n, i)
-    )
+    read = files.read_span
+    monkeypatch.setattr(files, "read_span", lambda *a: counts.append(a[2]) or read(*a))
     code = "log = open('log', 'w', 1)\nfor n in range(4):\n"
     code += f"  log.write('9' * 3000000 + f' {{n}}0%\\n'); {WAIT}"
     job = processes.start(python(code))
@@ -214,7 +258,7 @@ def test_root_stops_reading_a_process_that_runs_what_its_owner_cannot_inspect(
     sensor.now(), sensor.now()
     proceed(job), proceed(job)
     values = sensor.now()
-    assert (values["write-bytes"], values["input-bytes"], values["input-offset"]) == (1, 8, 0)
+    assert (values["write-bytes"], values["input-bytes"], values["input-offset"]) == (1, None, None)
 
 
 def test_the_busiest_program_names_the_job(processes, sense, folder):
