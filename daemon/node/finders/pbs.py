@@ -20,6 +20,10 @@ from lastlap.daemon.node.found import FoundJob
 
 _CONTROLLERS = ("perf_event", cgroups.UNIFIED, "cpuacct", "memory", "cpuset", "freezer")
 _JOB_ID = re.compile(r"[0-9]{1,20}(?:\[[0-9]{1,10}\])?(?:\.[\w.-]{1,90})?")
+#: Where the hook puts jobs' folders. The prefix is the site's choice, `pbs_jobs` by default.
+_PLACES = ("*.service/jobid", "*.service/jobs")
+#: PBS Professional's folders under cgroup v2 have no server's name, and no subjob's brackets.
+_BARE_ID = re.compile(r"([0-9]{1,20})(?:\.[0-9]{1,10})?")
 _SETTING = re.compile(r"""^[\ufeff \t]*(PBS_\w+)=["']?([^"'\s]*)""", re.MULTILINE)
 _PRINTJOB_TIMEOUT_S = 5.0
 _RELIST_S = 30.0
@@ -69,6 +73,7 @@ class PbsFinder:
         self._sessions: dict[int, int] = {}
         self._records: dict[Path, tuple[object, Record | None]] = {}
         self._owners: dict[str, int] = {}
+        self._keys: dict[str, str] = {}
 
     def find(self) -> list[FoundJob]:
         jobs = self._by_cgroup()
@@ -82,24 +87,33 @@ class PbsFinder:
         return not self._places()
 
     def _places(self) -> list[Path]:
-        # The hook's prefix is the site's choice, `pbs_jobs` by default.
         mounts = (self._mounts[name] for name in _CONTROLLERS if name in self._mounts)
-        return [place for mount in mounts for place in mount.glob("*.service/jobid")]
+        return [place for mount in mounts for form in _PLACES for place in mount.glob(form)]
 
     def _by_cgroup(self) -> list[FoundJob]:
         if not self._services or time.monotonic() > self._services_due:
             places = self._places()
             # A hook that has been switched off leaves its folders behind.
-            self._services = [p for p in places if any(map(_JOB_ID.fullmatch, os.listdir(p)))][:1]
+            self._services = [p for p in places if _job_folders(p)][:1]
             self._services_due = time.monotonic() + _RELIST_S
         jobs = []
         for service in self._services:
-            for key in filter(_JOB_ID.fullmatch, os.listdir(service)):
-                pids = [pid for pid in cgroups.pids_under([service / key]) if not _is_mom(pid)]
-                uid = self._owners.get(key) or cgroups.owner_of(pids)
-                if uid is not None:
-                    jobs.append(FoundJob(key, uid, tuple(pids), cgroup=service / key))
+            known, self._keys = self._keys, {}
+            for name in _job_folders(service):
+                pids = [pid for pid in cgroups.pids_under([service / name]) if not _is_mom(pid)]
+                if key := known.get(name) or (self._key(service / name) if pids else None):
+                    self._keys[name] = key
+                    if (uid := self._owners.get(key) or cgroups.owner_of(pids)) is not None:
+                        jobs.append(FoundJob(key, uid, tuple(pids), cgroup=service / name))
         return jobs
+
+    def _key(self, folder: Path) -> str:
+        """The job's id, or an opaque name, which the controller matches by owner and start."""
+        bare = _BARE_ID.fullmatch(folder.name) if folder.parent.name == "jobs" else None
+        if bare is None:
+            return folder.name
+        ids = [path.stem for path in self._spool.glob(f"{bare[1]}[.[]*JB")]
+        return ids[0] if len(ids) == 1 and _JOB_ID.fullmatch(ids[0]) else f"cgroup-{folder.name}"
 
     def _by_session(self) -> list[FoundJob]:
         self._read_records()
@@ -149,6 +163,11 @@ class PbsFinder:
             hint = f"; {AS_ROOT}" if "by root" in complaint else ""
             raise LastlapError(f"{self._printjob} failed: {complaint or done.returncode}{hint}")
         return parse_printjob(os.fsdecode(done.stdout))
+
+
+def _job_folders(place: Path) -> list[str]:
+    """The hook renames a folder to ID.orphan when its job has gone and it cannot be removed."""
+    return [n for n in os.listdir(place) if _JOB_ID.fullmatch(n) and not n.endswith(".orphan")]
 
 
 def _stamp(job_file: Path) -> object:

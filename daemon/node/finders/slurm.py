@@ -5,6 +5,7 @@ slurmstepd that runs as slurmd's user, so all that is believed here comes from o
 """
 
 import logging
+import math
 import os
 import re
 import time
@@ -25,7 +26,8 @@ _TITLE = re.compile(r"slurmstepd: \[(\w{1,64})\.([^\]\s]+)[^\]]*\]")
 _SOCKET = re.compile(r"/([^/]+)_(\w{1,64})\.[0-9]+(?:\.[0-9]+)?$")
 _V1 = re.compile(r"(.*?/slurm[^/]*/uid_([0-9]+)/job_([0-9]+))(?:/|$)")
 _V2 = re.compile(r"(.*?[/_]slurmstepd\.scope/(?:job_)?(\w+))/step_")
-#: A job's processes are listed at every scan while a step is this young, and seldom otherwise.
+#: A job's processes are listed at every scan while a step is younger than the first of these, or
+#: a process of its cgroup than the second, since its parent may yet leave it. Otherwise, seldom.
 _SETTLING_S, _RELIST_S = 5.0, 30.0
 
 
@@ -63,9 +65,12 @@ def placement(membership: str) -> Placement | None:
 
 
 def tasks_in(folder: Path, place: Placement) -> list[int]:
-    """The processes in a job's cgroup, without those of Slurm itself."""
-    pattern = "step_*/user" if place.controller == cgroups.UNIFIED else "step_*"
-    return cgroups.pids_under(sorted(folder.glob(pattern)))
+    """The processes in a job's cgroup, without those of Slurm itself or of adopted logins."""
+    below = "/user" if place.controller == cgroups.UNIFIED else ""
+    extern = folder / f"step_extern{below}"
+    steps = sorted(step for step in folder.glob(f"step_*{below}") if step != extern)
+    adopted = (pid for pid in cgroups.pids_under([extern]) if not _is_login(pid))
+    return [*cgroups.pids_under(steps), *adopted]
 
 
 class SlurmFinder:
@@ -79,11 +84,17 @@ class SlurmFinder:
         self._steps: dict[int, Step] = {}
         self._jobs: dict[str, tuple[list[Step], float, FoundJob | None]] = {}
         self._other_nodes: set[str] = set()
+        #: When a new process was last seen in each job's cgroup.
+        self._born_at: dict[Path | None, float] = {}
 
     def find(self) -> list[FoundJob]:
         now = time.monotonic()
         self._steps = {p: s for p, s in self._steps.items() if proc.link(f"/proc/{p}/exe")}
+        folders = (job.cgroup for _, _, job in self._jobs.values() if job and job.cgroup)
+        self._born_at = {folder: self._born_at.get(folder, -math.inf) for folder in folders}
         for pid in self._newcomers.pids():
+            if self._born_at and (folder := self._folder(_placement_of(pid))) in self._born_at:
+                self._born_at[folder] = now
             if pid not in self._steps and (step := self._step(pid, now)):
                 self._steps[pid] = step
         by_job: dict[str, list[Step]] = {}
@@ -93,7 +104,8 @@ class SlurmFinder:
         for key, steps in by_job.items():
             listed, listed_at, job = before.get(key, ([], now, None))
             settled = listed == steps and listed_at > steps[-1].seen_at + _SETTLING_S
-            if job is None or not settled or now > listed_at + _RELIST_S:
+            born_at = self._born_at.get(job.cgroup if job else None, -math.inf)
+            if job is None or not settled or not born_at + _RELIST_S < now < listed_at + _RELIST_S:
                 listed_at, job = now, self._job(key, steps, job)
             self._jobs[key] = (steps, listed_at, job)
         return [job for _, _, job in self._jobs.values() if job]
@@ -106,7 +118,7 @@ class SlurmFinder:
             return None
         if not proc.program(pid).startswith("slurmstepd"):
             return None
-        title = _TITLE.match(" ".join(proc.arguments(pid)))
+        title = _title(pid)
         stat = proc.stat(pid)
         # It names itself and opens its socket before it forks tasks, which look like it till exec.
         if title is None or stat is None or _is_stepd(stat.parent):
@@ -132,19 +144,51 @@ class SlurmFinder:
         tasks = [pid for pid in tasks if not _is_stepd(pid)]
         uid = known.uid if known and (known.uid or not tasks) else cgroups.owner_of(tasks)
         # The stepd's own cgroup, or failing that a task's: neither is the job's to change.
-        texts = (proc.read(f"/proc/{pid}/cgroup") for pid in (*(s.pid for s in steps), *tasks[:1]))
-        place = next(filter(None, (placement(os.fsdecode(text)) for text in texts)), None)
+        places = map(_placement_of, (*(step.pid for step in steps), *tasks[:1]))
+        place = next(filter(None, places), None)
         folder = None
         # A slurmd that is itself run inside a job passes that job's cgroup on.
         if place and (place.name == key or not (place.name.isdigit() and key.isdigit())):
             uid = uid if place.uid is None else place.uid
-            if mount := self._mounts.get(place.controller):
-                folder = mount / place.path.lstrip("/")
-                checked = {*tasks, *(known.pids if known else ())}
-                tasks += (p for p in tasks_in(folder, place) if p in checked or _is_task(p, uid))
+            if folder := self._folder(place):
+                tasks += _roots([pid for pid in tasks_in(folder, place) if _is_task(pid, uid)])
         if uid is None or not (tasks or (known and folder)):
             return None
         return FoundJob(key, uid, tuple(sorted(set(tasks))), cgroup=folder)
+
+    def _folder(self, place: Placement | None) -> Path | None:
+        mount = self._mounts.get(place.controller) if place else None
+        return mount / place.path.lstrip("/") if mount and place else None
+
+
+def _placement_of(pid: int) -> Placement | None:
+    return placement(os.fsdecode(proc.read(f"/proc/{pid}/cgroup")))
+
+
+def _roots(pids: list[int]) -> list[int]:
+    """The others are found as descendants, and listing each short command would wake the watch."""
+    listed = set(pids)
+    return [pid for pid in pids if (stat := proc.stat(pid)) and stat.parent not in listed]
+
+
+def _is_login(pid: int) -> bool:
+    """pam_slurm_adopt puts every ssh session in the extern step.
+
+    A command that ssh runs there may be a rank of the job. A login shell's session is a person's.
+    """
+    stat = proc.stat(pid)
+    if stat is None or stat.comm.startswith(b"sshd"):
+        return True
+    return proc.read(f"/proc/{stat.session}/cmdline", 1) == b"-"
+
+
+def runs_steps() -> bool:
+    """Whether this host has a step of any node name. `slurmstepd infinity` only holds a cgroup."""
+    return any(_title(pid) for pid in proc.numbered("/proc") if _is_stepd(pid))
+
+
+def _title(pid: int) -> re.Match[str] | None:
+    return _TITLE.match(" ".join(proc.arguments(pid)))
 
 
 def _is_stepd(pid: int) -> bool:

@@ -73,6 +73,25 @@ def test_the_cgroup_hooks_folders_need_no_printjob(spool, processes, folder):
     assert not (folder / "calls").exists()
 
 
+def in_cgroups(folder, processes, place, *names):
+    for name in names:
+        (folder / place / name).mkdir(parents=True)
+        (folder / place / name / "cgroup.procs").write_text(f"{processes.start(['cat']).pid}\n")
+    return {job.cgroup.name: job.key for job in PbsFinder(mounts={"": folder}).find()}
+
+
+def test_the_folder_of_a_job_that_has_gone_is_no_job(spool, processes, folder):
+    found = in_cgroups(folder, processes, "pbs_jobs.service/jobid", "4.srv.orphan", "5.srv")
+    assert found == {"5.srv": "5.srv"}
+
+
+def test_pbs_professionals_folders_get_their_ids_from_the_moms_files(spool, processes, folder):
+    for name in ("12.srv", "123.srv", "7[4].srv", "8[1].srv", "8[2].srv"):
+        (spool / f"{name}.JB").touch()
+    found = in_cgroups(folder, processes, "pbs_jobs.service/jobs", "12.1", "123", "7.5", "8.2")
+    assert found == {"12.1": "12.srv", "123": "123.srv", "7.5": "7[4].srv", "8.2": "cgroup-8.2"}
+
+
 def test_a_printjob_that_fails_is_an_error_and_not_an_empty_node(spool, folder):
     (spool / "5.srv.JB").touch()
     (folder / "bin/printjob").write_text("#!/bin/sh\necho must be run by root >&2; exit 1\n")

@@ -1,9 +1,12 @@
 import os
+import shutil
 
 import pytest
 
+from lastlap.daemon.node.finders import slurm
 from lastlap.daemon.node.finders.slurm import Placement, SlurmFinder, placement, tasks_in
 from tests.daemon.node.jobs import NOBODY, needs_root, proceed, task_of
+from tests.daemon.node.listener import until
 
 
 @pytest.fixture
@@ -107,3 +110,38 @@ def test_a_cgroup_brings_in_detached_processes(processes, finder, cgroup, name):
         (job / "step_batch" / part / "cgroup.procs").write_text(str(pid))
     [seen] = finder.find()
     assert (seen.key, seen.cgroup, set(seen.pids)) == ("77", job, {task_of(stepd), detached.pid})
+
+
+def join(cgroup, part, pid):
+    place = cgroup / "slurmstepd.scope/job_77" / part
+    place.mkdir(parents=True, exist_ok=True)
+    (place / "cgroup.procs").write_text(str(pid))
+
+
+def test_a_double_forked_child_is_found_at_the_next_scan(processes, finder, cgroup, monkeypatch):
+    monkeypatch.setattr(slurm, "_SETTLING_S", -1)
+    monkeypatch.setattr(slurm, "_RELIST_S", 3600)
+    script = "read _; sleep 999 & echo; read _; (sleep 999 & echo $!); read _; echo; read _"
+    stepd = processes.stepd("77.batch", ["sh", "-c", script])
+    join(cgroup, "step_batch/slurm", stepd.pid)
+    join(cgroup, "step_batch/user/task_0", task_of(stepd))
+    found(finder), found(finder), proceed(stepd)
+    assert found(finder) == {"77": {task_of(stepd)}}
+    orphan = int(proceed(stepd))
+    proceed(stepd)
+    assert found(finder) == {"77": {task_of(stepd), orphan}}
+
+
+def test_an_adopted_login_is_not_the_jobs_work_but_a_rank_started_by_ssh_is(
+    processes, finder, cgroup, folder
+):
+    batch = processes.stepd("77.batch", ["cat"])
+    join(cgroup, "step_batch/slurm", batch.pid)
+    join(cgroup, "step_batch/user/task_0", task_of(batch))
+    sshd = processes.start([shutil.copy("/bin/sh", folder / "sshd"), "-c", "cat; exit"])
+    login = processes.start(["-sh", "-c", "cat; exit"], executable="/bin/sh")
+    proceed(sshd), proceed(login)
+    rank = until(lambda: task_of(sshd))
+    for pid in (sshd.pid, rank, login.pid, task_of(login)):
+        join(cgroup, "step_extern/user/task_special", pid)
+    assert found(finder) == {"77": {task_of(batch), rank}}
