@@ -84,11 +84,16 @@ def across_cores(parts: Sequence[Raw]) -> Raw:
     return Raw(sum(values), max(enabled), sum(running))
 
 
+def paranoid_level() -> int | None:
+    text = proc.read("/proc/sys/kernel/perf_event_paranoid")
+    return int(text) if text else None
+
+
 def refusal(error: OSError) -> str:
     """Why an event could not be opened, for an administrator."""
     if error.errno in (errno.EACCES, errno.EPERM):
-        level = proc.read("/proc/sys/kernel/perf_event_paranoid").decode().strip()
-        return f"perf_event_open is refused (kernel.perf_event_paranoid is {level or 'unknown'})"
+        level = "unknown" if (known := paranoid_level()) is None else known
+        return f"perf_event_open is refused (kernel.perf_event_paranoid is {level})"
     if error.errno in (errno.ENOENT, errno.EOPNOTSUPP, errno.EINVAL, errno.ENODEV):
         return "this machine does not count it"
     return f"perf_event_open failed: {error.strerror}"

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Sets this host up around /opt/lastlap: command, manuals, accounts, units and the keys' owners.
 # It starts nothing, and is safe to run again. Each argument names a file of drop-ins/ to add.
+# It adds node-sys-admin unasked where the running kernel may refuse perf without it.
 # With --remove it undoes all that, and leaves /opt/lastlap, /etc/lastlap and the state folders.
 set -eu
 umask 022
@@ -32,6 +33,10 @@ set_up() {
     install -D -m 644 "$here/sysusers.conf" /etc/sysusers.d/lastlap.conf
     install -D -m 644 "$here/tmpfiles.conf" /etc/tmpfiles.d/lastlap.conf
     install -D -m 644 -t $units "$here"/lastlap-*.service "$here"/../slurm/lastlap-release.*
+    if [ "$(cat /proc/sys/kernel/perf_event_paranoid 2>/dev/null || echo 0)" -gt 2 ]; then
+        echo "kernel.perf_event_paranoid is above 2, so lastlap-node gets CAP_SYS_ADMIN; see docs/security.md"
+        set -- "$@" node-sys-admin
+    fi
     for name; do
         for unit in $(sed -n 's/^# For: //p' "$here/drop-ins/$name.conf"); do
             install -D -m 644 -t "$units/$unit.d" "$here/drop-ins/$name.conf"
@@ -64,7 +69,7 @@ if [ "$*" != --remove ]; then
     action=set_up
     for name; do
         [ -f "$here/drop-ins/$name.conf" ] ||
-            fail "usage: install.sh --remove | [hook-as-slurm] [hook-for-pbs] [node-as-root]"
+            fail "usage: install.sh --remove | [hook-as-slurm] [hook-for-pbs] [node-as-root] [node-sys-admin]"
     done
 fi
 [ "$(id -u)" = 0 ] || fail "run this as root"

@@ -163,5 +163,5 @@ def test_a_pbs_manager_is_demanded_only_to_act():
 
 
 def test_missing_capabilities_are_named():
-    assert node.rights("CapEff:\t00000040000800c4\n").state == "ok"
-    assert "CAP_SETGID, CAP_SETUID," in node.rights("CapEff:\t0000004000080004\n").says
+    assert node.rights("it", 0x40000800C4).state == "ok"
+    assert "CAP_SETGID, CAP_SETUID," in node.rights("it", 0x4000080004).says

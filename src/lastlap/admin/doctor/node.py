@@ -1,9 +1,8 @@
-"""Checks that this account could watch the jobs on this node."""
+"""Checks that the node's unit, or without one this account, could watch the jobs here."""
 
 import os
-import re
 from collections.abc import Iterator
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 from lastlap.admin.doctor import units
 from lastlap.core.checks import Check
@@ -11,39 +10,65 @@ from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.machine import short_host_name
 from lastlap.core.users import user_name
-from lastlap.daemon.node import proc
-from lastlap.daemon.node.events import probe
+from lastlap.daemon.node import perf, proc, syscalls
+from lastlap.daemon.node.events import Offer, probe
 from lastlap.daemon.node.finders.choice import finder_for
 from lastlap.daemon.node.finders.pbs import AS_ROOT, PbsFinder
+from lastlap.daemon.node.finders.slurm import runs_steps
 
-#: By their bits in /proc/PID/status.
-CAPABILITIES = {"CAP_DAC_READ_SEARCH": 2, "CAP_SETGID": 6, "CAP_SETUID": 7, "CAP_SYS_PTRACE": 19}
+#: What it takes to look at other users' processes and files.
+CAPABILITIES = ("CAP_DAC_READ_SEARCH", "CAP_SETGID", "CAP_SETUID", "CAP_SYS_PTRACE")
 _AGENTS = {"slurm": b"slurmd\n", "pbs": b"pbs_mom\n"}
 _UNIT = "run the daemon from deploy/systemd/lastlap-node.service"
+_SYS_ADMIN = (
+    "run `deploy/systemd/install.sh node-sys-admin` and restart lastlap-node, or set "
+    "kernel.perf_event_paranoid to 2; above 2, Debian's and Ubuntu's kernels ask for CAP_SYS_ADMIN"
+)
+_ADMIN, _PERFMON = (syscalls.CAPABILITIES[name] for name in ("CAP_SYS_ADMIN", "CAP_PERFMON"))
 
 
 def checks(config: Config, name: str) -> Iterator[Check]:
-    offer = probe(config.node.events)
-    if "perf" in offer.absent:
-        fix = f"{_UNIT}, which grants CAP_PERFMON; leave perf_event_paranoid as it is"
-        yield Check("perf", "warn", offer.absent["perf"], fix)
-    else:
-        lacks = f"; not here: {', '.join(offer.absent)}" if offer.absent else ""
-        yield Check("perf", "ok", f"{len(offer.events)} events can be counted{lacks}"[:300])
-    yield rights(Path("/proc/self/status").read_text())
+    granted = units.node_capabilities(config)
+    who, held = "this account", syscalls.capabilities()[0]
+    if granted is not None:
+        who, held = "lastlap-node", sum(syscalls.CAPABILITIES.get(each, 0) for each in granted)
+    yield _perf(config, who, held)
+    yield rights(who, held)
     if name == short_host_name():
         name = units.node_name(config) or name
     yield _discovery(config, name)
 
 
-def rights(status: str) -> Check:
-    held = re.search(r"^CapEff:\s*([0-9a-f]+)", status, re.MULTILINE)
-    bits = int(held[1], 16) if held else 0
-    missing = [name for name, bit in CAPABILITIES.items() if not bits >> bit & 1]
+def _perf(config: Config, who: str, held: int) -> Check:
+    """Tries the events with those capabilities, on a thread that can be thrown away."""
+    level, usable = perf.paranoid_level(), held & syscalls.capabilities()[1]
+    patched = level is not None and level > 2 and not held & _ADMIN
+
+    def try_events() -> Offer:
+        syscalls.set_capabilities(usable, usable)
+        return probe(config.node.events)
+
+    with ThreadPoolExecutor(1) as thread:
+        offer = thread.submit(try_events).result()
+    if "perf" not in offer.absent:
+        if not held & (_ADMIN | _PERFMON):
+            says = f"without CAP_PERFMON, {who} can count only its own processes"
+            return Check("perf", "warn", says, _UNIT)
+        lacks = f"; not here: {', '.join(offer.absent)}" if offer.absent else ""
+        return Check("perf", "ok", f"{len(offer.events)} events can be counted{lacks}"[:300])
+    if (held ^ usable) & (_ADMIN | _PERFMON) and not patched:
+        says = f"this account cannot try perf with the rights of {who}"
+        return Check("perf", "warn", says, "run `lastlap doctor` as root")
+    fix = _SYS_ADMIN if patched else f"{_UNIT}, outside any container that filters system calls"
+    return Check("perf", "warn", f"for {who}, {offer.absent['perf']}", fix)
+
+
+def rights(who: str, held: int) -> Check:
+    missing = [name for name in CAPABILITIES if not held & syscalls.CAPABILITIES[name]]
     if missing:
-        says = f"without {', '.join(missing)}, this account cannot fully watch others' jobs"
+        says = f"without {', '.join(missing)}, {who} cannot fully watch others' jobs"
         return Check("node rights", "warn", says, _UNIT)
-    return Check("node rights", "ok", "this account may look at every user's processes")
+    return Check("node rights", "ok", f"{who} may look at every user's processes")
 
 
 def runs_jobs(scheduler: str) -> bool:
@@ -66,7 +91,7 @@ def _discovery(config: Config, name: str) -> Check:
         jobs = finder.find()
     except (LastlapError, OSError) as error:
         return Check("discovery", "fail", f"cannot list the jobs: {error}", _UNIT)
-    if not jobs and _is_running(b"slurmstepd\n"):
+    if not jobs and config.scheduler == "slurm" and runs_steps():
         says = f"Slurm runs steps here, but as uid {os.geteuid()} none is found for node {name}"
         return Check("discovery", "warn", says, f"give Slurm's name for it with --name; {_UNIT}")
     held = sum(job.cgroup is not None for job in jobs)

@@ -16,7 +16,7 @@ _TIMEOUT_S = 2.0
 _SERVICES = ("controller", "hook", "node")
 _WANTED = (
     "--property=LoadState,SubState,UnitFileState,User,Group,ExecStart,"
-    "ProtectSystem,StateDirectory,ReadWritePaths"
+    "ProtectSystem,StateDirectory,ReadWritePaths,AmbientCapabilities,CapabilityBoundingSet"
 )
 
 
@@ -68,6 +68,17 @@ def uid_of(unit: Mapping[str, str]) -> int:
         return int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
     except KeyError:
         return os.geteuid()
+
+
+def node_capabilities(config: Config) -> list[str] | None:
+    """Those that the node's unit gives the daemon; None if there is no such unit."""
+    unit = _properties(config, "node.service")
+    if not unit:
+        return None
+    bounds = unit.get("CapabilityBoundingSet", "").upper().split()
+    if unit.get("User", "") in ("", "root", "0"):
+        return bounds
+    return [name for name in unit.get("AmbientCapabilities", "").upper().split() if name in bounds]
 
 
 def node_name(config: Config) -> str | None:

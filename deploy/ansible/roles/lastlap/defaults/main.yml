@@ -11,6 +11,9 @@ lastlap_address: "{{ lastlap_controller_host }}:7811"
 lastlap_settings: ""
 # Files of deploy/systemd/drop-ins, by service, such as {hook: hook-as-slurm.conf}.
 lastlap_drop_ins: {}
+# Whether nodes get the drop-in node-sys-admin.conf: true, false, or auto for those whose
+# kernel.perf_event_paranoid is above 2. See docs/security.md.
+lastlap_node_sys_admin: auto
 # False sets everything up and starts nothing, as for an image.
 lastlap_start: true
 

@@ -40,6 +40,10 @@
   loop: "{{ lastlap_services | select('in', lastlap_drop_ins) | list }}"
   notify: Restart lastlap
 
+- name: Let the node daemon use perf
+  ansible.builtin.import_tasks: perf.yml
+  when: "'node' in lastlap_services"
+
 - name: Undo expired changes even when the hook is dead
   ansible.builtin.import_tasks: release.yml
   when: lastlap_scheduler == 'slurm' and 'hook' in lastlap_services
