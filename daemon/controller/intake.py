@@ -134,6 +134,7 @@ class Intake:
             return True
         offset_s, before_s = part.shift_s - attempt.suspended_s, part.age_s
         first_s, last_s = arrival.ages_s[0], arrival.ages_s[-1]
+        restarted = part.is_from_new_daemon(window)
         if not part.add(window, first_s, last_s, offset_s):
             self.counts["late"] += 1
             return True
@@ -142,7 +143,11 @@ class Intake:
         if node := self.nodes.get(arrival.node):
             part.machine = node.machine or part.machine
         attempt.windows += 1
-        if window.app and (window.app, window.scripted) != (attempt.app, attempt.scripted):
+        if restarted:
+            # The new daemon was never told to sample continuously. The hook's next call tells it.
+            attempt.near_until = 0.0
+        renamed = window.app and (window.app, window.scripted) != (attempt.app, attempt.scripted)
+        if renamed and not (attempt.app and part.keeps_name()):
             attempt.app, attempt.scripted = shared(window.app), window.scripted
         if window.mica:
             attempt.mica = window.mica

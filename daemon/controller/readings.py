@@ -9,6 +9,7 @@ from msgspec import Struct
 from lastlap.core import channels as ch
 from lastlap.core.machine import Machine
 from lastlap.core.wire.node import VALUE_BYTES, Window
+from lastlap.daemon.controller.carryover import Carryover
 from lastlap.daemon.controller.packing import packed, squeezed, unpacked, unsqueezed
 from lastlap.daemon.controller.sharing import shared
 from lastlap.forecast.activity import QUIET_RATE
@@ -31,6 +32,8 @@ class SavedReadings(Struct, frozen=True, kw_only=True):
     crowded_until_s: float
     past: bytes
     newest: bytes
+    found_s: float = 0.0
+    carryover: Carryover | None = None
 
 
 class Readings:
@@ -38,7 +41,7 @@ class Readings:
 
     __slots__ = (
         *("node", "key", "began", "shift_s", "machine", "channels", "final", "age_s", "heard_at"),
-        *("windows", "unsaved", "newest", "_past", "_crowded_until_s"),
+        *("windows", "unsaved", "newest", "_past", "_crowded_until_s", "_found_s", "_carryover"),
     )
 
     def __init__(self, node: str, key: str, began: float, shift_s: float) -> None:
@@ -63,6 +66,8 @@ class Readings:
         self._past = b""
         #: A window that begins before this age would displace only the newest readings.
         self._crowded_until_s = -1.0
+        self._found_s = 0.0
+        self._carryover: Carryover | None = None
 
     @staticmethod
     def restored(saved: SavedReadings) -> "Readings":
@@ -73,6 +78,7 @@ class Readings:
         part._past, part.newest = saved.past, saved.newest
         part.age_s = float(part._table()[-1, 0])
         part._crowded_until_s = saved.crowded_until_s
+        part._found_s, part._carryover = saved.found_s, saved.carryover
         return part
 
     def saved(self) -> SavedReadings:
@@ -89,7 +95,17 @@ class Readings:
             crowded_until_s=self._crowded_until_s,
             past=self._past,
             newest=self.newest,
+            found_s=self._found_s,
+            carryover=self._carryover,
         )
+
+    def is_from_new_daemon(self, window: Window) -> bool:
+        return bool(self.newest) and window.found_s != self._found_s
+
+    def keeps_name(self) -> bool:
+        """Whether the program's name from before a restart is better than the node's new one."""
+        carryover = self._carryover
+        return carryover is not None and carryover.keeps_name(self.trace().latest(ch.TASK_CLOCK))
 
     def add(self, window: Window, first_s: float, last_s: float, offset_s: float) -> bool:
         """Appends what is new of a window with those ages; false for a late or repeated one."""
@@ -97,9 +113,17 @@ class Readings:
         if last_s <= self.age_s:
             self.final |= window.final
             return False
+        if self.is_from_new_daemon(window):
+            self._carryover = Carryover.of(self.trace())
+        self._found_s = window.found_s
         if window.channels != self.channels:
             self._adopt(window.channels)
         readings = _corrected(window, offset_s) if offset_s or window.partial else window.readings
+        if self._carryover:
+            table = unpacked(readings, self.channels)
+            own = Trace(self.channels, table[:, 0], table[:, 1:])
+            self._carryover, table[:, 1:] = self._carryover.continued(own)
+            readings = packed(table)
         whole = len(readings) == NEWEST * VALUE_BYTES * (1 + len(self.channels))
         if whole and self.age_s <= first_s < self._crowded_until_s:
             self.newest = readings

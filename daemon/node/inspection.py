@@ -38,22 +38,22 @@ class Inspection:
             stat = proc.stat(self.pid)
         return bool(stat and stat.layout)
 
-    def ask(self, reader: Callable[[int], T], empty: T) -> T:
-        """Calls a function that reads this process's own entries in /proc."""
+    def ask(self, reader: Callable[[int], T]) -> T | None:
+        """Calls a function that reads this process's own entries in /proc, unless it is closed."""
         if not self._needs_right:
             return reader(self.pid)
         with syscalls.tracing():
             if not self._is_the_owners():
-                return empty
+                return None
             answer = reader(self.pid)
             # It may have run a setuid program meanwhile.
-            return answer if self._is_the_owners() else empty
+            return answer if self._is_the_owners() else None
 
     def link(self, entry: str) -> str:
-        return self.ask(lambda pid: proc.link(f"/proc/{pid}/{entry}"), "")
+        return self.ask(lambda pid: proc.link(f"/proc/{pid}/{entry}")) or ""
 
     def read(self, entry: str, most: int = 4096) -> bytes:
-        return self.ask(lambda pid: proc.read(f"/proc/{pid}/{entry}", most), b"")
+        return self.ask(lambda pid: proc.read(f"/proc/{pid}/{entry}", most)) or b""
 
     @contextmanager
     def follow(self, entry: str) -> Iterator[str | None]:
@@ -70,7 +70,7 @@ class Inspection:
             return None
 
         try:
-            yield self.ask(anchor, None)
+            yield self.ask(anchor)
         finally:
             for descriptor in anchors:
                 os.close(descriptor)

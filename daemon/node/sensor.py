@@ -52,6 +52,8 @@ class Sensor:
         #: When the job began, on the clock of `proc.uptime_s`, and in epoch seconds.
         self.began_s = began_s or min(starts, default=proc.uptime_s())
         self.began = time.time() - self.age_s()
+        #: The job's age when this sensor was put on it.
+        self.found_s = max(0.0, self.age_s())
         self.counters = counters or Counters(events, budget)
         extra = (event.name for event in events if event.name not in _COUNTERS)
         self.channels = (*_COUNTERS, *extra, *_PRESENCE, *sorted(channels.WHOLE_JOB))

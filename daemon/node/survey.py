@@ -183,14 +183,14 @@ class Survey:
         self._files.see_namespace(seen)
         image = _image(stat)
         # The command line is empty for a moment during exec.
-        if process.image != image and (arguments := seen.ask(proc.arguments, [])):
+        if process.image != image and (arguments := seen.ask(proc.arguments)):
             process.image, process.first_seen, process.maps_due = image, now, now
             process.census_due = now
             self._meet(seen, process, arguments)
         if now >= process.maps_due:
             self._files.see_mapped(seen)
             process.maps_due = now + min(now - process.first_seen, _LONGEST_PAUSE_S)
-        descriptors = seen.ask(lambda p: proc.numbered(f"/proc/{p}/fd", DESCRIPTORS_PER_LOOK), [])
+        descriptors = seen.ask(lambda p: proc.numbered(f"/proc/{p}/fd", DESCRIPTORS_PER_LOOK)) or []
         wanted = list(process.data)
         if descriptors != process.descriptors or now >= process.census_due:
             process.descriptors, wanted = descriptors, descriptors[: max(room, 16)]
@@ -199,10 +199,10 @@ class Survey:
         return len(descriptors)
 
     def _meet(self, seen: Inspection, process: _Process, arguments: list[str]) -> None:
-        program = seen.ask(proc.program, "")
+        program = seen.ask(proc.program) or ""
         process.payload = payload_of(program, arguments)
         self._files.see_named(seen, arguments)
-        wishes = seen.ask(lambda pid: proc.variables(pid, "LASTLAP_WATCH", "LASTLAP_SIZE"), {})
+        wishes = seen.ask(lambda pid: proc.variables(pid, "LASTLAP_WATCH", "LASTLAP_SIZE")) or {}
         wish = wishes.get("LASTLAP_WATCH", "").strip().lower()
         if wish in ("off", "0", "no", "false"):
             self._consent = "off"

@@ -168,6 +168,7 @@ class Watch:
             key=self.job.key,
             uid=self.job.uid,
             began=round(BOOTED + sensor.began_s, 3),
+            found_s=sensor.found_s,
             app=(self.job.app or payload.name)[:128],
             scripted=payload.scripted and not self.job.app,
             channels=sensor.channels,

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -67,6 +68,23 @@ class Processes:
             with process:
                 pass
         self._started.clear()
+
+
+def in_user_namespace(command):
+    """Root's namespace, as Slurm makes it. The command waits for `map_every_user`."""
+    if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
+        pytest.skip("cannot make namespaces here")
+    return ["unshare", "-U", "sh", "-c", 'echo; read _; exec "$@"', "-", *command]
+
+
+def map_every_user(process, pid):
+    process.stdout.readline()
+    try:
+        for name in ("uid_map", "gid_map"):
+            Path(f"/proc/{pid}/{name}").write_text("0 0 4294967295\n")
+    except PermissionError:
+        pytest.skip("this root has only some of the host's users")
+    process.stdin.write(b"\n")
 
 
 def task_of(process):

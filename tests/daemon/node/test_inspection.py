@@ -8,7 +8,15 @@ from pathlib import Path
 import pytest
 
 from lastlap.daemon.node import inspection, syscalls
-from tests.daemon.node.jobs import NOBODY, await_rest, finish, needs_root, proceed
+from tests.daemon.node.jobs import (
+    NOBODY,
+    await_rest,
+    finish,
+    in_user_namespace,
+    map_every_user,
+    needs_root,
+    proceed,
+)
 from tests.daemon.node.listener import until
 from tests.daemon.node.test_survey import COUNT, old_file, progress_of
 
@@ -24,7 +32,7 @@ PRIVATE = (
 @pytest.fixture(params=["mount", "user and mount"])
 def confined(request, processes, folder):
     """Starts nobody's command in a folder that the host sees with other content."""
-    if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
+    if subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode:
         pytest.skip("cannot make namespaces here")
     (folder / "private").mkdir()
     (folder / "private/data").write_text("the host's file of the same name")
@@ -33,12 +41,8 @@ def confined(request, processes, folder):
         command = ["unshare", "-m", "sh", "-c", PRIVATE, "-", *AS_NOBODY, *command]
         if request.param == "mount":
             return processes.start(command, **options)
-        waiting = ["unshare", "-U", "sh", "-c", 'echo; read _; exec "$@"', "-"]
-        job = processes.start([*waiting, *command], **options)
-        job.stdout.readline()
-        for name in ("uid_map", "gid_map"):
-            Path(f"/proc/{job.pid}/{name}").write_text("0 0 4294967295\n")
-        job.stdin.write(b"\n")
+        job = processes.start(in_user_namespace(command), **options)
+        map_every_user(job, job.pid)
         return job
 
     return start

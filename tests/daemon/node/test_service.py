@@ -20,7 +20,17 @@ from lastlap.daemon.node.found import FoundJob
 from lastlap.daemon.node.mica import Bursts
 from lastlap.daemon.node.service import NodeDaemon
 from lastlap.daemon.node.survey import Survey
-from tests.daemon.node.jobs import NOBODY, await_end, finish, needs_root, proceed, python, task_of
+from tests.daemon.node.jobs import (
+    NOBODY,
+    await_end,
+    finish,
+    in_user_namespace,
+    map_every_user,
+    needs_root,
+    proceed,
+    python,
+    task_of,
+)
 from tests.daemon.node.listener import Listener, last, until
 
 QUICK = 'scan = "0.02s"\nsample_share = 0.0\n'
@@ -158,6 +168,17 @@ def test_a_failed_search_ends_no_job(folder, processes):
         controller.final("7")
 
 
+def test_a_restarted_daemon_says_when_it_found_the_job(folder, processes):
+    job, found = processes.start(["cat"]), []
+    for name in "ab":
+        (folder / name).mkdir()
+        with running(folder / name) as (controller, finder, _):
+            finder.add("7", job)
+            found.append(controller.until(controller.windows)[0])
+    assert found[0].began == found[1].began
+    assert found[0].found_s <= found[0].ages_s[-1] < found[1].found_s
+
+
 def test_a_job_that_opts_out_is_not_reported(folder, processes):
     with running(folder) as (controller, finder, _):
         for key, wish in {"private": "off", "open": ""}.items():
@@ -206,7 +227,8 @@ def test_the_command_finds_a_job_when_woken_and_loads_no_ml_library(folder, proc
 
 
 @needs_root
-def test_a_daemon_with_capabilities_lends_none_to_a_job(folder, processes):
+@pytest.mark.parametrize("namespace", [False, True])
+def test_a_daemon_with_capabilities_lends_none_to_a_job(folder, processes, namespace):
     for name, mode, size in (("open", 0o644, 100), ("secret", 0o600, 2000)):
         (folder / name).write_bytes(bytes(size))
         (folder / name).chmod(mode)
@@ -216,13 +238,18 @@ def test_a_daemon_with_capabilities_lends_none_to_a_job(folder, processes):
     if subprocess.run([*launcher, "true"]).returncode:
         pytest.skip("root lacks some of these capabilities here")
     as_nobody = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-    job = processes.stepd("8.batch", [*as_nobody, "sh", "-c", "echo; read _", "open", "secret"])
+    command = [*as_nobody, "sh", "-c", "echo; read _", "open", "secret"]
+    if namespace:
+        job = processes.stepd("8.batch", in_user_namespace(command))
+        map_every_user(job, task_of(job))
+    else:
+        job = processes.stepd("8.batch", command)
     job.stdout.readline()
     with closing(Listener(folder, node=QUICK)) as controller:
         start_command(processes, controller, folder, launcher)
         window = controller.until(lambda: controller.windows("8"))[0]
     assert (window.uid, last(window)["input-bytes"]) == (NOBODY, 100)
-    assert last(window)["write-bytes"] == 1
+    assert last(window)["write-bytes"] == 1 + namespace
 
 
 def test_sigkill_at_random_moments_leaves_the_job_unchanged(folder, processes):

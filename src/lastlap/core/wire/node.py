@@ -35,6 +35,8 @@ class Window(Struct, frozen=True, kw_only=True, omit_defaults=True):
     uid: int
     #: When the job's first process on this node began, by `steady_time`. Ages count from it.
     began: Amount
+    #: The job's age when this daemon found it. A change tells of a restart; 0 if not known.
+    found_s: Amount = 0.0
     #: The base name of the payload program or script; empty until one is seen.
     app: Name = ""
     #: The name is a script's, and so means something only together with the user.
