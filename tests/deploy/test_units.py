@@ -44,6 +44,27 @@ def test_the_node_unit_grants_what_doctor_asks_for():
     assert set(granted) == {*CAPABILITIES, "CAP_PERFMON"}
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="install.sh runs only as root")
+@pytest.mark.parametrize(
+    ("level", "asked", "added"), [(2, [], False), (3, [], True), (2, ["node-sys-admin"], True)]
+)
+def test_install_adds_the_drop_in_for_perf_where_the_kernel_needs_it(tmp_path, level, asked, added):
+    """On a copy of the script whose absolute paths lead into a folder. It makes no account."""
+    shutil.copytree(DEPLOY, tmp_path / "deploy")
+    script = tmp_path / "deploy/systemd/install.sh"
+    script.write_text(re.sub(r"/(?=(etc|usr|opt|proc|run)/)", f"{tmp_path}/", script.read_text()))
+    for name in ("opt/lastlap/bin", "usr/local/bin", "proc/sys/kernel", "stand-ins"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "proc/sys/kernel/perf_event_paranoid").write_text(f"{level}\n")
+    programs = (f"stand-ins/{name}" for name in ("runuser", "systemd-sysusers", "systemd-tmpfiles"))
+    for name in ("opt/lastlap/bin/lastlap", *programs):
+        (tmp_path / name).symlink_to(shutil.which("true"))
+    path = f"{tmp_path}/stand-ins:{os.environ['PATH']}"
+    subprocess.run([script, *asked], env={"PATH": path}, check=True)
+    drop_in = tmp_path / "etc/systemd/system/lastlap-node.service.d/node-sys-admin.conf"
+    assert drop_in.exists() == added
+
+
 def test_each_service_has_an_account_that_alone_may_read_its_key():
     accounts = re.findall(r"^u (\S+)", (DEPLOY / "systemd/sysusers.conf").read_text(), re.M)
     owners = (DEPLOY / "systemd/tmpfiles.conf").read_text()

@@ -53,7 +53,8 @@ def _perf(config: Config, who: str, held: int) -> Check:
     if "perf" not in offer.absent:
         if not held & (_ADMIN | _PERFMON):
             says = f"without CAP_PERFMON, {who} can count only its own processes"
-            return Check("perf", "warn", says, _UNIT)
+            fix = f"{_UNIT}; where CAP_PERFMON is unknown, add the drop-in node-sys-admin"
+            return Check("perf", "warn", says, fix)
         lacks = f"; not here: {', '.join(offer.absent)}" if offer.absent else ""
         return Check("perf", "ok", f"{len(offer.events)} events can be counted{lacks}"[:300])
     if (held ^ usable) & (_ADMIN | _PERFMON) and not patched:
