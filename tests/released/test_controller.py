@@ -106,7 +106,10 @@ def test_the_hook_carries_on_with_the_extension_the_order_and_the_history(site):
     spent = 7200 + sum(decision.core_s for decision in made.values())
     assert {each.name: each.core_s for each in drawn}["ann"] == spent
     # Its owner's twelve imported jobs ran for 550 to 561 s.
-    assert 400 < site.explain("8").row.remaining_s < 900
+    remaining_s = wait_for(
+        lambda: site.explain("8").row.remaining_s, each=lambda: site.queue.advance(1), pause_s=0.02
+    )
+    assert 400 < remaining_s < 900
 
 
 def test_a_released_node_daemon_is_heard(site):
@@ -126,10 +129,11 @@ def test_a_released_node_daemon_is_heard(site):
 def test_a_site_bundle_forecasts_with_all_its_parts(tmp_path):
     profile = read_profile(min(CORPUS.glob("xz-large-*")))
     with Upgraded(tmp_path, bundles=(RELEASED / "bundle",)) as site:
-        site.queue.add("9", elapsed_s=0.0)
+        site.queue.add("9", elapsed_s=0.0, user=profile.user)
         job = site.queue.jobs["9"]
         site.hook.ask(SnapshotChunk(read_at=site.queue.now, jobs=(job,)), Synced)
-        windows = tuple(windows_of(profile, job, job.start, 0.6))
+        windows = windows_of(profile, job, job.start, 0.6)
+        windows = tuple(replace(window, mica=profile.mica) for window in windows)
         site.queue.advance(windows[-1].ages_s[-1])
         report = Report(node="n1", sent_at=site.queue.now, windows=windows, machine=profile.machine)
         assert site.node.send(report, wait_s=60)
