@@ -1,6 +1,7 @@
 """Takes in the nodes' reports and joins each window to its attempt, the urgent ones first."""
 
 import struct
+import sys
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,8 +22,12 @@ from lastlap.daemon.controller.unclaimed import Arrival, Unclaimed
 
 FATES = ("joined", "late", "unmatched", "dropped")
 MOST_NODES = 100_000
-#: Windows of jobs that are far from a decision wait their turn, this many and this long at most.
-MOST_WAITING = 10_000
+#: What all nodes together may say of their hardware; a usual one says under 2 kB.
+DESCRIPTION_BYTES = 128 << 20
+_MACHINE_CHARS = 512
+#: Windows of jobs that are far from a decision wait their turn: about 10,000 usual ones, and for
+#: this long, at most.
+WAITING_BYTES = 36 << 20
 WAIT_S = 5.0
 #: Without cgroups a job reaches a node anew with each step; this bounds how often on average.
 _VISITS_PER_NODE = 16
@@ -42,6 +47,8 @@ class NodeState:
     stepped_s: float
     machine: Machine | None = None
     absent: dict[str, str] = field(default_factory=dict)
+    #: Roughly how much memory those two take.
+    size: int = 0
 
 
 class Intake:
@@ -53,6 +60,7 @@ class Intake:
         self._phases = phases
         self._urgent: deque[Arrival] = deque()
         self._waiting: deque[Arrival] = deque()
+        self._waiting_bytes = self._description_bytes = 0
         self.nodes: dict[str, NodeState] = {}
         #: Windows by which of the `FATES` they met.
         self.counts: Counter[str] = Counter()
@@ -68,10 +76,16 @@ class Intake:
         name = short_name(report.node)
         skew_s = self._heard(name, report, route, now).skew_s
         for window, ages_s in checked:
-            near = self._attempts.is_near(window.key, name, now)
-            line = self._urgent if near else self._waiting
-            line.append(Arrival(name, window, ages_s, window.began + skew_s, now))
-        while len(self._waiting) > MOST_WAITING:
+            names = "".join((*window.channels, *window.partial, *window.coverage, *window.mica))
+            count = len(window.channels) + len(window.partial) + len(window.coverage)
+            size = len(window.readings) + _text_bytes(names, count + len(window.mica) + 8)
+            arrival = Arrival(name, window, ages_s, window.began + skew_s, now, size)
+            if self._attempts.is_near(window.key, name, now):
+                self._urgent.append(arrival)
+            else:
+                self._waiting.append(arrival)
+                self._waiting_bytes += size
+        while self._waiting_bytes > WAITING_BYTES:
             self._shed()
 
     def work(self, now: float, most: int) -> None:
@@ -81,7 +95,7 @@ class Intake:
         while self._urgent:
             self._offer(self._urgent.popleft())
         for _ in range(min(most, len(self._waiting))):
-            self._offer(self._waiting.popleft())
+            self._offer(self._next_waiting())
 
     def retry(self, now: float, nodes: Iterable[str] | None = None) -> None:
         """Offers again the windows that no job claimed, from these nodes or from all."""
@@ -91,6 +105,7 @@ class Intake:
     def forget_nodes(self, silent_since: float) -> None:
         """A cloud's nodes come and go under ever new names."""
         self.nodes = {name: n for name, n in self.nodes.items() if n.heard_at >= silent_since}
+        self._description_bytes = sum(node.size for node in self.nodes.values())
 
     def _heard(self, name: str, report: Report, route: bytes, now: float) -> NodeState:
         skew_s, node = now - report.sent_at, self.nodes.get(name)
@@ -104,12 +119,27 @@ class Intake:
         node.route, node.heard_at = route, now
         node.skew_s, node.stepped_s = skew_s, report.stepped_s
         if report.machine is not None:
-            node.machine, node.absent = shared(report.machine), report.absent
+            self._describe(node, report.machine, report.absent)
         return node
+
+    def _describe(self, node: NodeState, machine: Machine, absent: dict[str, str]) -> None:
+        hardware = machine.arch + machine.cpu + machine.kernel
+        if len(hardware) > _MACHINE_CHARS:
+            raise FormatError(f"a machine is described in over {_MACHINE_CHARS} characters")
+        size = _text_bytes("".join((hardware, *absent, *absent.values())), 2 * len(absent) + 4)
+        if self._description_bytes + size - node.size > DESCRIPTION_BYTES:
+            raise FormatError(f"the nodes' descriptions pass {DESCRIPTION_BYTES >> 20} MiB")
+        self._description_bytes += size - node.size
+        node.machine, node.absent, node.size = shared(machine), absent, size
+
+    def _next_waiting(self) -> Arrival:
+        arrival = self._waiting.popleft()
+        self._waiting_bytes -= arrival.size
+        return arrival
 
     def _shed(self) -> None:
         """Counters are running totals, so only a job's last window cannot be made up for."""
-        arrival = self._waiting.popleft()
+        arrival = self._next_waiting()
         if arrival.window.final:
             self._urgent.append(arrival)
         else:
@@ -157,6 +187,11 @@ class Intake:
             self._phases.expect(attempt, part, arrival.heard_at)
         self._archive.keep_window(attempt, part, first_s + offset_s, before_s)
         return True
+
+
+def _text_bytes(joined: str, count: int) -> int:
+    """Roughly the memory of so many strings, whose text is this."""
+    return sys.getsizeof(joined) + 72 * count
 
 
 def _other_part(attempt: Attempt, arrival: Arrival) -> Readings | None:

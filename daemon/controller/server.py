@@ -20,15 +20,16 @@ from lastlap.core.wire.history import ImportJobs
 from lastlap.core.wire.hook import HookRequest
 from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.attempts import short_name
+from lastlap.daemon.controller.connections import Connections
 
 log = logging.getLogger(__name__)
 
-CAUSES = ("key", "node", "format", "frames", "size", "rate")
-#: A node's connection may send this much in each period. A window, or a message without one,
-#: counts as `WINDOW_BYTES` at least.
+CAUSES = ("key", "node", "format", "frames", "size", "rate", "connections")
+#: A node's own key, or one connection with the shared key, may send this much in each period. A
+#: window, or a message without one, counts as `WINDOW_BYTES` at least.
 RATE_BYTES, RATE_S, WINDOW_BYTES = 8 << 20, 4.0, 2048
 #: Past this size ZeroMQ itself drops the connection, on seeing the length and without telling us.
-CUT_OFF_BYTES = 2 * codec.MAX_MESSAGE_BYTES
+CUT_OFF_BYTES = 16 * codec.MAX_MESSAGE_BYTES
 
 _READERS: dict[Role, Reader[Message]] = {
     "node": Reader(Report),
@@ -63,7 +64,7 @@ class Server:
         self.refused: Counter[str] = Counter()
         #: Whether the latest `requests` left nothing waiting.
         self.drained = True
-        self._spent: dict[bytes, int] = {}
+        self._spent: dict[bytes | str, int] = {}
         self._period_ends = 0.0
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         # Without this listener, a CURVE server would accept any client's key.
@@ -82,6 +83,7 @@ class Server:
         }
         for option, value in options.items():
             self._router.set(option, value)
+        self._connections = Connections(self._router)
         try:
             self._router.bind(_endpoint(listen))
         except (zmq.ZMQError, OSError) as error:
@@ -111,6 +113,8 @@ class Server:
         """The messages that are waiting or arrive within `wait_s`, for `for_s` at most."""
         knocking = self._gate in dict(self._poller.poll(int(wait_s * 1000)))
         now = time.monotonic()
+        while self._connections.closed:
+            self._count(*self._connections.closed.popleft())
         if knocking:
             self._admit(now + for_s)
         if now >= self._period_ends:
@@ -136,21 +140,24 @@ class Server:
         self.send(route, Refusal(reason), serial)
 
     def close(self) -> None:
+        self._connections.stop()
         self._context.destroy(linger=0)
 
     def _checked(self, route: bytes, frame: zmq.Frame) -> Request | None:
+        self._connections.note_read(frame)
         if frame.more:
-            while self._router.recv(copy=False).more:
-                pass
+            while frame.more:
+                self._connections.note_read(frame := self._router.recv(copy=False))
             self.refuse(route, "frames", "a message came in several frames")
             return None
         holder = self._holders.get(str(frame.get("User-Id")))
         if holder is None:
             self.refuse(route, "key", f"the key of a message{_at(frame)} has been revoked")
             return None
-        size, spent, serial = len(frame), self._spent.get(route, 0), 0
+        sender = holder.name if holder.role == "node" and holder.name != ANY else route
+        size, spent, serial = len(frame), self._spent.get(sender, 0), 0
         if holder.role == "node":
-            self._spent[route] = spent + max(size, WINDOW_BYTES)
+            self._spent[sender] = spent + max(size, WINDOW_BYTES)
         if spent >= RATE_BYTES:
             cause, problem = "rate", f"it sent over {RATE_BYTES >> 20} MiB in {RATE_S:g}s"
         elif size > codec.MAX_MESSAGE_BYTES:
@@ -164,7 +171,7 @@ class Server:
             else:
                 if not isinstance(message, Report):
                     return Request(route, serial, holder, message)
-                self._spent[route] = spent + max(size, WINDOW_BYTES * (len(message.windows) or 1))
+                self._spent[sender] = spent + max(size, WINDOW_BYTES * (len(message.windows) or 1))
                 if holder.name == ANY or short_name(holder.name) == short_name(message.node):
                     return Request(route, serial, holder, message)
                 cause, problem = "node", f"it spoke for {message.node}"

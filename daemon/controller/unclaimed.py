@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from lastlap.core.wire.node import VALUE_BYTES, Window
+from lastlap.core.wire.node import Window
 
 HOLD_S = 180.0
-#: The most numbers held for one node and for all: 512 and 20,000 usual windows.
-NODE_VALUES = 512 * 160
-ALL_VALUES = 20_000 * 160
+#: The most held for one node and for all: about 500 and 20,000 usual windows.
+NODE_BYTES, ALL_BYTES = 2 << 20, 72 << 20
 
 
 class Arrival(Struct, frozen=True, gc=False):
@@ -21,6 +20,8 @@ class Arrival(Struct, frozen=True, gc=False):
     ages_s: tuple[float, ...]
     began: float
     heard_at: float
+    #: Roughly how much memory it takes.
+    size: int
 
 
 class Unclaimed:
@@ -36,7 +37,7 @@ class Unclaimed:
         held = self._held.setdefault(arrival.node, deque())
         held.append(arrival)
         self._weigh(arrival, +1)
-        while self._sizes[arrival.node] > NODE_VALUES or self._size > ALL_VALUES:
+        while self._sizes[arrival.node] > NODE_BYTES or self._size > ALL_BYTES:
             self._weigh(held.popleft(), -1)
             self._counts["unmatched"] += 1
 
@@ -59,8 +60,5 @@ class Unclaimed:
                 del self._held[node], self._sizes[node]
 
     def _weigh(self, arrival: Arrival, sign: int) -> None:
-        window = arrival.window
-        named = len(window.channels) + len(window.partial) + len(window.coverage) + len(window.mica)
-        size = sign * (len(window.readings) // VALUE_BYTES + named + 8)
-        self._sizes[arrival.node] += size
-        self._size += size
+        self._sizes[arrival.node] += sign * arrival.size
+        self._size += sign * arrival.size

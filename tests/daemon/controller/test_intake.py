@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
+from lastlap.core.machine import Machine
 from lastlap.core.wire.admin import AskExplanation, AskJobs, AskModels, AskNodes
 from lastlap.core.wire.hook import AskForecasts, Lease, SnapshotChunk
 from lastlap.core.wire.node import Report
@@ -40,7 +42,7 @@ def parts(site, job):
 def test_under_overload_far_windows_are_dropped_and_counted_but_not_near_or_final_ones(
     site, monkeypatch
 ):
-    monkeypatch.setattr(intake, "MOST_WAITING", 5)
+    monkeypatch.setattr(intake, "WAITING_BYTES", 8000)  # Five of these windows.
     (near, nears), (ending, endings), (far, fars) = (started(site) for _ in range(3))
     site.report(nears[:1])
     site.forecast(near, near=True, near_s=600)
@@ -53,6 +55,31 @@ def test_under_overload_far_windows_are_dropped_and_counted_but_not_near_or_fina
     assert site.desk.intake.counts == {"joined": 26, "dropped": 14}
 
 
+def test_large_windows_fill_the_line_sooner(site, monkeypatch):
+    monkeypatch.setattr(intake, "WAITING_BYTES", 1 << 20)
+    _, windows = started(site)
+    names = tuple(f"{number:0128}" for number in range(128))
+    arrive(site, *[replace(windows[0], partial=names)] * 100)
+    assert 30 < site.desk.intake.backlog < 50
+
+
+def test_what_nodes_say_of_themselves_is_bounded_over_all_names(site, monkeypatch):
+    monkeypatch.setattr(intake, "DESCRIPTION_BYTES", 1 << 20)
+    absent = {f"{number}": "x" * 512 for number in range(128)}
+
+    def describe(name):
+        report = Report(node=name, sent_at=site.now, machine=Machine(), absent=absent)
+        site.desk.intake.take(report, b"route", site.now)
+
+    for _ in range(100):
+        describe("n1")
+    with pytest.raises(LastlapError, match="descriptions pass 1 MiB"):
+        for number in range(20):
+            describe(f"m{number}")
+    site.desk.intake.forget_nodes(site.now + 1)
+    describe("n2")
+
+
 def test_a_far_window_that_has_waited_too_long_is_dropped(site):
     _, windows = started(site)
     arrive(site, windows[0])
@@ -63,7 +90,7 @@ def test_a_far_window_that_has_waited_too_long_is_dropped(site):
 def test_a_node_that_floods_with_unknown_jobs_displaces_only_its_own_early_windows(
     site, monkeypatch
 ):
-    monkeypatch.setattr(unclaimed, "NODE_VALUES", 1000)
+    monkeypatch.setattr(unclaimed, "NODE_BYTES", 25_000)
     job = site.new_job()
     windows = windows_of(RUN, job, job.start, 0.2)
     site.report(windows)

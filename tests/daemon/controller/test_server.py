@@ -211,6 +211,12 @@ def nested(head):
 NAN, INF = float("nan"), float("inf")
 BAD = {
     "oversized": ("node", "size", [b"x" * (codec.MAX_MESSAGE_BYTES + 1)]),
+    "thrice the size": ("node", "size", [b"x" * (3 << 20)]),
+    "long machine": (
+        "node",
+        "format",
+        [Report(node="n", sent_at=0, machine=Machine(cpu="x" * 999))],
+    ),
     "many frames": ("node", "frames", [b"x"] * 5000),
     "empty": ("node", "format", [b""]),
     "nested": ("node", "format", [nested(b"\x93\x01\x00")]),
@@ -277,6 +283,16 @@ def test_a_flooding_node_is_held_to_its_rate_and_starves_nobody(door, monkeypatc
     allowed = server.RATE_BYTES // (server.WINDOW_BYTES * MAX_WINDOWS)
     door.until(lambda: door.refused["rate"] == floods - allowed)
     assert door.desk.intake.counts["dropped"] == 0
+
+
+def test_a_nodes_own_key_has_one_rate_for_all_its_connections(door, tmp_path, monkeypatch):
+    monkeypatch.setattr(server, "RATE_S", 3600)
+    monkeypatch.setattr(server, "RATE_BYTES", 3 * server.WINDOW_BYTES)
+    add_key(door.keys, "node", "n1", tmp_path / "n1")
+    door.controller.server.reload_keys()
+    for _ in range(5):
+        door.send(door.dial("node", tmp_path / "n1"), Report(node="n1", sent_at=NOW))
+    door.until(lambda: door.refused["rate"] == 2)
 
 
 def test_a_node_that_goes_while_its_reports_are_held_back_sends_no_ping_to_abort_on(door):
