@@ -138,6 +138,8 @@ class Hook:
         self._ask_forecasts(situation, agenda.near, near=True)
         self._ask_forecasts(situation, others, near=False)
         self._books.fill_purses(situation, agenda.near + others)
+        if chargeable := deadlines.chargeable(situation, agenda.near, standing.orders):
+            situation.charges.update(self._scheduler.charges(chargeable))
         steps = [*self._orders(situation, standing.orders), *agenda.steps()]
         made += self._take(situation, self._admitted(situation, steps), stop)
         self._leave_estimates(agenda, now)

@@ -68,6 +68,20 @@ class Node:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Charge:
+    """What more time for a job would take from one allocation, such as an account's CPU minutes."""
+
+    #: Its name, for people and to tell it from others.
+    allocation: str
+    #: What remains once every running job has had all its time.
+    left: float
+    #: What this job takes in a second; above zero.
+    rate: float
+    #: Otherwise each job has an allocation of its own by this name.
+    shared: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
 class Snapshot:
     """The queue and what bounds it, at one moment."""
 
@@ -84,6 +98,8 @@ class Snapshot:
     #: By account, user and partition; the last is empty for all of them.
     association_max_s: Mapping[tuple[str, str, str], float] = field(default_factory=dict)
     nodes: Mapping[str, Node] = field(default_factory=dict)
+    #: Allocations are enforced, so no job is extended unless `Scheduler.charges` answers for it.
+    has_allocations: bool = False
 
     #: Limits are whole multiples of this.
     unit_s: float = 0.01
@@ -130,6 +146,10 @@ class Scheduler(ABC):
     @abstractmethod
     def set_limit(self, job: Job, limit_s: float, marker: Marker) -> None:
         """Sets the limit, and leaves the marker where the owner can read it."""
+
+    def charges(self, jobs: Sequence[Job]) -> Mapping[str, Sequence[Charge]]:
+        """By raw id, for those of these running jobs whose allocations could all be read."""
+        return {}
 
     def confirm(self, job: Job) -> None:  # noqa: B027
         """Raises `RejectedError` unless a job that others are to be requeued for still waits."""

@@ -25,7 +25,7 @@ _HOOK_COUNTS = {
 }
 _OUTCOMES = ("applied", "observed", "failed", "noted")
 _CAUSES = (
-    *("forecast", "unknown", "stalled", "cap", "budget", "reservation", "maximum"),
+    *("forecast", "unknown", "stalled", "cap", "budget", "reservation", "maximum", "allocation"),
     *("planned start", "draining", "rule", "firm", "exempt", "fixed", "manual", "missed"),
 )
 

@@ -1,7 +1,7 @@
 """Takes the jobs at or past their walltime in turn: extends, refuses or ends each."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from lastlap.core.decisions import Action, Order
 from lastlap.core.durations import format_duration
@@ -32,6 +32,15 @@ def near(situation: Situation) -> list[Job]:
         and (_overdue(job) or _left_s(job) <= _lead_s(situation, job) + 2 * cycle_s)
     ]
     return sorted(jobs, key=lambda job: (_left_s(job) // cycle_s, -job.cores * job.elapsed_s))
+
+
+def chargeable(situation: Situation, jobs: Sequence[Job], orders: Iterable[Order]) -> list[Job]:
+    """Those whose allocations must be read: these jobs, their other parts, and those ordered."""
+    if not situation.snapshot.has_allocations:
+        return []
+    ids = {job.raw_id for job in jobs if situation.mode(job, "extend") != "off"}
+    ids |= {order.attempt.rpartition("@")[0] for order in orders if order.action == "extend"}
+    return [job for job in situation.running if job.raw_id in ids or job.leader in ids]
 
 
 def decide(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
@@ -67,7 +76,8 @@ def obey(situation: Situation, order: Order, job: Job) -> Intent:
     elif not grant_s:
         why = f"that is below the scheduler's unit of {format_duration(situation.snapshot.unit_s)}"
     else:
-        bounds = situation.surroundings.bounds(job)
+        observed = situation.observed(job, "extend")
+        bounds = [*situation.surroundings.bounds(job), *_allocations(situation, [job], observed)]
         why = job.fixed or next((bound.why for bound in bounds if bound.room_s < grant_s), "")
     asked = f"{order.by} asked for {format_duration(order.extra_s)} more"
     if why:
@@ -171,10 +181,16 @@ def _cap(situation: Situation, job: Job) -> Bound:
 
 def _bounds(situation: Situation, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
     cores = sum(part.cores for part in parts)
+    yield from _allocations(situation, parts, observed)
     for part in parts:
         yield _cap(situation, part)
         yield from situation.surroundings.bounds(part)
         yield from situation.purses[observed].bounds(part, situation.terms(part), cores)
+
+
+def _allocations(situation: Situation, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
+    if situation.snapshot.has_allocations:
+        yield from situation.allocations[observed].bounds(parts)
 
 
 def _on_trial(situation: Situation, job: Job, observed: bool) -> bool:

@@ -1,6 +1,6 @@
 """All that the policy may know in one cycle, and the form in which it answers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -14,11 +14,11 @@ from lastlap.core.decisions import NOTES, Action, Decision
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.bounds import Surroundings
+from lastlap.plugin.policy.bounds import Allocations, Surroundings
 from lastlap.plugin.policy.budgets import Purse
 from lastlap.plugin.policy.ledger import Ledger
 from lastlap.plugin.policy.rules import Rules, Terms
-from lastlap.plugin.scheduler import Snapshot
+from lastlap.plugin.scheduler import Charge, Snapshot
 
 _UNHEARD = Forecast(doubt="the controller knows nothing of it")
 
@@ -43,7 +43,7 @@ Step = list[Intent]
 
 @dataclass(kw_only=True)
 class Situation:
-    """The hook fills in `forecasts` and `purses` once the policy has named the jobs that matter."""
+    """The hook fills in `forecasts`, `purses` and `charges` for the jobs that the policy names."""
 
     now: float
     config: Config
@@ -54,11 +54,18 @@ class Situation:
     paused: bool = False
     #: By attempt.
     forecasts: dict[str, Forecast] = field(default_factory=dict)
+    #: By raw id, for the jobs that may be extended.
+    charges: dict[str, Sequence[Charge]] = field(default_factory=dict)
 
     @cached_property
     def purses(self) -> dict[bool, Purse]:
         """By whether the decision is only observed: those draw on a purse of their own."""
         return {observed: Purse(self.config.budgets) for observed in (False, True)}
+
+    @cached_property
+    def allocations(self) -> dict[bool, Allocations]:
+        """Likewise."""
+        return {observed: Allocations(self.charges) for observed in (False, True)}
 
     @cached_property
     def surroundings(self) -> Surroundings:
@@ -172,4 +179,7 @@ class Situation:
         for purse in (self.purses[True],) if observed else self.purses.values():
             purse.draw(job, decision.core_s)
             purse.trials[job.user, decision.app] += decision.cause == "trial"
+        if action == "extend":
+            for kind in {True, observed}:
+                self.allocations[kind].draw(job, (decision.after_s or 0.0) - (job.limit_s or 0.0))
         return decision

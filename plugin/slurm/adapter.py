@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -16,8 +16,17 @@ from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.jobs import Job
 from lastlap.plugin.markers import read_marker, with_marker
 from lastlap.plugin.programs import Programs
-from lastlap.plugin.scheduler import Ability, Marker, Partition, RejectedError, Scheduler, Snapshot
+from lastlap.plugin.scheduler import (
+    Ability,
+    Charge,
+    Marker,
+    Partition,
+    RejectedError,
+    Scheduler,
+    Snapshot,
+)
 from lastlap.plugin.slurm import site
+from lastlap.plugin.slurm.accounting import Accounting, read_parents
 from lastlap.plugin.slurm.arrays import FoldedTasks
 from lastlap.plugin.slurm.commands import Changes, Commands
 from lastlap.plugin.slurm.fields import instant
@@ -59,6 +68,7 @@ class Slurm(Scheduler):
         self._estimating = False
         self._associations: dict[tuple[str, str, str], float] = {}
         self._associations_due = 0.0
+        self._accounting = Accounting(self._programs)
 
     @property
     def calls(self) -> int:  # type: ignore[override]
@@ -92,6 +102,7 @@ class Slurm(Scheduler):
             qos_max_s=qos_max_s,
             association_max_s=self._associations,
             nodes=site.read_nodes(nodes, settings),
+            has_allocations=settings.enforces_limits,
             unit_s=60.0,
             late_s=_SWEEP_S + settings.kill_wait_s,
             notice_s=_NOTICE_S,
@@ -101,6 +112,13 @@ class Slurm(Scheduler):
             estimates_cut=not settings.soft_time_min,
             untested=self._untested(),
         )
+
+    def charges(self, jobs: Sequence[Job]) -> Mapping[str, Sequence[Charge]]:
+        try:
+            return self._accounting.charges(jobs, self._settings())
+        except LastlapError as error:
+            log.warning("no job will be extended: %s", error)
+            return {}
 
     def features(self) -> Mapping[str, str]:
         settings = self._settings()
@@ -237,12 +255,18 @@ class Slurm(Scheduler):
         qos_max_s = {}
         if settings.accounting:
             qos_max_s = site.read_qos(self._show("assoc_mgr", "flags=qos"))
-            for name, qos in site.partition_qos(listing).items():
+            accounting = self._accounting
+            accounting.partition_qos = site.partition_qos(listing)
+            late_s = _SWEEP_S + settings.kill_wait_s
+            accounting.overrun_s = {name: p.grace_s + late_s for name, p in partitions.items()}
+            for name, qos in accounting.partition_qos.items():
                 if qos in qos_max_s:
                     max_s = min(qos_max_s[qos], partitions[name].max_s or qos_max_s[qos])
                     partitions[name] = dataclasses.replace(partitions[name], max_s=max_s)
             if time.monotonic() >= self._associations_due:
-                self._associations = site.read_associations(self._show("assoc_mgr", "flags=assoc"))
+                text = self._show("assoc_mgr", "flags=assoc")
+                self._associations = site.read_associations(text)
+                accounting.parents = read_parents(text)
                 self._associations_due = time.monotonic() + _ASSOCIATIONS_LIFE_S
         return partitions, qos_max_s
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lastlap.core.errors import FormatError
 from lastlap.plugin.scheduler import Node, Partition, Reservation
-from lastlap.plugin.slurm.fields import EMPTY, hosts, instant, limit_s, number
+from lastlap.plugin.slurm.fields import EMPTY, duration_s, hosts, instant, limit_s, number
 from lastlap.plugin.slurm.versions import Series, read_series
 
 
@@ -24,6 +24,11 @@ class Settings:
     preemption: str
     priorities: str
     accounting: bool
+    #: Whether accounting limits are enforced, and whether only on jobs that have not started.
+    enforces_limits: bool
+    safe: bool
+    #: How often the usage of running jobs is added up.
+    usage_period_s: float
     #: Whether jobs wait for memory as they do for cores.
     counts_memory: bool
     #: Whether jobs can ask for generic resources, such as GPUs.
@@ -43,6 +48,7 @@ def read_settings(text: str) -> Settings:
         major, minor = read_series(values.get("SLURM_VERSION", ""))
         scheduler = _options(values["SchedulerParameters"])
         exempt = _options(values.get("PreemptParameters", "")).get("min_exempt_priority")
+        enforced = values.get("AccountingStorageEnforce", "").split(",")
         return Settings(
             answered_at=float(as_of[1]) if as_of else None,
             version=(major, minor),
@@ -52,6 +58,9 @@ def read_settings(text: str) -> Settings:
             preemption=_plugin(values["PreemptType"]),
             priorities=_plugin(values["PriorityType"]),
             accounting=bool(_plugin(values["AccountingStorageType"])),
+            enforces_limits="limits" in enforced,
+            safe="safe" in enforced,
+            usage_period_s=duration_s(values.get("PriorityCalcPeriod", "5")),
             counts_memory="MEMORY" in values.get("SelectTypeParameters", "").upper(),
             gres=values.get("GresTypes", "") not in EMPTY,
             backfill_continues="bf_continue" in scheduler,

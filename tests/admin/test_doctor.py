@@ -7,6 +7,7 @@ from lastlap.cli import doctor
 from lastlap.core.config import load_config
 from lastlap.core.keys import create_key
 from tests.cli.rig import Rig, cli, initialised
+from tests.plugin.slurm.accounting_programs import AccountingPrograms
 from tests.plugin.stage import wait_for
 
 SETTINGS = "SlurmUser               = slurm(64030)\nPrivateData             = none\n"
@@ -120,25 +121,18 @@ def test_slurm_rights_are_demanded_only_where_needed(acts, uid, settings, level,
     assert scheduler.slurm_rights(acts, "hook", uid, settings, USER.format(level)).state == state
 
 
+@pytest.mark.parametrize(("safe", "state"), [(False, "warn"), (True, "ok")])
+def test_it_names_the_allocations_that_later_jobs_could_use_up(safe, state):
+    check = scheduler.allocations(AccountingPrograms(), safe, acts=True)
+    assert check.state == state
+    assert ("extensions: 7" if safe else "QOS paid, account biology and 3 more") in check.says
+
+
 @pytest.mark.parametrize(
-    ("enforced", "ends"),
-    [("none", False), ("associations,limits", True), ("associations,limits,safe", False)],
+    "spoilt", [{"sacctmgr": None}, {"scontrol": "No associations currently cached in Slurm.\n"}]
 )
-def test_only_limits_without_safe_end_running_jobs(enforced, ends):
-    settings = f"{SETTINGS}AccountingStorageEnforce = {enforced}\n"
-    assert scheduler.ends_jobs_over_allocation(settings) == ends
-
-
-def test_it_names_the_allocations_that_an_extension_could_use_up():
-    limits = " GrpWall={}(7.00) GrpTRESMins=cpu=N(9),node={}(3) GrpTRESRunMins=cpu=50(0) MaxJobs=\n"
-    account, qos = "ClusterName=lab Account={} UserName= ID=3" + limits, "QOS={}(2)" + limits
-    free = account.format("root", "N", "N") + qos.format("normal", "N", "N")
-    assert list(scheduler.allocations(free)) == []
-    bound = free + account.format("bio", "N", 300) + qos.format("small", 100, "N")
-    (check,) = scheduler.allocations(bound)
-    assert check.state == "warn" and "of QOS small, account bio, and Slurm" in check.says
-    (check,) = scheduler.allocations("".join(account.format(n, 5, "N") for n in range(10)))
-    assert "account 2 and 7 more" in check.says
+def test_it_fails_where_accounting_limits_cannot_be_read(spoilt):
+    assert scheduler.allocations(AccountingPrograms(**spoilt), True, acts=True).state == "fail"
 
 
 def test_it_finds_a_unit_that_keeps_stopping_and_the_hooks_account(tmp_path, monkeypatch):

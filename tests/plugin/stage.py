@@ -112,6 +112,8 @@ class MemoryScheduler(Scheduler):
         self.jobs, self.markers, self.changes = {}, {}, []
         self.site = {"unit_s": 60.0, "late_s": 35.0, "notice_s": 5.0, "plan_error_s": 60.0}
         self.keeps_markers = True
+        #: By raw id, what `charges` answers.
+        self.charged = {}
         #: Called before and after each call takes effect.
         self.fault = lambda verb: None
 
@@ -150,6 +152,9 @@ class MemoryScheduler(Scheduler):
         self.fault("snapshot")
         markers = {self.jobs[i].raw_id: m for i, m in self.markers.items() if i in self.jobs}
         return Snapshot(jobs=list(self.jobs.values()), markers=markers, **self.site)
+
+    def charges(self, jobs):
+        return {job.raw_id: self.charged[job.raw_id] for job in jobs if job.raw_id in self.charged}
 
     def _change(self, verb, job, marker, value=None, **fields):
         self.fault(verb)

@@ -12,6 +12,8 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.users import user_name
 from lastlap.plugin.programs import Programs
 from lastlap.plugin.schedulers import open_scheduler
+from lastlap.plugin.slurm.accounting import QOS_TERMS, Holder, read_limits, read_qos_terms
+from lastlap.plugin.slurm.site import read_settings
 
 #: With whether no job can be extended without it.
 _PBS_SETTINGS = {
@@ -63,30 +65,35 @@ def _slurm(config: Config) -> Iterator[Check]:
     settings = programs.output("scontrol", "show", "config")
     users = programs.run("scontrol", "-o", "show", "assoc_mgr", "flags=users", f"users={user}").out
     yield slurm_rights(config.acts, user, uid, settings, users)
-    if ends_jobs_over_allocation(settings):
-        records = programs.run("scontrol", "-o", "show", "assoc_mgr", "flags=assoc,qos").out
-        yield from allocations(records)
+    site = read_settings(settings)
+    if site.enforces_limits:
+        yield allocations(programs, site.safe, config.acts)
 
 
-def ends_jobs_over_allocation(settings: str) -> bool:
-    found = re.search(r"^AccountingStorageEnforce *= (\S+)", settings, re.MULTILINE)
-    enforced = found[1].split(",") if found else []
-    return "limits" in enforced and "safe" not in enforced
-
-
-def allocations(records: str) -> Iterator[Check]:
-    """Warns of the accounts and QOS whose running jobs share an allocation of time."""
-    owner = r"^(?:ClusterName=\S+ Account=([^ ]+)|QOS=([^ (]+))"
-    found = re.findall(owner + r".* Grp(?:Wall=|TRESMins=\S*=)[0-9]", records, re.MULTILINE)
-    names = sorted({f"account {account}" if account else f"QOS {qos}" for account, qos in found})
-    if names:
-        whose = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
-        says = (
-            f"extra time counts against the GrpTRESMins or GrpWall of {whose}, and Slurm ends "
-            "all the running jobs that share one when it is used up"
-        )
-        fix = "add `safe` to AccountingStorageEnforce, or give their jobs a rule with never = true"
-        yield Check("allocations", "warn", says, fix)
+def allocations(programs: Programs, safe: bool, acts: bool) -> Check:
+    """Whether the accounting limits that bound extensions can be read, and who has any."""
+    try:
+        listing = programs.output("scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos")
+        limits = read_limits(listing)
+        if Holder("root") not in limits:
+            raise LastlapError("Slurm does not show this account every association")
+        limited = [holder for holder, each in limits.items() if each.group_left or each.per_job]
+        if limited:
+            read_qos_terms(programs.output(*QOS_TERMS))
+    except LastlapError as error:
+        says = f"a job whose accounting limits cannot be read is not extended: {error}"
+        fix = "see that slurmdbd is up, and that a Slurm administrator can run `sacctmgr show qos`"
+        return Check("allocations", "fail" if acts else "warn", says, fix)
+    names = sorted(str(holder) for holder in limited if limits[holder].group_left)
+    if safe or not names:
+        says = f"associations and QOS whose limits on time bound extensions: {len(limited):,}"
+        return Check("allocations", "ok", says)
+    whose = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+    says = (
+        f"extensions leave running jobs their share of the GrpTRESMins or GrpWall of {whose}, "
+        "but Slurm may start more jobs than one can pay for, and then ends them all"
+    )
+    return Check("allocations", "warn", says, "add `safe` to AccountingStorageEnforce")
 
 
 def slurm_rights(acts: bool, user: str, uid: int, settings: str, users: str) -> Check:

@@ -28,6 +28,7 @@ FATES = {
     "barred budget": ("A budget was spent", "[budgets]"),
     "barred planned start": ("A waiting job was planned on its nodes", "extend.max_delay"),
     "barred maximum": ("At the maximum of its partition or QOS", "extend.past_maximum"),
+    "barred allocation": ("An accounting limit left no room, or could not be read", ""),
     "barred reservation": ("A reservation was in the way", ""),
     "barred draining": ("One of its nodes was draining", ""),
     "barred rule": ("A rule excludes it", "[[rules]]"),
