@@ -20,16 +20,17 @@ from pathlib import Path
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-#: A connection may always hold `ALLOWED_BYTES`. Those that hold more share `SHARED_BYTES`.
-ALLOWED_BYTES, SHARED_BYTES = 64 << 10, 8 << 20
+#: A connection may always hold `ALLOWED_BYTES`, which is a full queue of the reports that a node
+#: sends after an outage. Those that hold more share `SHARED_BYTES`.
+ALLOWED_BYTES, SHARED_BYTES = 160 << 10, 8 << 20
 #: Asking about every connection is slow, so it is done when the process has grown this much. Freed
 #: memory fills again with no growth, so it is also done as often as this share of CPU time allows.
 GROWTH_BYTES, _CPU_SHARE = 16 << 20, 0.01
 #: ZeroMQ's own buffers for a connection, once all have been used.
 _CONNECTION_BYTES = 82 << 10
 _MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
-#: So many fill a quarter of the host's memory at worst.
-MOST_CONNECTIONS = _MEMORY_BYTES // 4 // (_CONNECTION_BYTES + ALLOWED_BYTES)
+#: So many fill half of the host's memory at worst.
+MOST_CONNECTIONS = _MEMORY_BYTES // 2 // (_CONNECTION_BYTES + ALLOWED_BYTES)
 _LOOK_MS = 20
 #: CURVE adds this to each frame, and ZMTP a header of 2 bytes, or of 9 past a length of 255.
 _CURVE_BYTES = 33
