@@ -15,10 +15,12 @@ from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import Done
 from lastlap.core.wire.hook import (
     MAX_BATCH,
+    MAX_DEFERRED,
     MAX_JOBS,
     AskLedger,
     AskSpent,
     AskTrials,
+    Defer,
     Entries,
     Lease,
     Outcome,
@@ -53,6 +55,7 @@ class Books:
         self.entries: dict[str, list[Decision]] = {}
         self._asked: set[str] = set()
         self._term = ""
+        self._deferred: dict[str, float] = {}
 
     def take_lease(self, for_s: float) -> Standing:
         self._lease_s, self._leased_at = for_s, self._clock()
@@ -64,6 +67,7 @@ class Books:
             self.entries, self._asked, self._term = {}, set(), standing.term
         if standing.holder != self.holder:
             raise LastlapError(f"standing by: the hook at {standing.holder} holds the lease")
+        self._deferred = standing.deferred
         return standing
 
     def keep_lease(self) -> None:
@@ -86,13 +90,14 @@ class Books:
             self._keep(self._client.ask(AskLedger(raw_ids=batch), Entries, PATIENCE_S).decisions)
             self._asked.update(batch)
 
-    def record(self, decisions: Sequence[Decision], orders: Sequence[int] = ()) -> list[Decision]:
+    def record(self, decisions: Sequence[Decision]) -> list[Decision]:
         """Journals the decisions, and returns them with their serials."""
         # If an answer is lost we cannot tell what the journal holds, so the copy is fetched anew.
         term, self._term = self._term, "unsure"
         recorded: list[Decision] = []
         for batch in batched(decisions):
-            request = Record(holder=self.holder, decisions=batch, orders=tuple(orders))
+            orders = tuple(decision.order for decision in batch if decision.order is not None)
+            request = Record(holder=self.holder, decisions=batch, orders=orders)
             recorded += self._client.ask(request, Entries, PATIENCE_S).decisions
         self._keep(recorded)
         self._term = term
@@ -112,6 +117,12 @@ class Books:
             entries[:] = [decision if each.serial == decision.serial else each for each in entries]
         self._term = term
         return closed
+
+    def defer(self, jobs: Sequence[Job]) -> None:
+        """Leaves word for the next cycle, whichever hook runs it, of the extensions that wait."""
+        limits_s = {job.raw_id: job.limit_s or 0.0 for job in jobs[:MAX_DEFERRED]}
+        if limits_s != self._deferred:
+            self._client.ask(Defer(holder=self.holder, limits_s=limits_s), Done, PATIENCE_S)
 
     def fill_purses(self, situation: Situation, jobs: Collection[Job]) -> None:
         """Fetches what these jobs' users, accounts and arrays have drawn."""

@@ -65,10 +65,6 @@ class Hook:
         self._mirror = Mirror(client)
         self._counts: Counter[str] = Counter()
         self._scheduler_failures = 0
-        #: The limits of the running jobs as last seen, by raw id and start.
-        self._limits: dict[tuple[str, float | None], float] = {}
-        #: The raw ids whose extension is waiting its turn.
-        self._deferred: set[str] = set()
         self._looked_at: dict[str, float] = {}
         self._estimates_trouble = ""
         self._reconfigured = False
@@ -120,6 +116,7 @@ class Hook:
         self._scheduler_failures = 0
         now = self._clock()
         self._books.follow({job.raw_id for job in snapshot.jobs})
+        self._mirror.recall(standing.term, now)
 
         situation = self._situation(snapshot, standing, now)
         made = self._catch_up(situation, standing)
@@ -182,20 +179,12 @@ class Hook:
         retries = [intent for _, intent in resolved if isinstance(intent, Intent)]
         made += self._apply(situation, retries[: self._config.hook.max_writes])
 
-        limits, lowered = {}, []
-        for job in situation.running:
-            if job.limit_s:
-                limits[job.raw_id, job.start] = job.limit_s
-                if job.limit_s < self._limits.get((job.raw_id, job.start), 0.0):
-                    lowered.append(job)
+        # A cut must be in the journal before the mirror forgets the limit that it replaced.
+        lowered = self._mirror.lowered(situation.snapshot.jobs)
         notes = [intent.decision for step in upkeep.notes(situation, lowered) for intent in step]
-        for job in filter(None, map(situation.by_raw_id.get, self._deferred)):
-            if job.state in ("timeout", "completing") and job.elapsed_s >= (job.limit_s or 0):
-                self._counts["missed_deadlines"] += 1
-                reason = "It reached its limit while its extension waited behind others."
-                notes.append(situation.decide(job, "refuse", reason, cause="missed"))
-        made += self._books.record(notes)
-        self._limits, self._deferred = limits, set()
+        missed = list(upkeep.missed(situation, standing.deferred))
+        made += self._books.record(notes + missed)
+        self._counts["missed_deadlines"] += len(missed)
         _tell(made)
         return made
 
@@ -207,17 +196,18 @@ class Hook:
 
     def _orders(self, situation: Situation, orders: Iterable[Order]) -> Iterator[Step]:
         for order in orders:
-            raw_id = order.attempt.rpartition("@")[0]
-            job = situation.by_raw_id.get(raw_id)
+            if self._mirror.may_be_unreadable(order.attempt):
+                continue
+            job = situation.by_raw_id.get(order.raw_id)
             if job is None or order.attempt not in (job.attempt, f"{job.raw_id}@0"):
                 reason = f"{order.by} asked to {order.action} it, but it has left the queue."
-                job = Job(id=raw_id, raw_id=raw_id, state="unknown")
+                job = Job(id=order.raw_id, raw_id=order.raw_id, state="unknown")
                 details = {"cause": "manual", "by": order.by, "attempt": order.attempt}
                 decision = situation.decide(job, "refuse", reason, observed=False, **details)
-                yield [Intent(decision, job, order=order.serial)]
+                yield [Intent(replace(decision, order=order.serial), job)]
             elif not any(decision.pending for decision in situation.ledger(job).decisions):
-                intent = deadlines.obey(situation, order, job)
-                yield [dataclasses.replace(intent, order=order.serial)]
+                decision = deadlines.obey(situation, order, job).decision
+                yield [Intent(replace(decision, order=order.serial), job)]
 
     def _admitted(self, situation: Situation, steps: Iterable[Step]) -> Iterator[Step]:
         """Leaves out repeated refusals, and a second change to one job."""
@@ -227,7 +217,7 @@ class Hook:
                 continue
             if any(intent.job.raw_id in changed for intent in step):
                 continue
-            changed.update(i.job.raw_id for i in step if i.decision.pending or i.order is not None)
+            changed.update(i.job.raw_id for i in step if i.decision.pending or i.decision.order)
             yield step
 
     def _take(
@@ -237,6 +227,7 @@ class Hook:
         settings = self._config.hook
         made: list[Decision] = []
         notes: list[Intent] = []
+        deferred: list[Job] = []
         writes, unconfirmed, until = 0, 0, time.monotonic() + max(settings.cycle, 5.0)
         for step in steps:
             changes = sum(intent.decision.pending for intent in step)
@@ -248,7 +239,7 @@ class Hook:
                 or unconfirmed >= _MOST_UNCONFIRMED
                 or (stop is not None and stop.is_set())
             ):
-                self._deferred.update(i.job.raw_id for i in step if i.decision.action == "extend")
+                deferred += [intent.job for intent in step if intent.decision.action == "extend"]
             else:
                 writes += changes
                 intents = self._record(step)
@@ -258,12 +249,12 @@ class Hook:
                 made += tried
         made += [intent.decision for batch in batched(notes) for intent in self._record(batch)]
         self._scheduler.flush()
+        self._books.defer(deferred)
         _tell(made)
         return made
 
     def _record(self, intents: Sequence[Intent]) -> list[Intent]:
-        orders = [intent.order for intent in intents if intent.order is not None]
-        decisions = self._books.record([intent.decision for intent in intents], orders)
+        decisions = self._books.record([intent.decision for intent in intents])
         return [dataclasses.replace(i, decision=d) for i, d in zip(intents, decisions, strict=True)]
 
     def _apply(self, situation: Situation, intents: Sequence[Intent]) -> list[Decision]:
@@ -294,7 +285,7 @@ class Hook:
 
 def _is_news(situation: Situation, intent: Intent) -> bool:
     decision = intent.decision
-    if decision.action not in ("refuse", "leave") or intent.order is not None:
+    if decision.action not in ("refuse", "leave") or decision.order:
         return True
     earlier = [
         (each.action, each.cause)

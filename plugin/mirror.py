@@ -1,6 +1,7 @@
 """Keeps the controller's picture of the queue up to date, by sending what has changed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from math import inf
 
 import msgspec
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import MAX_MESSAGE_BYTES
-from lastlap.core.wire.hook import MAX_JOBS, HookStatus, SnapshotChunk, Synced
+from lastlap.core.wire.hook import MAX_JOBS, AskStarted, HookStatus, SnapshotChunk, Started, Synced
 from lastlap.plugin.books import PATIENCE_S, batched
 from lastlap.plugin.scheduler import Snapshot
 
@@ -19,7 +20,7 @@ _ABSENCE_S = 600.0
 
 
 class Mirror:
-    """Remembers what the controller has been told."""
+    """Remembers what the controller has been told, by this hook or by the one before."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -27,6 +28,34 @@ class Mirror:
         self._told: dict[str, tuple[Job, float, float]] = {}
         self._missing: dict[str, float] = {}
         self._in_step = False
+        self._term = ""
+
+    def recall(self, term: str, now: float) -> None:
+        """Fetches the controller's picture, if that may differ from what we told it."""
+        if self._in_step and term == self._term:
+            return
+        self._in_step, self._term = False, term
+        after: int | None = 0
+        while after is not None:
+            page = self._client.ask(AskStarted(after), Started, PATIENCE_S)
+            self._told |= {job.attempt: (_steady(job), job.elapsed_s, now) for job in page.jobs}
+            after = page.more_after
+
+    def lowered(self, jobs: Iterable[Job]) -> list[Job]:
+        """The jobs that had started when last reported, and had a higher limit then."""
+        started = {told[0].raw_id: told[0] for told in self._told.values() if _is_live(told[0])}
+        return [
+            job
+            for job in jobs
+            if (was := started.get(job.raw_id))
+            and (job.limit_s or inf) < (was.limit_s or inf)
+            and job.user == was.user
+            and (job.attempt == was.attempt or job.restarts > was.restarts)
+        ]
+
+    def may_be_unreadable(self, attempt: str) -> bool:
+        """Whether the attempt was missing from the last listing, but is not given up yet."""
+        return attempt in self._missing
 
     def send(self, snapshot: Snapshot, now: float, status: HookStatus) -> None:
         in_step, self._in_step = self._in_step, False
@@ -42,7 +71,7 @@ class Mirror:
         changed = []
         for job in snapshot.jobs:
             attempt = job.attempt
-            steady = replace(job, elapsed_s=0.0, priority=0, planned_start=None, planned_nodes=())
+            steady = _steady(job)
             told = before.pop(attempt, None)
             if (
                 told is None
@@ -62,7 +91,7 @@ class Mirror:
                 continue
             gone.append(attempt)
             # The scheduler keeps no record of the attempt that a requeue ended.
-            if job.start and job.state not in ENDED and restarts.get(job.raw_id, 0) > job.restarts:
+            if _is_live(job) and restarts.get(job.raw_id, 0) > job.restarts:
                 changed.append(replace(_as_of(*told, now), state="requeued", end=now))
         self._missing = missing
         return changed, gone
@@ -81,6 +110,14 @@ class Mirror:
             if self._client.ask(chunk, Synced, PATIENCE_S).wants_full:
                 return True
         return False
+
+
+def _steady(job: Job) -> Job:
+    return replace(job, elapsed_s=0.0, priority=0, planned_start=None, planned_nodes=())
+
+
+def _is_live(job: Job) -> bool:
+    return bool(job.start) and job.state not in ENDED
 
 
 def _elapsed_s(job: Job, elapsed_s: float, told_at: float, now: float) -> float:

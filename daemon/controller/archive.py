@@ -24,11 +24,13 @@ CREATE TABLE IF NOT EXISTS attempts (
     raw_id TEXT NOT NULL,
     read_at REAL NOT NULL,
     settled INTEGER NOT NULL,
-    body TEXT NOT NULL
+    body TEXT NOT NULL,
+    settled_at REAL
 );
 CREATE INDEX IF NOT EXISTS attempts_id ON attempts (id);
 CREATE INDEX IF NOT EXISTS attempts_raw_id ON attempts (raw_id);
 CREATE INDEX IF NOT EXISTS attempts_age ON attempts (settled, read_at);
+CREATE INDEX IF NOT EXISTS attempts_settled ON attempts (settled_at) WHERE settled_at NOT NULL;
 CREATE TABLE IF NOT EXISTS readings (
     attempt TEXT NOT NULL,
     node TEXT NOT NULL,
@@ -133,11 +135,13 @@ class Archive:
         for channels, table in (*tables, (part.channels, unpacked(part.unsaved, part.channels))):
             yield Trace(channels, table[:, 0], table[:, 1:])
 
-    def keep(self, record: Record, settled: bool) -> None:
+    def keep(self, record: Record, settled_at: float | None = None) -> None:
+        """`settled_at` is by the record clock, and is what `prune` goes by."""
+        settled = settled_at is not None
         job, body = record.job, msgspec.json.encode(record).decode()
         self._db.execute(
-            "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?)",
-            (job.attempt, job.id, job.raw_id, record.read_at, settled, body),
+            "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (job.attempt, job.id, job.raw_id, record.read_at, settled, body, settled_at),
         )
         if settled:
             self._drop_readings(job.attempt)
@@ -150,10 +154,10 @@ class Archive:
         rows = self._db.execute("SELECT body FROM attempts WHERE settled = 0")
         return (_records.decode(body) for (body,) in rows)
 
-    def settled_since(self, since: float, most: int) -> list[Record]:
+    def settled_between(self, since: float, until: float, most: int) -> list[Record]:
         """The latest `most`, oldest first."""
-        clause = "settled = 1 AND read_at >= ? ORDER BY read_at DESC LIMIT ?"
-        return self._select(clause, since, most)[::-1]
+        clause = "settled = 1 AND read_at BETWEEN ? AND ? ORDER BY read_at DESC LIMIT ?"
+        return self._select(clause, since, until, most)[::-1]
 
     def settled_page(
         self, since: float, after: int, until: float, most: int
@@ -172,7 +176,7 @@ class Archive:
         return self._select(clause, job_id)
 
     def prune(self, before: float) -> None:
-        self._db.execute("DELETE FROM attempts WHERE settled = 1 AND read_at < ?", (before,))
+        self._db.execute("DELETE FROM attempts WHERE settled_at < ?", (before,))
         # A failed write may have left readings without their attempt.
         orphans = (
             "SELECT attempt FROM readings EXCEPT SELECT attempt FROM attempts WHERE settled = 0"

@@ -10,11 +10,22 @@ from pathlib import Path
 import msgspec
 
 from lastlap.core.errors import FormatError, LastlapError
-from lastlap.daemon.controller import archive, journal, lessons, past_jobs, trust
+from lastlap.daemon.controller import archive, journal, lessons, past_jobs, record_clock, trust
 
-DATABASE_VERSION = 1
+DATABASE_VERSION = 2
 FILE_NAME = "lastlap.db"
 _APPLICATION_ID = int.from_bytes(b"llap")
+_PARTS = (archive, journal, lessons, past_jobs, record_clock, trust)
+#: Format 1 dated all by the time of day. The record clock goes on from the hook's last request,
+#: and a grant that is dated after that was made under a wrong clock.
+_FROM_1 = f"""
+ALTER TABLE attempts ADD COLUMN settled_at REAL;
+UPDATE attempts SET settled_at = read_at WHERE settled;
+{record_clock.SCHEMA}
+INSERT INTO clocks SELECT 1, renewed, renewed, renewed FROM lease WHERE renewed;
+UPDATE decisions SET time = (SELECT records FROM clocks)
+    WHERE core_s > 0 AND time > (SELECT records FROM clocks);
+"""
 
 
 class BusyError(LastlapError):
@@ -62,7 +73,7 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
     # Room for the indexes of 50,000 running jobs.
     db.execute(f"PRAGMA cache_size = {-12 << 10}")
     db.execute(f"PRAGMA journal_size_limit = {64 << 20}")
-    tables = "".join(part.SCHEMA for part in (archive, journal, lessons, past_jobs, trust))
+    tables = (_FROM_1 if version == 1 else "") + "".join(part.SCHEMA for part in _PARTS)
     db.executescript(
         f"BEGIN; {tables}; PRAGMA application_id = {_APPLICATION_ID};"
         f"PRAGMA user_version = {DATABASE_VERSION}; COMMIT;"

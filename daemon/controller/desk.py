@@ -16,7 +16,14 @@ from lastlap.core.wire.admin import (
 from lastlap.core.wire.admin import Models as ModelsAnswer
 from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.history import Imported, ImportJobs
-from lastlap.core.wire.hook import AskForecasts, Forecasts, JournalRequest, SnapshotChunk, Standing
+from lastlap.core.wire.hook import (
+    AskForecasts,
+    AskStarted,
+    Forecasts,
+    JournalRequest,
+    SnapshotChunk,
+    Standing,
+)
 from lastlap.core.wire.node import Cadence
 from lastlap.daemon.controller.archive import Archive
 from lastlap.daemon.controller.attempts import Attempt, Attempts
@@ -31,6 +38,7 @@ from lastlap.daemon.controller.oversight import Oversight
 from lastlap.daemon.controller.past import Past
 from lastlap.daemon.controller.phases import LastPhaseStream
 from lastlap.daemon.controller.queue import Queue
+from lastlap.daemon.controller.record_clock import RecordClock
 from lastlap.daemon.controller.trust import SourceScores
 
 #: History is kept at least this long, since sites import a year or more of it.
@@ -52,7 +60,8 @@ class Desk:
         self.models = Models(config.controller)
         self.attempts = Attempts()
         self.archive = Archive(db)
-        self.journal = Journal(db)
+        self.record_clock = RecordClock(db)
+        self.journal = Journal(db, self.record_clock.at)
         self.lessons = Lessons(db)
         self.past = Past(db)
         self.trust = SourceScores(db)
@@ -83,11 +92,17 @@ class Desk:
             case SnapshotChunk():
                 synced = self.queue.apply(message, now)
                 if message.last:
+                    if not synced.wants_full:
+                        self._compare_clocks(now)
                     self.intake.retry(now)
                     self.settle(now)
+                    # The next hook tells an administrator's change by the limits stored here.
+                    self.commit()
                 else:
                     self.intake.retry(now, (node for job in message.jobs for node in job.nodes))
                 return synced
+            case AskStarted():
+                return self.queue.started(message.after, now)
             case AskForecasts():
                 return self._forecasts(message, now)
             case AskJobs():
@@ -133,17 +148,24 @@ class Desk:
             del leaving[attempt]
             self.attempts.remove(attempt)
             self.phases.forget(attempt)
-            self.endings.settle(attempt, now)
+            self.endings.settle(attempt, now, self.record_clock.at(now))
             self.last_settled = attempt.job.attempt
 
     def prune(self, now: float) -> None:
-        retention_s = self._config.controller.retention
+        retention_s, dated = self._config.controller.retention, self.record_clock.at(now)
         for records in (self.archive, self.trust):
-            records.prune(now - retention_s)
-        self.journal.prune(now - retention_s, [attempt.job.raw_id for attempt in self.attempts])
+            records.prune(dated - retention_s)
+        # Waiting jobs are not stored, so only the hook can tell whose decisions are still needed.
+        if self.queue.heard_at is not None:
+            self.journal.prune(now, retention_s, [attempt.job.raw_id for attempt in self.attempts])
         self.intake.forget_nodes(now - min(retention_s, _NODE_KEPT_S))
-        self.past.jobs.prune(now - max(retention_s, _HISTORY_S))
-        self.lessons.prune(now)
+        self.past.jobs.prune(self.record_clock.earliest(now) - max(retention_s, _HISTORY_S))
+        self.lessons.prune(dated)
+
+    def _compare_clocks(self, now: float) -> None:
+        if outage_s := self.record_clock.compare(self.attempts, now):
+            self.journal.redate(outage_s)
+        self.record_clock.save(now)
 
     def _journalled(self, request: JournalRequest, now: float) -> Message:
         answer = self.journal.handle(request, now)

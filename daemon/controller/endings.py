@@ -44,7 +44,8 @@ class Endings:
     def reconfigure(self, config: Config) -> None:
         self._config = config
 
-    def settle(self, attempt: Attempt, now: float) -> None:
+    def settle(self, attempt: Attempt, now: float, dated: float) -> None:
+        """`dated` is `now` by the record clock, by which all that is learned ages."""
         job, trace = attempt.job, whole_trace(attempt)
         record = Record(
             job=job,
@@ -58,9 +59,9 @@ class Endings:
         try:
             self._past.observe(job)
             if trace is not None and attempt.ended:
-                self._learn(attempt, trace, now)
+                self._learn(attempt, trace, dated)
         finally:
-            self._archive.keep(record, settled=True)
+            self._archive.keep(record, settled_at=dated)
 
     def read_inbox(self, now: float) -> None:
         folder = self._config.state / INBOX

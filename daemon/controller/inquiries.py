@@ -57,8 +57,8 @@ class Inquiries:
             if (first or ask.after) and time.monotonic() > deadline:
                 break
             self._forecasting.assess(outdated[first : first + _BATCH])
-        ended = self._archive.settled_since(
-            now - ask.ended_within_s, 0 if ask.after else MOST_ENDED
+        ended = self._archive.settled_between(
+            now - ask.ended_within_s, now, 0 if ask.after else MOST_ENDED
         )
         records = [record for record in ended if _matches(record.job, ask)]
         decisions = audit.by_raw_id(self._db, [a.job for a in present if a.job.state == "running"])
@@ -94,9 +94,11 @@ class Inquiries:
             rates=record.rates,
             outlooks=record.outlooks,
             footing=_footing(record, decisions) if record.job.state == "running" else None,
+            orders=tuple(self._journal.orders(record.job.raw_id)),
         )
 
     def decisions(self, ask: AskDecisions, now: float) -> Entries:
+        now = self._journal.dated(now)
         if ask.id is None:
             return Entries(tuple(audit.search(self._db, ask, None, now)))
         job = self.find(ask.id).job

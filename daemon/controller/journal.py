@@ -2,7 +2,7 @@
 
 import secrets
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from lastlap.core.wire.hook import (
     AskLedger,
     AskSpent,
     AskTrials,
+    Defer,
     Entries,
     JournalRequest,
     Lease,
@@ -49,6 +50,7 @@ CREATE INDEX IF NOT EXISTS decisions_user ON decisions (user, time) WHERE core_s
 CREATE INDEX IF NOT EXISTS decisions_account ON decisions (account, time) WHERE core_s > 0;
 CREATE INDEX IF NOT EXISTS decisions_array ON decisions (array, time) WHERE core_s > 0;
 CREATE TABLE IF NOT EXISTS orders (serial INTEGER PRIMARY KEY AUTOINCREMENT, body TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS deferred (raw_id TEXT PRIMARY KEY, limit_s REAL NOT NULL);
 CREATE TABLE IF NOT EXISTS lease (
     only INTEGER PRIMARY KEY CHECK (only = 1),
     holder TEXT NOT NULL DEFAULT '',
@@ -64,14 +66,18 @@ INSERT OR IGNORE INTO lease (only) VALUES (1);
 _COLUMNS = "raw_id,attempt,action,cause,user,account,array,app,core_s,pending,stands,observed"
 _FIELDS = _COLUMNS.split(",")
 _decoder = msgspec.json.Decoder(Decision)
+_orders = msgspec.json.Decoder(Order)
 
 
 class Journal:
     """Serves the hook's journal requests. Whatever it answers is committed first."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: sqlite3.Connection, dated: Callable[[float], float] = float) -> None:
         self._db = db
+        #: Turns the controller's time into that of the `time` column, by which decisions age.
+        self.dated = dated
         self._term = secrets.token_hex(8)
+        (self._found,) = db.execute("SELECT coalesce(max(serial), 0) FROM decisions").fetchone()
 
     def handle(self, message: JournalRequest, now: float) -> Message:
         with self._db:
@@ -92,14 +98,19 @@ class Journal:
         )
         return {name: core_s for name, core_s in rows if name}
 
-    def prune(self, before: float, queued: Sequence[str] = ()) -> None:
+    def redate(self, outage_s: float) -> None:
+        """What was journalled since the start came after the outage. The caller commits."""
+        query = "UPDATE decisions SET time = time + ? WHERE serial > ?"
+        self._db.execute(query, [outage_s, self._found])
+
+    def prune(self, now: float, retention_s: float, queued: Sequence[str] = ()) -> None:
         """Forgets old decisions, but none that a budget still counts or on these raw ids."""
         with self._db:
             self._db.execute(
-                "DELETE FROM decisions WHERE time < ? AND NOT pending "
-                "AND (NOT stands OR time < (SELECT renewed - window_s FROM lease)) "
-                "AND raw_id NOT IN (SELECT value FROM json_each(?))",
-                [before, msgspec.json.encode(queued).decode()],
+                "DELETE FROM decisions WHERE time < ?1 - ?2 AND NOT pending "
+                "AND (NOT stands OR time < (SELECT ?1 - window_s FROM lease)) "
+                "AND raw_id NOT IN (SELECT value FROM json_each(?3))",
+                [self.dated(now), retention_s, msgspec.json.encode(queued).decode()],
             )
 
     @property
@@ -122,28 +133,38 @@ class Journal:
             self._db.execute("UPDATE lease SET paused = ?", [paused])
             self._insert(note, now)
 
-    def order(self, order: Order) -> None:
-        """Keeps an administrator's request for the hook's next cycle."""
+    def order(self, order: Order) -> Order:
+        """Keeps an administrator's request for the hook, and returns it with its serial."""
         with self._db:
-            self._db.execute("INSERT INTO orders (body) VALUES (?)", [_text(order)])
+            cursor = self._db.execute("INSERT INTO orders (body) VALUES (?)", [_text(order)])
+        return replace(order, serial=cursor.lastrowid or 0)
+
+    def orders(self, raw_id: str | None = None) -> list[Order]:
+        """Those that wait for the hook, for one job or for all, oldest first."""
+        rows = self._db.execute("SELECT serial, body FROM orders ORDER BY 1")
+        orders = (replace(_orders.decode(body), serial=serial) for serial, body in rows)
+        return [order for order in orders if raw_id in (None, order.raw_id)]
 
     def _serve(self, message: JournalRequest, now: float) -> Message:
         match message:
             case Lease():
                 return self._lease(message, now)
             case AskLedger(raw_ids=raw_ids):
-                where = f"raw_id IN ({slots(raw_ids)}) AND action NOT IN ('refuse', 'leave')"
-                return Entries(tuple(select(self._db, f"{where} ORDER BY serial", *raw_ids)))
+                clauses = f"raw_id IN ({slots(raw_ids)}) ORDER BY serial"
+                return Entries(tuple(select(self._db, clauses, *raw_ids)))
             case AskSpent(window_s=window_s):
                 self._db.execute("UPDATE lease SET window_s = ?1 WHERE window_s != ?1", [window_s])
-                return Spent(
-                    self.spent(message.payer, now - window_s, message.names, message.observed)
-                )
+                since = self.dated(now) - window_s
+                return Spent(self.spent(message.payer, since, message.names, message.observed))
             case AskTrials():
                 return self._trials(message)
         if self._db.execute("SELECT holder FROM lease").fetchone()[0] != message.holder:
             return Refusal("another hook holds the lease")
         self._db.execute("UPDATE lease SET renewed = ?", [now])
+        if isinstance(message, Defer):
+            self._db.execute("DELETE FROM deferred")
+            self._db.executemany("INSERT INTO deferred VALUES (?, ?)", message.limits_s.items())
+            return Done()
         return self._record(message, now) if isinstance(message, Record) else self._settle(message)
 
     def _lease(self, request: Lease, now: float) -> Standing:
@@ -159,16 +180,13 @@ class Journal:
             "UPDATE lease SET holder = ?, renewed = ?, for_s = ?",
             [request.holder, now, request.for_s],
         )
-        orders = self._db.execute("SELECT serial, body FROM orders ORDER BY 1 LIMIT ?", [MAX_BATCH])
         return Standing(
             holder=request.holder,
             term=self._term,
             paused=self.paused,
             pending=tuple(select(self._db, "pending ORDER BY serial LIMIT 2000")),
-            orders=tuple(
-                replace(msgspec.json.decode(body, type=Order), serial=serial)
-                for serial, body in orders
-            ),
+            orders=tuple(self.orders()[:MAX_BATCH]),
+            deferred=dict(self._db.execute("SELECT raw_id, limit_s FROM deferred")),
         )
 
     def _record(self, request: Record, now: float) -> Message:
@@ -201,10 +219,9 @@ class Journal:
         return Spent(dict(rows))
 
     def _insert(self, decision: Decision, now: float) -> Decision:
-        """The `time` column is by our clock, as are the windows that it is compared with."""
         cursor = self._db.execute(
             f"INSERT INTO decisions (time, body, {_COLUMNS}) VALUES (?, ?, {slots(_FIELDS)})",
-            [now, _text(decision), *(getattr(decision, name) for name in _FIELDS)],
+            [self.dated(now), _text(decision), *(getattr(decision, name) for name in _FIELDS)],
         )
         return replace(decision, serial=cursor.lastrowid or 0)
 

@@ -4,11 +4,12 @@ import sqlite3
 from collections import defaultdict
 from typing import get_args
 
-import msgspec
+from msgspec.structs import replace
 
 from lastlap import __version__
 from lastlap.core.clock import stepped_s
 from lastlap.core.decisions import Order
+from lastlap.core.durations import format_duration
 from lastlap.core.errors import LastlapError
 from lastlap.core.wire.admin import (
     AskBudgets,
@@ -71,7 +72,7 @@ class Oversight:
             case AskNodes():
                 return Nodes(self.nodes(now))
             case AskBudgets():
-                return Budgets(self._drawn(now - request.window_s))
+                return Budgets(self._drawn(self._journal.dated(now) - request.window_s))
             case AskEndings():
                 return self._endings(request)
             case SetPaused():
@@ -124,7 +125,7 @@ class Oversight:
                 watched=sum((name, attempt) in seen for attempt in jobs),
             )
             if node is not None:
-                row = msgspec.structs.replace(
+                row = replace(
                     row,
                     state="up" if now - node.heard_at < SILENT_S else "silent",
                     heard_s=now - node.heard_at,
@@ -149,7 +150,7 @@ class Oversight:
         decisions = audit.by_raw_id(self._db, [record.job for record in records])
         endings = tuple(
             Ending(
-                job=msgspec.structs.replace(r.job, nodes=(), planned_nodes=()),
+                job=replace(r.job, nodes=(), planned_nodes=()),
                 app=r.app,
                 windows=r.windows,
                 quantiles_s=r.forecast.quantiles_s if r.forecast else (),
@@ -171,10 +172,21 @@ class Oversight:
             raise LastlapError(f"job {job.id} has ended")
         if request.action == "extend" and job.state != "running":
             raise LastlapError(f"job {job.id} is {job.state}; only a running job can be extended")
-        earlier = audit.by_raw_id(self._db, [job])[job.raw_id]
-        self._journal.order(
-            Order(
-                attempt=job.attempt, action=request.action, by=request.by, extra_s=request.extra_s
-            )
+        waiting = self._journal.orders(job.raw_id)
+        order = Order(
+            attempt=job.attempt, action=request.action, by=request.by, extra_s=request.extra_s
         )
-        return Ordered(job.id, earlier[-1].serial if earlier else 0, self.status(now))
+        for other in waiting:
+            if order.action == "extend" and order == replace(other, serial=0, by=order.by):
+                raise LastlapError(
+                    f"an order by {other.by} to give job {job.id} {format_duration(order.extra_s)} "
+                    "more is still waiting for the hook, so this one was not placed"
+                )
+        earlier = audit.by_raw_id(self._db, [job])[job.raw_id]
+        return Ordered(
+            id=job.id,
+            after=earlier[-1].serial if earlier else 0,
+            status=self.status(now),
+            serial=self._journal.order(order).serial,
+            ahead=len(waiting),
+        )

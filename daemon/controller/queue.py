@@ -1,11 +1,12 @@
 """Follows the scheduler's queue through the hook's chunks of changes."""
 
 from collections import deque
+from itertools import islice
 
 from msgspec.structs import replace
 
 from lastlap.core.jobs import ENDED, Job
-from lastlap.core.wire.hook import HookStatus, SnapshotChunk, Synced
+from lastlap.core.wire.hook import MAX_JOBS, HookStatus, SnapshotChunk, Started, Synced
 from lastlap.daemon.controller.archive import Archive, Record
 from lastlap.daemon.controller.attempts import Attempt, Attempts
 
@@ -46,6 +47,17 @@ class Queue:
                 self.leaving[attempt] = record.read_at
             self._archive.restore(attempt)
 
+    def started(self, after: int, now: float) -> Started:
+        """What a hook that has just taken over needs, to tell what has changed since the last."""
+        live = (
+            a
+            for a in self._attempts
+            if a.serial > after and a.job.state != "pending" and a not in self.leaving
+        )
+        page = list(islice(live, MAX_JOBS))
+        jobs = tuple(replace(attempt.job_at(now), nodes=()) for attempt in page)
+        return Started(jobs, page[-1].serial if len(page) == MAX_JOBS else None)
+
     def apply(self, chunk: SnapshotChunk, now: float) -> Synced:
         if chunk.first or not self._skews_s:
             if now - chunk.read_at > (self.skew_s or 0.0) + _SET_BACK_S:
@@ -80,7 +92,7 @@ class Queue:
             self.leaving.pop(attempt, None)
         if job.start is not None and job.state != "pending":
             record = Record(job=attempt.job, read_at=read_at, skew_s=skew_s)
-            self._archive.keep(record, settled=False)
+            self._archive.keep(record)
 
     def _vanish(self, attempt: Attempt, now: float) -> None:
         if attempt.job.state == "pending":

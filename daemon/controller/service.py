@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from lastlap.core.clock import steady_time, stepped_s
+from lastlap.core.clock import steady_time
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import ANY
@@ -60,12 +60,11 @@ class Controller:
             _Chore(1, lambda _: None if desk.intake.backlog else desk.forecasting.assess_unasked()),
             _Chore(1, lambda _: desk.commit()),
             _Chore(5, lambda _: desk.models.refresh()),
-            _Chore(5, desk.endings.read_inbox),
+            _Chore(5, lambda now: desk.endings.read_inbox(desk.record_clock.at(now))),
             _Chore(15, lambda _: desk.forecasting.look_for_stall()),
             _Chore(5, lambda _: server.follow_keys()),
-            # A host may boot with its clock far ahead. Pruning by that would empty the journal, so
-            # it waits for the clock to be set, and then follows a step back.
-            _Chore(3600, lambda now: desk.prune(now + min(stepped_s(), 0)), due=clock() + 3600),
+            _Chore(60, desk.record_clock.save),
+            _Chore(3600, desk.prune, due=clock() + 3600),
             _Chore(3600, lambda _: self._failures.clear()),
         ]
 

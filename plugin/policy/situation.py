@@ -33,8 +33,6 @@ class Intent:
     victims: tuple[Job, ...] = ()
     #: The waiting job that a requeue makes room for.
     urgent: Job | None = None
-    #: The serial of the order that it answers.
-    order: int | None = None
 
 
 #: Intents that are journalled together, and of no use apart.

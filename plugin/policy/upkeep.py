@@ -1,6 +1,6 @@
 """Squares our earlier doings with the queue: open intents, requeues and lapsed holds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from lastlap.core.config.hook import Feature
 from lastlap.core.decisions import LIMITS, UNCONFIRMED, Decision
@@ -73,10 +73,7 @@ def _landed(intent: Decision, job: Job, marker: Marker | None) -> bool:
 def notes(situation: Situation, lowered: Iterable[Job]) -> Iterator[Step]:
     """Journals the limits that changed without us, before anything is decided on them."""
     for job in lowered:
-        ledger = situation.ledger(job)
-        if not ledger.exempt and not any(
-            d.action in LIMITS for d in ledger.decisions if not d.observed
-        ):
+        if not situation.ledger(job).exempt and not _has_our_limit(situation, job):
             reason = "Someone else has lowered its limit, so it is left alone."
             yield [Intent(situation.decide(job, "exempt", reason, cause="changed"), job)]
     for raw_id, ledger in situation.ledgers.items():
@@ -101,6 +98,28 @@ def notes(situation: Situation, lowered: Iterable[Job]) -> Iterator[Step]:
                 core_s=extra_s * job.cores,
             )
             yield [Intent(decision, job)]
+
+
+def _has_our_limit(situation: Situation, job: Job) -> bool:
+    marker = situation.snapshot.markers.get(job.raw_id)
+    ours_s = [d.after_s for d in situation.ledger(job).standing(*LIMITS)[-1:]]
+    ours_s += [marker.limit_s] if marker else []
+    return any(same(job.limit_s, each) for each in ours_s) or bool(uncut_s(situation, job))
+
+
+def missed(situation: Situation, deferred: Mapping[str, float]) -> Iterator[Decision]:
+    """`deferred` has the limits, by raw id, of the jobs whose extension had to wait."""
+    for raw_id, limit_s in deferred.items():
+        job = situation.by_raw_id.get(raw_id)
+        if (
+            job is not None
+            and job.state in ("timeout", "completing")
+            and same(job.limit_s, limit_s)
+            and job.elapsed_s >= limit_s
+            and not any(d.cause == "missed" for d in situation.ledger(job).decisions)
+        ):
+            reason = "It reached its limit while its extension waited behind others."
+            yield situation.decide(job, "refuse", reason, cause="missed")
 
 
 def uncut_s(situation: Situation, job: Job) -> float | None:

@@ -1,5 +1,8 @@
+from unittest import mock
+
 import pytest
 
+from lastlap.cli import orders
 from lastlap.plugin.scheduler import Partition
 from tests.cli.rig import Rig, cli
 
@@ -37,6 +40,36 @@ def test_an_order_that_the_hook_refuses_fails_with_the_reason(rig):
     done = rig.cli("extend", "7", "30m")
     assert done.status == 1 and "maximum of partition main" in done.err
     assert not rig.queue.changes
+
+
+def test_each_of_one_administrators_orders_reports_its_own_outcome(rig, monkeypatch):
+    rig.queue.site["partitions"] = {"main": Partition(max_s=7200)}
+    rig.cli("extend", "7", "600m", "--no-wait")
+    monkeypatch.setattr(
+        orders, "time", mock.Mock(monotonic=float, sleep=lambda _: rig.hook.cycle())
+    )
+    done = rig.cli("extend", "7", "1m")
+    assert done.status == 0 and "extend to 1h1m" in done.out
+    assert [d["action"] for d in rig.ask("decisions")["decisions"]] == ["refuse", "extend"]
+
+
+def test_an_order_is_refused_while_an_equal_one_waits(rig):
+    assert rig.cli("extend", "7", "10m", "--no-wait").status == 0
+    again = rig.cli("extend", "7", "10m", "--no-wait")
+    assert again.status == 1 and "still waiting" in again.err
+    rig.hook.cycle()
+    rig.hook.cycle()
+    assert rig.queue.changes == [("set_limit", "7", 4200)]
+    assert rig.cli("extend", "7", "10m", "--no-wait").status == 0
+
+
+def test_explain_shows_a_jobs_orders_until_the_hook_takes_them(rig):
+    rig.cli("extend", "7", "10m", "--no-wait")
+    rig.cli("exempt", "8", "--no-wait")
+    assert "extend by 10m, from" in rig.cli("explain", "7").out
+    assert [order["action"] for order in rig.ask("explain", "8")["orders"]] == ["exempt"]
+    rig.hook.cycle()
+    assert "Waiting orders" not in rig.cli("explain", "7").out
 
 
 @pytest.mark.parametrize(

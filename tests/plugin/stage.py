@@ -12,15 +12,24 @@ from msgspec.structs import replace
 from lastlap.core.config import load_config
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.forecasts import LEVELS, Forecast
-from lastlap.core.jobs import Job
+from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire import codec
-from lastlap.core.wire.hook import AskForecasts, Forecasts, HookRequest, SnapshotChunk, Synced
+from lastlap.core.wire.hook import (
+    AskForecasts,
+    AskStarted,
+    Forecasts,
+    HookRequest,
+    SnapshotChunk,
+    Started,
+    Synced,
+)
 from lastlap.daemon.controller.journal import SCHEMA, Journal, select
 from lastlap.plugin.hook import Hook
 from lastlap.plugin.scheduler import Marker, RejectedError, Scheduler, Snapshot
 
 _requests = codec.Reader(HookRequest)
 _SPREAD = [1 + 0.05 * NormalDist().inv_cdf(level) for level in LEVELS]
+RESTARTS = ["nothing", "hook", "controller", "hook and controller", "standby"]
 
 
 def needs(remaining_s, **fields):
@@ -53,11 +62,14 @@ class ScriptedController:
         self.asked = []
         #: Called before and after each request is served.
         self.fault = lambda request: None
+        self.jobs, self.read_at = {}, {}
         self.restart()
 
     def restart(self):
+        """As the real one does, it forgets the waiting jobs."""
         self.journal = Journal(self.db)
-        self.jobs, self.read_at, self.status, self._whole = {}, {}, None, False
+        self.jobs = {name: job for name, job in self.jobs.items() if job.state != "pending"}
+        self.status, self._whole = None, False
 
     def ask(self, request, kind, timeout_s=None):
         frame = codec.encode(request)
@@ -80,6 +92,9 @@ class ScriptedController:
         ]
 
     def _serve(self, request):
+        if isinstance(request, AskStarted):
+            live = (job for job in self.jobs.values() if job.state not in (*ENDED, "pending"))
+            return Started(tuple(replace(j, elapsed_s=self._elapsed_s(j), nodes=()) for j in live))
         if isinstance(request, AskForecasts):
             known = (self.jobs[name] for name in request.attempts)
             return Forecasts({j.attempt: self._forecast(j) for j in known if j.id in self.script})
@@ -94,10 +109,13 @@ class ScriptedController:
         self.status = request.status or self.status
         return Synced(wants_full=not self._whole)
 
+    def _elapsed_s(self, job):
+        since_s = self.clock() - self.read_at[job.attempt]
+        return job.elapsed_s + (since_s if job.state == "running" else 0)
+
     def _forecast(self, job):
         line, running = self.script[job.id], job.state == "running"
-        ran_s = job.elapsed_s + (self.clock() - self.read_at[job.attempt] if running else 0)
-        ran_s -= self.gained_s[job.attempt]
+        ran_s = self._elapsed_s(job) - self.gained_s[job.attempt]
         forecast = line if isinstance(line, Forecast) else needs(line - ran_s)
         if running and forecast.ran_s is None and forecast.data_age_s is not None:
             return replace(forecast, ran_s=ran_s - forecast.data_age_s)
@@ -208,16 +226,30 @@ class Stage:
         self.controller = ScriptedController(lambda: self.queue.now)
         self.script, self.decisions = self.controller.script, self.controller.decisions
         self.config = configured(folder, text)
-        self.hook = self.new_hook()
+        self.hook, self.standby = self.new_hook(), self.new_hook()
 
     def new_hook(self):
         return Hook(self.config, self.queue, self.controller, lambda: self.queue.now)
 
     def restart_hook(self):
         """As after a kill, once the lease has run out."""
+        self.fail_over()
+        self.hook, self.standby = self.new_hook(), self.hook
+
+    def fail_over(self):
+        """The hook falls silent until its lease runs out, and then stands by with all it knew."""
         with self.controller.db as db:
             db.execute("UPDATE lease SET for_s = 0")
-        self.hook = self.new_hook()
+        self.hook, self.standby = self.standby, self.hook
+
+    def restart(self, what):
+        """`what` is one of `RESTARTS`."""
+        if "controller" in what:
+            self.controller.restart()
+        if "hook" in what:
+            self.restart_hook()
+        if "standby" in what:
+            self.fail_over()
 
     def add(self, job_id, runtime=None, **fields):
         self.queue.add(job_id, **fields)
@@ -231,14 +263,16 @@ class Stage:
             self.hook.cycle()
 
     def stumble(self, seconds, fault):
-        """A later cycle, with the arguments of `failing` if it is to go wrong."""
+        """A later cycle, with the arguments of `failing` if it is to go wrong. True if whole."""
         self.queue.advance(seconds)
         self.queue.fault = self.controller.fault = failing(*fault or [None])
         try:
             with contextlib.suppress(LastlapError):
                 self.hook.cycle()
+                return True
         except Crash:
             self.restart_hook()
+        return False
 
     def set_clock(self, by_s):
         """The time of day jumps, for the scheduler, the hook and the controller alike."""

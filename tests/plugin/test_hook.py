@@ -4,10 +4,11 @@ import threading
 
 import pytest
 
+from lastlap.core.decisions import Order
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.wire.hook import AskForecasts, Lease, Record, Settle, SnapshotChunk
 from lastlap.plugin.scheduler import RejectedError
-from tests.plugin.stage import Crash, failing, needs
+from tests.plugin.stage import RESTARTS, Crash, failing, needs
 
 GRACE = 'extend.on_unknown = "grace"\n'
 
@@ -146,7 +147,8 @@ def test_the_lease_of_a_dead_process_on_this_host_need_not_run_out(stage):
     assert s.limit("1") == 3780
 
 
-def test_writes_are_capped_and_go_by_deadline_then_work_at_risk(stage):
+@pytest.mark.parametrize("restarted", RESTARTS)
+def test_writes_are_capped_and_go_by_deadline_then_work_at_risk(stage, restarted):
     s = stage("hook.max_writes = 2")
     s.add("later", 3700, elapsed_s=3300, cores=64)
     for job_id, cores in (("small", 1), ("large", 8), ("medium", 2)):
@@ -154,6 +156,7 @@ def test_writes_are_capped_and_go_by_deadline_then_work_at_risk(stage):
     s.run()
     assert [job_id for _, job_id, _ in s.queue.changes] == ["large", "medium"]
     s.queue.advance(45)
+    s.restart(restarted)
     s.run()
     assert s.said("small") == [("refuse", "missed")]
     assert (s.controller.status.missed_deadlines, s.limit("later")) == (1, 3780)
@@ -232,6 +235,92 @@ def test_a_limit_that_someone_has_lowered_is_left_alone(stage, extended):
     assert (s.limit("1"), s.said("1")[-1]) == (3540, ("refuse", "exempt"))
 
 
+@pytest.mark.parametrize("restarted", RESTARTS)
+@pytest.mark.parametrize("meanwhile", ["running", "suspended", "requeued"])
+@pytest.mark.parametrize("asked_s", [7200, None])
+def test_a_cut_stands_whatever_restarts_around_it(stage, asked_s, meanwhile, restarted):
+    s = stage(GRACE)
+    s.add("1", limit_s=asked_s, elapsed_s=100)
+    s.run()
+    if meanwhile == "suspended":
+        s.queue.edit("1", state="suspended")
+        s.run()
+    s.restart(restarted)
+    s.queue.edit("1", limit_s=3600, state="running")
+    if meanwhile == "requeued":
+        s.queue.send_back("1")
+        s.queue.start("1")
+    s.queue.advance(3400)
+    s.run(90)
+    assert (s.queue.changes, s.said("1")[0]) == ([], ("exempt", "changed"))
+
+
+def test_a_standby_goes_by_what_the_other_hook_saw_last(stage):
+    s = stage(GRACE)
+    s.add("1", elapsed_s=100)
+    s.run()
+    s.fail_over()
+    s.queue.edit("1", limit_s=7200)
+    s.run()
+    s.fail_over()
+    s.queue.edit("1", limit_s=3660)
+    s.queue.advance(3400)
+    s.run(90)
+    assert s.queue.changes == []
+
+
+def test_a_cut_that_comes_just_before_our_extension_stands(stage):
+    s = stage(GRACE)
+    s.add("1")
+    s.queue.fault = lambda verb: verb == "set_limit" and s.queue.edit("1", limit_s=3540)
+    s.run(60)
+    assert s.queue.changes == []
+
+
+def test_a_lower_limit_on_a_recycled_id_is_no_cut(stage):
+    s = stage()
+    s.add("1", limit_s=7200, elapsed_s=100)
+    s.run()
+    s.restart_hook()
+    s.add("1", 3700)
+    s.run()
+    assert s.limit("1") == 3780
+
+
+@pytest.mark.parametrize("restarted", RESTARTS)
+def test_a_requeue_is_reported_whatever_restarts_around_it(stage, restarted):
+    s = stage()
+    s.add("1", elapsed_s=100)
+    s.run()
+    s.restart(restarted)
+    s.queue.send_back("1")
+    s.run()
+    assert ("1", "requeued") in sent(s)[0]
+
+
+@pytest.mark.parametrize("restarted", RESTARTS)
+def test_a_refusal_is_journalled_once_whatever_restarts(stage, restarted):
+    s = stage()
+    s.add("1")
+    for _ in range(3):
+        s.run()
+        s.restart(restarted)
+    assert s.said("1") == [("refuse", "unknown")]
+
+
+def test_an_order_waits_while_its_job_may_only_be_unreadable(stage):
+    s = stage()
+    s.add("1", 3700, elapsed_s=100)
+    s.run()
+    job = s.queue.jobs.pop("1")
+    s.queue.site["unreadable"] = 1
+    s.controller.journal.order(Order(attempt=job.attempt, action="exempt", by="root"))
+    s.run()
+    s.queue.jobs["1"] = job
+    s.run()
+    assert s.said("1") == [("exempt", "manual")]
+
+
 def test_only_changes_are_sent_to_the_controller(stage):
     s = stage()
     s.add("1", elapsed_s=10)
@@ -259,10 +348,12 @@ def test_a_restarted_controller_gets_the_whole_queue_in_bounded_chunks(stage):
     assert len(s.controller.jobs) == 2100
 
 
-def test_a_job_that_may_only_be_unreadable_is_not_reported_gone(stage):
+@pytest.mark.parametrize("restarted", RESTARTS)
+def test_a_job_that_may_only_be_unreadable_is_not_reported_gone(stage, restarted):
     s = stage()
     s.add("1", elapsed_s=10)
     s.run()
+    s.restart(restarted)
     del s.queue.jobs["1"]
     s.queue.site["unreadable"] = 1
     s.run(300)

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.forecasts import Forecast
-from lastlap.core.wire.hook import AskForecasts, AskLedger, Record, Settle
+from lastlap.core.wire.hook import AskForecasts, AskLedger, Record, Settle, SnapshotChunk
 from lastlap.plugin.scheduler import Partition, Reservation
-from tests.plugin.stage import Crash, Stage, needs
+from tests.plugin.stage import RESTARTS, Crash, Stage, needs
 
 ASKED_S, CAP_S, MAX_S, GRACE_S = 600, 300, 840, 60
 SETTINGS = """
@@ -34,24 +34,26 @@ STALE = needs(200, data_age_s=999)
 ids = st.sampled_from(list(JOBS))
 forecasts = st.sampled_from([needs(150), needs(260), needs(330), needs(9999), STALE, Forecast()])
 faults = st.tuples(
-    st.sampled_from([Record, Settle, AskLedger, AskForecasts, "snapshot", "set_limit", "cancel"]),
+    st.sampled_from(
+        [Record, Settle, AskLedger, AskForecasts, SnapshotChunk, "snapshot", "set_limit", "cancel"]
+    ),
     st.sampled_from([Crash, UnreachableError]),
     st.integers(0, 3),
 )
 cycles = st.tuples(st.sampled_from([45, 15, 0, 90]), st.none() | faults)
 events = st.one_of(
-    st.tuples(st.sampled_from(["restart_controller", "rival_hook"])),
+    st.tuples(st.sampled_from(["wait", "rival_hook"])),
     st.tuples(st.just("forecast"), ids, forecasts),
     st.tuples(st.just("set_clock"), st.sampled_from([100, 40, -100])),
     st.tuples(st.just("requeue"), ids, st.booleans()),
-    st.tuples(st.just("administrator"), ids, st.sampled_from([551, 1001])),
+    st.tuples(st.just("administrator"), ids, st.sampled_from([540, 551, 1001])),
 )
 
 
 class World:
     """Checks each change at the moment that the scheduler gets it, by its own records."""
 
-    def __init__(self, folder, mode, on_unknown, budget):
+    def __init__(self, folder, mode, on_unknown, budget, elapsed_s):
         self.budget_s = budget * 3600
         self.stage = Stage(folder, SETTINGS.format(mode=mode, on_unknown=on_unknown, budget=budget))
         self.queue, self.mode, self.on_unknown = self.stage.queue, mode, on_unknown
@@ -64,10 +66,12 @@ class World:
             ],
         }
         for job_id, fields in JOBS.items():
-            self.stage.add(job_id, needs(330), limit_s=ASKED_S, elapsed_s=450, **fields)
+            self.stage.add(job_id, needs(330), limit_s=ASKED_S, elapsed_s=elapsed_s, **fields)
         self.granted_s = Counter()
         #: Limits that an administrator set, and that we must not replace.
         self.theirs = set()
+        #: The attempts that were running during a whole cycle.
+        self.seen = set()
         self.change, self.queue._change = self.queue._change, self.checked
 
     def checked(self, verb, job, marker, value=None, **fields):
@@ -104,7 +108,8 @@ class World:
             assert after.limit_s >= ASKED_S
 
     def cycle(self, seconds, fault):
-        self.stage.stumble(seconds, fault)
+        if self.stage.stumble(seconds, fault):
+            self.seen |= {job.attempt for job in self.queue.jobs.values() if job.start}
         for job in list(self.queue.jobs.values()):
             if job.state == "pending":
                 self.start(job.id)
@@ -123,17 +128,18 @@ class World:
             self.start(job_id)
 
     def administrator(self, job_id, limit_s):
-        """A change that no hook could have noticed is a new request, so those are left out."""
-        marker = self.queue.markers.get(job_id)
-        if marker and marker.limit_s and self.queue.jobs[job_id].state == "running":
+        """A raise, or a cut that no hook could notice, is a new request. Those are left out."""
+        job, marker = self.queue.jobs[job_id], self.queue.markers.get(job_id)
+        cut = job.attempt in self.seen and limit_s < job.limit_s
+        if job.state == "running" and (cut or (marker and marker.limit_s)):
             self.queue.edit(job_id, limit_s=limit_s)
             self.theirs.add(job_id)
 
     def set_clock(self, by_s):
         self.stage.set_clock(by_s)
 
-    def restart_controller(self):
-        self.stage.controller.restart()
+    def wait(self):
+        pass
 
     def rival_hook(self):
         with contextlib.suppress(LastlapError, Crash):
@@ -146,21 +152,32 @@ class World:
     st.sampled_from(["act", "act", "act", "observe"]),
     st.sampled_from(["nothing", "grace"]),
     st.sampled_from([0.07, 10]),
-    st.lists(st.tuples(cycles, events), min_size=12, max_size=30),
+    st.sampled_from([450, 300]),
+    st.lists(st.tuples(cycles, events, st.sampled_from(RESTARTS)), min_size=12, max_size=30),
 )
 @example(
     "act",
     "nothing",
     0.07,
-    [((15, (Settle, Crash, 2)), ("administrator", "2", 551))]
-    + [((45, None), ("restart_controller",))] * 11,
+    450,
+    [((15, (Settle, Crash, 2)), ("administrator", "2", 551), "nothing")]
+    + [((45, None), ("wait",), "controller")] * 11,
 )
-def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budget, sequence):
+@example(
+    "act",
+    "grace",
+    10,
+    450,
+    [((0, ("set_limit", UnreachableError, 0)), ("administrator", "1", 551), "standby")]
+    + [((15, None), ("wait",), "hook and controller")] * 11,
+)
+def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budget, elapsed_s, sequence):
     with tempfile.TemporaryDirectory() as folder:
-        world = World(Path(folder), mode, on_unknown, budget)
-    for cycle, (name, *arguments) in sequence:
+        world = World(Path(folder), mode, on_unknown, budget, elapsed_s)
+    for cycle, (name, *arguments), restarted in sequence:
         world.cycle(*cycle)
         getattr(world, name)(*arguments)
+        world.stage.restart(restarted)
     world.stage.restart_hook()
     world.cycle(0, None)
     assert not any(decision.pending for decision in world.stage.decisions())

@@ -13,7 +13,7 @@ from lastlap.core.wire.hook import Record, Settle
 from lastlap.plugin.policy.upkeep import held
 from lastlap.plugin.release import release_holds
 from lastlap.plugin.scheduler import Node, Partition
-from tests.plugin.stage import Crash, Stage, needs
+from tests.plugin.stage import RESTARTS, Crash, Stage, needs
 
 LIMIT_S, LONGEST_HOLD_S, BUDGET_S = 40_000, 3600, 3600
 SETTINGS = """
@@ -37,7 +37,7 @@ events = st.one_of(
     st.tuples(st.just("forecast"), st.sampled_from([*RUNNING, *WAITING]), forecasts),
     st.tuples(st.just("submit"), st.just("top"), st.sampled_from([2, 4, 6])),
     st.tuples(st.just("submit"), st.sampled_from(["top", "main"]), st.sampled_from([2, 8])),
-    st.tuples(st.sampled_from(["withdraw", "restart_controller"])),
+    st.tuples(st.sampled_from(["withdraw", "wait"])),
 )
 
 
@@ -97,8 +97,8 @@ class World:
         self.queue.jobs.pop(f"new{self.submitted}", None)
         self.urgent = None
 
-    def restart_controller(self):
-        self.stage.controller.restart()
+    def wait(self):
+        pass
 
 
 @pytest.mark.fuzz
@@ -106,16 +106,17 @@ class World:
     st.sampled_from(["act", "act", "act", "observe"]),
     st.sampled_from([True, True, False]),
     st.sampled_from([("requeue", "lift"), ("shield", "lift"), ("requeue", "estimate")]),
-    st.lists(st.tuples(cycles, events), min_size=8, max_size=20),
+    st.lists(st.tuples(cycles, events, st.sampled_from(RESTARTS)), min_size=8, max_size=20),
 )
 def test_no_sequence_of_events_takes_a_needless_victim_or_leaves_a_hold(
     mode, requeue, abilities, sequence
 ):
     with tempfile.TemporaryDirectory() as folder:
         world = World(Path(folder), mode, requeue, abilities)
-    for cycle, (name, *arguments) in sequence:
+    for cycle, (name, *arguments), restarted in sequence:
         world.stage.stumble(*cycle)
         getattr(world, name)(*arguments)
+        world.stage.restart(restarted)
     queue = world.queue
     assert world.stage.controller.journal.spent("user", 0).get("ann", 0) <= BUDGET_S
 

@@ -23,6 +23,7 @@ from lastlap.cli.wording import (
     reason_of,
     span,
 )
+from lastlap.core.decisions import Order
 from lastlap.core.wire.admin import AskBudgets, AskExplanation, Budgets, Explanation
 from lastlap.plugin.policy.budgets import payers
 
@@ -45,7 +46,7 @@ def explain(job: str, config_path: Path, as_json: bool) -> None:
         details["outlooks"] = [msgspec.structs.asdict(each) for each in answer.outlooks]
         print_json(job_fields(details.pop("row"), coming) | details | terms)
         return
-    print_fields(summary(answer) | _policy(terms, coming))
+    print_fields(summary(answer) | _policy(terms, coming) | _waiting(answer.orders))
     if answer.forecast.sources:
         click.echo()
         print_table(
@@ -132,6 +133,14 @@ def _policy(terms: dict[str, Any], coming: Next | None) -> dict[str, str]:
         only = " (only recorded)" if coming.observed else ""
         fields["Next"] = f"{coming.action}{when}{only}. {coming.reason}"
     return fields
+
+
+def _waiting(orders: Sequence[Order]) -> dict[str, str]:
+    said = [
+        f"{f'extend by {span(each.extra_s)}' if each.extra_s else each.action}, from {each.by}"
+        for each in orders
+    ]
+    return {"Waiting orders": "; ".join(said)} if orders else {}
 
 
 def _sparkline(values: Sequence[float | None]) -> str:

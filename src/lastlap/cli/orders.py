@@ -53,6 +53,7 @@ def extend(job: str, duration: float, no_wait: bool, config_path: Path) -> None:
 
     This passes caps and budgets, but not reservations, maxima or other jobs' planned starts.
     In `observe` mode, and while paused, it is only recorded.
+    It is refused while an equal order for JOB is waiting.
     """
     if duration <= 0:
         raise click.UsageError("DURATION must be above zero")
@@ -76,9 +77,10 @@ def _order(
         placed = line.ask(order, Ordered)
         line.check_hook()
         if no_wait:
-            click.echo(printable(f"Job {placed.id}: the hook takes the order at its next cycle."))
+            when = f"after {placed.ahead} more for it" if placed.ahead else "at its next cycle"
+            click.echo(printable(f"Job {placed.id}: the hook takes the order {when}."))
             return
-        decision = _await(line, placed, order)
+        decision = _await(line, placed)
     said = printable(f"job {placed.id}: {action_of(decision)}: {reason_of(decision)}")
     if decision.action != action or not decision.stands:
         why = "Actions are paused." if placed.status.paused else "Extension is not in act mode."
@@ -86,16 +88,17 @@ def _order(
     click.echo(said)
 
 
-def _await(line: Line, placed: Ordered, order: PlaceOrder) -> Decision:
-    deadline = time.monotonic() + 2 * line.config.hook.cycle + line.config.hook.timeout
+def _await(line: Line, placed: Ordered) -> Decision:
+    settings = line.config.hook
+    deadline = time.monotonic() + (2 + placed.ahead) * settings.cycle + settings.timeout
     while time.monotonic() < deadline:
         for decision in line.ask(AskDecisions(id=placed.id, limit=50), Entries).decisions:
-            if decision.serial > placed.after and order.by in decision.by and not decision.pending:
+            if decision.order == placed.serial and not decision.pending:
                 return decision
         time.sleep(_POLL_S)
     raise LastlapError(
         f"the hook has not answered yet. The order stands, so do not repeat it: "
-        f"`lastlap decisions {placed.id}` will show what came of it"
+        f"`lastlap explain {placed.id}` will show what came of it"
     )
 
 

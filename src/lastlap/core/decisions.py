@@ -58,6 +58,8 @@ class Decision(Struct, frozen=True, kw_only=True):
     error: str = ""
     #: Who asked, if a person did.
     by: str = ""
+    #: The serial of the order that it answers, if any.
+    order: int | None = None
 
     requested_s: Finite | None = None
     #: The limit before and after. An estimate has its own value as `after_s`.
@@ -97,3 +99,7 @@ class Order(Struct, frozen=True, kw_only=True):
     action: Literal["extend", "exempt"]
     by: str
     extra_s: Finite = 0.0
+
+    @property
+    def raw_id(self) -> str:
+        return self.attempt.rpartition("@")[0]

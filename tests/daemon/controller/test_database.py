@@ -1,3 +1,4 @@
+import gzip
 import secrets
 import sqlite3
 from contextlib import closing
@@ -6,13 +7,14 @@ import pytest
 
 from lastlap.core.errors import FormatError
 from lastlap.core.keys import create_keys
-from lastlap.core.wire.hook import Lease
-from lastlap.daemon.controller import service
+from lastlap.core.wire.admin import AskBudgets
 from lastlap.daemon.controller.database import FILE_NAME, BusyError, open_database
 from lastlap.daemon.controller.service import open_controller
 from tests.daemon.controller.site import Site
-from tests.daemon.controller.test_server import NOW, Door
 from tests.paced import paced
+from tests.released.files import RELEASED, recorded
+
+DAY = 86400
 
 
 def run_sql(script):
@@ -79,18 +81,34 @@ def test_after_a_failed_write_the_queue_is_stored_anew_and_no_readings_are_left_
     assert site.db.execute("SELECT count(*) FROM samples").fetchone() == (0,)
 
 
-@pytest.mark.parametrize(("set_back", "kept"), [(True, 1), (False, 0)])
-def test_a_clock_far_ahead_at_the_start_prunes_nothing_if_it_is_set_within_an_hour(
-    tmp_path, monkeypatch, set_back, kept
-):
-    ahead_s = 10 * 365 * 86400
-    with Door(tmp_path) as door:
-        door.desk.journal.set_paused(True, "root", NOW)
-    now = NOW + ahead_s
-    with open_controller(door.config, lambda: now) as controller:
-        controller.desk.journal.handle(Lease(holder="hook", for_s=60), now)
-        controller.turn(0)
-        monkeypatch.setattr(service, "stepped_s", lambda: -ahead_s if set_back else 0)
-        now += 3600
-        controller.turn(0)
-        assert controller.db.execute("SELECT count(*) FROM decisions").fetchone() == (kept,)
+def upgraded(site, script=""):
+    """Opens the first release's database, after `script` has been run on it."""
+    site.close()
+    path = site.config.state / FILE_NAME
+    path.write_bytes(gzip.decompress((RELEASED / "lastlap.db.gz").read_bytes()))
+    run_sql(script)(path)
+    site.now = recorded("queue.json")["now"]
+    site.restart()
+
+
+def test_a_database_of_format_1_becomes_like_a_new_one_and_its_jobs_expire(site):
+    def layout():
+        names = site.db.execute("SELECT name FROM sqlite_master ORDER BY 1").fetchall()
+        return {name: site.db.execute(f"PRAGMA table_info({name})").fetchall() for (name,) in names}
+
+    new = layout()
+    upgraded(site)
+    site.restart()
+    assert layout() == new
+    for days, kept in ((0, True), (91, False)):
+        site.desk.prune(site.now + days * DAY)
+        assert bool(site.db.execute("SELECT 1 FROM attempts WHERE settled").fetchone()) == kept
+
+
+@pytest.mark.parametrize(("granted_ahead_s", "ahead_s"), [(1000 * DAY, 0), (0, 1000 * DAY)])
+def test_grants_of_format_1_count_for_one_window_whatever_the_clock(site, granted_ahead_s, ahead_s):
+    upgraded(site, f"UPDATE decisions SET time = time + {granted_ahead_s}")
+    site.now += ahead_s
+    assert site.ask(AskBudgets(30 * DAY)).drawn
+    site.now += 31 * DAY
+    assert not site.ask(AskBudgets(30 * DAY)).drawn

@@ -66,14 +66,14 @@ def test_pruning_keeps_what_a_budget_still_counts(journal):
     record(journal, 20 * DAY, action="refuse", pending=False, core_s=0.0)
     journal.handle(Lease(holder="a", for_s=60), 40 * DAY)
     journal.handle(AskSpent(payer="user", names=(), window_s=30 * DAY), 40 * DAY)
-    journal.prune(39 * DAY)
+    journal.prune(40 * DAY, DAY)
     assert [(d.action, d.time) for d in kept(journal)] == [("extend", 20 * DAY)]
 
 
 def test_pruning_keeps_the_decisions_on_a_job_that_is_still_in_the_queue(journal):
     record(journal, action="exempt", pending=False, core_s=0.0)
     journal.handle(Lease(holder="a", for_s=60), 40 * DAY)
-    journal.prune(39 * DAY, ["1"])
+    journal.prune(40 * DAY, DAY, ["1"])
     assert len(kept(journal)) == 1
-    journal.prune(39 * DAY, ["2"])
+    journal.prune(40 * DAY, DAY, ["2"])
     assert kept(journal) == []

@@ -46,6 +46,7 @@ SAMPLES = {
         hook.Record(holder="a", decisions=(replace(INTENT, pending=True),), orders=(1,)),
         hook.Settle(holder="a", outcomes=(hook.Outcome(1),)),
         hook.AskLedger(raw_ids=("7",)),
+        hook.AskStarted(),
         hook.AskSpent(payer="user", names=("ann",), window_s=60),
     ],
     "admin": [

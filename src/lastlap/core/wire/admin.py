@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from lastlap.core.decisions import Action, Decision
+from lastlap.core.decisions import Action, Decision, Order
 from lastlap.core.forecasts import Activity, Forecast, Verdict
 from lastlap.core.jobs import Job, State
 from lastlap.core.wire.codec import Message
@@ -104,6 +104,8 @@ class Explanation(Message, frozen=True, kw_only=True):
     rates: dict[str, tuple[float | None, ...]]
     outlooks: tuple[Outlook, ...] = ()
     footing: Footing | None = None
+    #: Those that wait for the hook, oldest first.
+    orders: tuple[Order, ...] = ()
 
 
 class AskDecisions(Message, frozen=True, kw_only=True):
@@ -241,11 +243,15 @@ class PlaceOrder(Message, frozen=True, kw_only=True):
 
 
 class Ordered(Message, frozen=True):
-    """The decision that answers the order will have a serial above `after`."""
+    """The decision that answers the order will have `serial` as its `order`."""
 
     id: str
+    #: The serial of the job's latest decision, which the first release's commands wait on.
     after: int
     status: Status
+    serial: int = 0
+    #: How many orders for the job come first. The hook takes one in each cycle.
+    ahead: int = 0
 
 
 class AskEndings(Message, frozen=True, kw_only=True):

@@ -14,6 +14,8 @@ MAX_JOBS = 2000
 MAX_BATCH = 250
 #: How many forecasts to ask for at once: the controller reads no windows while it makes them.
 FORECASTS_AT_ONCE = 50
+#: The most deferred extensions that are remembered: those with the nearest deadlines.
+MAX_DEFERRED = 5000
 
 Name = Annotated[str, Meta(max_length=512)]
 Names = Annotated[tuple[Name, ...], Meta(max_length=MAX_BATCH)]
@@ -64,6 +66,21 @@ class Synced(Message, frozen=True, kw_only=True):
     wants_full: bool = False
 
 
+class AskStarted(Message, frozen=True):
+    """Asks for the started attempts as the last hook reported them. Answered with `Started`."""
+
+    #: The `more_after` of the page before.
+    after: Serial = 0
+
+
+class Started(Message, frozen=True):
+    """Attempts that have not ended, without their nodes, and with `elapsed_s` as of now."""
+
+    jobs: tuple[Job, ...]
+    #: Where this page left off, if there may be more.
+    more_after: int | None = None
+
+
 class AskForecasts(Message, frozen=True, kw_only=True):
     """Answered with `Forecasts`. That of a waiting job is its whole runtime, from history."""
 
@@ -97,10 +114,12 @@ class Standing(Message, frozen=True, kw_only=True):
     paused: bool = False
     pending: tuple[Decision, ...] = ()
     orders: tuple[Order, ...] = ()
+    #: As the last `Defer` gave them.
+    deferred: dict[str, float] = {}
 
 
 class AskLedger(Message, frozen=True, kw_only=True):
-    """Asks for all but the refusals on these raw ids. Answered with `Entries`."""
+    """Asks for the decisions on these raw ids. Answered with `Entries`."""
 
     raw_ids: Annotated[tuple[Name, ...], Meta(max_length=MAX_JOBS)]
 
@@ -134,6 +153,14 @@ class Settle(Message, frozen=True, kw_only=True):
     outcomes: Annotated[tuple[Outcome, ...], Meta(max_length=MAX_BATCH)]
 
 
+class Defer(Message, frozen=True, kw_only=True):
+    """Names the jobs whose extension waits its turn, replacing the last. Answered with `Done`."""
+
+    holder: Name
+    #: Their limits, by raw id.
+    limits_s: Annotated[dict[Name, Seconds], Meta(max_length=MAX_DEFERRED)]
+
+
 Payer = Literal["user", "account", "array"]
 
 
@@ -161,5 +188,5 @@ class Spent(Message, frozen=True):
     amounts: dict[str, float]
 
 
-JournalRequest = Lease | AskLedger | Record | Settle | AskSpent | AskTrials
-HookRequest = SnapshotChunk | AskForecasts | JournalRequest
+JournalRequest = Lease | AskLedger | Record | Settle | Defer | AskSpent | AskTrials
+HookRequest = SnapshotChunk | AskStarted | AskForecasts | JournalRequest
