@@ -31,7 +31,10 @@ def near(situation: Situation) -> list[Job]:
         and (job.requested_s or job.limit_s) - job.elapsed_s <= furthest_s + 2 * cycle_s
         and (_overdue(job) or _left_s(job) <= _lead_s(situation, job) + 2 * cycle_s)
     ]
-    return sorted(jobs, key=lambda job: (_left_s(job) // cycle_s, -job.cores * job.elapsed_s))
+    return sorted(
+        jobs,
+        key=lambda job: (_deadline_s(situation, job) // cycle_s, -job.cores * job.elapsed_s),
+    )
 
 
 def chargeable(situation: Situation, jobs: Sequence[Job], orders: Iterable[Order]) -> list[Job]:
@@ -44,24 +47,31 @@ def chargeable(situation: Situation, jobs: Sequence[Job], orders: Iterable[Order
 
 
 def decide(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
-    """One step at most for each of `jobs`, in their order."""
+    """One step at most for each of `jobs`, in their order, but with the endings last.
+
+    An ending takes more calls than an extension, and no work is lost if it waits for a cycle.
+    """
     wholes: dict[str, list[Job]] = {}
     for job in situation.running:
         if job.leader is not None:
             wholes.setdefault(job.leader, []).append(job)
     settings, changes = situation.config.hook, 0
+    endings = []
     for job in jobs:
         # The cycle's writes are spoken for. Only those that may miss their turn need a verdict.
-        if changes >= settings.max_writes and _left_s(job) > _LAST_CYCLES * settings.cycle:
-            return
+        pressing = _deadline_s(situation, job) <= _LAST_CYCLES * settings.cycle
+        if changes >= settings.max_writes and not pressing:
+            break
         if job.leader not in (None, job.raw_id) or uncut_s(situation, job):
             continue
         extending = _extend(situation, job, wholes.get(job.raw_id, [job]))
-        if not any(intent.decision.action == "extend" for intent in extending):
-            extending = _end(situation, job) or extending
-        if extending:
+        extended = any(intent.decision.action == "extend" for intent in extending)
+        if not extended and (ending := _end(situation, job)):
+            endings.append(ending)
+        elif extending:
             changes += extending[0].decision.pending
             yield extending
+    yield from endings
 
 
 def obey(situation: Situation, order: Order, job: Job) -> Intent:
@@ -97,6 +107,12 @@ def obey(situation: Situation, order: Order, job: Job) -> Intent:
 
 def _left_s(job: Job) -> float:
     return (job.limit_s or 0.0) - job.elapsed_s
+
+
+def _deadline_s(situation: Situation, job: Job) -> float:
+    """How soon the scheduler may end it. A job with endless grace goes by its limit."""
+    grace_s = situation.snapshot.partition(job).grace_s
+    return _left_s(job) + (0.0 if math.isinf(grace_s) else grace_s)
 
 
 def _overdue(job: Job) -> bool:

@@ -66,6 +66,8 @@ class Slurm(Scheduler):
         self._squeue_series: Series | None = None
         self._folded = FoldedTasks(lambda: self._client().waiting_ids())
         self._estimating = False
+        #: Until then no call is spent on a marker, which Slurm has just denied us.
+        self._operator_until = 0.0
         self._associations: dict[tuple[str, str, str], float] = {}
         self._associations_due = 0.0
         self._accounting = Accounting(self._programs)
@@ -138,6 +140,9 @@ class Slurm(Scheduler):
         if fresh.state != "pending" and limit_s < (fresh.limit_s or 0):
             self._require_overdue(job, fresh, row)
         changes = {"TimeLimit": int(limit_s // 60)}
+        if time.monotonic() < self._operator_until:
+            self._client().update(fresh, changes)
+            return
         try:
             self._update(fresh, row, changes, marker)
         except RejectedError as error:
@@ -145,6 +150,7 @@ class Slurm(Scheduler):
                 raise
             # An operator may raise a limit but not write AdminComment, and both fail together.
             self._client().update(fresh, changes)
+            self._operator_until = time.monotonic() + _SETTINGS_LIFE_S
 
     def confirm(self, job: Job) -> None:
         try:

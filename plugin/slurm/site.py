@@ -35,6 +35,8 @@ class Settings:
     gres: bool
     #: Whether backfill carries on with what it knew, after it has let others change jobs.
     backfill_continues: bool
+    #: The requests a second that Slurm allows to each user but root and SlurmUser.
+    request_rate: float | None
     plan_error_s: float
     soft_time_min: bool
     #: Slurm preempts no job whose priority is above this.
@@ -64,6 +66,7 @@ def read_settings(text: str) -> Settings:
             counts_memory="MEMORY" in values.get("SelectTypeParameters", "").upper(),
             gres=values.get("GresTypes", "") not in EMPTY,
             backfill_continues="bf_continue" in scheduler,
+            request_rate=_request_rate(values) if (major, minor) >= (23, 2) else None,
             plan_error_s=max(number(scheduler.get("bf_resolution", "60")), 60),
             # An older Slurm accepts the word and ignores it.
             soft_time_min=(major, minor) >= (23, 11) and "time_min_as_soft_limit" in scheduler,
@@ -161,6 +164,14 @@ def _records(text: str, first_key: str) -> dict[str, dict[str, str]]:
 
 def _nodes(text: str) -> frozenset[str] | None:
     return None if text == "ALL" else frozenset(hosts(text))
+
+
+def _request_rate(values: dict[str, str]) -> float | None:
+    options = _options(values.get("SlurmctldParameters", ""))
+    if "rl_enable" not in options:
+        return None
+    period_s = max(number(options.get("rl_refill_period", "1")), 1)
+    return number(options.get("rl_refill_rate", "2")) / period_s
 
 
 def _grace_s(minutes: str) -> float:

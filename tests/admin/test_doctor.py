@@ -6,8 +6,10 @@ from lastlap.admin.doctor import cluster, node, scheduler, units
 from lastlap.cli import doctor
 from lastlap.core.config import load_config
 from lastlap.core.keys import create_key
+from lastlap.plugin.schedulers import default_config
 from tests.cli.rig import Rig, cli, initialised
 from tests.plugin.slurm.accounting_programs import AccountingPrograms
+from tests.plugin.slurm.rows import CONFIG, Canned
 from tests.plugin.stage import wait_for
 
 SETTINGS = "SlurmUser               = slurm(64030)\nPrivateData             = none\n"
@@ -133,6 +135,30 @@ def test_it_names_the_allocations_that_later_jobs_could_use_up(safe, state):
 )
 def test_it_fails_where_accounting_limits_cannot_be_read(spoilt):
     assert scheduler.allocations(AccountingPrograms(**spoilt), True, acts=True).state == "fail"
+
+
+@pytest.mark.parametrize(
+    ("version", "options", "uid", "found"),
+    [
+        ("26.05.5", "rl_enable", 900, [("warn", "6")]),
+        ("26.05.5", "rl_enable,rl_refill_rate=100,rl_refill_period=2", 900, [("ok", "246")]),
+        ("26.05.5", "rl_enable", 64030, []),
+        ("26.05.5", "rl_enable", 0, []),
+        ("26.05.5", "rl_refill_rate=1", 900, []),
+        ("22.05.8", "rl_enable", 900, []),
+    ],
+)
+def test_it_says_how_many_changes_slurms_rate_limit_leaves(
+    monkeypatch, version, options, uid, found
+):
+    slurm = Canned()
+    settings = f"{CONFIG.replace('22.05.8', version)}{SETTINGS}SlurmctldParameters = {options}\n"
+    slurm.texts |= {"config": settings, "users=hook": ""}
+    monkeypatch.setattr(scheduler, "Programs", lambda *_: slurm)
+    monkeypatch.setattr(scheduler, "service_uid", lambda *_: uid)
+    monkeypatch.setattr(scheduler, "user_name", lambda _: "hook")
+    checks = [c for c in scheduler._slurm(default_config("slurm")) if c.name == "rate limit"]
+    assert [(c.state, c.says.split("about ")[1].split()[0]) for c in checks] == found
 
 
 def test_it_finds_a_unit_that_keeps_stopping_and_the_hooks_account(tmp_path, monkeypatch):

@@ -191,3 +191,22 @@ def test_an_exempt_job_is_left_alone(stage):
     s.controller.journal.order(Order(attempt=s.queue.jobs["1"].attempt, action="exempt", by="root"))
     s.run(30)
     assert (s.queue.changes, s.said("1")[-1]) == ([], ("refuse", "exempt"))
+
+
+def test_a_job_with_grace_to_spare_waits_for_one_with_none(stage):
+    s = stage('extend.on_unknown = "grace"\nhook.max_writes = 1')
+    s.queue.site["partitions"] = {"soft": Partition(grace_s=600)}
+    s.add("1", elapsed_s=3610, partition="soft")
+    s.add("2", elapsed_s=3580)
+    s.run()
+    assert [job_id for _, job_id, _ in s.queue.changes] == ["2"]
+
+
+def test_an_ending_waits_for_an_extension(stage):
+    s = stage('end = { mode = "act", cancel = true }\nhook.max_writes = 1')
+    s.queue.site["abilities"] = frozenset({"cancel"})
+    s.queue.site["partitions"] = {"soft": Partition(grace_s=60)}
+    s.add("1", 90_000, elapsed_s=3620, partition="soft")
+    s.add("2", 3700, elapsed_s=3540)
+    s.run(15)
+    assert [change[:2] for change in s.queue.changes] == [("set_limit", "2"), ("cancel", "1")]

@@ -9,9 +9,11 @@ from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.plugin.hook import Hook
 from lastlap.plugin.programs import Reply
 from lastlap.plugin.release import release_holds
-from lastlap.plugin.scheduler import RejectedError
+from lastlap.plugin.scheduler import Marker, RejectedError
+from lastlap.plugin.slurm.accounting import Accounting
 from lastlap.plugin.slurm.commands import Commands
 from lastlap.plugin.slurm.listing import read_job
+from tests.plugin.slurm.accounting_programs import AccountingPrograms, captured
 from tests.plugin.slurm.rows import CONFIG, PARTITION, Canned, row
 from tests.plugin.stage import ScriptedController, configured, needs
 
@@ -138,3 +140,45 @@ def test_a_lift_that_backfill_puts_back_is_released_again(tmp_path):
 def test_a_job_whose_lift_backfill_undid_ages_again(tmp_path):
     lifted = "[lastlap/1 until=1 was=5 value=9 hold=lift]"
     assert released(tmp_path, 5, lifted, "multifactor")[0] == ("release", "5217")
+
+
+def test_an_operator_spends_only_one_call_on_finding_that_it_cannot_mark_jobs(tmp_path):
+    class AsOperator(Canned):
+        def run(self, program, *arguments):
+            reply = super().run(program, *arguments)
+            marks = any(each.startswith("AdminComment=") for each in arguments)
+            return Reply(program, 1, "", "Access/permission denied") if marks else reply
+
+    canned = AsOperator([row(JobID=job_id) for job_id in "123"])
+    slurm = canned.adapter(configured(tmp_path, ACT))
+    for job in slurm.snapshot().jobs:
+        slurm.set_limit(job, 1200, Marker(limit_s=1200))
+    sent = [change[-1].partition("=")[0] for change in canned.changes]
+    assert sent == ["AdminComment", "TimeLimit", "TimeLimit", "TimeLimit"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "extended"),
+    [
+        ("cpu=1000(3)", "cpu=1000(3)", True),
+        # The running jobs of account science may still use 300.3 CPU minutes, and job 5 has four.
+        ("cpu=1000(3)", "cpu=1000(694)", True),
+        ("cpu=1000(3)", "cpu=1000(695)", False),
+        ("cpu=1000(3)", "cpu=many(3)", False),
+    ],
+)
+def test_an_extension_must_fit_in_a_parent_accounts_allocation(tmp_path, old, new, extended):
+    job = {"UserName": "root", "Account": "physics", "QOS": "normal", "TimeUsed": "9:20"}
+    canned = Canned([row(JobID="5", **job)])
+    canned.texts |= {"config": captured("config"), "flags=assoc": captured("assoc_mgr")}
+    canned.texts["partition"] += PARTITION.replace("main", "paid")
+    config, accounting = configured(tmp_path, ACT), AccountingPrograms()
+    accounting.edit("scontrol", old, new)
+    slurm = canned.adapter(config)
+    slurm._accounting = Accounting(accounting)
+    controller = ScriptedController(lambda: 1700000560)
+    controller.script["5"] = needs(80)
+    Hook(config, slurm, controller, controller.clock).cycle()
+    (decision,) = controller.decisions("5")
+    assert decision.cause == ("forecast" if extended else "allocation")
+    assert len(canned.changes) == extended

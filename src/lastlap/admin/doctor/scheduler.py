@@ -8,6 +8,7 @@ from contextlib import closing
 from lastlap.admin.doctor.units import service_uid
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
+from lastlap.core.config.hook import HookConfig
 from lastlap.core.errors import LastlapError
 from lastlap.core.users import user_name
 from lastlap.plugin.programs import Programs
@@ -22,6 +23,9 @@ _PBS_SETTINGS = {
     "job history": False,
     "strict_ordering": False,
 }
+_SLURM_USER = re.compile(r"^SlurmUser *= (\S+)\(([0-9]+)\)", re.MULTILINE)
+#: Requests to slurmctld, with accounting limits. squeue and sinfo each make two.
+_CYCLE_REQUESTS, _CHANGE_REQUESTS = 11, 3
 
 
 def checks(config: Config) -> Iterator[Check]:
@@ -68,6 +72,19 @@ def _slurm(config: Config) -> Iterator[Check]:
     site = read_settings(settings)
     if site.enforces_limits:
         yield allocations(programs, site.safe, config.acts)
+    if site.request_rate is not None and not _is_slurm_user(uid, settings):
+        yield rate_limit(user, site.request_rate, config.hook)
+
+
+def rate_limit(user: str, request_rate: float, hook: HookConfig) -> Check:
+    """How many changes a cycle are left to an account that Slurm holds to so many requests."""
+    changes = max(int((request_rate * hook.cycle - _CYCLE_REQUESTS) / _CHANGE_REQUESTS), 0)
+    says = f"rl_enable lets {user} make about {changes:,} changes a cycle"
+    if changes >= hook.max_writes:
+        return Check("rate limit", "ok", says)
+    says += f", not {hook.max_writes:,}, so jobs that fall due together may miss their extension"
+    fix = "run the hook as SlurmUser (`install.sh hook-as-slurm`), or raise rl_refill_rate"
+    return Check("rate limit", "warn", says, fix)
 
 
 def allocations(programs: Programs, safe: bool, acts: bool) -> Check:
@@ -96,12 +113,18 @@ def allocations(programs: Programs, safe: bool, acts: bool) -> Check:
     return Check("allocations", "warn", says, "add `safe` to AccountingStorageEnforce")
 
 
+def _is_slurm_user(uid: int, settings: str) -> bool:
+    """Slurm treats root and SlurmUser alike."""
+    owner = _SLURM_USER.search(settings)
+    return uid == 0 or (owner is not None and int(owner[2]) == uid)
+
+
 def slurm_rights(acts: bool, user: str, uid: int, settings: str, users: str) -> Check:
     """From the output of `scontrol show config` and of `scontrol show assoc_mgr`."""
-    owner = re.search(r"^SlurmUser *= (\S+)\(([0-9]+)\)", settings, re.MULTILINE)
+    owner = _SLURM_USER.search(settings)
     found = re.search(rf"UserName=\S*\({uid}\) .*?AdminLevel=(\w+)", users)
     level = found[1] if found else "None"
-    if uid == 0 or (owner and int(owner[2]) == uid) or level == "Administrator":
+    if _is_slurm_user(uid, settings) or level == "Administrator":
         return Check("hook rights", "ok", f"{user} is a Slurm administrator")
     fix = (
         f"run `sacctmgr add user {user} Account=root AdminLevel=Administrator`, "
