@@ -53,6 +53,9 @@ def test_each_signal_reaches_the_command_once(tmp_path, own_group):
     for send, number in sent:
         send(process.pid, number)
         assert process.stdout.readline() == f"{int(number)}\n"
+    for _ in range(2):
+        os.killpg(process.pid, signal.SIGRTMIN)
+    assert [process.stdout.readline() for _ in range(2)] == [f"{int(signal.SIGRTMIN)}\n"] * 2
     process.send_signal(signal.SIGRTMAX)
     assert (process.stdout.read(), process.wait()) == ("", 0)
 

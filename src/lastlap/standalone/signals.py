@@ -38,24 +38,24 @@ class SignalRelay:
     def __init__(self, spared: set[int]) -> None:
         self._spared = spared
         self._idle: subprocess.Popen[bytes] | None = None
-        self._sent_to_group()
+        self._renew()
         self._early = signal.sigpending()
 
     def pass_on(self, pid: int) -> None:
         # Never wait in sigtimedwait: after a stop that outlasts the wait, it returns garbage.
         pending = signal.sigpending() & RELAYED
-        if not pending:
+        if not (pending or self._sent_to_group()):
             return
-        delivered = self._sent_to_group() - self._early
+        delivered = self._renew() - self._early
         self._early = set()
         # Any that came meanwhile must be taken now, as the new `cat` has not seen them.
-        pending |= delivered & RELAYED
+        pending |= delivered
         if os.getpgid(pid) != os.getpgrp():
             delivered = set()
         for number in pending - {signal.SIGTSTP}:
-            received = signal.sigtimedwait([number], 0)
-            if received and number not in delivered and _is_for_command(received, pid):
-                send([pid], number)
+            while received := signal.sigtimedwait([number], 0):
+                if number not in delivered and _is_for_command(received, pid):
+                    send([pid], number)
         if signal.SIGTSTP in pending:
             if signal.SIGTSTP not in delivered:
                 send([pid], signal.SIGTSTP)
@@ -69,18 +69,22 @@ class SignalRelay:
             self._idle.communicate()
             self._spared.discard(self._idle.pid)
 
-    def _sent_to_group(self) -> set[int]:
-        """Since the last call. Only a new `cat` has no signal pending."""
-        fresh, mask = None, 0
+    def _renew(self) -> set[int]:
+        """Replaces the `cat`, which cannot be rid of its signals otherwise, and returns them."""
+        fresh, quiet = None, subprocess.DEVNULL
         with suppress(OSError):
-            quiet = subprocess.DEVNULL
             fresh = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
             self._spared.add(fresh.pid)
-        with suppress(OSError):
-            status = Path(f"/proc/{self._idle.pid}/status").read_text() if self._idle else ""
-            mask = int(found[1], 16) if (found := re.search(r"ShdPnd:\s*(\w+)", status)) else 0
+        seen = self._sent_to_group()
         self.close()
         self._idle = fresh
+        return seen
+
+    def _sent_to_group(self) -> set[int]:
+        status = ""
+        with suppress(OSError):
+            status = Path(f"/proc/{self._idle.pid}/status").read_text() if self._idle else ""
+        mask = int(found[1], 16) if (found := re.search(r"ShdPnd:\s*(\w+)", status)) else 0
         return {number for number in RELAYED if mask >> (number - 1) & 1}
 
 
