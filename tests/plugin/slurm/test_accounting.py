@@ -6,9 +6,15 @@ import pytest
 
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
-from lastlap.plugin.slurm.accounting import Accounting, read_holdings, read_parents
+from lastlap.plugin.slurm.accounting import (
+    Accounting,
+    Limits,
+    read_holdings,
+    read_limits,
+    read_parents,
+)
 from lastlap.plugin.slurm.site import read_settings
-from tests.plugin.slurm.accounting_programs import AccountingPrograms, captured
+from tests.plugin.slurm.accounting_programs import CAPTURED, AccountingPrograms, captured
 
 JOBS = {
     each.raw_id: Job(
@@ -148,3 +154,12 @@ def test_an_unknown_format_is_never_taken_for_no_limit(programs, old, new):
     programs.edit("scontrol", old, new)
     with pytest.raises(FormatError, match="accounting limits"):
         charges(programs, "5")
+
+
+def test_slurm_26_05s_limits_are_read():
+    text = (CAPTURED.with_name("accounting-26.05") / "assoc_mgr.txt").read_text()
+    limits = {str(holder): each for holder, each in read_limits(text).items()}
+    assert read_parents(text) == {"root": "", "top": "root", "a": "top"}
+    assert limits["account top"].group_left == {"cpu": 200}
+    assert limits["QOS perjob"].per_job == {"cpu": 40}
+    assert limits["root in account a"] == Limits(group_left={}, per_job={})
