@@ -14,11 +14,11 @@ from lastlap.core.errors import FormatError, LastlapError
 from lastlap.plugin.markers import read_marker, with_marker
 from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import Marker
-from lastlap.plugin.slurm import site
+from lastlap.plugin.slurm import site, worker
 from lastlap.plugin.slurm.commands import Commands
 from lastlap.plugin.slurm.fields import duration_s, hosts, limit_s
 from lastlap.plugin.slurm.library import Library
-from lastlap.plugin.slurm.listing import read_job
+from lastlap.plugin.slurm.listing import read_job, row_of
 from tests.plugin.slurm.rows import CONFIG, row
 
 MARKER = Marker(requested_s=600, limit_s=660, hold="shield", until=99, was=1, value=2, reason="So.")
@@ -184,6 +184,23 @@ def test_a_library_that_exits_or_hangs_costs_only_its_own_process(
         (tmp_path / "pyslurm.py").write_text("print('noise'); __version__ = '22.5.3'")
         runner.timeout_s = 60
         assert library.version() == (22, 5)
+
+
+class LibraryJob:
+    """A job of pyslurm's, without the attribute that pyslurm has marked for removal."""
+
+    id, state, cpus, time_limit, resource_sharing, licenses = 7, "PENDING", 2, 10, "NO", "ansys"
+    is_requeueable, is_batch_job, requeue_count = True, True, 0
+
+    def __getattr__(self, name):
+        if name == "gres_per_node":
+            raise AttributeError(name)
+
+
+def test_pyslurms_jobs_are_read_without_its_deprecated_attribute():
+    job = read_job(row_of(worker._row(LibraryJob())))
+    assert (job.id, job.cores, job.limit_s, job.fixed) == ("7", 2, 600, "")
+    assert job.exclusive and job.particular and job.requeueable
 
 
 def test_without_slurm_the_queue_command_says_so_in_one_line(lastlap):
