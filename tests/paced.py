@@ -4,9 +4,9 @@ import numpy as np
 
 from lastlap.core.profiles import Profile
 from lastlap.forecast.evidence import Abstention, Evidence
-from lastlap.forecast.posterior import combine_answers
+from lastlap.forecast.forecaster import Forecaster
+from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.sources.pace.runs import PaceRun
-from lastlap.forecast.sources.table import SourceInputs, ask_sources
 from lastlap.forecast.trace import Trace
 
 SILENT = Abstention("not asked")
@@ -52,11 +52,11 @@ def run_of(profile):
     return PaceRun.of(Evidence.of(profile).whole)
 
 
-def forecast_at(profile, share, earlier=(), network=None, gpus=0, **fields):
+def forecast_at(profile, share, earlier=(), combiner=None, gpus=0, **fields):
     """The forecast at that share of a run, knowing the earlier runs."""
     seen = Evidence.of(profile).until(share * profile.duration_s * 1.0001)
     evidence = Evidence(app=seen.app, parts=seen.parts, gpus=gpus)
-    case = SourceInputs(
+    inputs = SourceInputs(
         evidence=evidence, runs=list(map(run_of, earlier)), **{"history": SILENT} | fields
     )
-    return combine_answers(case, ask_sources(case, SILENT, SILENT), network).forecast()
+    return Forecaster(combiner=combiner).assess([inputs])[0].forecast()

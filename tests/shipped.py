@@ -11,7 +11,12 @@ CORPUS = Path(__file__).parents[1] / "training/corpus/profiles"
 
 
 @cache
+def shipped_profile(app):
+    return read_profile(min(CORPUS.glob(f"{app}-large-*")))
+
+
+@cache
 def shipped_job(app, share, name=None):
     """A run of the application's large input, as it was known at that share of its length."""
-    profile = read_profile(min(CORPUS.glob(f"{app}-large-*")))
+    profile = shipped_profile(app)
     return replace(Evidence.of(profile).until(share * profile.duration_s), app=name or app)

@@ -3,7 +3,7 @@
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -56,6 +56,12 @@ def machines_of(profiles: Sequence[Profile]) -> tuple[Machine, ...]:
 def card_text(text: str) -> str:
     """Escapes a user's text, such as an application's name, for the model card."""
     return "".join(f"\\{c}" if c in "\\`*[]<>|&!#~" else c for c in printable(text))
+
+
+def card_table(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> list[str]:
+    """The lines of a Markdown table."""
+    lines = [f"| {' | '.join(card_text(str(cell)) for cell in row)} |" for row in (columns, *rows)]
+    return [lines[0], "|---" * len(columns) + "|", *lines[1:]]
 
 
 def write_bundle(folder: Path, parts: Sequence[Part], *, keep_others: bool = False) -> Manifest:

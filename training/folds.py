@@ -2,12 +2,14 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Literal, TypeVar
 
 from lastlap.core.profiles import Profile
 
 HoldOut = Literal["run", "input", "app"]
+T = TypeVar("T")
 
 
 def folds(profiles: Sequence[Profile], hold_out: HoldOut, count: int | None = 3) -> list[int]:
@@ -22,7 +24,7 @@ def folds(profiles: Sequence[Profile], hold_out: HoldOut, count: int | None = 3)
     positive_inputs = {(p.app, p.input) for p in profiles if not is_negative(p)}
     for index, profile in enumerate(profiles):
         if hold_out == "app":
-            # Names that sort together are often kin; a checksum spreads them without a seed.
+            # Names that sort together are often related; a checksum spreads them without a seed.
             group: tuple[object, ...] = (zlib.crc32(profile.app.encode()), profile.app)
             dealt["", profile.app in positive_apps][index] = group
         elif hold_out == "input":
@@ -37,6 +39,18 @@ def folds(profiles: Sequence[Profile], hold_out: HoldOut, count: int | None = 3)
         for index, group in groups.items():
             assigned[index] = ranks[group] % count if count else ranks[group]
     return assigned
+
+
+def split(items: Sequence[T], numbers: Sequence[int]) -> Iterator[tuple[list[T], list[T]]]:
+    """For each fold, the items of all other folds, and its own."""
+    pairs = list(zip(items, numbers, strict=True))
+    for fold in sorted(set(numbers)):
+        yield [one for one, n in pairs if n != fold], [one for one, n in pairs if n == fold]
+
+
+def grouped(items: Iterable[T], name_of: Callable[[T], str]) -> dict[str, list[T]]:
+    """In the order of the names."""
+    return {name: list(own) for name, own in groupby(sorted(items, key=name_of), name_of)}
 
 
 def is_negative(profile: Profile) -> bool:

@@ -1,7 +1,9 @@
 """Held-out runs, each with only what a controller could have known without its group."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace as amended
@@ -10,60 +12,74 @@ from lastlap.core import channels as ch
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
 from lastlap.core.profiles import Profile
+from lastlap.forecast.combiner import Combiner
 from lastlap.forecast.evidence import Abstention, Evidence
-from lastlap.forecast.likelihood import Source
-from lastlap.forecast.sources.equation import Estimator
+from lastlap.forecast.forecaster import Forecaster
+from lastlap.forecast.sources import equation, lastphase
 from lastlap.forecast.sources.history import History, Runtimes
+from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.sources.pace.runs import PaceRun, PaceRuns
-from lastlap.forecast.sources.table import Phase, SourceAnswers, SourceInputs, ask_sources
+from lastlap.forecast.thinning import ThinnedTrace
 from lastlap.forecast.trace import Trace
 from lastlap.training.equation.fitting import fit_equations
-from lastlap.training.folds import HoldOut, folds
+from lastlap.training.folds import HoldOut, folds, split
 from lastlap.training.lastphase.cross_validation import out_of_fold
 from lastlap.training.lastphase.settings import TrainSettings
 from lastlap.training.parallel import Runner
 
 #: When cruising, a window of five samples is kept in every this many.
 CRUISE_SAMPLES = 25
-_LEFT_OUT = Abstention("left out")
-
-#: A run's last-phase probability by age; NaN for "cannot say".
-Chances = Callable[[float], float]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class HeldOutRun:
-    """One held-out run."""
+class Recording:
+    """A profile as a controller would have held it at each age."""
 
-    profile: Profile
-    evidence: Evidence
-    runs: list[PaceRun]
-    history: Runtimes | Abstention
-    equations: Estimator | None = None
-    phase: Chances | None = None
-    cruising: bool = False
-    _looks: dict[int, tuple[SourceInputs, SourceAnswers]] = field(default_factory=dict, init=False)
+    def __init__(self, profile: Profile, cruising: bool = False) -> None:
+        self.profile = profile
+        # A cluster has instruction bursts off by default.
+        whole = replace(Evidence.of(profile), mica={})
+        parts = tuple(map(_cruised, whole.parts)) if cruising else whole.parts
+        self._evidence = replace(whole, parts=parts)
+        self._parts = [ThinnedTrace(part) for part in parts]
+        #: A cruising node's readings come a whole window at a time.
+        self._at_once = ch.WINDOW_SAMPLES + 1 if cruising else 1
 
-    def look(self, moment_s: float) -> tuple[SourceInputs, SourceAnswers] | None:
-        """What the sources make of it, seeing nothing after that moment."""
-        ages_s = self.evidence.whole.ages_s
+    def age_at(self, moment_s: float) -> float | None:
+        """The age of its newest reading at that moment; `None` until there are two."""
+        ages_s = self._evidence.whole.ages_s
         count = int(ages_s.searchsorted(moment_s, side="right"))
-        if self.cruising:
-            count -= count % (ch.WINDOW_SAMPLES + 1)
-        if count < 2:
-            return None
-        if count not in self._looks:
-            self._looks[count] = self._consult(float(ages_s[count - 1]))
-        return self._looks[count]
+        count -= count % self._at_once
+        return float(ages_s[count - 1]) if count >= 2 else None
 
-    def _consult(self, age_s: float) -> tuple[SourceInputs, SourceAnswers]:
-        evidence = self.evidence.until(age_s)
-        case = SourceInputs(evidence=evidence, runs=self.runs, history=self.history)
-        chance = self.phase(age_s) if self.phase else np.nan
-        # An application with a classifier of its own has earlier runs too, and those suffice.
-        phase = _LEFT_OUT if np.isnan(chance) else Phase(chance, False, "")
-        estimate = self.equations.estimate(evidence) if self.equations else _LEFT_OUT
-        return case, ask_sources(case, phase, estimate)
+    def until(self, age_s: float) -> Evidence:
+        return replace(self._evidence, parts=tuple(part.until(age_s) for part in self._parts))
+
+    @cached_property
+    def pace_run(self) -> PaceRun | None:
+        """What pace learns from it when it has ended."""
+        return PaceRun.of(self.until(np.inf).whole) if self.profile.outcome == "completed" else None
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOutRun:
+    """One run, and what was learned and fitted without it."""
+
+    recording: Recording
+    earlier: list[PaceRun]
+    history: Runtimes | Abstention
+    forecaster: Forecaster = field(default_factory=Forecaster)
+
+    @property
+    def profile(self) -> Profile:
+        return self.recording.profile
+
+    def using(self, combiner: Combiner | None) -> "HeldOutRun":
+        return replace(self, forecaster=replace(self.forecaster, combiner=combiner))
+
+    def inputs(self, age_s: float) -> SourceInputs:
+        """With nothing from after that age."""
+        evidence = self.recording.until(age_s)
+        return SourceInputs(evidence=evidence, runs=self.earlier, history=self.history)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +89,7 @@ class Fitting:
     settings: TrainSettings
     runner: Runner
     #: Sources not worth fitting, since they will be ignored.
-    without: frozenset[Source] = frozenset()
+    without: frozenset[str] = frozenset()
 
 
 def held_out_runs(
@@ -83,58 +99,41 @@ def held_out_runs(
     cruising: bool = False,
 ) -> list[HeldOutRun]:
     """One for each profile. Without `fitting`, last phase and the equations abstain."""
-    # A cluster has instruction bursts off by default.
-    plain = [amended(profile, mica={}) for profile in profiles]
-    evidences = [_cruised(Evidence.of(p)) if cruising else Evidence.of(p) for p in plain]
-    runs = [
-        PaceRun.of(evidence.whole) if profile.outcome == "completed" else None
-        for profile, evidence in zip(profiles, evidences, strict=True)
-    ]
-    phases = _phases(profiles, hold_out, fitting)
+    recordings = [Recording(profile, cruising) for profile in profiles]
     numbers = folds(profiles, hold_out, fitting.settings.folds if fitting else 3)
-    order = sorted(range(len(profiles)), key=lambda i: profiles[i].recorded_at or 0.0)
-    subjects: dict[int, HeldOutRun] = {}
-    for fold in set(numbers):
-        known = [i for i in order if numbers[i] != fold]
-        equations = _equations([plain[i] for i in known], fitting)
-        learned, history = remembered([(profiles[i], runs[i]) for i in known])
-        for i in (i for i in order if numbers[i] == fold):
-            subjects[i] = HeldOutRun(
-                profile=profiles[i],
-                evidence=evidences[i],
-                runs=learned.comparable(profiles[i].app, profiles[i].user),
-                history=history.distribution(job_of(profiles[i]), natural=True),
-                equations=equations,
-                phase=phases[i],
-                cruising=cruising,
-            )
-    return [subjects[i] for i in range(len(profiles))]
+    classifiers = {}
+    if fitting and lastphase.NAME not in fitting.without:
+        answers = out_of_fold(profiles, hold_out, fitting.settings, fitting.runner)
+        classifiers = dict(zip(recordings, answers, strict=True))
+    runs = {}
+    for known, asked in split(recordings, numbers):
+        known.sort(key=lambda one: one.profile.recorded_at or 0.0)
+        shared = _with_equations(known, fitting)
+        for run in with_earlier_runs(asked, known):
+            own = classifiers.get(run.recording)
+            forecaster = replace(shared, classify=own.judge) if own else shared
+            runs[run.recording] = replace(run, forecaster=forecaster)
+    return [runs[recording] for recording in recordings]
 
 
-def remembered(past: Sequence[tuple[Profile, PaceRun | None]]) -> tuple[PaceRuns, History]:
-    """Pace and history, as a controller that had seen those runs end would hold them."""
+def with_earlier_runs(asked: Sequence[Recording], known: Sequence[Recording]) -> list[HeldOutRun]:
+    """With pace and history as a controller that had seen the known runs end would hold them."""
     learned, history = PaceRuns(), History()
-    for profile, run in past:
-        history.observe(job_of(profile))
-        if run is not None:
-            learned.learn(profile.app, profile.user, run)
-    return learned, history
+    for one in known:
+        history.observe(_job_of(one.profile))
+        if one.pace_run is not None:
+            learned.learn(one.profile.app, one.profile.user, one.pace_run)
+    return [
+        HeldOutRun(
+            one,
+            learned.comparable(one.profile.app, one.profile.user),
+            history.distribution(_job_of(one.profile), natural=True),
+        )
+        for one in asked
+    ]
 
 
-def with_earlier_runs(subject: HeldOutRun, teachers: Sequence[HeldOutRun]) -> HeldOutRun:
-    """The subject with pace and history from those runs alone, and no trained source."""
-    profile = subject.profile
-    learned, history = remembered([(t.profile, PaceRun.of(t.evidence.whole)) for t in teachers])
-    return replace(
-        subject,
-        runs=learned.comparable(profile.app, profile.user),
-        history=history.distribution(job_of(profile), natural=True),
-        equations=None,
-        phase=None,
-    )
-
-
-def job_of(profile: Profile) -> Job:
+def _job_of(profile: Profile) -> Job:
     """A run as history sees it. It has no request, so no limit can leak into a forecast."""
     return Job(
         id="",
@@ -147,30 +146,17 @@ def job_of(profile: Profile) -> Job:
     )
 
 
-def _phases(
-    profiles: Sequence[Profile], hold_out: HoldOut, fitting: Fitting | None
-) -> list[Chances | None]:
-    if fitting is None or "last phase" in fitting.without:
-        return [None] * len(profiles)
-    return [run.at for run in out_of_fold(profiles, hold_out, fitting.settings, fitting.runner)]
+def _with_equations(known: Sequence[Recording], fitting: Fitting | None) -> Forecaster:
+    if fitting and equation.NAME not in fitting.without:
+        plain = [amended(one.profile, mica={}) for one in known]
+        # With too little data the source abstains, as it would on a site.
+        with suppress(LastlapError):
+            return Forecaster(equations=fit_equations(plain, seed=fitting.settings.seed))
+    return Forecaster()
 
 
-def _equations(profiles: list[Profile], fitting: Fitting | None) -> Estimator | None:
-    if fitting is None or "equation" in fitting.without:
-        return None
-    try:
-        return fit_equations(profiles, seed=fitting.settings.seed)
-    except LastlapError:
-        # Too little data: the source abstains, as it would on a site.
-        return None
-
-
-def _cruised(evidence: Evidence) -> Evidence:
+def _cruised(part: Trace) -> Trace:
     """Keeps the windows that a cruising node sends, and its final reading."""
-
-    def thinned(part: Trace) -> Trace:
-        kept = np.arange(len(part)) % CRUISE_SAMPLES <= ch.WINDOW_SAMPLES
-        kept[-1] = True
-        return Trace(part.channels, part.ages_s[kept], part.values[kept])
-
-    return replace(evidence, parts=tuple(map(thinned, evidence.parts)))
+    kept = np.arange(len(part)) % CRUISE_SAMPLES <= ch.WINDOW_SAMPLES
+    kept[-1] = True
+    return Trace(part.channels, part.ages_s[kept], part.values[kept])

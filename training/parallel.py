@@ -15,7 +15,6 @@ import numpy as np
 from lastlap import __version__
 from lastlap.core.errors import LastlapError
 from lastlap.forecast.trace import Floats
-from lastlap.training.cache import cache_folder
 from lastlap.training.lastphase.fitting import FitSpec, fit
 from lastlap.training.lastphase.runs import LabelledRun
 
@@ -33,15 +32,11 @@ Answers = dict[str, Floats]
 FitTask = tuple[FitSpec, Sequence[LabelledRun]]
 
 
-def default_cache() -> Path:
-    return cache_folder("fits")
-
-
 @dataclass(frozen=True, kw_only=True)
 class Runner:
     """Where fits run, and where their results are kept."""
 
-    cache: Path | None = field(default_factory=default_cache)
+    cache: Path | None = None
     jobs: int = 1
     #: A Dask scheduler's address, or its scheduler file.
     dask: str | None = None
@@ -156,7 +151,7 @@ def _keyed(key: str, work: Callable[..., T], *given: object) -> tuple[str, T]:
 
 def _fit_and_ask(spec: FitSpec, runs: Sequence[LabelledRun]) -> dict[str, bytes]:
     fitted = fit(spec)
-    chances = fitted.chances(runs) if fitted else [run.moments_s * np.nan for run in runs]
+    chances = (fitted.chances(run) if fitted else run.moments_s * np.nan for run in runs)
     return {run.digest: one.astype("<f4").tobytes() for run, one in zip(runs, chances, strict=True)}
 
 
@@ -168,8 +163,8 @@ def _dask_client(scheduler: str) -> Any:
     if ":" not in scheduler and not Path(scheduler).is_file():
         raise LastlapError(f"{scheduler} is neither a Dask scheduler's address nor its file")
     try:
-        if ":" in scheduler:
-            return Client(scheduler, timeout=10)
-        return Client(scheduler_file=scheduler, timeout=10)
+        return Client(
+            **{"address" if ":" in scheduler else "scheduler_file": scheduler}, timeout=10
+        )
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise LastlapError(f"cannot reach the Dask scheduler {scheduler}: {error}") from None

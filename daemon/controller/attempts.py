@@ -45,7 +45,7 @@ class Attempt:
     mica: dict[str, float] = field(default_factory=lambda: _NONE)
     coverage: dict[str, float] = field(default_factory=lambda: _NONE)
     #: Its forecasts. The latest is out of date once `assessed_windows` is behind `windows`.
-    dossier: ForecastLog | None = None
+    log: ForecastLog | None = None
     assessed_windows: int = 0
     #: When the newest reading behind it was taken.
     assessed_at: float = 0.0
@@ -62,7 +62,7 @@ class Attempt:
     @property
     def forecast(self) -> Forecast | None:
         """The latest that was made while it ran, as of its newest reading."""
-        return self.dossier.latest().forecast() if self.dossier else None
+        return self.log.latest().forecast() if self.log else None
 
     @property
     def start(self) -> float:

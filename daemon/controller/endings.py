@@ -54,7 +54,7 @@ class Endings:
             windows=attempt.windows,
             forecast=_last_forecast(attempt, trace),
             rates=rates_of(trace),
-            outlooks=attempt.dossier.outlooks.all() if attempt.dossier else (),
+            outlooks=attempt.log.samples() if attempt.log else (),
         )
         try:
             self._past.observe(job)
@@ -85,8 +85,8 @@ class Endings:
         # One that leaves just before its owner's limit has probably checkpointed, not finished.
         extended = job.limit_s != job.requested_s and job.elapsed_s > (job.requested_s or 0.0)
         natural = job.state == "completed" and (extended or not reached_limit(job))
-        if attempt.dossier:
-            self._trust.score(job, attempt.dossier.claims.all(), ran_s, natural, now)
+        if attempt.log:
+            self._trust.score(job, attempt.log.source_samples(), ran_s, natural, now)
         if not attempt.app:
             return
         if job.state == "timeout":

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from lastlap.core.forecasts import Forecast, Testimony
+from lastlap.core.forecasts import Forecast
 from lastlap.daemon.controller.attempts import Attempt, Attempts
 from lastlap.daemon.controller.dossier import ForecastLog
 from lastlap.daemon.controller.hearing import evidence_of, heard_at
@@ -20,7 +20,8 @@ from lastlap.daemon.controller.trust import SourceScores
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.forecaster import Forecaster
 from lastlap.forecast.posterior import Posterior
-from lastlap.forecast.sources.table import SourceInputs
+from lastlap.forecast.sources.history import forecast_before_start
+from lastlap.forecast.sources.inputs import SourceInputs
 
 log = logging.getLogger(__name__)
 
@@ -59,12 +60,12 @@ class ForecastCache:
                 _note(attempt, Posterior(age_s=age_s, doubt=evidence.reason))
             elif evidence is not None:
                 batches[self._models.fitting(evidence)].append(
-                    (attempt, self._case(attempt, evidence))
+                    (attempt, self._inputs(attempt, evidence))
                 )
         for forecaster, batch in batches.items():
-            assessments = self._assessed(forecaster, [case for _, case in batch])
-            for (attempt, _), assessment in zip(batch, assessments, strict=True):
-                _note(attempt, assessment)
+            posteriors = self._assessed(forecaster, [inputs for _, inputs in batch])
+            for (attempt, _), posterior in zip(batch, posteriors, strict=True):
+                _note(attempt, posterior)
 
     def assess_unasked(self) -> None:
         if not self._unasked:
@@ -75,23 +76,23 @@ class ForecastCache:
         self.assess(batch)
 
     def forecast(self, attempt: Attempt, now: float) -> Forecast:
-        """From the latest assessment, moved on to now."""
+        """From the latest posterior, moved on to now."""
         if attempt.job.state == "pending":
-            return self._before_start(attempt)
-        if attempt.dossier is None:
+            return forecast_before_start(self._past.history.distribution(attempt.job))
+        if attempt.log is None:
             doubt = "it has only just been seen" if attempt.parts else "no node has reported on it"
             return Forecast(doubt=doubt, app=attempt.app)
         # Readings from the future were saved before a clock was set back, and are not fresh.
-        forecast = attempt.dossier.latest().forecast(abs(now - attempt.assessed_at))
+        forecast = attempt.log.latest().forecast(abs(now - attempt.assessed_at))
         if attempt.near_until > now:
             forecast = with_verdicts(forecast, attempt)
         if self.quiet_together and _is_quiet(attempt):
             doubt = f"{self.quiet_together} jobs are quiet together, as when a filesystem stalls"
             forecast = replace(forecast, quantiles_s=(), activity="unknown", doubt=doubt)
-        hopeless = not forecast.quantiles_s and self._lessons.always_times_out(
+        times_out = not forecast.quantiles_s and self._lessons.always_times_out(
             attempt.app, attempt.job.user
         )
-        return replace(forecast, app=attempt.app, always_times_out=hopeless)
+        return replace(forecast, app=attempt.app, always_times_out=times_out)
 
     def look_for_stall(self) -> None:
         watched = [a for a in self._attempts if a.parts and a.job.state == "running"]
@@ -101,26 +102,25 @@ class ForecastCache:
         crowd = apart >= _CROWD and len(quiet) >= _CROWD_SHARE * len(watched)
         self.quiet_together = len(quiet) if crowd else 0
 
-    def _assessed(self, forecaster: Forecaster, cases: Sequence[SourceInputs]) -> list[Posterior]:
+    def _assessed(self, forecaster: Forecaster, jobs: Sequence[SourceInputs]) -> list[Posterior]:
         """A job whose readings break a model must not cost its whole batch their forecasts."""
         try:
             with np.errstate(all="ignore"):
-                assessments = forecaster.assess(cases)
-            if not all(map(_is_sound, assessments)):
+                posteriors = forecaster.assess(jobs)
+            if not all(map(_is_sound, posteriors)):
                 raise ArithmeticError("a forecast is not a number")
         except Exception:
-            if half := len(cases) // 2:
-                parts = (cases[:half], cases[half:])
+            if half := len(jobs) // 2:
+                parts = (jobs[:half], jobs[half:])
                 return [each for part in parts for each in self._assessed(forecaster, part)]
             self._failures += 1
             if self._failures.bit_count() == 1:
-                app = cases[0].evidence.app
+                app = jobs[0].evidence.app
                 log.exception("no forecast for a job of %s (%d so far)", app, self._failures)
-            age_s = float(cases[0].evidence.whole.ages_s[-1])
-            return [Posterior(age_s=age_s, doubt="the models cannot use its readings")]
-        return assessments
+            return [Posterior(age_s=jobs[0].age_s, doubt="the models cannot use its readings")]
+        return posteriors
 
-    def _case(self, attempt: Attempt, evidence: Evidence) -> SourceInputs:
+    def _inputs(self, attempt: Attempt, evidence: Evidence) -> SourceInputs:
         job = attempt.job
         return SourceInputs(
             evidence=evidence,
@@ -129,19 +129,6 @@ class ForecastCache:
             requested_s=job.requested_s,
             distrusted=self._trust.distrusted(job),
         )
-
-    def _before_start(self, attempt: Attempt) -> Forecast:
-        runtimes = self._past.history.distribution(attempt.job)
-        if isinstance(runtimes, Abstention):
-            return Forecast(doubt=runtimes.reason)
-        testimony = Testimony(
-            source="history",
-            answered=True,
-            says=f"it is set against {runtimes.own_jobs} of this user's jobs, and the site's",
-            remaining_s=runtimes.quantile(0.5),
-            weight=1.0,
-        )
-        return Forecast(quantiles_s=runtimes.remaining_s(), sources=(testimony,))
 
 
 def is_outdated(attempt: Attempt) -> bool:
@@ -158,12 +145,12 @@ def _is_quiet(attempt: Attempt) -> bool:
     return present
 
 
-def _is_sound(assessment: Posterior) -> bool:
-    total = sum(source.weight + (source.remaining_s or 0.0) for source in assessment.sources)
-    return math.isfinite(total if assessment.chances is None else total + assessment.chances.sum())
+def _is_sound(posterior: Posterior) -> bool:
+    total = sum(source.weight + (source.remaining_s or 0.0) for source in posterior.sources)
+    return math.isfinite(total if posterior.chances is None else total + posterior.chances.sum())
 
 
-def _note(attempt: Attempt, assessment: Posterior) -> None:
-    attempt.dossier = attempt.dossier or ForecastLog()
-    attempt.dossier.note(assessment)
+def _note(attempt: Attempt, posterior: Posterior) -> None:
+    attempt.log = attempt.log or ForecastLog()
+    attempt.log.note(posterior)
     attempt.assessed_at = heard_at(attempt)

@@ -82,7 +82,7 @@ class Inquiries:
         if isinstance(found, Attempt):
             self._forecasting.assess([found])
             rates = rates_of(whole_trace(found))
-            outlooks = found.dossier.outlooks.all() if found.dossier else ()
+            outlooks = found.log.samples() if found.log else ()
             record = replace(self._record(found, now, decisions), rates=rates, outlooks=outlooks)
         else:
             record = found

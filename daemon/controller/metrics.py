@@ -64,7 +64,7 @@ class Metrics:
             if attempt.job.state == "running":
                 running += 1
                 watched += attempt.windows > 0
-                forecast += attempt.dossier is not None and attempt.dossier.forecasts
+                forecast += attempt.log is not None and attempt.log.forecasts
         jobs = {"running": running, "watched": watched, "forecast": forecast}
         windows = {fate: desk.intake.counts[fate] for fate in FATES}
         refused = {cause: self._controller.server.refused[cause] for cause in CAUSES}

@@ -9,7 +9,6 @@ from lastlap.core.wire.admin import BundleRow
 from lastlap.forecast.bundle import choose_bundle, load_bundle, read_manifest, shipped_bundle_path
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.forecaster import Forecaster
-from lastlap.forecast.sources.lastphase import LastPhaseModels
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +21,7 @@ class Models:
 
     def reconfigure(self, config: ControllerConfig) -> None:
         paths = config.bundles or [shipped_bundle_path()]
-        self._loaded = {path: self._load(path, config) for path in paths}
+        self._loaded = {path: Forecaster.of(load_bundle(path), config.multi_node) for path in paths}
         self._config = config
         self._problems: dict[Path, str] = {}
 
@@ -31,7 +30,8 @@ class Models:
         for path, old in self._loaded.items():
             try:
                 if read_manifest(path).version != old.bundle.version:
-                    self._loaded[path] = new = self._load(path, self._config)
+                    new = Forecaster.of(load_bundle(path), self._config.multi_node)
+                    self._loaded[path] = new
                     log.info("bundle %s is now version %s", path, new.bundle.version)
                 self._problems.pop(path, None)
             except LastlapError as error:
@@ -59,7 +59,3 @@ class Models:
             )
             for path, loaded in self._loaded.items()
         )
-
-    def _load(self, path: Path, config: ControllerConfig) -> Forecaster:
-        bundle = load_bundle(path)
-        return Forecaster(bundle, LastPhaseModels(bundle, strategy=config.multi_node))

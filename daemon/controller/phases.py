@@ -17,7 +17,7 @@ from lastlap.daemon.controller.models import Models
 from lastlap.daemon.controller.readings import Readings
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.forecaster import Forecaster
-from lastlap.forecast.sources.lastphase import LastPhaseAnswer
+from lastlap.forecast.sources import lastphase
 
 #: The most nodes' windows in one call. A wider job is classified only when it is asked about.
 MOST_PARTS = 64
@@ -57,9 +57,9 @@ class LastPhaseStream:
                 batches[self._models.fitting(evidence)][attempt] = evidence
         for forecaster, batch in batches.items():
             with np.errstate(all="ignore"):
-                answers = forecaster.last_phase.judge(list(batch.values()))
+                answers = forecaster.classify(list(batch.values()))
             for attempt, answer in zip(batch, answers, strict=True):
-                if isinstance(answer, LastPhaseAnswer):
+                if isinstance(answer, lastphase.LastPhaseAnswer):
                     verdicts = attempt.verdicts + bytes([answer.verdict == "yes"])
                     attempt.verdicts = verdicts[-VERDICTS_KEPT:]
                     attempt.judged_windows = attempt.windows
@@ -93,7 +93,7 @@ def with_verdicts(forecast: Forecast, attempt: Attempt) -> Forecast:
         return forecast
     tally = f"; it saw one in {sum(verdicts)} of its last {len(verdicts)} looks"
     sources = (
-        replace(one, says=one.says + tally) if one.source == "last phase" else one
+        replace(one, says=one.says + tally) if one.source == lastphase.NAME else one
         for one in forecast.sources
     )
     return replace(forecast, sources=tuple(sources))

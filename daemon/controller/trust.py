@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import SourceScore
-from lastlap.forecast.likelihood import SOURCES, Source
 from lastlap.forecast.posterior import Quantiles
+from lastlap.forecast.sources.table import SOURCES
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS scores (
@@ -27,9 +27,9 @@ CREATE INDEX IF NOT EXISTS scores_source ON scores (source, time);
 """
 
 COMBINED = "combined"
-#: A source is ignored while it has misled on this many of a payer's last five scored jobs. One
-#: array is one program, so it takes fewer.
-_STRIKES = {"user": 3, "array": 2}
+#: A source is ignored while it has misled on this many of the last five scored jobs of a user or
+#: an array. One array is one program, so it takes fewer.
+_MISLED_JOBS = {"user": 3, "array": 2}
 _REMEMBERED = 5
 _SCORED_FOR_MODELS = 2000
 _MOST_SCORES = 100_000
@@ -40,19 +40,19 @@ class SourceScores:
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        #: By source, kind of payer and name; only while there is a strike among them.
+        #: By source, kind of scope and name; only while the source has misled on one of them.
         self._records: dict[tuple[str, str, str], list[bool]] = {}
         self._reload()
 
-    def distrusted(self, job: Job) -> frozenset[Source]:
+    def distrusted(self, job: Job) -> frozenset[str]:
         """The sources to ignore for this job. They are still scored, and so can recover."""
-        payers = _payers(job.user, job.array)
-        return frozenset(s for s in SOURCES if any(self._out(s, *payer) for payer in payers))
+        scopes = _scopes(job.user, job.array)
+        return frozenset(s for s in SOURCES if any(self._ignored(s, *scope) for scope in scopes))
 
     def score(
         self,
         job: Job,
-        claims: Sequence[tuple[float, dict[str, Quantiles]]],
+        samples: Sequence[tuple[float, dict[str, Quantiles]]],
         ran_s: float,
         natural: bool,
         now: float,
@@ -63,9 +63,11 @@ class SourceScores:
         much, but not that it was right.
         """
         for source in (*SOURCES, COMBINED):
-            said = [(age_s, by[source]) for age_s, by in claims if source in by]
-            said = [(age_s, claim) for age_s, claim in said if ran_s / 2 <= age_s < ran_s]
-            misled = any(_overpromised(claim, age_s, ran_s - age_s) for age_s, claim in said)
+            said = [(age_s, by[source]) for age_s, by in samples if source in by]
+            said = [(age_s, quantiles) for age_s, quantiles in said if ran_s / 2 <= age_s < ran_s]
+            misled = any(
+                _overpromised(quantiles, age_s, ran_s - age_s) for age_s, quantiles in said
+            )
             covered = error = None
             if said and natural:
                 misled |= any(low_s > 2 * (ran_s - a) + 0.25 * a for a, (low_s, *_) in said)
@@ -103,18 +105,18 @@ class SourceScores:
             distrusted=tuple(
                 f"{kind} {name}"
                 for of, kind, name in sorted(self._records)
-                if of == source != COMBINED and self._out(of, kind, name)
+                if of == source != COMBINED and self._ignored(of, kind, name)
             ),
         )
 
-    def _out(self, source: str, kind: str, name: str) -> bool:
-        return sum(self._records.get((source, kind, name), ())) >= _STRIKES[kind]
+    def _ignored(self, source: str, kind: str, name: str) -> bool:
+        return sum(self._records.get((source, kind, name), ())) >= _MISLED_JOBS[kind]
 
     def _note(self, source: str, user: str, array: str | None, misled: bool) -> None:
-        for payer in _payers(user, array):
-            record = [*self._records.pop((source, *payer), ()), misled][-_REMEMBERED:]
+        for scope in _scopes(user, array):
+            record = [*self._records.pop((source, *scope), ()), misled][-_REMEMBERED:]
             if any(record):
-                self._records[source, *payer] = record
+                self._records[source, *scope] = record
 
     def _reload(self) -> None:
         self._records.clear()
@@ -124,11 +126,11 @@ class SourceScores:
             self._note(*row)
 
 
-def _overpromised(claim: Quantiles, age_s: float, needed_s: float) -> bool:
+def _overpromised(quantiles: Quantiles, age_s: float, needed_s: float) -> bool:
     """One source alone always leaves a long tail, so its median is judged too."""
-    _, middle_s, high_s = claim
+    _, middle_s, high_s = quantiles
     return needed_s > min(2 * high_s + 0.05 * age_s, 2.5 * middle_s + 0.2 * age_s)
 
 
-def _payers(user: str, array: str | None) -> list[tuple[str, str]]:
+def _scopes(user: str, array: str | None) -> list[tuple[str, str]]:
     return [("user", user), *([("array", array)] if array else [])]

@@ -194,7 +194,7 @@ class Guard:
         assert name != "onnxruntime" or os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
 sys.meta_path.insert(0, Guard)
 assert "onnxruntime" not in sys.modules
-forecaster.combiner_of(bundle.load_bundle(bundle.shipped_bundle_path()))
+forecaster.Forecaster.of(bundle.load_bundle(bundle.shipped_bundle_path()))
 assert "onnxruntime" in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], env={"HOME": tmp_path}, check=True)

@@ -75,9 +75,9 @@ def at_worst_refused():
 
 def use(contents):
     bundle = Bundle(SHIPPED, LISTING, dict(contents))
-    source = LastPhaseModels(bundle)
-    Forecaster(bundle, source)
-    answers = source.judge([shipped_job("xz", 0.95), shipped_job("xz", 0.95, name="new")])
+    answers = Forecaster.of(bundle).classify(
+        [shipped_job("xz", 0.95), shipped_job("xz", 0.95, name="new")]
+    )
     assert all(isinstance(one, Abstention) or 0 <= one.probability <= 1 for one in answers)
     return answers
 

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -28,7 +30,7 @@ def test_models_that_share_a_session_answer_as_they_do_alone(monkeypatch):
     shared = load_bundle(shipped_bundle_path())
     assert chances(shared) == pytest.approx(alone, abs=1e-5)
     assert np.ptp(alone) > 0.9
-    Forecaster(shared)
+    Forecaster.of(shared)
     assert 0 < len(opened) < len(list(shipped_bundle_path().glob("*.onnx"))) / 2
 
 
@@ -36,3 +38,12 @@ def test_models_that_share_a_session_answer_as_they_do_alone(monkeypatch):
 def test_a_file_that_is_no_model_is_named_among_many_too(model):
     with pytest.raises(FormatError, match=r"cannot load model x\.onnx"):
         sessions.SharedGraphs().open(model, "x.onnx")
+
+
+def test_a_session_keeps_no_copy_of_its_file():
+    model = min(shipped_bundle_path().glob("combiner.*.onnx")).read_bytes()
+    references = sys.getrefcount(model)
+    session = sessions.open_session(model, "combiner")
+    assert sys.getrefcount(model) == references
+    width = session.get_inputs()[0].shape[1]
+    assert len(session.run(None, {"features": np.zeros((2, width), np.float32)})[0]) == 2

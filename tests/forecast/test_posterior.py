@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from lastlap.core.jobs import Job
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 from lastlap.forecast.combine import remaining_quantiles
-from lastlap.forecast.forecaster import combiner_of
+from lastlap.forecast.combiner import combiner_of
 from lastlap.forecast.likelihood import PRIOR
 from lastlap.forecast.sources.history import History
 from lastlap.forecast.trace import Trace
@@ -16,7 +16,7 @@ EARLIER = [paced(10), paced(15), paced(22)]
 
 
 @pytest.fixture(params=["uncorrected", "shipped"])
-def network(request):
+def combiner(request):
     return combiner_of(load_bundle(shipped_bundle_path())) if request.param == "shipped" else None
 
 
@@ -25,39 +25,39 @@ def said(forecast, source):
 
 
 @pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
-def test_earlier_runs_carry_over_to_a_much_larger_input(network, share):
-    forecast = forecast_at(paced(100), share, EARLIER, network)
+def test_earlier_runs_carry_over_to_a_much_larger_input(combiner, share):
+    forecast = forecast_at(paced(100), share, EARLIER, combiner)
     assert forecast.remaining_s() == pytest.approx(100 * (1 - share), abs=6)
     assert forecast.activity == "working"
 
 
-def test_a_job_at_half_speed_is_given_twice_the_time(network):
-    forecast = forecast_at(paced(60, speed=5e5), 0.8, EARLIER, network)
+def test_a_job_at_half_speed_is_given_twice_the_time(combiner):
+    forecast = forecast_at(paced(60, speed=5e5), 0.8, EARLIER, combiner)
     assert forecast.remaining_s() == pytest.approx(12, abs=4)
 
 
-def test_having_read_all_its_input_is_not_the_end_of_a_job_that_then_merges(network):
+def test_having_read_all_its_input_is_not_the_end_of_a_job_that_then_merges(combiner):
     earlier = [paced(length_s, reads_until=0.4) for length_s in (10, 15, 22)]
-    forecast = forecast_at(paced(40, reads_until=0.4), 0.5, earlier, network)
+    forecast = forecast_at(paced(40, reads_until=0.4), 0.5, earlier, combiner)
     assert forecast.remaining_s() == pytest.approx(20, rel=0.25)
 
 
-def test_the_shape_of_a_run_places_a_job_whose_size_is_unknown(network):
+def test_the_shape_of_a_run_places_a_job_whose_size_is_unknown(combiner):
     earlier = [paced(length_s, reads_until=0.4, sized=False) for length_s in (10, 15, 22)]
-    forecast = forecast_at(paced(80, reads_until=0.4, sized=False), 0.6, earlier, network)
+    forecast = forecast_at(paced(80, reads_until=0.4, sized=False), 0.6, earlier, combiner)
     assert forecast.remaining_s() == pytest.approx(32, rel=0.3)
 
 
-def test_a_job_of_days_gets_the_forecast_of_a_job_of_seconds(network):
-    short = forecast_at(paced(40), 0.7, EARLIER, network)
+def test_a_job_of_days_gets_the_forecast_of_a_job_of_seconds(combiner):
+    short = forecast_at(paced(40), 0.7, EARLIER, combiner)
     earlier = [scaled(profile, 1e4) for profile in EARLIER]
-    long = forecast_at(scaled(paced(40), 1e4), 0.7, earlier, network)
+    long = forecast_at(scaled(paced(40), 1e4), 0.7, earlier, combiner)
     assert np.array(long.quantiles_s) / 1e4 == pytest.approx(short.quantiles_s, rel=0.01)
 
 
-def test_what_happens_later_changes_no_forecast(network):
-    healthy = forecast_at(paced(40), 0.6, EARLIER, network)
-    assert forecast_at(paced(40, hangs_at=0.61), 0.6, EARLIER, network) == healthy
+def test_what_happens_later_changes_no_forecast(combiner):
+    healthy = forecast_at(paced(40), 0.6, EARLIER, combiner)
+    assert forecast_at(paced(40, hangs_at=0.61), 0.6, EARLIER, combiner) == healthy
 
 
 def test_an_unknown_program_with_nothing_to_go_by_has_no_forecast():
@@ -67,8 +67,8 @@ def test_an_unknown_program_with_nothing_to_go_by_has_no_forecast():
     assert not any(testimony.answered for testimony in forecast.sources)
 
 
-def test_an_unknown_program_is_forecast_from_its_advancing_offset(network):
-    assert forecast_at(paced(40), 0.75, (), network).remaining_s() == pytest.approx(10, rel=0.4)
+def test_an_unknown_program_is_forecast_from_its_advancing_offset(combiner):
+    assert forecast_at(paced(40), 0.75, (), combiner).remaining_s() == pytest.approx(10, rel=0.4)
 
 
 def test_an_offset_that_jumps_to_the_end_is_not_progress():
@@ -77,9 +77,9 @@ def test_an_offset_that_jumps_to_the_end_is_not_progress():
     assert "jumped" in forecast.doubt
 
 
-def test_printed_progress_forecasts_an_unknown_program(network):
+def test_printed_progress_forecasts_an_unknown_program(combiner):
     job = with_channel(paced(40, sized=False), "progress", lambda share: share)
-    forecast = forecast_at(job, 0.75, (), network)
+    forecast = forecast_at(job, 0.75, (), combiner)
     assert forecast.remaining_s() == pytest.approx(10, rel=0.3)
     assert said(forecast, "progress").weight == 1
 
@@ -88,10 +88,10 @@ def test_progress_that_has_barely_begun_tells_a_long_job_from_the_earlier_short_
     def printing(length_s):
         return with_channel(paced(length_s, sized=False), "progress", lambda share: share)
 
-    network = combiner_of(load_bundle(shipped_bundle_path()))
+    combiner = combiner_of(load_bundle(shipped_bundle_path()))
     job = with_channel(paced(25, sized=False), "progress", lambda share: share / 100)
-    assert forecast_at(job, 0.8, (), network).remaining_s() > 500
-    assert forecast_at(job, 0.8, [printing(24), printing(26)], network).remaining_s() > 100
+    assert forecast_at(job, 0.8, (), combiner).remaining_s() > 500
+    assert forecast_at(job, 0.8, [printing(24), printing(26)], combiner).remaining_s() > 100
 
 
 def test_a_bar_that_restarts_each_epoch_is_not_progress():

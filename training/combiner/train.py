@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
-from lastlap.forecast.combine import FEATURES_VERSION
-from lastlap.forecast.forecaster import COMBINER, CombinerPart
+from lastlap.forecast.combiner import COMBINER, FEATURES_VERSION, Columns, CombinerPart
 from lastlap.training.bundle import Part
 from lastlap.training.combiner.examples import examples_of
 from lastlap.training.combiner.fit import fit_combiner
@@ -31,13 +30,16 @@ def train_combiner(profiles: Sequence[Profile], settings: TrainSettings, runner:
     if not examples:
         raise LastlapError("no source has an answer for any run")
     runner.report(f"fitting on {len(examples)} out-of-fold examples")
+    model, columns = fit_combiner(examples, settings.seed)
+    # The lowest version that describes it, so that an older controller can load it too.
+    version = 1 if columns == Columns() else FEATURES_VERSION
     return Part(
         name=COMBINER,
-        data=CombinerPart(_FILE, FEATURES_VERSION, tuple(sorted(apps))),
-        models={_FILE: fit_combiner(examples, settings.seed)},
+        data=CombinerPart(_FILE, version, tuple(sorted(apps)), columns),
+        models={_FILE: model},
         card=(
             "## Combiner\n\n"
-            "Corrects the weight of each source's clues, and the odds of their laws. Fitted "
+            "Corrects the weight of each source's likelihoods, and the odds of their laws. Fitted "
             f"on {len(examples):,} out-of-fold moments of {len(apps)} applications. It reads no "
             "event by name and no absolute time. `lastlap evaluate rescue` scores it."
         ),

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lastlap.core.errors import LastlapError
-from lastlap.training.cache import cache_folder
+from lastlap.core.users import own_folder
 from lastlap.training.corpus.generators import generate
 from lastlap.training.corpus.workloads import WorkloadCase
 
 
 def default_cache() -> Path:
-    return cache_folder("corpus")
+    return own_folder("XDG_CACHE_HOME", ".cache") / "corpus"
 
 
 def prepared(case: WorkloadCase, cache: Path) -> Path:

@@ -1,7 +1,7 @@
 """Scores the classifier and the equations, end to end, on runs held out of every fit."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,7 +25,7 @@ from lastlap.training.equation.runs import (
     sample_length_s,
 )
 from lastlap.training.equation.selection import SearchSettings
-from lastlap.training.folds import HoldOut, folds
+from lastlap.training.folds import HoldOut, folds, split
 
 _MOST_FOLDS = 25
 _STRATIFIED_FOLDS = 10
@@ -59,7 +59,7 @@ def evaluate(
             f"over {sample_s:g} s"
         )
     outcomes = []
-    for seen, asked in _splits(runs, assigned):
+    for seen, asked in split(runs, assigned):
         classifier = fit_classifier(seen, seed, plain=settings.as_printed)
         fitted = fit_runs(seen, classifier, sample_s, seed, settings, only_shared=hold_out == "app")
         guesses = {name: baseline(seen, asked) for name, baseline in BASELINES.items()}
@@ -91,7 +91,7 @@ def _dealt_accuracy(labelled: Sequence[SampledRun], seed: int, plain: bool) -> f
     shuffled = [labelled[i] for i in np.random.default_rng(seed).permutation(len(labelled))]
     ordered = sorted(shuffled, key=lambda run: run.label or "")
     right = 0
-    for seen, asked in _splits(ordered, [i % _STRATIFIED_FOLDS for i in range(len(ordered))]):
+    for seen, asked in split(ordered, [i % _STRATIFIED_FOLDS for i in range(len(ordered))]):
         if classifier := fit_classifier(seen, seed, plain=plain):
             for run in asked:
                 values = run.sample.values
@@ -106,14 +106,6 @@ def shuffled_times(profiles: Sequence[Profile], seed: int) -> list[Profile]:
     times_s = np.random.default_rng(seed).permutation([p.duration_s for p in completed])
     pairs = zip(completed, times_s.tolist(), strict=True)
     return [msgspec.structs.replace(profile, duration_s=time_s) for profile, time_s in pairs]
-
-
-def _splits(
-    runs: Sequence[SampledRun], assigned: Sequence[int]
-) -> Iterator[tuple[list[SampledRun], list[SampledRun]]]:
-    for fold in sorted(set(assigned)):
-        sides = list(zip(runs, assigned, strict=True))
-        yield [run for run, f in sides if f != fold], [run for run, f in sides if f == fold]
 
 
 def _at_sample(run: SampledRun, sample_s: float) -> Evidence:

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from statistics import fmean
 from typing import NamedTuple
@@ -48,7 +48,14 @@ class FittedEquations(Estimator):
 
     model: EquationsPart
 
-    def __init__(self, model: EquationsPart, classifier: DwarfClassifier | None) -> None:
+    def __init__(
+        self,
+        sample_s: float,
+        classifier: DwarfClassifier | None,
+        equations: Iterable[Equation] = (),
+    ) -> None:
+        classes = classifier.classes if classifier else None
+        model = EquationsPart(sample_s=sample_s, classes=classes, equations=tuple(equations))
         super().__init__(model, classifier.chances if classifier else None)
         self.classifier = classifier
 
@@ -83,10 +90,7 @@ def fit_runs(
     only_shared: bool = False,
 ) -> FittedEquations:
     """`only_shared` saves fitting the applications' own equations where none will be asked."""
-    classes = classifier.classes if classifier else None
-    bare = FittedEquations(
-        EquationsPart(sample_s=sample_s, classes=classes, equations=()), classifier
-    )
+    bare = FittedEquations(sample_s, classifier)
     fits = {}
     for group, members in sorted(_grouped(runs, bare, settings).items()):
         if only_shared and group.scope == "application":
@@ -96,10 +100,7 @@ def fit_runs(
     variances = _variances({group: choice for group, (choice, _) in fits.items()}, settings)
     found = (_equation(group, *fit, variances[group]) for group, fit in fits.items())
     # A pooled equation that found no use for MICA is the same as its fallback.
-    equations = tuple(equation for equation, _ in groupby(found))
-    return FittedEquations(
-        EquationsPart(sample_s=sample_s, classes=classes, equations=equations), classifier
-    )
+    return FittedEquations(sample_s, classifier, (equation for equation, _ in groupby(found)))
 
 
 def _grouped(

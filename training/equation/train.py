@@ -7,9 +7,9 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.mica import METRICS
 from lastlap.core.profile_files import read_profiles
 from lastlap.core.profiles import Profile
-from lastlap.forecast.sources.equation.model import PART, TREE_FILE, Equation, EquationsPart
+from lastlap.forecast.sources.equation.model import PART, TREE_FILE, EquationsPart
 from lastlap.training import corpus
-from lastlap.training.bundle import Part, card_text, machines_of
+from lastlap.training.bundle import Part, card_table, machines_of
 from lastlap.training.equation.fitting import FEWEST_INPUTS, FEWEST_RUNS, fit_equations
 from lastlap.training.equation.selection import DEFAULTS, SearchSettings
 from lastlap.training.equation.tree_onnx import export
@@ -46,28 +46,19 @@ def train_equations(
     )
 
 
-def _cells(equation: Equation) -> list[str]:
-    return [
-        f"{equation.scope} {equation.name}".strip(),
-        equation.machine,
-        equation.unit,
-        str(equation.runs),
-        f"{equation.log_sigma:.2f}",
-        f"{equation.skill:.2f}",
-        str(equation.formula),
-    ]
-
-
 def _card(model: EquationsPart) -> str:
+    rows = (
+        (f"{e.scope} {e.name}".strip(), e.machine, e.unit, e.runs, *figures, e.formula)
+        for e in model.equations
+        for figures in [(f"{e.log_sigma:.2f}", f"{e.skill:.2f}")]
+    )
     lines = [
         "## Runtime equations",
         "",
         f"Each reads the first {model.sample_s:g} s of a run. Spread is that of the log error,",
         "and skill is the share of a constant's squared error removed, both on held-out runs.",
         "",
-        f"| {' | '.join(_COLUMNS)} |",
-        "|---" * len(_COLUMNS) + "|",
-        *(f"| {' | '.join(map(card_text, _cells(e)))} |" for e in model.equations),
+        *card_table(_COLUMNS, rows),
     ]
     if model.classes:
         lines += ["", "The dwarf rules; the shipped corpus's dwarfs are model-labelled:", ""]

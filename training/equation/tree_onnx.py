@@ -5,9 +5,10 @@ So the graph works out every split's two shares and multiplies them along the pa
 """
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from lastlap.training.equation.c45 import Node, chances, leaves
+from lastlap.training.onnx_graph import serialised
 
 
 def export(tree: Node, attributes: int) -> bytes:
@@ -39,13 +40,4 @@ def export(tree: Node, attributes: int) -> bytes:
         helper.make_node("ReduceProd", ["along"], ["reached"], axes=[2], keepdims=0),
         helper.make_node("MatMul", ["reached", "leaves"], ["chances"]),
     ]
-    classes = len(ends[0].weights)
-    graph = helper.make_graph(
-        nodes,
-        "dwarfs",
-        [helper.make_tensor_value_info("metrics", TensorProto.FLOAT, ["cases", attributes])],
-        [helper.make_tensor_value_info("chances", TensorProto.FLOAT, ["cases", classes])],
-        [numpy_helper.from_array(value, name) for name, value in constants.items()],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return bytes(model.SerializeToString())
+    return serialised("dwarfs", nodes, constants, metrics=attributes, chances=len(ends[0].weights))

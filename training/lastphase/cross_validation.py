@@ -1,20 +1,20 @@
 """Cross-validation: each run's answers from classifiers, and gates, that never saw its group."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lastlap.core.profiles import Profile
-from lastlap.forecast.sources.lastphase.features import Variant
-from lastlap.forecast.sources.lastphase.models import YES
+from lastlap.forecast.evidence import Abstention, Evidence
+from lastlap.forecast.sources.lastphase import LastPhaseAnswer
+from lastlap.forecast.sources.lastphase.models import YES, Variant
 from lastlap.forecast.trace import Floats
-from lastlap.training.folds import HoldOut, folds
+from lastlap.training.folds import HoldOut, folds, grouped, split
 from lastlap.training.lastphase.fitting import FitSpec, Kind
 from lastlap.training.lastphase.runs import LabelledRun, prepare
 from lastlap.training.lastphase.scores import confusion
-from lastlap.training.lastphase.settings import DEFAULTS, Learner, TrainSettings
+from lastlap.training.lastphase.settings import Learner, TrainSettings
 from lastlap.training.parallel import Answers, Runner
 
 #: An application with fewer complete runs is treated as one that has not been seen.
@@ -40,30 +40,32 @@ class OutOfFold:
     ages_s: Floats
     #: What `LastPhaseAnswer.probability` would have been; NaN for "cannot say".
     chances: Floats
+    #: The application, if it had a classifier of its own.
+    app: str | None
 
-    def at(self, age_s: float) -> float:
-        """The newest answer by that age."""
-        place = int(self.ages_s.searchsorted(age_s, side="right"))
-        return float(self.chances[place - 1]) if place else np.nan
+    def judge(self, jobs: Sequence[Evidence]) -> list[LastPhaseAnswer | Abstention]:
+        """The newest answer by each job's age, as `LastPhaseModels` would give it."""
+        places = self.ages_s.searchsorted([job.whole.ages_s[-1] for job in jobs], side="right")
+        return [
+            Abstention("cannot say") if np.isnan(chance) else LastPhaseAnswer.of(self.app, chance)
+            for chance in np.append(np.nan, self.chances)[places].tolist()
+        ]
 
 
 def out_of_fold(
-    profiles: Sequence[Profile],
-    hold_out: HoldOut,
-    settings: TrainSettings = DEFAULTS,
-    runner: Runner | None = None,
+    profiles: Sequence[Profile], hold_out: HoldOut, settings: TrainSettings, runner: Runner
 ) -> list[OutOfFold]:
     """For each profile, the gated workflow fitted on the other `folds(profiles, hold_out)`."""
-    validation = CrossValidation(profiles, settings, runner or Runner())
-    answers = validation.workflow(validation.splits(validation.runs, hold_out))
-    return [OutOfFold(run.moments_s, answers[run.digest]) for run in validation.given]
+    validation = CrossValidation(profiles, settings, runner)
+    answers, own = validation.workflow(validation.splits(validation.runs, hold_out))
+    return [
+        OutOfFold(run.moments_s, answers[run.digest], run.app if run.digest in own else None)
+        for run in validation.given
+    ]
 
 
 def by_app(runs: Iterable[LabelledRun]) -> dict[str, list[LabelledRun]]:
-    apps = defaultdict(list)
-    for run in runs:
-        apps[run.app].append(run)
-    return dict(sorted(apps.items()))
+    return grouped(runs, lambda run: run.app)
 
 
 class CrossValidation:
@@ -83,31 +85,15 @@ class CrossValidation:
 
     def splits(self, runs: Sequence[LabelledRun], hold_out: HoldOut) -> list[Fold]:
         numbers = folds([run.profile for run in runs], hold_out, self.settings.folds)
-        pairs = list(zip(runs, numbers, strict=True))
-        return [
-            Fold(
-                [run for run, number in pairs if number != fold and run.trainable],
-                [run for run, number in pairs if number == fold],
-            )
-            for fold in sorted(set(numbers))
-        ]
+        sides = split(runs, numbers)
+        return [Fold([run for run in train if run.trainable], test) for train, test in sides]
 
     def spec(
         self, kind: Kind, runs: Sequence[LabelledRun], predictable: Iterable[str] = ()
     ) -> FitSpec:
-        newest = [
-            run
-            for own in by_app(runs).values()
-            for run in sorted(own, key=lambda r: (r.profile.recorded_at or 0, r.digest))[
-                -MOST_RUNS:
-            ]
-        ]
-        return FitSpec(
-            kind=kind,
-            runs=tuple(newest),
-            settings=self.settings,
-            predictable=frozenset(predictable),
-        )
+        ordered = sorted(runs, key=lambda run: (run.profile.recorded_at or 0, run.digest))
+        newest = tuple(run for own in by_app(ordered).values() for run in own[-MOST_RUNS:])
+        return FitSpec(kind, newest, self.settings, predictable=frozenset(predictable))
 
     def gates(self, trains: Sequence[Sequence[LabelledRun]]) -> list[dict[str, float]]:
         """For each training set, its applications' F2 on its own held-out inputs.
@@ -122,12 +108,12 @@ class CrossValidation:
             }
             for train in trains
         ]
-        everything = [split for plan in plans for splits in plan.values() for split in splits]
+        everything = [fold for plan in plans for splits in plan.values() for fold in splits]
         answers = iter(self.own(everything, title="gates"))
         return [
             {
                 app: confusion(
-                    (run for split in splits for run in split.test),
+                    (run for fold in splits for run in fold.test),
                     merged([next(answers) for _ in splits]),
                 ).f2
                 for app, splits in plan.items()
@@ -160,13 +146,13 @@ class CrossValidation:
         variant: Variant | None = None,
         learner: Learner = "network",
     ) -> list[Answers]:
-        """For each split, the ungated answers of each application's own classifier."""
+        """For each fold, the ungated answers of each application's own classifier."""
         tasks, places = [], []
-        for place, split in enumerate(splits):
-            tested = {run.app for run in split.test}
-            for app, runs in by_app(split.train).items():
+        for place, fold in enumerate(splits):
+            tested = {run.app for run in fold.test}
+            for app, runs in by_app(fold.train).items():
                 if app in tested:
-                    # Asking about all its other runs lets every split with this spec share it.
+                    # Asking about all its other runs lets every fold with this spec share it.
                     others = [run for run in self._apps[app] if run not in runs]
                     tasks.append((self._varied(self.spec("own", runs), variant, learner), others))
                     places.append(place)
@@ -180,9 +166,9 @@ class CrossValidation:
         variant: Variant | None = None,
         learner: Learner = "network",
     ) -> list[Answers]:
-        """For each split, the answers of the general or the predictability classifier."""
+        """For each fold, the answers of the general or the predictability classifier."""
         tasks, places, unscreened = [], [], []
-        for place, gates in enumerate(self.gates([split.train for split in splits])):
+        for place, gates in enumerate(self.gates([fold.train for fold in splits])):
             specs = self.shared_specs(splits[place].train, gates)
             if kind in specs and splits[place].test:
                 tasks.append((self._varied(specs[kind], variant, learner), splits[place].test))
@@ -195,19 +181,23 @@ class CrossValidation:
             answers[place] = {run.digest: np.ones(len(run.labels)) for run in splits[place].test}
         return answers
 
-    def workflow(self, splits: Sequence[Fold]) -> Answers:
-        """What a bundle trained on each split would say live about the split's other runs."""
+    def workflow(self, splits: Sequence[Fold]) -> tuple[Answers, set[str]]:
+        """What a bundle trained on each fold would say live about the fold's other runs.
+
+        Also returns the digests of those that their application's own classifier answers for.
+        """
         passed, unseen = [], []
-        for split, gates in zip(splits, self.gates([s.train for s in splits]), strict=True):
+        for fold, gates in zip(splits, self.gates([s.train for s in splits]), strict=True):
             predictable = self.predictable(gates)
-            passed.append(Fold(split.train, [run for run in split.test if run.app in predictable]))
-            unseen.append(Fold(split.train, [run for run in split.test if run.app not in gates]))
-        answers = merged([_abstaining(split.test) for split in splits]) | merged(self.own(passed))
-        if unseen := [split for split in unseen if split.test]:
+            passed.append(Fold(fold.train, [run for run in fold.test if run.app in predictable]))
+            unseen.append(Fold(fold.train, [run for run in fold.test if run.app not in gates]))
+        own = merged(self.own(passed))
+        answers = merged([_abstaining(fold.test) for fold in splits]) | own
+        if unseen := [fold for fold in unseen if fold.test]:
             let_through = merged(self.shared("predictability", unseen))
             for digest, chances in merged(self.shared("general", unseen)).items():
                 answers[digest] = np.where(let_through[digest] >= YES, chances, np.nan)
-        return answers
+        return answers, set(own)
 
     def _varied(self, spec: FitSpec, variant: Variant | None, learner: Learner) -> FitSpec:
         settings = replace(self.settings, variant=variant or self.settings.variant)
@@ -227,8 +217,8 @@ def _abstaining(runs: Sequence[LabelledRun]) -> Answers:
 
 
 def _gathered(splits: Sequence[Fold], places: list[int], results: list[Answers]) -> list[Answers]:
-    """Each split's test runs with their answers, or with abstentions if nothing was fitted."""
-    answers = [_abstaining(split.test) for split in splits]
+    """Each fold's test runs with their answers, or with abstentions if nothing was fitted."""
+    answers = [_abstaining(fold.test) for fold in splits]
     for place, result in zip(places, results, strict=True):
         answers[place] |= {digest: result[digest] for digest in answers[place].keys() & result}
     return answers

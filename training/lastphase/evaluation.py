@@ -1,16 +1,14 @@
 """Scores the last-phase classifiers on held-out runs, inputs or applications."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
 
 from lastlap.core.errors import LastlapError
-from lastlap.forecast.sources.lastphase.features import Variant
-from lastlap.forecast.sources.lastphase.models import YES
+from lastlap.forecast.sources.lastphase.models import YES, Variant
 from lastlap.training.bootstrap import interval
-from lastlap.training.folds import HoldOut, is_negative
+from lastlap.training.folds import HoldOut, grouped, is_negative
 from lastlap.training.lastphase.cross_validation import CrossValidation, Fold, by_app, merged
 from lastlap.training.lastphase.runs import LabelledRun
 from lastlap.training.lastphase.scores import Confusion, confusion, mean
@@ -107,7 +105,7 @@ def evaluate(validation: CrossValidation, hold_out: HoldOut) -> tuple[LastPhaseE
         return merged(validation.own(splits, title=title, variant=variant, learner=learner))
 
     ours, paper = answers("context", "network"), answers("paper", "network")
-    trees, live = answers("context", "xgboost"), validation.workflow(splits)
+    trees, (live, _) = answers("context", "xgboost"), validation.workflow(splits)
     clock = merged(_by_age(split, hold_out) for split in splits)
     scores = {}
     for app, runs in apps.items():
@@ -185,11 +183,7 @@ def _by_age(split: Fold, hold_out: HoldOut) -> Answers:
 
 
 def _by_origin(runs: Sequence[LabelledRun]) -> dict[str, list[LabelledRun]]:
-    origins: dict[str, list[LabelledRun]] = defaultdict(list)
-    for run in runs:
-        if run.phase:
-            origins[run.phase.origin].append(run)
-    return origins
+    return grouped(runs, lambda run: run.phase.origin if run.phase else "")
 
 
 def _answered(runs: Sequence[LabelledRun], answers: Answers) -> float | None:
@@ -233,10 +227,9 @@ def _predictability(
 def _false_alarms(
     validation: CrossValidation, splits: Sequence[Fold], live: Answers
 ) -> dict[str, FalseAlarms]:
-    kinds = defaultdict(list)
-    for run in validation.runs:
-        if len(run.labels) and (is_negative(run.profile) or run.phase is None):
-            kinds[run.profile.tags.get("negative", "unfinished")].append(run)
+    negatives = (run for run in validation.runs if is_negative(run.profile) or run.phase is None)
+    judged = (run for run in negatives if len(run.labels))
+    kinds = grouped(judged, lambda run: run.profile.tags.get("negative", "unfinished"))
     if not kinds:
         return {}
     ungated = merged(validation.shared("general", splits))
@@ -256,5 +249,5 @@ def _false_alarms(
             runs_with_alarm=sum(alarms(run, live) > 0 for run in runs),
             rate_ungated=mean(alarms(run, ungated) for run in runs),
         )
-        for kind, runs in sorted(kinds.items())
+        for kind, runs in kinds.items()
     }

@@ -1,7 +1,7 @@
 """Fits one classifier on one training fold. Nothing here sees a held-out run."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median_low
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -10,12 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from lastlap.core import channels as ch
-from lastlap.forecast.sources.lastphase.features import Features
-from lastlap.forecast.sources.lastphase.models import Classifier, Network
+from lastlap.forecast.sources.lastphase.models import Classifier, Features, Network
 from lastlap.forecast.sources.lastphase.reference_curves import CHANCE, PLACING
 from lastlap.forecast.sources.lastphase.window_features import SHARE, Inputs, WindowFeatures
 from lastlap.forecast.sources.lastphase.window_stats import AGE, WindowStats
-from lastlap.forecast.sources.lastphase.windows import Bools, Windows, voted
+from lastlap.forecast.sources.lastphase.windows import Bools, voted
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.reference_curves import RunCurves
 from lastlap.training.lastphase.runs import LabelledRun
@@ -69,7 +68,7 @@ _PAPER_SCALING = _Scaling(1.0, 1.0, 1.0, noise=0.0)
 _PLACING_SPREAD = 0.25
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class FitSpec:
     """What one classifier is to be fitted on."""
 
@@ -90,11 +89,8 @@ class FittedClassifier:
     #: Some of its training inputs, to check an export with.
     examples: Inputs
 
-    def chances(self, runs: Sequence[LabelledRun]) -> list[Floats]:
-        """Its answer at each moment of each run; NaN where it abstains."""
-        return [self._chances(run) for run in runs]
-
-    def _chances(self, run: LabelledRun) -> Floats:
+    def chances(self, run: LabelledRun) -> Floats:
+        """Its answer at each moment of the run; NaN where it abstains."""
         if not self.classifier.suits(run.profile.period_s):
             return np.full(len(run.moments_s), np.nan)
         chances = self.classifier.chances(WindowFeatures.of(run.windows), self.network)
@@ -124,7 +120,7 @@ def fit(spec: FitSpec) -> FittedClassifier | None:
     if labels.all() or not labels.any():
         return None
     emphasis = [_emphasis(name, spec, features) for name in features.names]
-    scaler = Scaler.of(inputs, np.array(emphasis, dtype=np.float32), _scaling(spec).noise)
+    scaler = Scaler.of(inputs, np.array(emphasis, dtype=np.float32))
     data = balance(scaler(inputs), labels, groups, settings.seed)
     examples = inputs[:: len(inputs) // 256 + 1]
     return FittedClassifier(
@@ -192,7 +188,7 @@ def _examples(
     most = min(spec.settings.trained_windows, max(MOST_WINDOWS // len(views), 20))
     inputs, labels, groups = [], [], []
     for run, features in views:
-        windows: Windows = run.sample(most)
+        windows = run.sample(most)
         windows = windows.take(features.measured(windows))
         inputs.append(features.inputs(WindowFeatures.of(windows)))
         if spec.kind == "predictability":
@@ -204,14 +200,14 @@ def _examples(
 
 
 def _learn(spec: FitSpec, scaler: Scaler, data: "Balanced") -> Network:
-    settings, bias = spec.settings, _scaling(spec).bias
+    settings, scaling = spec.settings, _scaling(spec)
     if spec.learner == "network":
         from lastlap.training.lastphase import network
 
         steps = settings.steps * (1 if spec.kind == "own" else 5)
         # Bare samples take longer to learn from than a reference.
         steps *= 2 if settings.variant == "paper" else 1
-        return network.Network(scaler, data, steps, settings.seed, bias)
+        return network.Network(scaler, data, steps, settings.seed, scaling.noise, scaling.bias)
 
     import xgboost
 
@@ -223,6 +219,6 @@ def _learn(spec: FitSpec, scaler: Scaler, data: "Balanced") -> Network:
 
     def chances(inputs: Inputs) -> Floats:
         logits = trees.predict(scaler(inputs).reshape(len(inputs), -1), output_margin=True)
-        return np.asarray(1 / (1 + np.exp(-logits - bias)), dtype=np.float64)
+        return np.asarray(1 / (1 + np.exp(-logits - scaling.bias)), dtype=np.float64)
 
     return chances

@@ -24,7 +24,7 @@ _LEAST_DISTANCE = 0.25
 _LEAST_DEVIATIONS = 6.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class LabelSettings:
     """The paper's values, and a threshold, which it leaves open."""
 

@@ -62,11 +62,13 @@ def build(width: int, *, unroll: bool) -> Any:
 class Network:
     """One fitted network, with `bias` added to its output's bias."""
 
-    def __init__(self, scaler: Scaler, data: Balanced, steps: int, seed: int, bias: float) -> None:
+    def __init__(
+        self, scaler: Scaler, data: Balanced, steps: int, seed: int, noise: float, bias: float
+    ) -> None:
         self._scaler = scaler
         with _lock:
             self._trainer = _trainer(data.inputs.shape[2], seed)
-            self._weights = self._trainer.fit(data, scaler.noise, steps)
+            self._weights = self._trainer.fit(data, noise, steps)
         self._weights[-1] += bias
 
     def __call__(self, inputs: Inputs) -> Floats:
@@ -133,20 +135,22 @@ class _Trainer:
         self._step = tf.function(self._descend)
         self._forward = tf.function(self._outputs, input_signature=any_batch)
 
-    def fit(self, data: Balanced, noise: Inputs, steps: int) -> Weights:
+    def fit(self, data: Balanced, noise: float, steps: int) -> Weights:
         for variable, value in zip(self._variables, self._initial, strict=True):
             variable.assign(value)
         random = np.random.default_rng(self._seed)
         batches = random.choice(len(data.labels), (steps, BATCH), p=data.weights)
-        for step, rows in enumerate(batches):
+
+        def noisy(rows: Any) -> Any:
             # Each sample of a window gets the same noise, so the network cannot average it away.
-            jitter = random.standard_normal((BATCH, 1, len(noise)), dtype=np.float32) * noise
+            shape = (len(rows), 1, data.inputs.shape[2])
+            return data.inputs[rows] + random.standard_normal(shape, dtype=np.float32) * noise
+
+        for step, rows in enumerate(batches):
             rate = np.array(LEARNING_RATE * min(1.0, 2 * (1 - step / steps)), dtype=np.float32)
-            self._step(data.inputs[rows] + jitter, data.labels[rows].astype(np.float32), rate)
+            self._step(noisy(rows), data.labels[rows].astype(np.float32), rate)
         # The moving averages lag far behind after so few steps, so they are measured afresh.
-        rows = batches[-16:].ravel()
-        jitter = random.standard_normal((len(rows), 1, len(noise)), dtype=np.float32) * noise
-        hidden = self._forward(data.inputs[rows] + jitter)[0].numpy()
+        hidden = self._forward(noisy(batches[-16:].ravel()))[0].numpy()
         self._model.layers[2].moving_mean.assign(hidden.mean(axis=0))
         self._model.layers[2].moving_variance.assign(hidden.var(axis=0))
         return list(self._model.get_weights())

@@ -75,7 +75,6 @@ def prepare(profile: Profile, settings: TrainSettings) -> LabelledRun:
     windows = windows_at(evidence, moments_s, settings.strategy)
     windows = windows.take(np.argsort(windows.owners, kind="stable"))
     channels = tuple(name for name in windows.channels if name != PROGRESS)
-    values = Windows.joined([windows], channels).values
     phase = last_phase(profile, settings.labels) if profile.outcome == "completed" else None
     return LabelledRun(
         profile=msgspec.structs.replace(profile, series=()),
@@ -83,7 +82,7 @@ def prepare(profile: Profile, settings: TrainSettings) -> LabelledRun:
         phase=phase,
         moments_s=moments_s,
         labels=moments_s > (phase.start_s if phase else np.inf),
-        windows=Windows(channels, windows.ages_s, values, windows.owners),
+        windows=windows.only(channels),
     )
 
 

@@ -16,20 +16,14 @@ class Scaler:
 
     mean: Inputs
     factor: Inputs
-    #: The spread of the noise that is added to each scaled input in training.
-    noise: Inputs
 
     @staticmethod
-    def of(inputs: Inputs, emphasis: Inputs, noise: float) -> "Scaler":
+    def of(inputs: Inputs, emphasis: Inputs) -> "Scaler":
         """Gives each input a mean of zero and its `emphasis` as standard deviation."""
         rows = np.ma.masked_invalid(inputs.reshape(-1, inputs.shape[2]).astype(np.float64))
         mean, spread = np.ma.filled(rows.mean(axis=0), 0.0), np.ma.filled(rows.std(axis=0), 0.0)
         factor = emphasis / np.where(spread > 1e-6 * (1 + np.abs(mean)), spread, np.inf)
-        return Scaler(
-            mean.astype(np.float32),
-            factor.astype(np.float32),
-            np.full(len(mean), noise, dtype=np.float32),
-        )
+        return Scaler(mean.astype(np.float32), factor.astype(np.float32))
 
     def __call__(self, inputs: Inputs) -> Inputs:
         scaled = np.nan_to_num((inputs - self.mean) * self.factor)

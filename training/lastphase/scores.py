@@ -1,7 +1,8 @@
 """Scores yes-or-no answers. F2 is always that of the positive class."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from operator import add
 
 import numpy as np
 
@@ -27,12 +28,7 @@ class Confusion:
         return Confusion(*(float(weights[cell].sum()) for cell in cells))
 
     def __add__(self, other: "Confusion") -> "Confusion":
-        return Confusion(
-            self.hits + other.hits,
-            self.misses + other.misses,
-            self.false_alarms + other.false_alarms,
-            self.rejections + other.rejections,
-        )
+        return Confusion(*map(add, astuple(self), astuple(other)))
 
     @property
     def f2(self) -> float:

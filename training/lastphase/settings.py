@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from lastlap.forecast.sources.lastphase.features import Variant
+from lastlap.forecast.sources.lastphase.models import Variant
 from lastlap.forecast.sources.lastphase.windows import Strategy
 from lastlap.training.lastphase.labels import PAPER_LABELS, LabelSettings
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.forecast.sources.lastphase.models import PART, Application, Classifier, LastPhasePart
-from lastlap.training.bundle import Part, card_text, machines_of
+from lastlap.training.bundle import Part, card_table, machines_of
 from lastlap.training.lastphase.cross_validation import (
     LEAST_APPS,
     LEAST_RUNS,
@@ -22,6 +22,8 @@ from lastlap.training.lastphase.runs import LEAST_WINDOWS, LabelledRun
 from lastlap.training.lastphase.scores import confusion, mean
 from lastlap.training.lastphase.settings import TrainSettings
 from lastlap.training.parallel import Runner
+
+_COLUMNS = ("Application", "Runs", "Inputs", "Length", "Labelled by a change", "F2", "Answers")
 
 
 class Exported(Struct, frozen=True):
@@ -110,7 +112,7 @@ def _card(
         runs = apps[app]
         lengths_s = [run.profile.duration_s for run in runs]
         cells = (
-            card_text(app),
+            app,
             len(runs),
             len({run.profile.input for run in runs}),
             f"{min(lengths_s):.0f} to {max(lengths_s):.0f} s",
@@ -118,7 +120,7 @@ def _card(
             f"{known.f2:.2f}",
             "yes" if known.classifier else "cannot say",
         )
-        rows.append(f"| {' | '.join(map(str, cells))} |")
+        rows.append(cells)
     if models.general is None:
         others = f'"cannot say": a general classifier takes {LEAST_APPS} that pass the gate'
     elif models.predictability is None:
@@ -141,8 +143,6 @@ def _card(
             f"Applications that are not listed get {others}.",
             f"None answers for a job over {REACH['age']:g} times as old as its longest run.",
             "",
-            "| Application | Runs | Inputs | Length | Labelled by a change | F2 | Answers |",
-            "|---|---|---|---|---|---|---|",
-            *rows,
+            *card_table(_COLUMNS, rows),
         ]
     )

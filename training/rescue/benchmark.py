@@ -9,10 +9,7 @@ from msgspec import Struct
 
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import LEVELS, Forecast
-from lastlap.forecast.likelihood import SOURCES, Answer, Source
-from lastlap.forecast.onnx_sessions import Session
-from lastlap.forecast.posterior import Posterior, combine_answers
-from lastlap.forecast.sources.table import SourceAnswers
+from lastlap.forecast.posterior import Posterior
 from lastlap.plugin.policy.extend import extension
 from lastlap.plugin.policy.worth import hopeless
 from lastlap.training.held_out import HeldOutRun
@@ -24,42 +21,30 @@ ForecastFn = Callable[[HeldOutRun, float], Forecast]
 
 
 class ReplayForecaster:
-    """The real forecast, with each application's combiner and some sources ignored.
+    """Asks each run's forecaster, with some sources ignored.
 
-    Live, history alone cannot forecast an end past the request. Here no source knows the request,
-    so history never suffices, unless it is the only source and is being scored as a baseline.
+    No source may know the limits that a run is given. A job is asked about as it reaches its
+    request, so its age stands in for that; `at_request=False` lets history answer alone.
     """
 
-    def __init__(
-        self, combiner: Callable[[str], Session | None], without: Iterable[Source]
-    ) -> None:
-        self._combiner = combiner
+    def __init__(self, without: Iterable[str], at_request: bool = True) -> None:
         self._without = frozenset(without)
-        self._made: dict[SourceAnswers, Posterior] = {}
+        self._at_request = at_request
+        self._made: dict[tuple[HeldOutRun, float], Posterior] = {}
 
-    def __call__(self, subject: HeldOutRun, moment_s: float) -> Forecast:
-        look = subject.look(moment_s)
-        if look is None:
+    def __call__(self, run: HeldOutRun, moment_s: float) -> Forecast:
+        age_s = run.recording.age_at(moment_s)
+        if age_s is None:
             return Forecast(doubt="it has only just been seen")
-        case, findings = look
-        if findings not in self._made:
-            network = self._combiner(subject.profile.app)
-            case = replace(case, distrusted=self._without)
-            self._made[findings] = combine_answers(case, self._as_live(findings), network)
-        assessment = self._made[findings]
-        return assessment.forecast(moment_s - assessment.age_s)
-
-    def _as_live(self, findings: SourceAnswers) -> SourceAnswers:
-        history = findings.answers["history"]
-        if not isinstance(history, Answer) or self._without >= {*SOURCES} - {"history"}:
-            return findings
-        answers = findings.answers.copy()
-        answers["history"] = replace(history, suffices=False)
-        return replace(findings, answers=answers)
+        if (run, age_s) not in self._made:
+            requested_s = age_s if self._at_request else None
+            inputs = replace(run.inputs(age_s), requested_s=requested_s, distrusted=self._without)
+            (self._made[run, age_s],) = run.forecaster.assess([inputs])
+        return self._made[run, age_s].forecast(moment_s - age_s)
 
 
-def oracle(subject: HeldOutRun, moment_s: float) -> Forecast:
-    return Forecast(quantiles_s=(subject.profile.duration_s - moment_s,) * len(LEVELS))
+def oracle(run: HeldOutRun, moment_s: float) -> Forecast:
+    return Forecast(quantiles_s=(run.profile.duration_s - moment_s,) * len(LEVELS))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,14 +68,14 @@ class Score(Struct, frozen=True, kw_only=True):
 
 
 def final_limit_s(
-    subject: HeldOutRun, seer: ForecastFn, requested_s: float, rules: BenchmarkTerms
+    run: HeldOutRun, forecast_at: ForecastFn, requested_s: float, terms: BenchmarkTerms
 ) -> float:
     """The limit that the policy leaves a run with."""
     limit_s = requested_s
-    while (moment_s := limit_s - rules.lead * requested_s) < subject.profile.duration_s:
+    while (moment_s := limit_s - terms.lead * requested_s) < run.profile.duration_s:
         grant = extension(
-            seer(subject, moment_s),
-            rules.policy,
+            forecast_at(run, moment_s),
+            terms.policy,
             elapsed_s=moment_s,
             limit_s=limit_s,
             requested_s=requested_s,
@@ -103,44 +88,44 @@ def final_limit_s(
 
 
 def limit_in_grace_s(
-    subject: HeldOutRun, seer: ForecastFn, requested_s: float, rules: BenchmarkTerms
+    run: HeldOutRun, forecast_at: ForecastFn, requested_s: float, terms: BenchmarkTerms
 ) -> float:
     """Where a site gives every job the cap as a grace, and the policy only ends hopeless ones."""
-    limit_s = requested_s + rules.policy.max_extension.of(requested_s)
-    last_s = min(limit_s, subject.profile.duration_s)
-    for moment_s in np.arange(requested_s, last_s, rules.lead * requested_s).tolist():
-        if hopeless(seer(subject, moment_s), limit_s - moment_s):
+    limit_s = requested_s + terms.policy.max_extension.of(requested_s)
+    last_s = min(limit_s, run.profile.duration_s)
+    for moment_s in np.arange(requested_s, last_s, terms.lead * requested_s).tolist():
+        if hopeless(forecast_at(run, moment_s), limit_s - moment_s):
             return float(moment_s)
     return limit_s
 
 
 def score_apps(
-    subjects: Sequence[HeldOutRun],
-    seer: ForecastFn,
-    rules: BenchmarkTerms,
+    runs: Sequence[HeldOutRun],
+    forecast_at: ForecastFn,
+    terms: BenchmarkTerms,
     limit_of: Callable[[HeldOutRun, ForecastFn, float, BenchmarkTerms], float] = final_limit_s,
 ) -> dict[str, Score]:
     """Pools each application's runs. One that never ended is killed whatever it is given."""
-    low, high = rules.limits
-    tallies: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros((3, 2)))
-    for subject in subjects:
-        profile = subject.profile
+    low, high = terms.limits
+    totals: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros((3, 2)))
+    for run in runs:
+        profile = run.profile
         length_s = profile.duration_s
         needed_s = length_s if profile.outcome == "completed" else np.inf
-        kept, waste, needless = tallies[profile.app]
+        kept, waste, needless = totals[profile.app]
         for requested_s in (low + (high - low) * (np.arange(LIMITS) + 0.5) / LIMITS) * length_s:
-            ours_s = limit_of(subject, seer, float(requested_s), rules)
+            ours_s = limit_of(run, forecast_at, float(requested_s), terms)
             if requested_s >= needed_s:
                 needless += (ours_s > requested_s, 1)
                 continue
-            limits_s = np.array([ours_s, requested_s + rules.policy.max_extension.of(requested_s)])
+            limits_s = np.array([ours_s, requested_s + terms.policy.max_extension.of(requested_s)])
             kept += limits_s >= needed_s
             waste += (limits_s < needed_s) * (limits_s - requested_s) / length_s
     return {
         app: Score(
             kept=_ratio(*kept), waste=_ratio(*waste), needless=_ratio(*idle) if idle[1] else None
         )
-        for app, (kept, waste, idle) in sorted(tallies.items())
+        for app, (kept, waste, idle) in sorted(totals.items())
     }
 
 
@@ -165,19 +150,19 @@ class Calibration(Struct, frozen=True, kw_only=True):
     error: float | None
 
 
-def calibration(subjects: Sequence[HeldOutRun], seer: ForecastFn) -> Calibration:
+def calibration(runs: Sequence[HeldOutRun], forecast_at: ForecastFn) -> Calibration:
     seen = defaultdict(list)
-    for subject in subjects:
-        length_s = subject.profile.duration_s
+    for run in runs:
+        length_s = run.profile.duration_s
         for share in (np.arange(LIMITS) + 0.5) / LIMITS:
             moment_s = float(share * length_s)
-            forecast = seer(subject, moment_s)
+            forecast = forecast_at(run, moment_s)
             low_s, middle_s, high_s = (forecast.remaining_s(level) for level in (0.1, 0.5, 0.9))
             row = (np.nan, np.nan)
             if low_s is not None and middle_s is not None and high_s is not None:
                 covered = low_s <= length_s - moment_s <= high_s
                 row = (float(covered), abs(moment_s / (moment_s + middle_s) - share))
-            seen[subject.profile.app].append(row)
+            seen[run.profile.app].append(row)
     tables = [np.array(rows) for rows in seen.values()]
     answers = [known for table in tables if len(known := table[~np.isnan(table[:, 0])])]
     return Calibration(

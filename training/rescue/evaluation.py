@@ -1,8 +1,9 @@
 """Runs the rescue benchmark on a set of profiles, with everything fitted out of fold."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
+from typing import Any
 
 from msgspec import Struct
 
@@ -10,14 +11,15 @@ from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
-from lastlap.forecast.forecaster import COMBINER, CombinerPart, combiner_of
-from lastlap.forecast.likelihood import SOURCES, Source
-from lastlap.forecast.onnx_sessions import Session, open_session
+from lastlap.forecast.combiner import COMBINER, Combiner, CombinerPart, combiner_of
+from lastlap.forecast.onnx_sessions import open_session
+from lastlap.forecast.sources import history
+from lastlap.forecast.sources.table import SOURCES
 from lastlap.training.bootstrap import interval
 from lastlap.training.combiner.examples import examples_of
 from lastlap.training.combiner.fit import fit_combiner
 from lastlap.training.combiner.train import FEWEST_APPS
-from lastlap.training.folds import HoldOut, folds, is_negative
+from lastlap.training.folds import HoldOut, folds, grouped, is_negative
 from lastlap.training.held_out import Fitting, HeldOutRun, held_out_runs, with_earlier_runs
 from lastlap.training.rescue.benchmark import (
     BenchmarkTerms,
@@ -33,7 +35,7 @@ from lastlap.training.rescue.benchmark import (
 )
 
 WASTE_COSTS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
-#: With fewer examples than this, the clues are pooled as they come.
+#: With fewer examples than this, the likelihoods are pooled as they come.
 FEWEST_EXAMPLES = 500
 #: Limits for a job that hung, as shares of its recording; the cap must end within that too.
 _HUNG = BenchmarkTerms(limits=(0.5, 0.8))
@@ -65,7 +67,7 @@ class RescueEvaluation(Struct, frozen=True, kw_only=True):
     """The benchmark's result."""
 
     hold_out: HoldOut
-    sources: tuple[Source, ...]
+    sources: tuple[str, ...]
     runs: int
     kept: float
     waste: float
@@ -84,26 +86,27 @@ def evaluate(
     if not any(scored):
         raise LastlapError("no profile is of a run that completed, so no true length is known")
     everyone = held_out_runs(profiles, hold_out, fitting)
-    subjects = [subject for subject, kept in zip(everyone, scored, strict=True) if kept]
-    combiner = _combiners(profiles, everyone, fitting)
-    seer = ReplayForecaster(combiner, fitting.without)
-    fitting.runner.report(f"replaying {len(subjects)} runs")
-    apps = score_apps(subjects, seer, BenchmarkTerms())
+    combiners = _combiners(profiles, everyone, fitting)
+    everyone = [run.using(combiners.get(run.profile.app)) for run in everyone]
+    runs = list(compress(everyone, scored))
+    forecast_at = ReplayForecaster(fitting.without)
+    fitting.runner.report(f"replaying {len(runs)} runs")
+    apps = score_apps(runs, forecast_at, BenchmarkTerms())
     mean, seed = averaged(apps.values()), fitting.settings.seed
     details = None
     if detailed:
         cruised = held_out_runs(profiles, hold_out, fitting, cruising=True)
-        cruised = [subject for subject, kept in zip(cruised, scored, strict=True) if kept]
-        details = _details(subjects, cruised, _hung(everyone), combiner, seer, fitting.without)
+        cruised = [run.using(combiners.get(run.profile.app)) for run in compress(cruised, scored)]
+        details = _details(runs, cruised, _hung(everyone), forecast_at, fitting.without)
     return RescueEvaluation(
         hold_out=hold_out,
         sources=tuple(source for source in SOURCES if source not in fitting.without),
-        runs=len(subjects),
+        runs=len(runs),
         kept=mean.kept,
         waste=mean.waste,
         kept_interval=interval([score.kept for score in apps.values()], seed),
         waste_interval=interval([score.waste for score in apps.values()], seed),
-        calibration=calibration(subjects, seer),
+        calibration=calibration(runs, forecast_at),
         apps=apps,
         details=details,
     )
@@ -115,71 +118,63 @@ def _scored(profiles: Sequence[Profile]) -> list[bool]:
 
 
 def _combiners(
-    profiles: Sequence[Profile], subjects: Sequence[HeldOutRun], fitting: Fitting
-) -> Callable[[str], Session | None]:
+    profiles: Sequence[Profile], runs: Sequence[HeldOutRun], fitting: Fitting
+) -> dict[str, Combiner | None]:
     """For each application, a combiner fitted on other applications' examples alone."""
     apps, shipped = {profile.app for profile in profiles}, load_bundle(shipped_bundle_path())
     part = shipped.part(COMBINER, CombinerPart)
     if len(apps) < FEWEST_APPS and part and apps.isdisjoint(part.apps):
         # As on a site with so few applications.
-        network = combiner_of(shipped)
-        return lambda app: network
+        return dict.fromkeys(apps, combiner_of(shipped))
     seed, report = fitting.settings.seed, fitting.runner.report
     report("drawing examples for the combiner")
-    examples = examples_of(profiles, [subjects], seed)
+    examples = examples_of(profiles, [runs], seed)
     fold_of = dict(zip((p.app for p in profiles), folds(profiles, "app"), strict=True))
-    networks: dict[int, Session] = {}
+    fitted: dict[int, Combiner] = {}
     for fold in sorted(set(fold_of.values())):
         others = [example for example in examples if fold_of[example.app] != fold]
         if len(others) >= FEWEST_EXAMPLES:
             report(f"fitting combiner {fold + 1} on {len(others)} examples")
-            networks[fold] = open_session(fit_combiner(others, seed), "combiner")
-    return lambda app: networks.get(fold_of[app])
+            model, columns = fit_combiner(others, seed)
+            fitted[fold] = Combiner(open_session(model, COMBINER), columns)
+    return {app: fitted.get(fold) for app, fold in fold_of.items()}
 
 
 def _hung(everyone: Sequence[HeldOutRun]) -> list[HeldOutRun]:
     """The runs that were recorded hanging, each knowing its application's healthy runs."""
-    healthy = defaultdict(list)
-    for subject in everyone:
-        if subject.profile.outcome == "completed":
-            healthy[subject.profile.app].append(subject)
+    complete = (run.recording for run in everyone if run.profile.outcome == "completed")
+    healthy = grouped(complete, lambda one: one.profile.app)
     return [
-        replace(with_earlier_runs(s, healthy[s.profile.app]), phase=s.phase, equations=s.equations)
-        for s in everyone
-        if is_negative(s.profile) and s.profile.outcome != "completed"
+        replace(informed, forecaster=run.forecaster)
+        for run in everyone
+        if is_negative(run.profile) and run.profile.outcome != "completed"
+        for informed in with_earlier_runs([run.recording], healthy.get(run.profile.app, []))
     ]
 
 
 def _details(
-    subjects: Sequence[HeldOutRun],
+    runs: Sequence[HeldOutRun],
     cruised: Sequence[HeldOutRun],
     hung: Sequence[HeldOutRun],
-    combiner: Callable[[str], Session | None],
-    seer: ForecastFn,
-    without: frozenset[Source],
+    forecast_at: ForecastFn,
+    without: frozenset[str],
 ) -> Details:
-    def score(
-        seer: ForecastFn, rules: BenchmarkTerms | None = None, of: Sequence[HeldOutRun] = subjects
-    ) -> Score:
-        return averaged(score_apps(of, seer, rules or BenchmarkTerms()).values())
+    def score(forecast_at: ForecastFn, of: Sequence[HeldOutRun] = runs, **terms: Any) -> Score:
+        return averaged(score_apps(of, forecast_at, BenchmarkTerms(**terms)).values())
 
-    def curve(seer: ForecastFn) -> dict[float, Score]:
-        return {
-            c: score(seer, BenchmarkTerms(policy=ExtendConfig(waste_cost=c))) for c in WASTE_COSTS
-        }
+    def curve(forecast_at: ForecastFn) -> dict[float, Score]:
+        return {c: score(forecast_at, policy=ExtendConfig(waste_cost=c)) for c in WASTE_COSTS}
 
-    history = ReplayForecaster(combiner, (source for source in SOURCES if source != "history"))
+    baseline = ReplayForecaster(SOURCES.keys() - {history.NAME}, at_request=False)
     return Details(
-        without={
-            s: score(ReplayForecaster(combiner, without | {s})) for s in SOURCES if s not in without
-        },
-        history_alone=score(history),
+        without={s: score(ReplayForecaster(without | {s})) for s in SOURCES if s not in without},
+        history_alone=score(baseline),
         oracle=score(oracle),
-        wide_limits=score(seer, BenchmarkTerms(limits=(0.2, 1.5))),
-        early=score(seer, BenchmarkTerms(lead=0.1)),
-        cruising=score(seer, of=cruised),
-        ending=averaged(score_apps(subjects, seer, BenchmarkTerms(), limit_in_grace_s).values()),
-        hung={app: one.waste for app, one in score_apps(hung, seer, _HUNG).items()},
-        curve=curve(seer),
-        history_curve=curve(history),
+        wide_limits=score(forecast_at, limits=(0.2, 1.5)),
+        early=score(forecast_at, lead=0.1),
+        cruising=score(forecast_at, of=cruised),
+        ending=averaged(score_apps(runs, forecast_at, BenchmarkTerms(), limit_in_grace_s).values()),
+        hung={app: one.waste for app, one in score_apps(hung, forecast_at, _HUNG).items()},
+        curve=curve(forecast_at),
+        history_curve=curve(baseline),
     )

@@ -7,15 +7,11 @@ from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import profile_paths, read_profile
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
-from lastlap.forecast.forecaster import combiner_of
+from lastlap.forecast.combiner import combiner_of
+from lastlap.forecast.sources.table import opt_in_sources
 from lastlap.training.held_out import held_out_runs
-from lastlap.training.rescue.benchmark import (
-    BenchmarkTerms,
-    ReplayForecaster,
-    Score,
-    averaged,
-    score_apps,
-)
+from lastlap.training.rescue import benchmark
+from lastlap.training.rescue.benchmark import BenchmarkTerms, ReplayForecaster, Score
 
 #: The newest so many, which keeps the report to about a minute.
 MOST_RUNS = 200
@@ -39,6 +35,7 @@ def rehearse(folder: Path, policy: ExtendConfig) -> Rehearsal:
     if len(profiles) < 3:
         raise LastlapError(f"it needs three completed runs, and {folder} has {len(profiles)}")
     combiner = combiner_of(load_bundle(shipped_bundle_path()))
-    seer = ReplayForecaster(lambda _: combiner, without=["progress"])
-    apps = score_apps(held_out_runs(profiles, "run"), seer, BenchmarkTerms(policy=policy))
-    return Rehearsal(len(profiles), averaged(apps.values()), apps)
+    runs = [run.using(combiner) for run in held_out_runs(profiles, "run")]
+    terms = BenchmarkTerms(policy=policy)
+    apps = benchmark.score_apps(runs, ReplayForecaster(opt_in_sources()), terms)
+    return Rehearsal(len(profiles), benchmark.averaged(apps.values()), apps)

@@ -7,12 +7,6 @@ from lastlap.cli.evaluate_rescue import rescue
 from lastlap.cli.evaluate_runtime import runtime, sample
 
 
-@click.group()
+@click.group(commands=[lastphase, rescue, runtime, sample])
 def evaluate() -> None:
     """Score the forecasts on held-out profiles."""
-
-
-evaluate.add_command(lastphase)
-evaluate.add_command(rescue)
-evaluate.add_command(runtime)
-evaluate.add_command(sample)

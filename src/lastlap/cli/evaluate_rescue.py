@@ -9,7 +9,7 @@ from lastlap.cli.output import print_json, print_table
 from lastlap.cli.training_options import training_options
 from lastlap.cli.wording import percent
 from lastlap.core.profile_files import read_profiles
-from lastlap.forecast.likelihood import SOURCES, Source
+from lastlap.forecast.sources.table import SOURCES, opt_in_sources
 from lastlap.training.combiner.augment import scaled
 from lastlap.training.folds import HoldOut
 from lastlap.training.held_out import Fitting
@@ -19,7 +19,7 @@ from lastlap.training.rescue.benchmark import Score
 from lastlap.training.rescue.evaluation import Details, RescueEvaluation, evaluate
 from lastlap.training.rescue.plot import draw
 
-_BY_FLAG: dict[str, Source] = {source.replace(" ", ""): source for source in SOURCES}
+_BY_FLAG = {source.replace(" ", ""): source for source in SOURCES}
 
 
 @click.command(epilog="Example: lastlap evaluate rescue training/corpus/profiles --hold-out input")
@@ -28,7 +28,7 @@ _BY_FLAG: dict[str, Source] = {source.replace(" ", ""): source for source in SOU
 @click.option(
     "--with",
     "added",
-    type=click.Choice(["progress"]),
+    type=click.Choice([flag for flag, source in _BY_FLAG.items() if source in opt_in_sources()]),
     multiple=True,
     help="Also use what a cluster has off by default.",
 )
@@ -71,7 +71,9 @@ def rescue(
     profiles = read_profiles(folder)
     if scale:
         profiles = [scaled(profile, scale) for profile in profiles]
-    ignored = frozenset(_BY_FLAG[name] for name in {*without, *({"progress"} - set(added))})
+    ignored = (opt_in_sources() - {_BY_FLAG[on] for on in added}) | {
+        _BY_FLAG[off] for off in without
+    }
     fitting = Fitting(settings=settings, runner=runner, without=ignored)
     result = evaluate(profiles, hold_out, fitting, detailed=details or picture is not None)
     if picture and result.details:

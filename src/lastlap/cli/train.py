@@ -11,7 +11,7 @@ from lastlap.cli.options import PATH
 from lastlap.cli.training_options import training_options
 from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import read_profiles
-from lastlap.forecast.sources.lastphase.features import Variant
+from lastlap.forecast.sources.lastphase.models import Variant
 from lastlap.training.bundle import MODEL_CARD, machines_of
 from lastlap.training.equation import selection
 from lastlap.training.lastphase.settings import DEFAULTS, TrainSettings

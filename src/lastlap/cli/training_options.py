@@ -11,10 +11,11 @@ import click
 
 from lastlap.cli.options import COUNT, PATH, SHARE
 from lastlap.core.text import printable
+from lastlap.core.users import own_folder
 from lastlap.forecast.sources.lastphase import STRATEGIES
 from lastlap.training.lastphase.labels import PAPER_LABELS, LabelSettings
 from lastlap.training.lastphase.settings import DEFAULTS, TrainSettings
-from lastlap.training.parallel import Runner, default_cache
+from lastlap.training.parallel import Runner
 
 #: Each process holds a copy of TensorFlow, about 700 MB.
 _MOST_DEFAULT_JOBS = 4
@@ -97,19 +98,13 @@ def training_options(command: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         if missing := [name for name in _TRAIN_EXTRA if find_spec(name) is None]:
             raise ModuleNotFoundError(name=missing[0])
-        labels = LabelSettings(
-            past=label_samples[0],
-            future=label_samples[1],
-            earliest=label_bounds[0],
-            latest=label_bounds[1],
-            threshold=label_threshold,
-        )
+        labels = LabelSettings(*label_samples, *label_bounds, label_threshold)
         plain = {name: given.pop(name) for name in ("strategy", "gate", "steps", "seed")}
-        settings = TrainSettings(
-            labels=labels, folds=None if leave_one_out else DEFAULTS.folds, **plain
-        )
+        folds = None if leave_one_out else DEFAULTS.folds
+        settings = TrainSettings(labels=labels, folds=folds, **plain)
         jobs = jobs or min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS)
-        runner = Runner(cache=cache or default_cache(), jobs=jobs, dask=dask, report=report)
+        cache = cache or own_folder("XDG_CACHE_HOME", ".cache") / "fits"
+        runner = Runner(cache=cache, jobs=jobs, dask=dask, report=report)
         command(settings=settings, runner=runner, **given)
         runner.tidy()
 

@@ -1,89 +1,57 @@
-"""Pools the sources' clues into one distribution of the share done, and so of the time left.
+"""Pools the sources' likelihoods into one distribution of the share done, and so of the time left.
 
-Each clue is a heavy-tailed likelihood, so one that is far out is outvoted. A fitted model
-(the bundle's `combiner`) corrects each one's weight and the odds of its alternatives, by its
-kind, its footing and the company that it is in.
+Each is heavy-tailed, so one that is far out is outvoted.
 """
 
-import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lastlap.core.forecasts import LEVELS
-from lastlap.forecast.likelihood import (
-    EDGE_RATIOS,
-    FAMILIES,
-    KINDS,
-    MOST_ALTERNATIVES,
-    NOTES,
-    PRIOR,
-    SHARES,
-    Likelihood,
-)
-from lastlap.forecast.onnx_sessions import Session
+from lastlap.forecast.combiner import CORRECTIONS, Combiner
+from lastlap.forecast.likelihood import EDGE_RATIOS, MOST_ALTERNATIVES, PRIOR, SHARES, Likelihood
 from lastlap.forecast.trace import Floats, Singles
 
-#: Raised whenever the features below change meaning; a combiner fitted on others is refused.
-FEATURES_VERSION = 1
-FAMILY_COLUMNS = slice(len(KINDS), len(KINDS) + len(FAMILIES))
-FEATURES = FAMILY_COLUMNS.stop + NOTES + 2
-#: For each clue, the log of a factor for its weight, and then one for each alternative's odds.
-CORRECTIONS = 1 + MOST_ALTERNATIVES
-#: The chance kept for every clue being wrong together.
+#: The chance kept for every likelihood being wrong together.
 DOUBT = 0.01
-#: No alternative, and no share done, is ruled out further than this by one clue.
-_STRAY = 0.003
-_KIND_ROWS = np.eye(len(KINDS), dtype=np.float32)
-_FAMILY_ROWS = np.diag([family != "other" for family in FAMILIES]).astype(np.float32)
-_NO_NOTES = (0.0,) * NOTES
+#: No alternative, and no share done, is ruled out further than this by one likelihood.
+_FLOOR = 0.003
 _LEVELS = np.array(LEVELS)
 _LOG_PRIOR = np.log(PRIOR)
-#: However sure the clues are of the share done, the job's speed may yet change.
+#: However sure the sources are of the share done, the job's speed may yet change.
 _LOG_RATIOS = np.log(1 / SHARES - 1)
 BLUR: Floats = np.exp(-0.5 * np.square((_LOG_RATIOS[:, None] - _LOG_RATIOS) / 0.1)) * PRIOR
 BLUR /= BLUR.sum(axis=1, keepdims=True)
 
 
-def features_of(clues: Sequence[Likelihood]) -> Singles:
-    """A row for each clue. None of it names an event or has a unit."""
-    kinds = Counter(clue.kind for clue in clues)
-    # Beside earlier runs' work, the other sources mostly repeat what is known.
-    company = {kind: ("level" in kinds, math.log(count) / 2) for kind, count in kinds.items()}
-    features = np.empty((len(clues), FEATURES), dtype=np.float32)
-    features[:, : len(KINDS)] = _KIND_ROWS[[KINDS.index(clue.kind) for clue in clues]]
-    features[:, FAMILY_COLUMNS] = _FAMILY_ROWS[[FAMILIES.index(clue.family) for clue in clues]]
-    features[:, FAMILY_COLUMNS.stop :] = [
-        (*clue.notes, *_NO_NOTES[len(clue.notes) :], *company[clue.kind]) for clue in clues
-    ]
-    features[np.isnan(features)] = 0
-    return features.clip(-3, 3)
+def log_priors(likelihoods: Sequence[Likelihood]) -> Singles:
+    """By likelihood and alternative; minus infinity past a likelihood's last."""
+    table = np.full((len(likelihoods), MOST_ALTERNATIVES), -np.inf, dtype=np.float32)
+    for row, one in zip(table, likelihoods, strict=True):
+        row[: len(one.log_prior)] = one.log_prior
+    return table
 
 
-def log_support(clues: Sequence[Likelihood], corrections: Singles) -> Singles:
-    """Each clue's log-likelihood, unweighted. Its floor bounds the harm of a wrong clue."""
-    odds = np.full((len(clues), MOST_ALTERNATIVES), -np.inf, dtype=np.float32)
-    for row, clue in zip(odds, clues, strict=True):
-        row[: len(clue.odds)] = clue.odds
-    chances = _normalised(odds + corrections[:, 1:]) + _STRAY
-    fits = np.array([row[: len(c.odds)] @ c.fits for row, c in zip(chances, clues, strict=True)])
-    return np.asarray(np.log((fits + 1e-30) / (fits.max(axis=1, keepdims=True) + 1e-30) + _STRAY))
+def log_support(likelihoods: Sequence[Likelihood], corrections: Singles) -> Singles:
+    """The log of each likelihood, unweighted. Its floor bounds the harm of a wrong one."""
+    chances = _normalised(log_priors(likelihoods) + corrections[:, 1:]) + _FLOOR
+    pairs = zip(chances, likelihoods, strict=True)
+    mixed = np.array([row[: len(one.log_prior)] @ one.density for row, one in pairs]) + 1e-30
+    return np.asarray(np.log(mixed / mixed.max(axis=1, keepdims=True) + _FLOOR))
 
 
-def weigh_clues(companies: Sequence[Sequence[Likelihood]], network: Session | None) -> Floats:
-    """Each clue's weighted log-likelihood for each share done; without a network, uncorrected.
+def weighted_support(pools: Sequence[Sequence[Likelihood]], combiner: Combiner | None) -> Floats:
+    """A row of `log_support`, weighted, for each likelihood of each pool in order.
 
-    A clue is weighed in its own company alone. The rows follow the companies' clues in order.
+    Each pool is weighed apart from the others. Without a combiner nothing is corrected.
     """
-    clues = [clue for company in companies for clue in company]
-    corrections = np.zeros((len(clues), CORRECTIONS), dtype=np.float32)
-    if network is not None:
-        features = np.concatenate([features_of(company) for company in companies])
-        (corrections,) = network.run(None, {"features": features})
-    weights = np.array([clue.weight for clue in clues]) * np.exp(corrections[:, 0])
-    return np.asarray(weights[:, None] * log_support(clues, corrections))
+    likelihoods = [one for pooled in pools for one in pooled]
+    corrections = np.zeros((len(likelihoods), CORRECTIONS), dtype=np.float32)
+    if combiner is not None:
+        corrections = combiner.corrections(pools)
+    weights = np.array([one.weight for one in likelihoods]) * np.exp(corrections[:, 0])
+    return np.asarray(weights[:, None] * log_support(likelihoods, corrections))
 
 
 def belief(support: Floats) -> Floats:

@@ -1,68 +1,44 @@
-"""Runs a bundle's models and the other sources over a batch of jobs."""
+"""Makes forecasts for a batch of jobs, for the controller and the benchmarks alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from msgspec import Struct
-
-from lastlap.core.errors import FormatError
-from lastlap.core.forecasts import Verdict
-from lastlap.forecast.bundle import Bundle, load_bundle, shipped_bundle_path
-from lastlap.forecast.combine import FEATURES_VERSION
-from lastlap.forecast.evidence import Abstention
-from lastlap.forecast.onnx_sessions import Session
+from lastlap.forecast.bundle import Bundle, Manifest
+from lastlap.forecast.combiner import Combiner, combiner_of
+from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.posterior import Posterior, combine_answers
-from lastlap.forecast.sources.equation import Equations
-from lastlap.forecast.sources.lastphase import LastPhaseModels
-from lastlap.forecast.sources.table import Phase, SourceInputs, ask_sources
+from lastlap.forecast.sources.equation import Estimator
+from lastlap.forecast.sources.inputs import SourceInputs
+from lastlap.forecast.sources.lastphase import LastPhaseAnswer, LastPhaseModels, Strategy
+from lastlap.forecast.sources.table import SOURCES, SourceAnswers
 
-COMBINER = "combiner"
-
-
-class CombinerPart(Struct, frozen=True):
-    """The bundle's description of its combiner."""
-
-    file: str
-    features_version: int
-    #: The applications that it was fitted on, so that none of them is scored with it.
-    apps: tuple[str, ...] = ()
+Classify = Callable[[Sequence[Evidence]], Sequence[LastPhaseAnswer | Abstention]]
+_EMPTY = Bundle(Path(), Manifest(version=""), {})
+_NO_CLASSIFIERS, _NO_EQUATIONS = LastPhaseModels(_EMPTY), Estimator.of(_EMPTY)
 
 
-def combiner_of(bundle: Bundle) -> Session | None:
-    """The bundle's combiner. It suits any hardware, so the shipped one stands in for none."""
-    if COMBINER not in bundle.manifest.parts and bundle.path != shipped_bundle_path():
-        bundle = load_bundle(shipped_bundle_path())
-    part = bundle.part(COMBINER, CombinerPart)
-    if part is None:
-        return None
-    if part.features_version != FEATURES_VERSION:
-        raise FormatError(f"bundle {bundle.path} has a combiner from another release of lastlap")
-    return bundle.session(part.file)
-
-
+@dataclass(frozen=True, eq=False)
 class Forecaster:
-    """One bundle, ready to answer."""
+    """A bundle's models, or those of one fold of an evaluation. A missing model abstains."""
 
-    def __init__(self, bundle: Bundle, last_phase: LastPhaseModels | None = None) -> None:
-        self.bundle = bundle
-        self.last_phase = last_phase or LastPhaseModels(bundle)
-        self._equations = Equations(bundle)
-        self._combiner = combiner_of(bundle)
+    bundle: Bundle = _EMPTY
+    classify: Classify = _NO_CLASSIFIERS.judge
+    equations: Estimator = _NO_EQUATIONS
+    combiner: Combiner | None = None
 
-    def assess(self, cases: Sequence[SourceInputs]) -> list[Posterior]:
-        """Each case must have at least one reading after age zero."""
-        judged = self.last_phase.judge([case.evidence for case in cases])
-        assessments = []
-        for case, answer in zip(cases, judged, strict=True):
-            phase: Phase | Abstention
-            verdict: Verdict
-            if isinstance(answer, Abstention):
-                phase, verdict = answer, "cannot say"
-            else:
-                verdict = answer.verdict
-                conclusive = verdict == "yes" and answer.model == "own"
-                phase = Phase(answer.probability, conclusive, answer.says)
-            findings = ask_sources(case, phase, self._equations.estimate(case.evidence))
-            assessments.append(
-                combine_answers(case, findings, self._combiner, verdict, self.bundle.version)
-            )
-        return assessments
+    @staticmethod
+    def of(bundle: Bundle, strategy: Strategy = "aggregate") -> "Forecaster":
+        classify = LastPhaseModels(bundle, strategy).judge
+        return Forecaster(bundle, classify, Estimator.of(bundle), combiner_of(bundle))
+
+    def ask(self, jobs: Sequence[SourceInputs]) -> Iterator[tuple[SourceInputs, SourceAnswers]]:
+        """Runs the models, and then asks every source about each job."""
+        phases = self.classify([job.evidence for job in jobs])
+        for job, phase in zip(jobs, phases, strict=True):
+            inputs = replace(job, phase=phase, estimate=self.equations.estimate(job.evidence))
+            yield inputs, {name: source.answer(inputs) for name, source in SOURCES.items()}
+
+    def assess(self, jobs: Sequence[SourceInputs]) -> list[Posterior]:
+        version = self.bundle.version
+        return [combine_answers(*asked, self.combiner, version) for asked in self.ask(jobs)]

@@ -30,9 +30,10 @@ def open_session(model: bytes, name: str) -> Session:
     # The further optimisations cost memory and gain these small graphs nothing.
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.add_session_config_entry("session.use_env_allocators", "1")
-    with _loading(name):
+    with refusing(f"cannot load model {name}"):
         session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     # The session keeps a copy of the file only to retry on another provider, and there is none.
+    # No public call frees it. A test fails if a release keeps it under another name.
     session.disable_fallback()
     session._model_bytes = None
     ready: Session = session
@@ -49,7 +50,7 @@ class SharedGraphs:
         self._sessions: dict[bytes, Session] = {}
 
     def open(self, model: bytes, name: str) -> Session:
-        with _loading(name):
+        with refusing(f"cannot load model {name}"):
             graph, weights = _split(model)
         if graph not in self._sessions:
             self._sessions[graph] = open_session(graph, name)
@@ -81,11 +82,12 @@ def _split(model: bytes) -> tuple[bytes, Tensors]:
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def refusing(what: str) -> Iterator[None]:
+    """Turns whatever a bad model raises into one line."""
     try:
         yield
     except Exception as error:  # onnxruntime's errors share no narrower base class.
-        raise FormatError(f"cannot load model {name}: {' '.join(str(error).split())}") from None
+        raise FormatError(f"{what}: {' '.join(str(error).split())}") from None
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Turns the sources' findings into a forecast, or into the reason why there is none."""
+"""Turns the sources' answers into a forecast, or into the reason why there is none."""
 
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -7,11 +7,12 @@ import numpy as np
 
 from lastlap.core.forecasts import LEVELS, Activity, Forecast, Testimony, Verdict
 from lastlap.forecast.activity import activity, lulls, silence
-from lastlap.forecast.combine import belief, information, remaining_quantiles, weigh_clues
+from lastlap.forecast.combine import belief, information, remaining_quantiles, weighted_support
+from lastlap.forecast.combiner import Combiner
 from lastlap.forecast.evidence import Abstention
-from lastlap.forecast.likelihood import Answer, Source
-from lastlap.forecast.onnx_sessions import Session
-from lastlap.forecast.sources.table import SourceAnswers, SourceInputs
+from lastlap.forecast.likelihood import Answer
+from lastlap.forecast.sources.inputs import SourceInputs
+from lastlap.forecast.sources.table import SOURCES, SourceAnswers
 from lastlap.forecast.trace import Floats
 
 #: A belief that says less than this many nats is no better than a guess.
@@ -36,7 +37,7 @@ class Posterior:
     last_phase: Verdict = "cannot say"
     sources: tuple[Testimony, ...] = ()
     #: What each source that answered said alone, trusted or not, for scoring it later.
-    claims: dict[str, Quantiles] = field(default_factory=dict)
+    by_source: dict[str, Quantiles] = field(default_factory=dict)
     bundle: str = ""
 
     def forecast(self, lag_s: float = 0.0) -> Forecast:
@@ -60,90 +61,76 @@ def quantiles_of(chances: Floats, age_s: float) -> Quantiles:
 
 
 def combine_answers(
-    case: SourceInputs,
-    findings: SourceAnswers,
-    network: Session | None,
-    last_phase: Verdict = "cannot say",
-    bundle: str = "",
+    inputs: SourceInputs, said: SourceAnswers, combiner: Combiner | None, bundle: str = ""
 ) -> Posterior:
     """Combines the trusted answers, and notes what each said and how much it counted."""
-    age_s = float(case.evidence.whole.ages_s[-1])
-    answers = {name: a for name, a in findings.answers.items() if isinstance(a, Answer)}
-    trusted = {name: a for name, a in answers.items() if name not in case.distrusted}
-    # Beside pace the others count for little, which must not hide what they would have said.
-    apart = {name: a for name, a in answers.items() if name != "pace" or name not in trusted}
-    together, alone, chances = _beliefs(trusted, apart, network)
-    said = {name: information(one) for name, one in together.items()}
-    claims: dict[str, Quantiles] = {
-        name: quantiles_of(one, age_s) for name, one in (together | alone).items()
-    }
+    answers = {name: one for name, one in said.items() if isinstance(one, Answer)}
+    trusted = {name: one for name, one in answers.items() if name not in inputs.distrusted}
+    # Beside the primary source the others count for little, which must not hide their own answers.
+    apart = {n: one for n, one in answers.items() if not (SOURCES[n].primary and n in trusted)}
+    together, alone, chances = _beliefs(trusted, apart, combiner)
+    by_source = {name: quantiles_of(one, inputs.age_s) for name, one in (together | alone).items()}
+    nats = {name: information(one) for name, one in together.items()}
+    weights = {name: own / (sum(nats.values()) or 1.0) for name, own in nats.items()}
 
-    # A job whose bar has lied cannot pass for working by printing one.
-    trace, printing = case.evidence.whole, "progress" not in case.distrusted
+    # A job whose progress bar has been wrong cannot pass for working by printing one.
+    trace, gpus = inputs.evidence.whole, inputs.evidence.gpus
+    printing = not any(SOURCES[name].printed for name in inputs.distrusted)
     now = lulls(trace, printing)
     doubt = ""
-    if case.evidence.gpus and (
-        now is None or silence(trace, printing) is None or now.silent > _GPU_SILENCE
-    ):
+    if gpus and (now is None or silence(trace, printing) is None or now.silent > _GPU_SILENCE):
         doubt = "it uses GPUs and neither its progress nor its I/O is advancing"
     elif chances is None or not any(answer.suffices for answer in trusted.values()):
-        pace = findings.answers["pace"]
-        doubt = pace.reason if isinstance(pace, Abstention) else "its pace is no guide"
-        doubt += (
-            f", which leaves only weak evidence from {' and '.join(trusted)}" if trusted else ""
-        )
+        name, primary = next((name, one) for name, one in said.items() if SOURCES[name].primary)
+        doubt = primary.reason if isinstance(primary, Abstention) else f"its {name} is no guide"
+        if trusted:
+            doubt += f", which leaves only weak evidence from {' and '.join(trusted)}"
     elif information(chances) < _LEAST_INFORMATION:
         doubt = "the evidence is too weak"
 
-    total = sum(said.values()) or 1.0
-    state = activity(now, [run.lulls for run in findings.kin])
-    if case.evidence.gpus and doubt:
-        state = "unknown"
+    usual = [run.lulls for run in inputs.comparison.runs]
+    verdicts = [one.last_phase for one in trusted.values() if one.last_phase != "cannot say"]
     return Posterior(
-        age_s=age_s,
+        age_s=inputs.age_s,
         chances=None if doubt else chances,
         doubt=doubt,
-        activity=state,
-        last_phase="cannot say" if "last phase" in case.distrusted else last_phase,
-        sources=tuple(
-            _testimony(name, answer, claims.get(name), said[name] / total if name in said else None)
-            for name, answer in findings.answers.items()
-        ),
-        claims=claims,
+        activity="unknown" if gpus and doubt else activity(now, usual),
+        last_phase=verdicts[0] if verdicts else "cannot say",
+        sources=tuple(_report(name, one, by_source, weights) for name, one in said.items()),
+        by_source=by_source,
         bundle=bundle,
     )
 
 
 def _beliefs(
-    trusted: dict[Source, Answer], apart: dict[Source, Answer], network: Session | None
-) -> tuple[dict[Source, Floats], dict[Source, Floats], Floats | None]:
-    """Each trusted answer's belief in the others' company, each of `apart` alone, and the pool."""
+    trusted: dict[str, Answer], apart: dict[str, Answer], combiner: Combiner | None
+) -> tuple[dict[str, Floats], dict[str, Floats], Floats | None]:
+    """Each trusted answer's belief as weighed in the pool, each of `apart` alone, and the pool."""
     if not (trusted or apart):
         return {}, {}, None
-    company = [clue for answer in trusted.values() for clue in answer.clues]
-    companies = [company, *(answer.clues for answer in apart.values())]
-    rows = weigh_clues([clues for clues in companies if clues], network)
-    counts = [len(answer.clues) for answer in (*trusted.values(), *apart.values())]
+    pooled = [one for answer in trusted.values() for one in answer.likelihoods]
+    pools = [pooled, *(answer.likelihoods for answer in apart.values())]
+    rows = weighted_support([pool for pool in pools if pool], combiner)
+    counts = [len(answer.likelihoods) for answer in (*trusted.values(), *apart.values())]
     sums = np.add.reduceat(rows, [*accumulate(counts[:-1], initial=0)], dtype=np.float64)
-    *each, pooled = belief(np.concatenate([sums, sums[: len(trusted)].sum(axis=0)[None]]))
+    *each, whole = belief(np.concatenate([sums, sums[: len(trusted)].sum(axis=0)[None]]))
     return (
         dict(zip(trusted, each, strict=False)),
         dict(zip(apart, each[len(trusted) :], strict=True)),
-        pooled.copy() if trusted else None,
+        whole.copy() if trusted else None,
     )
 
 
-def _testimony(
-    source: Source, answer: Answer | Abstention, claim: Quantiles | None, weight: float | None
+def _report(
+    name: str, said: Answer | Abstention, by_source: dict[str, Quantiles], weights: dict[str, float]
 ) -> Testimony:
-    if isinstance(answer, Abstention) or claim is None:
-        says = answer.reason if isinstance(answer, Abstention) else answer.says
-        return Testimony(source=source, answered=False, says=says)
-    ignored = "; ignored, having been wrong about this user's jobs" if weight is None else ""
+    if isinstance(said, Abstention):
+        return Testimony(source=name, answered=False, says=said.reason)
+    ignored = "" if name in weights else "; ignored, having been wrong about this user's jobs"
     return Testimony(
-        source=source,
+        source=name,
         answered=True,
-        says=answer.says + ignored,
-        remaining_s=claim[1],
-        weight=weight or 0.0,
+        says=said.says + ignored,
+        remaining_s=by_source[name][1],
+        weight=weights.get(name, 0.0),
     )

@@ -127,7 +127,7 @@ def test_the_bundle_answers_live_as_its_network_did_in_training(site, bundle):
     live = LastPhaseModels(bundle).judge(
         [Evidence.of(profile).until(age_s) for age_s in run.moments_s]
     )
-    assert [one.probability for one in live] == pytest.approx(fitted.chances([run])[0], abs=1e-4)
+    assert [one.probability for one in live] == pytest.approx(fitted.chances(run), abs=1e-4)
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
@@ -162,7 +162,7 @@ def test_shuffled_labels_score_no_better_than_always_yes():
 
     def scores(runs):
         fitted = fit(FitSpec(kind="own", runs=tuple(runs[::2]), settings=QUICK))
-        chances = fitted.chances(runs[1::2])
+        chances = [fitted.chances(run) for run in runs[1::2]]
         return confusion(
             runs[1::2], {r.digest: c for r, c in zip(runs[1::2], chances, strict=True)}
         )

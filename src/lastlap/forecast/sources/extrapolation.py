@@ -4,17 +4,17 @@ import numpy as np
 
 from lastlap.core.durations import format_duration
 from lastlap.forecast.evidence import Abstention
-from lastlap.forecast.likelihood import Answer, Family, total_time_likelihood
+from lastlap.forecast.likelihood import Answer, Likelihood, total_time_likelihood
 from lastlap.forecast.trace import Floats
 
 _FEWEST_ADVANCES = 3
-#: An offset also creeps while a program only reads headers.
-_LEAST_RISE = {"offset": 0.02, "progress": 0.0005}
 #: One advance of more than this share of the whole is a jump, not progress.
 _LARGEST_JUMP = 0.5
 
 
-def extrapolate(ages_s: Floats, shares: Floats, family: Family, what: str) -> Answer | Abstention:
+def extrapolate(
+    ages_s: Floats, shares: Floats, family: str, what: str, least_rise: float
+) -> Answer | Abstention:
     """Estimates the end from the rate at which the share has been rising."""
     age_s = float(ages_s[-1])
     known = ~np.isnan(shares)
@@ -27,7 +27,7 @@ def extrapolate(ages_s: Floats, shares: Floats, family: Family, what: str) -> An
     advances = np.flatnonzero(steps > 0) + 1
     if max(shares[0] * (len(advances) == 0), steps.max(initial=0.0)) > _LARGEST_JUMP:
         return Abstention(f"its {what} jumped to {shares[-1]:.0%} at once")
-    if len(advances) < _FEWEST_ADVANCES or shares[-1] - shares[advances[0]] < _LEAST_RISE[family]:
+    if len(advances) < _FEWEST_ADVANCES or shares[-1] - shares[advances[0]] < least_rise:
         return Abstention(f"its {what} is not advancing")
     moments_s, reached = ages_s[advances], np.minimum(shares[advances], 1.0)
     span_s, risen = moments_s[-1] - moments_s[0], reached[-1] - reached[0]
@@ -40,23 +40,20 @@ def extrapolate(ages_s: Floats, shares: Floats, family: Family, what: str) -> An
     wobble = float(np.abs(reached - line).max() / risen)
     waited = float(1 - moments_s[-1] / age_s)
     complete = bool(reached[-1] > 0.995)
-    clue = total_time_likelihood(
-        "extrapolated",
-        age_s,
-        total_s,
-        0.05 + wobble + 0.1 * (1 - reached[-1]),
-        family,
-        notes=(
-            reached[-1],
-            float(complete),
-            5 * wobble,
-            5 * bend,
-            5 * waited,
-            span_s / age_s,
-            reached[0],
-        ),
-    )
+    features = (reached[-1], complete, 5 * wobble, 5 * bend, 5 * waited, span_s / age_s, reached[0])
+    log_sigma = 0.05 + wobble + 0.1 * (1 - reached[-1])
+    likelihood = total_time_likelihood("extrapolated", age_s, total_s, log_sigma, family, features)
     outlook = f"on course for {format_duration(total_s)}"
     if complete:
         outlook = "but work may follow that it does not measure"
-    return Answer((clue,), f"its {what} is at {reached[-1]:.0%}, {outlook}")
+    return Answer((likelihood,), f"its {what} is at {reached[-1]:.0%}, {outlook}")
+
+
+def joined(compared: list[Likelihood], says: str, own: Answer | Abstention) -> Answer | Abstention:
+    """One answer from the comparison with earlier runs and the job's own extrapolation."""
+    if not compared:
+        return own
+    if isinstance(own, Abstention):
+        # With no counter in common, only the runs' lengths have been compared.
+        return Answer(tuple(compared), says, any(one.family != "age" for one in compared))
+    return Answer((*compared, *own.likelihoods), f"{says}; {own.says}")

@@ -3,14 +3,21 @@
 import math
 from collections import OrderedDict
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lastlap.core.forecasts import LEVELS
+from lastlap.core.durations import format_duration
+from lastlap.core.forecasts import LEVELS, Forecast, Testimony
 from lastlap.core.jobs import ENDED, Job
 from lastlap.forecast.evidence import Abstention
+from lastlap.forecast.likelihood import Answer, total_time_likelihood
 from lastlap.forecast.trace import Floats
 
+if TYPE_CHECKING:
+    from lastlap.forecast.sources.inputs import SourceInputs
+
+NAME = "history"
 USER_JOBS = 64
 SITE_JOBS = 32
 #: Beyond this many users, the one who has been away longest is forgotten. Each takes 4 kB.
@@ -43,10 +50,10 @@ _FINISHED, _GAVE_UP, _INTERRUPTED, _AT_LIMIT = range(4)
 
 # Until real jobs push them out, the site's are imagined ones that used any share of their request
 # or all of it. Otherwise the first job to end would be taken for a certainty.
-_IGNORANCE = np.zeros((6, SITE_JOBS))
-_IGNORANCE[_SHARE] = np.minimum(np.arange(1, SITE_JOBS + 1) * 0.618 % 1 * 1.25, 1.0)
-_IGNORANCE[_SIZE] = -1
-_IGNORANCE[_ENDING] = np.where(_IGNORANCE[_SHARE] < 1, _FINISHED, _AT_LIMIT)
+_PRIOR_JOBS = np.zeros((6, SITE_JOBS))
+_PRIOR_JOBS[_SHARE] = np.minimum(np.arange(1, SITE_JOBS + 1) * 0.618 % 1 * 1.25, 1.0)
+_PRIOR_JOBS[_SIZE] = -1
+_PRIOR_JOBS[_ENDING] = np.where(_PRIOR_JOBS[_SHARE] < 1, _FINISHED, _AT_LIMIT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +99,7 @@ class History:
         request_s = _request_s(job)
         column = np.array([job.elapsed_s / (request_s or 1.0), *_traits(job), _ending(job)])
         band = _band(request_s)
-        site = self._site.get(band, _IGNORANCE if request_s else None)
+        site = self._site.get(band, _PRIOR_JOBS if request_s else None)
         self._site[band] = _pushed(site, column, SITE_JOBS)
         if job.user:
             key = (job.user, request_s is None)
@@ -125,6 +132,35 @@ class History:
         if own is None:
             return Runtimes(runtimes_s, survival, 0, 0.0)
         return Runtimes(runtimes_s, survival, own.shape[1], float(weights[0].sum()))
+
+
+def answer(inputs: "SourceInputs") -> Answer | Abstention:
+    runtimes, age_s = inputs.history, inputs.age_s
+    if isinstance(runtimes, Abstention):
+        return runtimes
+    if runtimes.own_jobs < 2:
+        return Abstention("fewer than two jobs of this user have ended")
+    if age_s > runtimes.quantile(0.95):
+        return Abstention("it has outlived this user's similar jobs")
+    low_s, total_s, high_s = (runtimes.quantile(level, age_s) for level in (0.16, 0.5, 0.84))
+    log_sigma = max(math.log(high_s / low_s) / 2, 0.05)
+    features = (1 / (1 + runtimes.own_weight), math.log(total_s / runtimes.quantile(0.5)))
+    return Answer(
+        (total_time_likelihood("history", age_s, total_s, log_sigma, features=features),),
+        f"this user's similar jobs suggest {format_duration(low_s)} to "
+        f"{format_duration(high_s)} in all",
+        suffices=runtimes.own_weight >= 1.5 and total_s < (inputs.requested_s or math.inf),
+    )
+
+
+def forecast_before_start(runtimes: Runtimes | Abstention) -> Forecast:
+    """For a job that is still waiting, about which no other source knows anything."""
+    if isinstance(runtimes, Abstention):
+        return Forecast(doubt=runtimes.reason)
+    says = f"it is set against {runtimes.own_jobs} of this user's jobs, and the site's"
+    median_s = runtimes.quantile(0.5)
+    report = Testimony(source=NAME, answered=True, says=says, remaining_s=median_s, weight=1.0)
+    return Forecast(quantiles_s=runtimes.remaining_s(), sources=(report,))
 
 
 def reached_limit(job: Job) -> bool:

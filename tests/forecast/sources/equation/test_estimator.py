@@ -10,7 +10,7 @@ from lastlap.core.profile_files import read_profiles
 from lastlap.core.series import Series
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 from lastlap.forecast.evidence import Abstention, Evidence
-from lastlap.forecast.sources.equation import Equations, Estimator
+from lastlap.forecast.sources.equation import Estimator
 from lastlap.forecast.sources.equation.model import Formula, Term
 from lastlap.training.bundle import write_bundle
 from lastlap.training.equation.fitting import fit_equations
@@ -27,7 +27,7 @@ def part():
 
 def loaded(folder, *parts):
     write_bundle(folder, parts)
-    return Equations(load_bundle(folder))
+    return Estimator.of(load_bundle(folder))
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +146,7 @@ def test_runs_that_were_cut_short_teach_nothing():
 
 
 def test_the_shipped_bundle_knows_the_dwarf_corpus():
-    shipped = Equations(load_bundle(shipped_bundle_path()))
+    shipped = Estimator.of(load_bundle(shipped_bundle_path()))
     for profile in read_profiles(DWARF_PROFILES):
         if profile.input == "size4":
             estimate = shipped.estimate(Evidence.of(profile))

@@ -8,7 +8,7 @@ from lastlap.forecast.sources.pace.runs import STAGES
 from lastlap.forecast.sources.pace.scaling import Regressors, ScalingModels
 
 SIZE, CLOCK, WORK = range(3)
-PARENTS = [Regressors(), Regressors(size=SIZE), Regressors(size=SIZE, clock=CLOCK)]
+REGRESSORS = [Regressors(), Regressors(size=SIZE), Regressors(size=SIZE, clock=CLOCK)]
 
 
 def laws_of(sizes, clocks, totals):
@@ -16,12 +16,12 @@ def laws_of(sizes, clocks, totals):
         [np.full(len(STAGES), size), clock * STAGES, total * STAGES]
         for size, clock, total in zip(sizes, clocks, totals, strict=True)
     ]
-    return ScalingModels.fit(np.array(curves, dtype=float), tuple(range(len(sizes))), PARENTS)
+    return ScalingModels.fit(np.array(curves, dtype=float), tuple(range(len(sizes))), REGRESSORS)
 
 
 def likelihood(laws, size, clock, work):
-    odds = np.exp(laws.odds[WORK] - laws.odds[WORK].max())
-    fit = odds @ laws.fits(np.array([size, clock, work], dtype=float))[WORK]
+    odds = np.exp(laws.log_odds[WORK] - laws.log_odds[WORK].max())
+    fit = odds @ laws.density(np.array([size, clock, work], dtype=float))[WORK]
     return fit / fit.max()
 
 
@@ -56,5 +56,5 @@ amounts = st.floats(1e-3, 1e15)
     st.tuples(amounts, amounts, amounts | st.just(0.0)),
 )
 def test_any_runs_and_any_job_give_finite_fits(runs, job):
-    fits = laws_of(*zip(*runs, strict=True)).fits(np.array(job))
+    fits = laws_of(*zip(*runs, strict=True)).density(np.array(job))
     assert np.isfinite(fits).all() and (fits >= 0).all()

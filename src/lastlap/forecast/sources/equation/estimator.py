@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from lastlap.core.errors import FormatError
 from lastlap.core.mica import METRICS
 from lastlap.forecast.bundle import Bundle
 from lastlap.forecast.evidence import Abstention, Evidence
+from lastlap.forecast.onnx_sessions import Session
 from lastlap.forecast.sources.equation.model import (
     PART,
     PART_FORMAT,
@@ -64,6 +66,14 @@ class Estimator:
             self._equations[e.machine, e.unit, e.scope, e.name, e.user].append(e)
         self._machines = {key[0] for key in self._equations}
 
+    @staticmethod
+    def of(bundle: Bundle) -> "Estimator":
+        model = bundle.part(PART, EquationsPart)
+        if model and model.format > PART_FORMAT:
+            raise FormatError(f"bundle {bundle.path} has equations from a newer lastlap")
+        tree = partial(_run_tree, bundle.session(TREE_FILE)) if model and model.classes else None
+        return Estimator(model, tree)
+
     def dwarf(self, sample: Sample) -> str:
         metrics = np.array([sample.values.get(name, np.nan) for name in METRICS])
         classes = self.model.classes if self.model else None
@@ -113,21 +123,9 @@ class Estimator:
         return refusal or "no equation was fitted on runs with this job's counters and kind of size"
 
 
-class Equations(Estimator):
-    """The estimator in a bundle, with its tree run by onnxruntime."""
-
-    def __init__(self, bundle: Bundle) -> None:
-        model = bundle.part(PART, EquationsPart)
-        if model and model.format > PART_FORMAT:
-            raise FormatError(f"bundle {bundle.path} has equations from a newer lastlap")
-        session = bundle.session(TREE_FILE) if model and model.classes else None
-
-        def tree(metrics: Floats) -> Floats:
-            assert session is not None
-            chances = session.run(None, {"metrics": metrics[None].astype(np.float32)})[0]
-            return np.asarray(chances[0], dtype=np.float64)
-
-        super().__init__(model, tree if session else None)
+def _run_tree(session: Session, metrics: Floats) -> Floats:
+    chances = session.run(None, {"metrics": metrics[None].astype(np.float32)})[0]
+    return np.asarray(chances[0], dtype=np.float64)
 
 
 def _solve(equation: Equation, sample: Sample, dwarf: str) -> RuntimeEstimate | str:

@@ -10,10 +10,9 @@ from typing import Literal
 import numpy as np
 
 from lastlap.core.channels import SAMPLE_PERIOD_S, WINDOW_SAMPLES
-from lastlap.core.errors import FormatError
 from lastlap.forecast.bundle import Bundle
 from lastlap.forecast.evidence import Abstention, Evidence
-from lastlap.forecast.onnx_sessions import Session
+from lastlap.forecast.onnx_sessions import Session, refusing
 from lastlap.forecast.sources.lastphase.models import PART, YES, Classifier, LastPhasePart
 from lastlap.forecast.sources.lastphase.window_features import Inputs, WindowFeatures
 from lastlap.forecast.sources.lastphase.windows import (
@@ -39,6 +38,18 @@ class LastPhaseAnswer:
     #: `own` for the application's classifier, or `general`.
     model: Literal["own", "general"]
     says: str
+
+    @staticmethod
+    def of(app: str | None, chance: float) -> "LastPhaseAnswer":
+        """From that application's classifier, or with none from the general one."""
+        who = "the general classifier" if app is None else f"the classifier for {app}"
+        sees = "sees" if chance >= YES else "does not see"
+        return LastPhaseAnswer(
+            verdict="yes" if chance >= YES else "no",
+            probability=chance,
+            model="general" if app is None else "own",
+            says=f"{who} {sees} a last phase (score {chance:.2f})",
+        )
 
 
 class LastPhaseModels:
@@ -114,13 +125,10 @@ def run_network(session: Session, inputs: Inputs) -> Floats:
 def _try_out(bundle: Bundle, classifier: Classifier) -> None:
     """Asks about a made-up job, so that a fault shows while the old bundle can still be kept."""
     session, batch = bundle.session(classifier.file), _made_up(classifier.features.channels)
-    try:
+    with refusing(f"bundle {bundle.path}: {classifier.file} fails"):
         chances = run_network(session, classifier.features.inputs(batch))
         if chances.shape != (len(batch),) or not 0 <= chances[0] <= 1:
             raise ValueError("it gives no chance")
-    except Exception as error:  # onnxruntime's errors share no narrower base class.
-        cause = " ".join(str(error).split())
-        raise FormatError(f"bundle {bundle.path}: {classifier.file} fails: {cause}") from None
 
 
 @lru_cache(maxsize=16)
@@ -150,14 +158,7 @@ def _classifiers(models: LastPhasePart, app: str | None) -> list[Classifier]:
 def _answer(app: str | None, chance: float, predictable: float) -> LastPhaseAnswer | Abstention:
     if predictable < YES:
         return Abstention("it runs like programs whose end does not show")
-    who = "the general classifier" if app is None else f"the classifier for {app}"
-    sees = "sees" if chance >= YES else "does not see"
-    return LastPhaseAnswer(
-        verdict="yes" if chance >= YES else "no",
-        probability=chance,
-        model="general" if app is None else "own",
-        says=f"{who} {sees} a last phase (score {chance:.2f})",
-    )
+    return LastPhaseAnswer.of(app, chance)
 
 
 def _obstacle(classifier: Classifier, job: Evidence, batch: WindowFeatures) -> str:

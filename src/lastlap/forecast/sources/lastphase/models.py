@@ -1,14 +1,15 @@
 """The `lastphase` part of a bundle: its classifiers, and the jobs that each may be asked about."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
-from lastlap.forecast.sources.lastphase.features import Features
-from lastlap.forecast.sources.lastphase.window_features import Inputs, WindowFeatures
+from lastlap.forecast.sources.lastphase.reference_curves import PLACING, ReferenceCurves
+from lastlap.forecast.sources.lastphase.window_features import Inputs, WindowFeatures, input_names
 from lastlap.forecast.sources.lastphase.window_stats import WindowStats
-from lastlap.forecast.sources.lastphase.windows import Bools
+from lastlap.forecast.sources.lastphase.windows import Bools, Windows
 from lastlap.forecast.trace import Floats
 
 PART = "lastphase"
@@ -18,6 +19,35 @@ YES = 0.5
 PERIOD_TOLERANCE = 1.5
 
 Network = Callable[[Inputs], Floats]
+#: `paper` reads five bare samples of the counters; `context` adds what came before them.
+Variant = Literal["context", "paper"]
+
+
+class Features(Struct, frozen=True, kw_only=True):
+    """What one classifier reads."""
+
+    variant: Variant
+    #: It abstains without any of these. File sizes are read too, but many jobs have none.
+    channels: tuple[str, ...]
+    #: How the application's earlier runs went; only its own classifier has one.
+    reference: ReferenceCurves | None = field(default=None, name="yardstick")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of its inputs, in order."""
+        names = input_names(self.channels, bare=self.variant == "paper")
+        return names if self.reference is None else names + PLACING
+
+    def measured(self, windows: Windows) -> Bools:
+        """Which windows have every channel that is needed."""
+        return np.asarray(np.isfinite(windows.only(self.channels).readings).all(axis=(1, 2)))
+
+    def inputs(self, batch: WindowFeatures) -> Inputs:
+        """Indexed by window, sample and input."""
+        inputs = batch.named(self.names)
+        if self.reference is not None:
+            inputs[:, :, -len(PLACING) :] = self.reference.place(batch.stats)[:, None]
+        return inputs
 
 
 class Classifier(Struct, frozen=True, kw_only=True):

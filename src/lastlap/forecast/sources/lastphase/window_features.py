@@ -68,6 +68,14 @@ class WindowFeatures:
         return self.table.take(_columns(self.windows.channels, names), axis=2)
 
 
+@lru_cache(maxsize=1024)
+def input_names(channels: tuple[str, ...], bare: bool) -> tuple[str, ...]:
+    """The inputs that are made from these channels, in the order that a network reads them."""
+    counter_forms, shares = ((BARE,), ()) if bare else (COUNTER_FORMS, SHARE_NAMES)
+    forms = {name: GAUGE_FORMS if name in ch.GAUGES else counter_forms for name in channels}
+    return (*(name + form for name in channels for form in forms[name]), *shares)
+
+
 def _gauge_forms(windows: Windows) -> list[Floats]:
     readings = np.maximum(windows.readings, 0)
     logs = np.log1p(readings)

@@ -1,1 +1,30 @@
 """The pace source: how far along were earlier runs of this application at this much work?"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lastlap.core.channels import INPUT_BYTES, INPUT_OFFSET
+from lastlap.forecast.evidence import Abstention
+from lastlap.forecast.likelihood import Answer
+from lastlap.forecast.sources.extrapolation import extrapolate, joined
+
+if TYPE_CHECKING:
+    from lastlap.forecast.sources.inputs import SourceInputs
+
+NAME = "pace"
+#: An offset also creeps while a program only reads headers.
+_LEAST_RISE = 0.02
+
+
+def answer(inputs: "SourceInputs") -> Answer | Abstention:
+    trace, (likelihoods, runs) = inputs.evidence.whole, inputs.comparison
+    app, size = inputs.evidence.app or "its program", trace.column(INPUT_BYTES)[-1]
+    read = trace.column(INPUT_OFFSET) / (size if size > 0 else np.nan)
+    offset = extrapolate(trace.ages_s, read, "offset", "position in its input", _LEAST_RISE)
+    if not runs and isinstance(offset, Abstention):
+        offset = Abstention(f"fewer than two runs of {app} have finished, and {offset.reason}")
+    if any(one.family == "offset" for one in likelihoods):
+        offset = Abstention("earlier runs show what its position in its input means")
+    says = f"its work is set against {len(runs)} finished runs of {app}"
+    return joined([one for one in likelihoods if one.family != "progress"], says, offset)

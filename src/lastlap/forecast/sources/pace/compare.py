@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from lastlap.core import channels as ch
-from lastlap.forecast.likelihood import Family, Likelihood
+from lastlap.forecast.likelihood import Likelihood
 from lastlap.forecast.sources.pace.runs import (
     AGE,
     OFFSET_SHARE,
@@ -23,7 +24,7 @@ from lastlap.forecast.sources.pace.shapes import PAST, Shapes
 from lastlap.forecast.sources.pace.similar_runs import SimilarRuns
 from lastlap.forecast.trace import Trace
 
-_FAMILY: dict[str, Family] = {
+_FAMILY = {
     AGE: "age",
     ch.TASK_CLOCK: "clock",
     ch.READ_BYTES: "read",
@@ -42,6 +43,7 @@ _SIBLING = {
     ch.READ_CALLS: ch.READ_BYTES,
     ch.WRITE_CALLS: ch.WRITE_BYTES,
 }
+_FEWEST_RUNS = 2
 _SIZES = (ch.SIZE_HINT, ch.INPUT_BYTES)
 _SHARES_OF_WHOLE = (OFFSET_SHARE, ch.PROGRESS)
 #: A program that computes for more than this in each second is bound by its cores.
@@ -49,8 +51,16 @@ _BUSY_MS = 300
 _TO_START = interpolation(STAGES * PAST[0])
 
 
-def compare(trace: Trace, runs: list[PaceRun]) -> tuple[list[Likelihood], list[PaceRun]]:
-    """The clues, and the runs that they rest on."""
+class Comparison(NamedTuple):
+    """The likelihoods, and the similar runs that they rest on."""
+
+    likelihoods: list[Likelihood]
+    runs: tuple[PaceRun, ...]
+
+
+def compare(trace: Trace, runs: list[PaceRun]) -> Comparison:
+    if len(runs) < _FEWEST_RUNS:
+        return Comparison([], ())
     kinds, work = work_of(trace)
     similar = SimilarRuns.of(kinds, work[:, -1], runs)
     now = zip(kinds, work[:, -1].tolist(), strict=True)
@@ -62,32 +72,32 @@ def compare(trace: Trace, runs: list[PaceRun]) -> tuple[list[Likelihood], list[P
     basis = (float(similar.repeat), 1 / len(set(similar.inputs)))
     measured = [*names, *(names[i] for i in expected.gains)]
     proven, steadiness = laws.proven.tolist(), laws.steadiness.tolist()
-    clues = [
+    likelihoods = [
         Likelihood(
             kind="level" if i < len(names) else "gain",
             family=_FAMILY.get(measured[i], "other"),
-            fits=fits,
-            odds=laws.odds[i],
+            density=density,
+            log_prior=laws.log_odds[i],
             weight=(0.3 + 0.9 * proven[i] ** 2) * (1 if i < len(names) else 0.3),
-            notes=(*basis, proven[i], steadiness[i], proven[i] * steadiness[i]),
+            features=(*basis, proven[i], steadiness[i], proven[i] * steadiness[i]),
         )
-        for i, fits in enumerate(laws.fits(np.concatenate([done, gained])))
+        for i, density in enumerate(laws.density(np.concatenate([done, gained])))
         if measured[i] not in _SIZES
     ]
-    clues += [
+    likelihoods += [
         Likelihood(
             kind="shape",
             family=_FAMILY.get(names[i], "other"),
-            fits=fits,
+            density=density,
             weight=0.15,
-            notes=(*basis, clarity),
+            features=(*basis, clarity),
         )
-        for i, fits, clarity in zip(
-            shapes.rows, shapes.fits(done, past), shapes.clarity, strict=True
+        for i, density, clarity in zip(
+            shapes.rows, shapes.density(done, past), shapes.clarity, strict=True
         )
         if names[i] not in _SIZES
     ]
-    return clues, list(similar.runs)
+    return Comparison(likelihoods, similar.runs)
 
 
 @dataclass(frozen=True, eq=False)

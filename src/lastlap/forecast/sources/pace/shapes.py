@@ -45,7 +45,7 @@ class Shapes:
         clarity = np.log(change[rows] / sigma[rows].mean(axis=1))
         return Shapes(rows, usual[rows], sigma[rows] @ TO_SHARES, clarity)
 
-    def fits(self, done: Floats, past: Floats) -> Singles:
+    def density(self, done: Floats, past: Floats) -> Singles:
         """For each of `rows`, given every channel's work now and at each of `PAST`."""
         done, past = done[self.rows, None], past[self.rows]
         floor = np.where(done > 0, FLOOR * done, 1.0)

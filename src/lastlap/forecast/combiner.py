@@ -1,0 +1,100 @@
+"""The fitted model that corrects each likelihood's weight, and the odds of its alternatives.
+
+It goes by a likelihood's kind, family and features, and by the others that it is pooled with. A
+bundle lists what its combiner was fitted on, and anything newer is left as its source states it.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from msgspec import Struct
+
+from lastlap.core.errors import FormatError
+from lastlap.forecast.bundle import Bundle, load_bundle, shipped_bundle_path
+from lastlap.forecast.likelihood import MOST_ALTERNATIVES, Likelihood
+from lastlap.forecast.onnx_sessions import Session
+from lastlap.forecast.trace import Singles
+
+COMBINER = "combiner"
+#: Version 1 has the default `Columns`, and version 2 any.
+FEATURES_VERSION = 2
+#: For each likelihood, the log of a factor for its weight, then one for each alternative's odds.
+CORRECTIONS = 1 + MOST_ALTERNATIVES
+
+
+class Columns(Struct, frozen=True):
+    """What a combiner reads. The defaults are a stored format; `extended` finds what is newer."""
+
+    kinds: tuple[str, ...] = (
+        *("level", "gain", "shape", "extrapolated"),
+        *("equation", "history", "phase"),
+    )
+    families: tuple[str, ...] = (
+        *("other", "age", "clock", "read", "write", "read calls", "write calls"),
+        *("faults", "memory", "offset", "progress"),
+    )
+    #: How many of a likelihood's own features.
+    features: int = 7
+
+    def extended(self, seen: Sequence[Likelihood]) -> "Columns":
+        return Columns(
+            tuple(dict.fromkeys([*self.kinds, *(one.kind for one in seen)])),
+            tuple(dict.fromkeys([*self.families, *(one.family for one in seen)])),
+            max(self.features, *(len(one.features) for one in seen)),
+        )
+
+    def table(self, pooled: Sequence[Likelihood]) -> Singles:
+        """A row for each likelihood. None of it names an event or has a unit."""
+        counts, padding = Counter(one.kind for one in pooled), (0.0,) * self.features
+        # Beside earlier runs' work, the other sources mostly repeat what is known.
+        beside = {kind: ("level" in counts, math.log(count) / 2) for kind, count in counts.items()}
+        numbers = [(*one.features, *padding)[: self.features] + beside[one.kind] for one in pooled]
+        names = [_one_hot(self, one.kind, one.family) for one in pooled]
+        table = np.concatenate([names, numbers], axis=1, dtype=np.float32)
+        table[np.isnan(table)] = 0
+        return table.clip(-3, 3)
+
+
+class CombinerPart(Struct, frozen=True, omit_defaults=True):
+    """The bundle's description of its combiner."""
+
+    file: str
+    features_version: int
+    #: The applications that it was fitted on, so that none of them is scored with it.
+    apps: tuple[str, ...] = ()
+    columns: Columns = Columns()
+
+
+@dataclass(frozen=True)
+class Combiner:
+    """Linear for each kind, so a kind or a feature that it never saw is corrected by zero."""
+
+    session: Session
+    columns: Columns
+
+    def corrections(self, pools: Sequence[Sequence[Likelihood]]) -> Singles:
+        """A row for each likelihood of each pool, in order."""
+        table = np.concatenate([self.columns.table(pooled) for pooled in pools])
+        return np.asarray(self.session.run(None, {"features": table})[0])
+
+
+def combiner_of(bundle: Bundle) -> Combiner | None:
+    """The bundle's combiner. It suits any hardware, so the shipped one stands in for none."""
+    if COMBINER not in bundle.manifest.parts and bundle.path != shipped_bundle_path():
+        bundle = load_bundle(shipped_bundle_path())
+    part = bundle.part(COMBINER, CombinerPart)
+    if part is None:
+        return None
+    if not 1 <= part.features_version <= FEATURES_VERSION:
+        raise FormatError(f"bundle {bundle.path} has a combiner from another release of lastlap")
+    return Combiner(bundle.session(part.file), part.columns)
+
+
+@lru_cache(maxsize=256)
+def _one_hot(columns: Columns, kind: str, family: str) -> Singles:
+    families = [name == family != "other" for name in columns.families]
+    return np.array([*(name == kind for name in columns.kinds), *families], dtype=np.float32)

@@ -1,0 +1,40 @@
+"""All that a source may read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from lastlap.forecast.evidence import Abstention, Evidence
+from lastlap.forecast.sources.equation import RuntimeEstimate
+from lastlap.forecast.sources.history import Runtimes
+from lastlap.forecast.sources.lastphase import LastPhaseAnswer
+from lastlap.forecast.sources.pace.compare import Comparison, compare
+from lastlap.forecast.sources.pace.runs import PaceRun
+
+_NOT_ASKED = Abstention("it was not asked")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SourceInputs:
+    """A job with at least one reading after age zero, and what is on record that bears on it."""
+
+    evidence: Evidence
+    #: Finished runs of its program.
+    runs: list[PaceRun]
+    history: Runtimes | Abstention
+    #: History knows nothing about ends past the request, so there it can only second others.
+    requested_s: float | None = None
+    #: Sources that have misled us about this user's jobs, or are left out of an evaluation.
+    distrusted: frozenset[str] = frozenset()
+    #: What the bundle's models say. The forecaster fills these in, for many jobs at once.
+    phase: LastPhaseAnswer | Abstention = _NOT_ASKED
+    estimate: RuntimeEstimate | Abstention = _NOT_ASKED
+
+    @property
+    def age_s(self) -> float:
+        """The job's age at its newest reading."""
+        return float(self.evidence.whole.ages_s[-1])
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        """With the finished runs. It is the costly step, so the sources share it."""
+        return compare(self.evidence.whole, self.runs)
