@@ -38,7 +38,7 @@ def examine(tmp_path, monkeypatch):
 
     def checks(unit):
         monkeypatch.setattr(units, "_properties", lambda *_: unit)
-        return {check.name: check for check in node.checks(config, "n1")}
+        return {check.name: check for check in node.checks(config, "examined")}
 
     return checks
 

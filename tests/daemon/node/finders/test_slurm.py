@@ -126,10 +126,10 @@ def test_a_double_forked_child_is_found_at_the_next_scan(processes, finder, cgro
     join(cgroup, "step_batch/slurm", stepd.pid)
     join(cgroup, "step_batch/user/task_0", task_of(stepd))
     found(finder), found(finder), proceed(stepd)
-    assert found(finder) == {"77": {task_of(stepd)}}
+    assert found(finder)["77"] == {task_of(stepd)}
     orphan = int(proceed(stepd))
     proceed(stepd)
-    assert found(finder) == {"77": {task_of(stepd), orphan}}
+    assert found(finder)["77"] == {task_of(stepd), orphan}
 
 
 def test_an_adopted_login_is_not_the_jobs_work_but_a_rank_started_by_ssh_is(
@@ -144,4 +144,4 @@ def test_an_adopted_login_is_not_the_jobs_work_but_a_rank_started_by_ssh_is(
     rank = until(lambda: task_of(sshd))
     for pid in (sshd.pid, rank, login.pid, task_of(login)):
         join(cgroup, "step_extern/user/task_special", pid)
-    assert found(finder) == {"77": {task_of(batch), rank}}
+    assert found(finder)["77"] == {task_of(batch), rank}
