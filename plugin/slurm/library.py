@@ -3,19 +3,15 @@
 pyslurm holds the GIL while slurmctld is slow, and exits its process on a bad configuration.
 """
 
-import json
-import os
-import select
 import subprocess
 import sys
-import time
 from collections.abc import Iterable
 from typing import Any
 
-from lastlap.core.durations import format_duration
-from lastlap.core.errors import UnreachableError
+from lastlap.core.errors import FormatError, UnreachableError
 from lastlap.core.jobs import Job
-from lastlap.plugin.programs import Programs
+from lastlap.core.wire.stream import Receiver, send
+from lastlap.plugin.programs import MAX_OUTPUT_BYTES, Programs
 from lastlap.plugin.slurm.commands import Changes, Commands, failure
 from lastlap.plugin.slurm.listing import Row, row_of
 from lastlap.plugin.slurm.versions import Series
@@ -66,15 +62,15 @@ class Library(Commands):
         self._served += 1
         self._programs.calls += 1
         try:
-            answer = json.loads(self._exchange(json.dumps(request).encode() + b"\n"))
-        except (OSError, ValueError, EOFError) as error:
+            answer = self._exchange(request)
+        except (OSError, FormatError, EOFError) as error:
             self.close()
             raise UnreachableError(f"pyslurm failed: {error}") from None
         if "error" in answer:
             raise failure(f"pyslurm failed: {answer['error']}")
         return answer["result"]
 
-    def _exchange(self, line: bytes) -> bytes:
+    def _exchange(self, request: object) -> Any:
         if self._worker is None:
             self._worker = subprocess.Popen(
                 [sys.executable, "-P", "-m", "lastlap.plugin.slurm.worker"],
@@ -85,15 +81,8 @@ class Library(Commands):
                 bufsize=0,
                 start_new_session=True,
             )
-        assert self._worker.stdin and self._worker.stdout
-        self._worker.stdin.write(line)
-        deadline = time.monotonic() + self._programs.timeout_s
-        answer = bytearray()
-        while not answer.endswith(b"\n"):
-            wait_s = max(deadline - time.monotonic(), 0)
-            if not select.select([self._worker.stdout], [], [], wait_s)[0]:
-                raise TimeoutError(f"no answer within {format_duration(self._programs.timeout_s)}")
-            if not (chunk := os.read(self._worker.stdout.fileno(), 1 << 20)):
-                raise EOFError("its process ended")
-            answer += chunk
-        return bytes(answer)
+            assert self._worker.stdout
+            self._answers = Receiver(self._worker.stdout.fileno(), MAX_OUTPUT_BYTES)
+        assert self._worker.stdin
+        send(self._worker.stdin.fileno(), request)
+        return self._answers.receive(self._programs.timeout_s)

@@ -1,13 +1,14 @@
-"""The process that holds pyslurm: a line of JSON in, a line of JSON out."""
+"""The process that holds pyslurm: one answer for each request, until its input closes."""
 
-import json
 import os
 import sys
 from functools import cache
 from typing import Any
 
 from lastlap.core.users import user_name
+from lastlap.core.wire.stream import Receiver, send
 
+_REQUEST_BYTES = 1 << 20
 _user = cache(user_name)
 _NAMES = {
     "TimeLimit": "time_limit",
@@ -19,14 +20,14 @@ _NAMES = {
 
 def serve() -> None:
     # The library may print, so the answers get a descriptor of their own.
-    with os.fdopen(os.dup(1), "w") as answers:
-        os.dup2(2, 1)
-        for line in sys.stdin:
-            try:
-                answer = {"result": _result(*json.loads(line))}
-            except Exception as error:
-                answer = {"error": str(error) or repr(error)}
-            print(json.dumps(answer), file=answers, flush=True)
+    answers = os.dup(1)
+    os.dup2(2, 1)
+    for request in Receiver(sys.stdin.fileno(), _REQUEST_BYTES):
+        try:
+            answer = {"result": _result(*request)}
+        except Exception as error:
+            answer = {"error": str(error) or repr(error)}
+        send(answers, answer)
 
 
 def _result(verb: str, raw_id: str | None = None, changes: dict[str, Any] | None = None) -> Any:

@@ -1,6 +1,5 @@
 """Decides when a job's bursts are due, and gathers their results without ever waiting for one."""
 
-import json
 import math
 import os
 import platform
@@ -9,9 +8,11 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
+from select import PIPE_BUF
 from weakref import WeakSet
 
 from lastlap.core.mica import SAMPLE_S, SAMPLED_UNTIL, WHOLE_RUN
+from lastlap.core.wire.stream import Receiver, send
 from lastlap.daemon.node.mica.tally import Tally
 
 SAMPLE_BURSTS = 24
@@ -42,24 +43,22 @@ class _Worker:
         )
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
-        os.set_blocking(self._replies.fileno(), False)
+        self._receiver = Receiver(self._replies.fileno(), PIPE_BUF)
         self.busy = False
 
     def ask(self, count: int, pids: Sequence[int], uid: int) -> None:
         self.busy = True
         others = [pid for pid in pids if pid != self._process.pid]
         with suppress(BrokenPipeError):
-            self._requests.write(json.dumps([count, others[-_MOST_PIDS:], uid]).encode() + b"\n")
+            send(self._requests.fileno(), [count, others[-_MOST_PIDS:], uid])
 
     def answer(self) -> tuple[Tally, str | None]:
         """What has arrived, and any problem. Raises EOFError once the worker has gone."""
-        content = self._replies.read(4096)
-        if content is None:
+        try:
+            reply = self._receiver.receive(0)
+        except TimeoutError:
             return Tally(), None
-        if not content:
-            raise EOFError
         self.busy = False
-        reply = json.loads(content.splitlines()[0])
         return Tally(**reply["tally"]), reply["problem"]
 
     def close(self) -> None:

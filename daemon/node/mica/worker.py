@@ -1,10 +1,9 @@
-"""The process that takes bursts: one line of JSON in, one out, until its input closes.
+"""The process that takes bursts: one reply for each request, until its input closes.
 
 Being apart from the daemon, it cannot delay a reading, and the stops that it causes are reported
 to it and never to a parent that waits for the job.
 """
 
-import json
 import os
 import random
 import sys
@@ -12,7 +11,9 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict
 from itertools import islice
+from select import PIPE_BUF
 
+from lastlap.core.wire.stream import Receiver, send
 from lastlap.daemon.node import proc
 from lastlap.daemon.node.mica import snapshot
 from lastlap.daemon.node.mica.decoding import decode
@@ -55,8 +56,7 @@ def burst(copy: StandIn, pids: Sequence[int], uid: int, cpus: set[int]) -> Tally
 def serve() -> None:
     cpus = os.sched_getaffinity(0)
     with closing(StandIn()) as copy:
-        for line in sys.stdin:
-            count, pids, uid = json.loads(line)
+        for count, pids, uid in Receiver(sys.stdin.fileno(), PIPE_BUF):
             tally, problem = Tally(), None
             for _ in range(count):
                 try:
@@ -67,9 +67,7 @@ def serve() -> None:
 
 
 def _reply(tally: Tally, problem: str | None) -> None:
-    """One write, which a pipe delivers whole. Unbuffered, `print` would send the newline apart."""
-    line = json.dumps({"tally": asdict(tally), "problem": problem}) + "\n"
-    os.write(sys.stdout.fileno(), line.encode())
+    send(sys.stdout.fileno(), {"tally": asdict(tally), "problem": problem})
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Builds and starts the small programs that bursts are tested on."""
 
-import json
 import os
 import platform
 import subprocess
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from lastlap.core.wire.stream import Receiver, send
 from lastlap.daemon.node.mica.tally import Tally
 from tests import needs
 
@@ -52,16 +52,16 @@ def looping(folder, body):
 
 def start_worker(*launcher):
     command = [*launcher, sys.executable, "-m", "lastlap.daemon.node.mica.worker"]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 def ask(worker, count, pid, uid=None):
     uid = os.geteuid() if uid is None else uid
-    print(json.dumps([count, [pid], uid]), file=worker.stdin, flush=True)
+    send(worker.stdin.fileno(), [count, [pid], uid])
 
 
 def answer(worker):
-    reply = json.loads(worker.stdout.readline())
+    reply = Receiver(worker.stdout.fileno(), 4096).receive()
     assert reply["problem"] is None
     return Tally(**reply["tally"])
 

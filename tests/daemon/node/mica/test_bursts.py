@@ -1,12 +1,9 @@
 """When bursts are taken, and what is said when there are none."""
 
-import json
 import os
 import platform
 import signal
-import socket
 import subprocess
-import sys
 import time
 from contextlib import closing
 
@@ -80,17 +77,6 @@ def test_a_worker_that_gets_no_processor_time_is_the_reason_given(tmp_path):
         bursts.step([job.pid], 2.0)
         bursts.step([job.pid], 2.6)
     assert "too busy" in bursts.absent
-
-
-@x86_64_only
-def test_a_reply_is_written_whole_even_by_an_unbuffered_python():
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)  # It keeps writes apart.
-    with ours, theirs:
-        command = [sys.executable, "-u", "-m", "lastlap.daemon.node.mica.worker"]
-        subprocess.run(command, input=b"[1, [], 0]\n", stdout=theirs, check=True)
-        reply = ours.recv(4096)
-    assert reply.endswith(b"\n")
-    assert json.loads(reply)["tally"]["bursts"] == 0
 
 
 @x86_64_only

@@ -1,0 +1,72 @@
+import os
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lastlap.core.errors import FormatError
+from lastlap.core.jobs import Job
+from lastlap.core.wire import admin, codec, history, hook, node  # noqa: F401
+from lastlap.core.wire.stream import Receiver, send
+from tests.damage import damaged
+from tests.released.files import frames
+
+#: One of each kind of message that the first release did not have.
+NEWER = (
+    hook.AskStarted(3),
+    hook.Started((Job(id="7", raw_id="7", state="running", limit_s=60.0),), 9),
+    hook.Defer(holder="head:1:a", limits_s={"7": 60.0}),
+)
+
+
+@pytest.fixture
+def pipe():
+    reading, writing = os.pipe()
+    with open(reading, "rb"), open(writing, "wb"):
+        yield reading, writing
+
+
+def test_every_kind_of_wire_message_is_decoded_however_the_stream_splits_it(pipe):
+    receiver, seen = Receiver(pipe[0], 8192), set()
+    kinds = {kind.__struct_config__.tag: kind for kind in codec.Message.__subclasses__()}
+    for frame in (*frames("messages.msgpack"), *map(codec.encode, NEWER)):
+        kind = kinds[msgspec.msgpack.decode(frame)[2]["type"]]
+        message = codec.Reader(kind).read(codec.open_envelope(frame)[1])
+        frame = codec.encode(message)
+        for start in range(0, len(frame), 7):
+            with pytest.raises(TimeoutError):
+                receiver.receive(0)
+            os.write(pipe[1], frame[start : start + 7])
+        assert msgspec.convert(receiver.receive(0)[2], kind) == message
+        seen.add(kind)
+    assert seen == set(kinds.values())
+
+
+def test_text_that_is_not_utf8_comes_back_unchanged(pipe):
+    name = os.fsdecode(b"caf\xe9")
+    send(pipe[1], [name, None])
+    assert Receiver(pipe[0], 100).receive() == [name, None]
+
+
+@pytest.mark.parametrize("value", ["x" * 200, list(range(200)), [[0] * 50] * 50])
+def test_a_value_over_the_limit_is_refused_and_those_before_it_are_read(pipe, value):
+    for each in ("a" * 90, "b" * 90, value):
+        send(pipe[1], each)
+    receiver = Receiver(pipe[0], 100)
+    assert [receiver.receive(), receiver.receive()] == ["a" * 90, "b" * 90]
+    with pytest.raises(FormatError, match=r"too long|over the limit of 100 bytes"):
+        receiver.receive()
+
+
+@pytest.mark.fuzz
+@given(damaged(next(frames("node.msgpack"))) | st.binary())
+def test_a_damaged_stream_gives_values_or_one_error(content):
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "wb") as file:
+            file.write(content[:60_000])
+        try:
+            assert len(list(Receiver(reading, 4096))) <= len(content)
+        except FormatError as error:
+            assert "\n" not in str(error)
