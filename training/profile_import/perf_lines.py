@@ -3,11 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from lastlap.core.errors import FormatError
 from lastlap.training.delimiters import split_rows
 from lastlap.training.locale_numbers import decimal_mark, is_number, number
+from lastlap.training.profile_import.samples import KNOWN_EVENTS
 
 NOT_COUNTED = "<not counted>"
 NOT_SUPPORTED = "<not supported>"
@@ -15,7 +18,12 @@ NOT_SUPPORTED = "<not supported>"
 _LONGEST_LINE = 4096
 _MARKED = (NOT_COUNTED, NOT_SUPPORTED)
 #: perf's own time stamps have nine decimals; a line with one must be understood.
-_STAMPED = re.compile(r'"? *[0-9]+\.[0-9]{9}(?![0-9])|\{ ?"interval"')
+_STAMPED = re.compile(r'"? *[0-9]+(?:\.[0-9]{9}(?![0-9])|,[0-9]{9};)|\{ ?"interval"')
+#: perf pads a plain row's count, which tells the row from a job's own words.
+_ROW_START = re.compile(r'([0-9]{1,8})\.[0-9]{9}(?![0-9]| [^ A-Z]\S* \S)|\{ ?"interval"')
+#: `-x` takes any string.
+_ANY_SEPARATOR = re.compile(r"[0-9]+\.[0-9]{9}( *[^\w\s<]{1,8} ?)")
+_MISFITS = (ValueError, LookupError, RecursionError, FormatError)
 _CSV = re.compile(r'"? *[0-9]+(?:[.,][0-9]{9}|\.[0-9]+|,[0-9]+(?="?[;\t]))?"? *([,;\t|:])')
 _PLAIN = re.compile(
     r"(?P<time>[0-9]+\.[0-9]{9})\s+"
@@ -54,17 +62,20 @@ def is_perf(text: str) -> bool:
     if _SIGNS.search(head):
         return True
     # A table of counters may have a time column too, but it names no event beside a count.
-    counts = (_parsed(0, line.strip()) for line in head.split("\n")[:200])
+    lines = [line.strip() for line in head.split("\n")[:200]]
+    counts = (_found(0, line, old=old) for old in (False, True) for line in lines)
     return any(count and count.unit in ("", "msec", "ns") for count in counts)
 
 
 def perf_counts(text: str) -> Iterator[Count]:
     """The counts, without headers, summaries and whatever the job wrote to the same stream."""
-    lines = text.split("\n")
-    found = False
-    for index, line in enumerate(map(str.strip, lines), 1):
-        if count := _parsed(index, line):
-            found = True
+    lines = [line.strip() for line in text.split("\n")]
+    # Old releases have no running time and share. Among newer rows, one without them is torn.
+    old = not any(_found(0, line) for line in lines[:2000])
+    end_s = None
+    for index, line in enumerate(lines, 1):
+        if count := _found(index, line, end_s or 0.0, old=old):
+            end_s = count.end_s
             yield count
         # The last line is torn if perf was killed.
         elif _STAMPED.match(line) and not _only_metric(line) and index < len(lines):
@@ -74,32 +85,50 @@ def perf_counts(text: str) -> Iterator[Count]:
                     "run perf with LC_ALL=C or with -x ';'"
                 )
             raise FormatError(f"line {index} is not a count from perf stat: {line[:80]!r}")
-    if found:
+    if end_s is not None:
         return
     if "Usage: perf stat" in text or "perf_event_paranoid" in text:
-        complaint = next(line.strip() for line in lines if line.strip() not in ("", "Error:"))
+        complaint = next(line for line in lines if line not in ("", "Error:"))
         raise FormatError(f"perf failed and counted nothing: {complaint[:120]!r}")
     raise FormatError("it has no intervals; record with `perf stat -I 200`")
 
 
-def _parsed(index: int, line: str) -> Count | None:
-    if len(line) > _LONGEST_LINE:
-        return None
-    try:
+def _found(index: int, line: str, after_s: float = 0.0, *, old: bool = False) -> Count | None:
+    """The line's count, even behind a progress bar that the job left without a line end."""
+    line = line[-_LONGEST_LINE:]
+    if (count := _parsed(index, line, old)) or _STAMPED.match(line):
+        return count
+    for row in islice(_ROW_START.finditer(line), 10):
+        start = row.start()
+        # Unless perf padded the time, the bar's digits may touch it: take the earliest that fits.
+        if row[1] and not line.endswith(row[1].rjust(6), 0, row.end(1)):
+            starts = reversed(range(start, row.end(1)))
+            start = next((s for s in starts if float(line[s : row.end()]) >= after_s), start)
+        if count := _parsed(index, line[start:], old):
+            return count
+    return None
+
+
+def _parsed(index: int, line: str, old: bool) -> Count | None:
+    with suppress(*_MISFITS):
         if line.startswith("{"):
             return _from_json(index, line)
         if match := _CSV.match(line):
-            return _from_csv(index, next(split_rows([line], match[1]))[1], match[1])
+            fields = next(split_rows([line], match[1]))[1]
+            if count := _from_csv(index, fields, match[1], old):
+                return count
+    with suppress(*_MISFITS):
+        if match := _ANY_SEPARATOR.match(line):
+            return _from_csv(index, list(map(str.strip, line.split(match[1]))), match[1], old)
         return _from_plain(index, line)
-    except (ValueError, LookupError, RecursionError, FormatError):
-        return None
+    return None
 
 
 def _only_metric(line: str) -> bool:
     """perf gives an event's second derived metric a line of its own, with no count."""
     if line.startswith("{"):
         return '"metric-value"' in line and '"event"' not in line
-    return bool(_PLAIN_METRIC.match(line) or re.search(r"([,;\t|:])\1\1", line[:80]))
+    return bool(_PLAIN_METRIC.match(line) or re.search(r"(\t|[^\w\s]{1,8} ?)\1\1", line[:80]))
 
 
 def _from_json(index: int, line: str) -> Count:
@@ -118,8 +147,12 @@ def _from_json(index: int, line: str) -> Count:
     )
 
 
-def _from_csv(index: int, fields: list[str], separator: str) -> Count | None:
+def _from_csv(index: int, fields: list[str], separator: str, old: bool) -> Count | None:
     time, *rest = fields
+    if old and re.fullmatch(r"[0-9]+\.[0-9]{9}", time):
+        if rest[-1].partition(":")[0] in KNOWN_EVENTS and (len(rest) == 2 or is_number(rest[-2])):
+            rest.insert(-1, "")  # The oldest have no unit either.
+        rest += ["0", "100.00"]
     part = ""
     if rest[0] not in _MARKED and not is_number(rest[0]):
         part = rest.pop(0)
@@ -133,7 +166,7 @@ def _from_csv(index: int, fields: list[str], separator: str) -> Count | None:
         part += " " + rest.pop(0)  # The cgroup, or the modifier after a `:` separator.
     if is_number(unit) or not event[:1].isalpha():
         return None
-    share = rest[1]
+    share = rest[1].removesuffix("%")
     if separator == "," and share.isdigit() and rest[2:3] == ["00"]:
         return None
     return Count(
@@ -141,9 +174,10 @@ def _from_csv(index: int, fields: list[str], separator: str) -> Count | None:
         _amount(time),
         part,
         event,
-        value if value in _MARKED else _amount(value),
+        # The share has two decimals, so it shows the locale that `1.200` was written in.
+        value if value in _MARKED else _amount(value, decimal_mark([share, time]) or "."),
         unit,
-        _amount(share.removesuffix("%")) / 100,
+        _amount(share) / 100,
     )
 
 

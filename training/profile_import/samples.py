@@ -22,7 +22,8 @@ _SPELLINGS = {
     "cpu-cycles": "cycles",
     "branch-instructions": "branches",
 }
-_GENERIC = {
+KNOWN_EVENTS = {
+    *_SPELLINGS,
     *_SPELLINGS.values(),
     *channels.GAUGES,
     *(channels.TASK_CLOCK, channels.CPU_CLOCK, channels.MINOR_FAULTS, channels.MAJOR_FAULTS),
@@ -71,7 +72,7 @@ class Samples:
 def channel_name(event: str) -> str:
     """The name that the node daemon would give the same event."""
     plain = event.lower().replace("_", "-").replace(" ", "-")
-    return _SPELLINGS.get(plain) or (plain if plain in _GENERIC else event)
+    return _SPELLINGS.get(plain) or (plain if plain in KNOWN_EVENTS else event)
 
 
 def check_size(intervals: int, events: int) -> None:

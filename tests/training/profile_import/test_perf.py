@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
 from lastlap.core.errors import FormatError
 from lastlap.training.profile_import import read_samples
@@ -181,3 +182,48 @@ def test_the_installed_perf_is_understood(tmp_path, form):
     assert len(samples.ends_s) >= 2
     assert 1 < totals(samples)["task-clock"] < 1100 * samples.ends_s[-1]
     assert totals(samples)["page-faults"] > 100
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("bar-on-stderr", {"task-clock": 1000, "page-faults": 50}),
+        ("thousands-points", {"page-faults": 5645}),
+        ("no-running-columns", {"instructions": 1500000}),
+        ("other-separator", {"cycles": 21000}),
+    ],
+)
+def test_unusual_output_gives_the_right_totals(name, expected):
+    assert totals(read_samples(SAMPLES.with_name("odd_perf") / f"{name}.csv")) == expected
+
+
+@given(
+    path=st.sampled_from(GOOD),
+    bar=st.sampled_from(["\r40%", "\r\x1b[K 3/7 [0.5it/s]", "." * 5000, "step 0.123456789 "]),
+    every=st.integers(1, 12),
+)
+def test_a_progress_bar_before_any_row_loses_no_count(read, path, bar, every):
+    lines = path.read_text().splitlines(keepends=True)
+    noisy = [bar * (n % every == 0) + line for n, line in enumerate(lines)]
+    assert read("".join(noisy)) == read("".join(lines))
+
+
+def test_a_bar_whose_digits_touch_the_time_does_not_change_it(read):
+    rows = [f"{bar}{s}.000000000,5,,cycles,2,100.00,,\n" for s, bar in [(9, ""), (10, "step 31")]]
+    assert read("".join(rows)).ends_s == [9, 10]
+
+
+def test_a_jobs_own_timings_are_not_counts(read):
+    text = "0.200000000,5,,cycles,2,100.00,,\nat 0.300000000 7 steps done\n"
+    assert read(text).columns == {"cycles": [5]}
+
+
+@pytest.mark.parametrize("separator", ["'", "#", "||", "::", ", ", " | ", "@@@"])
+def test_any_separator_reads_like_a_comma(read, separator):
+    text = (SAMPLES / "attach.csv").read_text()
+    assert read(text.replace(",", separator)) == read(text)
+
+
+@pytest.mark.parametrize("row", ["5,cycles", "5,,cycles", "CPU0,5,cycles:u", "5,,cycles,job_7"])
+def test_the_rows_of_old_releases_are_read(read, row):
+    assert totals(read(f"1.001000000,{row}\n2.001000000,{row}\n")) == {"cycles": 10}
