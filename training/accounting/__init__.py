@@ -1,1 +1,1 @@
-"""Reads accounting logs: sacct's parsable output, PBS accounting, SWF and CSV."""
+"""Reads accounting logs: sacct's output, Slurm's jobcomp log, PBS accounting, SWF and CSV."""

@@ -7,7 +7,7 @@ from functools import lru_cache
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import ENDED, Job, State
 from lastlap.plugin.markers import read_marker
-from lastlap.training.accounting.values import BLANKS, Calendar, count, duration_s, shown
+from lastlap.training.accounting.values import BLANKS, EPOCH, Calendar, count, duration_s, shown
 
 MAX_TEXT = 256
 
@@ -26,9 +26,13 @@ _NAMES = {
     "end": "end endtime ended timeend",
     "elapsed": "elapsedraw elapsed runtimes runtime elapseds walltimeused",
     "suspended": "suspended",
-    "limit": "timelimit timelimitraw limits requesteds wallclockreq walltimereq requested",
+    "limit": "timelimit timelimitraw timelimitr limits "
+    "requesteds wallclockreq walltimereq requested",
     "requested": "requesteds",
-    "cores": "alloccpus ncpus cores cpus reqcpus processorsreq processors procs",
+    "cores": "alloccpus ncpus cores cpus reqcpus processorsreq processors procs "
+    "proccnt numcoresalloc numcores ncores numcpus nprocs numprocs numprocessors cpusalloc "
+    "coresalloc allocatedcpus allocatedcores alloccores cpucount corecount slots "
+    "numcoresreq cpusreq coresreq reqcores requestedcpus requestedcores",
     "tres": "alloctres reqtres",
     "nodes": "nodelist",
     "note": "admincomment",
@@ -59,6 +63,10 @@ _WORDS: dict[State, str] = {
 }
 _STATES = {word: state for state, words in _WORDS.items() for word in words.split()}
 _STEP = re.compile(r"[0-9]+(?:[_+][0-9]+)?\.(?:[0-9+]+|batch|extern|interactive|TBD)")
+_FLOAT = re.compile(r"[0-9]+\.0")
+_SIZE = re.compile(
+    "cpus|cores|procs|processors|ntasks|n(?:um)?nodes|^n?(?:um)?(?:cpu|core)(?!time|eff)"
+)
 _SLURM_ID = re.compile(r"[0-9]+(?:[_+][0-9]+|_\[.*)?")
 _ANY_ID = re.compile(r"[^\s,;|]{1,128}")
 _CORES = re.compile(r"(?:^|,)cpu=([0-9.]+K?)")
@@ -77,14 +85,14 @@ def is_header(names: Sequence[str]) -> bool:
 class Columns:
     """Where each field is, in the rows under one header."""
 
-    def __init__(self, names: Sequence[str], calendar: Calendar, *, sacct: bool) -> None:
+    def __init__(self, names: Sequence[str], calendar: Calendar = EPOCH, *, sacct: bool) -> None:
         keys = [key(name) for name in names]
         self.width = len(keys)
         self.free_text = [i for i, name in enumerate(keys) if name in _FREE_TEXT]
         self.ends_in_lines = keys[-1] in _MANY_LINES
         self._calendar = calendar
         self._id = _SLURM_ID if sacct else _ANY_ID
-        self._sacct = sacct
+        self._last_id = ""
         self._places: dict[str, int] = {}
         for field, choices in _NAMES.items():
             if found := next((name for name in choices.split() if name in keys), None):
@@ -97,17 +105,30 @@ class Columns:
         # Slurm alone counts a limit in minutes.
         in_minutes = "limit" in has and keys[self._places["limit"]].startswith("timelimit")
         self._limit_unit_s = 60.0 if in_minutes else 1.0
+        sizes = [name for name, plain in zip(names, keys, strict=True) if _SIZE.search(plain)]
+        #: What the reader of the results should know, if anything.
+        self.caution = ""
+        if sizes and not has & {"cores", "tres"}:
+            self.caution = (
+                f"each job counts as one core; if {shown(sizes[0])} holds the cores, call it cores"
+            )
+
+    def cells(self, row: Sequence[str]) -> dict[str, str]:
+        return {field: row[place].strip() for field, place in self._places.items()}
 
     def read(self, row: Sequence[str]) -> Job | str:
         """The ended attempt in the row, or else a phrase for what the row is."""
-        cells = {field: row[place].strip() for field, place in self._places.items()}
+        cells = self.cells(row)
         get = cells.get
         job_id = cells["id"]
         if "." in job_id:
-            if not self._sacct and job_id.endswith(".0") and get("user"):
-                job_id = job_id[:-2]  # A data frame's float; a step has no user.
+            # A data frame writes ids as floats. Step 0 has no user, and follows its job.
+            if _FLOAT.fullmatch(job_id) and get("user") and job_id[:-2] != self._last_id:
+                job_id = job_id[:-2]
             elif _STEP.fullmatch(job_id):
                 return "job steps"
+        else:
+            self._last_id = job_id
         if not self._id.fullmatch(job_id):
             raise FormatError(f"{shown(job_id)} is not a job id")
         state = _state(cells["state"]) if "state" in cells else "unknown"
@@ -127,7 +148,7 @@ class Columns:
         requested_s = _limit_s(get("requested", ""), 1.0) or _marked_request_s(get("note", ""))
         return Job(
             id=job_id,
-            raw_id=get("raw_id", "")[:MAX_TEXT] or job_id,
+            raw_id=get("raw_id", "").removesuffix(".0")[:MAX_TEXT] or job_id,
             state=state,
             name=get("name", "")[:MAX_TEXT],
             user=get("user", "")[:MAX_TEXT],

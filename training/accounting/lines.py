@@ -20,10 +20,15 @@ def numbered_lines(pieces: Iterable[str], problems: ReadProblems) -> Iterator[Nu
             if len(line) <= MAX_LINE:
                 yield number, line
             elif number == 1:
-                raise FormatError(f"{problems.file} begins with a line of over 1 MiB: it is no log")
+                raise FormatError("it begins with a line of over 1 MiB, so it is not a log")
             else:
                 problems.skip(number, "the line is over 1 MiB")
     except FormatError as error:
         if number <= 1:
             raise
         problems.skip(number + 1, error)
+
+
+def records(lines: Iterable[NumberedLine]) -> Iterator[NumberedLine]:
+    """The lines that are neither blank nor comments."""
+    return (line for line in lines if line[1].strip(" \t\x1a") and not line[1].startswith("#"))

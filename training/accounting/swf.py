@@ -21,7 +21,7 @@ _PARTS = (2, 3, 4)
 
 def is_row(text: str) -> bool:
     try:
-        _numbers(text.split())
+        _numbers(text.split(maxsplit=FIELDS))
     except FormatError:
         return False
     return True
@@ -30,22 +30,17 @@ def is_row(text: str) -> bool:
 def read_swf(lines: Iterator[NumberedLine], problems: ReadProblems) -> Iterator[Job]:
     """The jobs that ran. A negative value is a missing one."""
     header: dict[str, int] = {}
-    for number, text in lines:
+
+    def read(text: str) -> Job | str | None:
         fields = text.strip("\x1a").split()
-        if not fields or fields[0][0] in ";#":
-            if match := _HEADER.search(text):
-                header[match[1].lower()] = int(match[2])
-                problems.cores = header.get("maxprocs") or header.get("maxnodes")
-            continue
-        try:
-            found = _job(fields, header.get("unixstarttime", 0))
-        except FormatError as error:
-            problems.skip(number, error)
-            continue
-        if isinstance(found, Job):
-            yield found
-        else:
-            problems.ignored[found] += 1
+        if fields and fields[0][0] not in ";#":
+            return _job(fields, header.get("unixstarttime", 0))
+        if match := _HEADER.search(text):
+            header[match[1].lower()] = int(match[2])
+            problems.cores = header.get("maxprocs") or header.get("maxnodes")
+        return None
+
+    return problems.jobs_in(lines, read)
 
 
 def _numbers(fields: list[str]) -> list[float]:

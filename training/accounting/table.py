@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
-from lastlap.training.accounting.columns import Columns, is_header
+from lastlap.training.accounting.columns import Columns, is_header, key
 from lastlap.training.accounting.lines import NumberedLine
 from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar
@@ -18,7 +18,11 @@ from lastlap.training.delimiters import DELIMITERS, likely_delimiters, split_row
 #: The most lines that one row may span.
 MAX_ROW_LINES = 200
 
-_BETWEEN_NAMES = re.compile(r"(?<=[A-Za-z])[^\w\s\"]+(?=[A-Za-z])")
+#: Digits in a delimiter, as in `|58203917|`, which the owner of a job could not know.
+_SECRET = re.compile("[0-9]{6,40}")
+_MARKS = r'[^\w\s"]{1,40}'
+_BETWEEN_NAMES = re.compile(f"(?<=[A-Za-z]){_MARKS}(?:{_SECRET.pattern}{_MARKS})?(?=[A-Za-z])")
+_LONGEST_HEADER = 16384
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Layout:
 def find_header(head: Sequence[NumberedLine]) -> Layout | None:
     """The first line that names columns, past any title above it."""
     for number, text in head:
+        if len(text) > _LONGEST_HEADER:
+            continue
         # sacct's --delimiter takes any string, such as `|#`.
         own = _BETWEEN_NAMES.search(text)
         layouts = []
@@ -43,7 +49,8 @@ def find_header(head: Sequence[NumberedLine]) -> Layout | None:
             if is_header(names):
                 layouts.append(Layout(tuple(names), delimiter, number, quoted))
         if layouts:
-            return max(layouts, key=lambda layout: len(layout.names))
+            # A delimiter with digits may hold a plain one, which then seems to give more columns.
+            return max(layouts, key=lambda layout: sum(map(bool, map(key, layout.names))))
     return None
 
 
@@ -65,22 +72,10 @@ def read_table(
     lines: Iterator[NumberedLine], layout: Layout, calendar: Calendar, problems: ReadProblems
 ) -> Iterator[Job]:
     """The ended attempts in the lines below the header."""
-    table = _Table(lines, layout, calendar)
-    tasks = _ArrayTasks()
-    while line := table.next_line():
-        number, text = line
-        if number <= layout.line:
-            continue
-        try:
-            found = table.read(text)
-        except FormatError as error:
-            if not table.is_decoration(text):
-                problems.skip(number, error)
-            continue
-        if isinstance(found, Job):
-            yield tasks.told_apart(found) if layout.quoted else found
-        else:
-            problems.ignored[found] += 1
+    table = _Table(lines, layout, calendar, problems)
+    below = (line for line in iter(table.next_line, None) if line[0] > layout.line)
+    jobs = problems.jobs_in(below, table.read)
+    return map(_ArrayTasks().told_apart, jobs) if layout.quoted else jobs
 
 
 class _ArrayTasks:
@@ -111,19 +106,32 @@ def _overlap(one: Job, other: Job) -> bool:
 
 
 class _Table:
-    def __init__(self, lines: Iterator[NumberedLine], layout: Layout, calendar: Calendar) -> None:
+    def __init__(
+        self,
+        lines: Iterator[NumberedLine],
+        layout: Layout,
+        calendar: Calendar,
+        problems: ReadProblems,
+    ) -> None:
         self._lines = lines
         self._ahead: deque[NumberedLine] = deque()
         self._calendar = calendar
         self._delimiter = layout.delimiter
         self._quoted = layout.quoted
-        self._columns = Columns(layout.names, calendar, sacct=not layout.quoted)
+        self._problems = problems
+        self._take_header(layout.names)
         self._after_row = False
+
+    def _take_header(self, names: Sequence[str]) -> None:
+        self._columns = Columns(names, self._calendar, sacct=not self._quoted)
+        self._problems.caution(self._columns.caution)
+        if self._columns.free_text and not self._quoted and not _SECRET.search(self._delimiter):
+            self._problems.forgeable = True
 
     def next_line(self) -> NumberedLine | None:
         return self._ahead.popleft() if self._ahead else next(self._lines, None)
 
-    def read(self, text: str) -> Job | str:
+    def read(self, text: str) -> Job | str | None:
         """Reads the row that begins with this line. A bad one takes no other line with it."""
         columns = self._columns
         taken: list[NumberedLine] = []
@@ -137,19 +145,25 @@ class _Table:
             found = columns.read(row) if len(row) == columns.width else self._mended(row)
         except FormatError:
             self._ahead.extendleft(reversed(taken))
+            if self._is_decoration(text):
+                return None
             raise
         self._after_row = True
         return found
 
-    def is_decoration(self, text: str) -> bool:
+    def _is_decoration(self, text: str) -> bool:
         """Whether a line that is no row is blank, a comment, a new header or the end of a field."""
         row = text.split(self._delimiter)
         if not text.strip(self._delimiter + ' \t"\x1a') or text.startswith("#"):
             return True
-        if is_header(row) and not any(cell.strip().isdigit() for cell in row):
+        if (
+            len(text) <= _LONGEST_HEADER
+            and is_header(row)
+            and not any(cell.strip().isdigit() for cell in row)
+        ):
             # Outputs that were joined may differ in their columns.
             try:
-                self._columns = Columns(row, self._calendar, sacct=not self._quoted)
+                self._take_header(row)
             except FormatError:
                 return False
             return True

@@ -125,6 +125,10 @@ class Calendar:
         return datetime(first, month, last, hour, minute, int(match[7] or 0))
 
 
+#: For logs that give epoch seconds.
+EPOCH = Calendar()
+
+
 def _epoch(text: str) -> float | None:
     value = amount(text)
     if not value:

@@ -1,6 +1,7 @@
 """Gives a new installation the site's accounting history, before any controller runs."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import tempfile
@@ -34,6 +35,8 @@ def accounting(scheduler: str) -> Iterator[list[Path]]:
         return
     since = time.strftime("%Y-%m-%d", time.localtime(time.time() - DAYS * 86400))
     command = ["sacct", "--allusers", "--allocations", "--duplicates", "--parsable2"]
+    # A job's name may hold a line break and a whole row, but not a delimiter that nobody knew.
+    command.append(f"--delimiter=|{secrets.randbelow(10**12):012}|")
     with tempfile.NamedTemporaryFile(prefix="sacct-") as file:
         try:
             done = subprocess.run(

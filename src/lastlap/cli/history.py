@@ -12,7 +12,7 @@ import click
 from lastlap.cli.asking import Line
 from lastlap.cli.logs import left_aside, log_argument, reading, tell_problems
 from lastlap.cli.options import config_option, csv_option, json_option
-from lastlap.cli.output import print_csv, print_json, print_table
+from lastlap.cli.output import print_csv, print_json, print_table, warn
 from lastlap.cli.wording import UNKNOWN, span
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
@@ -29,7 +29,7 @@ _UNUSABLE = "attempts with no start or no outcome"
 
 @click.group(epilog="Example: lastlap history show jobs.txt")
 def history() -> None:
-    """Read and import accounting logs: sacct's parsable output, PBS, SWF or CSV."""
+    """Read and import accounting logs: sacct's output, jobcomp, PBS, SWF or CSV."""
 
 
 @history.command(epilog="Example: lastlap history show jobs.txt --json")
@@ -71,6 +71,8 @@ def import_(log: Log, config_path: Path, as_json: bool) -> None:
     tell_problems(log.problems, added + known)
     if not added + known and log.problems.ignored[_UNUSABLE]:
         raise LastlapError("nothing can be imported without a State column, and Start or End")
+    if log.problems.forgeable:
+        warn("in this form a job's name can pass for another job; `sacct --json` rules that out")
     if as_json:
         print_json({"added": added, "known": known, **_findings(log.problems)})
     else:

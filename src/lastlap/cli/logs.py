@@ -93,6 +93,8 @@ def tell_problems(problems: ReadProblems, jobs: int) -> None:
     """Lists the first bad rows on stderr, or fails if there was nothing but bad rows."""
     if problems.skipped and not jobs and not problems.ignored:
         raise FormatError(f"no row could be read: {problems.first[0]}")
+    for doubt, file in problems.cautions.items():
+        warn(f"{file}: {doubt}")
     for problem in problems.first[:_PROBLEMS_SHOWN]:
         warn(f"skipped {problem}")
     if problems.skipped > _PROBLEMS_SHOWN:

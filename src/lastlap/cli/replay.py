@@ -22,7 +22,7 @@ from lastlap.training.replay.preemption import PREEMPTORS
 from lastlap.training.replay.scenario import Figures, Scenario
 from lastlap.training.replay.workload import Workload, workload
 
-_WRITERS = {"sacct": "slurm", "pbs": "pbs"}
+_WRITERS = {"jobcomp": "slurm", "sacct": "slurm", "pbs": "pbs"}
 
 
 @click.command(epilog="Example: lastlap replay jobs.txt --procs 4096")

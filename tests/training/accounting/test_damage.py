@@ -20,6 +20,9 @@ from lastlap.training.accounting.values import Calendar, count, duration_s
 from lastlap.training.replay.scenario import Scenario, replay
 from lastlap.training.replay.workload import workload
 from tests.damage import damaged, damaged_text
+from tests.training.accounting.test_fixed_width import table
+from tests.training.accounting.test_jobcomp import WHOLE
+from tests.training.accounting.test_sacct_json import entry, output
 
 pytestmark = pytest.mark.fuzz
 
@@ -46,6 +49,7 @@ SWF = b"""\
 """
 _RECORDS = (Path(__file__).parent / "samples/accounting_preempt.log").read_bytes().splitlines(True)
 PBS = b"".join(line for line in _RECORDS if b";12.pbs1;" in line)
+JSON = output(entry(), entry("22.05", task=3), indent=None).encode()
 PACKED = [gzip.compress(SACCT, mtime=0), bz2.compress(SWF), lzma.compress(CSV)]
 
 
@@ -68,7 +72,11 @@ def check(read, content, **options):
         assert replay(work, Scenario(predictor="lastlap", extend="lastlap")).jobs == len(work.jobs)
 
 
-@pytest.mark.parametrize("sample", [SACCT, CSV, SWF, PBS], ids=["sacct", "csv", "swf", "pbs"])
+@pytest.mark.parametrize(
+    "sample",
+    [SACCT, CSV, SWF, PBS, JSON, WHOLE.encode() * 2, table({}, {"JobName": "café"})],
+    ids=["sacct", "csv", "swf", "pbs", "json", "jobcomp", "fixed"],
+)
 @given(data=st.data())
 def test_a_damaged_log(read, sample, data):
     check(read, data.draw(damaged(sample)))

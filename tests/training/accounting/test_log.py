@@ -95,8 +95,8 @@ def test_an_endless_line_is_passed_over(read):
     ("content", "cause"),
     [
         ("", "is empty"),
-        ("Dear all,\n", "not sacct's parsable output"),
-        ("JobID   State\n------ -----\n1  FAILED\n", "--parsable2"),
+        ("Dear all,\n", "not sacct's output"),
+        ("JobID   State\n------ -----\n1  FAILED\n", "needs an Elapsed column"),
         ("JobID|State\n1|FAILED\n", "needs an Elapsed column"),
         ("User|Elapsed\nu|1\n", "no JobID"),
         (b"PK\x03\x04", "spreadsheet"),
@@ -130,3 +130,11 @@ def test_rubbish_after_a_log_loses_none_of_it(read, text, rubbish):
 def test_other_sites_logs_have_no_bad_rows(public_data, name, columns, attempts):
     log = Log([public_data / name], columns=columns.split(",") if columns else ())
     assert (len(list(log.distinct_jobs())), log.problems.first) == (attempts, [])
+
+
+def test_a_file_of_long_comments_is_refused_from_its_beginning(tmp_path):
+    path, steps = tmp_path / "log", []
+    path.write_text(("#" + "x," * 50_000 + "\n") * 100)
+    with pytest.raises(FormatError, match="no header"):
+        list(Log([path]).jobs(steps.append))
+    assert sum(steps) < 3 << 20

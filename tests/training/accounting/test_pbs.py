@@ -1,6 +1,8 @@
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 SAMPLES = Path(__file__).parent / "samples"
 
 
@@ -45,3 +47,38 @@ def test_a_damaged_record_costs_only_itself(read):
     jobs, problems = read(whole.replace("Exit_status=-29", "Exit_status=x", 1) + "torn\n")
     assert len(jobs) == len(read(whole)[0]) - 1
     assert [problem.line for problem in problems.first] == [first_end, whole.count("\n") + 1]
+
+
+def test_torques_cores_are_its_slots_and_not_its_ncpus(read):
+    jobs, _ = read((SAMPLES / "torque-cores.pbs").read_text())
+    assert [job.cores for job in jobs] == [6, 16]
+
+
+@pytest.mark.parametrize(
+    ("resources", "cores"),
+    [
+        ("exec_host=n1/0-3,8,10-11+n2/0", 8),
+        ("Resource_List.nodes=2:ppn=4:ib+n7:ppn=2+3", 13),
+        ("Resource_List.procs=24", 24),
+        ("exec_host=n1/0 Resource_List.ncpus=12", 12),
+        ("exec_host=n1/0*2+n2/0*0+n3/0*0 exec_vnode=(n1:ncpus=2) Resource_List.ncpus=2", 2),
+    ],
+)
+def test_cores_are_found_however_they_were_asked_for(read, resources, cores):
+    record = "03/04/2025 12:00:00;E;7.head;start=1741075200 end=1741078800 Exit_status=0 "
+    assert read(record + resources)[0][0].cores == cores
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "state"),
+    [
+        ("", "", "timeout"),
+        ("root@", "maui@", "timeout"),
+        ("Exit_status=271", "Exit_status=0", "timeout"),
+        ("root@", "ann@", "cancelled"),
+        ("used.walltime=04:00:31", "used.walltime=03:00:00", "cancelled"),
+    ],
+)
+def test_a_job_that_the_scheduler_deleted_past_its_limit_timed_out(read, old, new, state):
+    [job], _ = read((SAMPLES / "torque-limit-kill.pbs").read_text().replace(old, new))
+    assert job.state == state

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,6 +8,7 @@ from lastlap.core.errors import FormatError
 from lastlap.plugin.markers import with_marker
 from lastlap.plugin.scheduler import Marker
 
+SAMPLES = Path(__file__).parent / "samples"
 ROW = {
     "JobID": "5200_2",
     "JobIDRaw": "5217",
@@ -207,3 +210,32 @@ def test_array_tasks_that_share_an_id_in_a_csv_are_all_kept(read):
 @pytest.mark.parametrize("text", ["2048", "2K", "2,048", "2.048", "2 048", "2048.0"])
 def test_cores_are_read_however_thousands_are_written(read, text):
     assert read(sacct({"AllocCPUS": text}))[0][0].cores == 2048
+
+
+def test_cores_are_read_under_other_names_or_the_column_is_named(read):
+    text = (SAMPLES / "cores-column.csv").read_text()
+    jobs, problems = read(text)
+    assert ([job.cores for job in jobs], problems.cautions) == ([128, 32], {})
+    [doubt] = read(text.replace("num_cores_alloc", "granted_cpus"))[1].cautions
+    assert "'granted_cpus'" in doubt
+
+
+def test_ids_that_a_data_frame_made_floats_are_jobs_but_step_zero_is_a_step(read):
+    text = (SAMPLES / "float-ids.txt").read_text()
+    assert [job.id for job in read(text)[0]] == ["410", "411"]
+    jobs, problems = read(sacct({"JobID": "7"}, {"JobID": "7.0"}, {"JobID": "8.0", "User": ""}))
+    assert ([job.id for job in jobs], problems.ignored) == (["7"], {"job steps": 2})
+
+
+def test_a_name_cannot_forge_a_row_without_knowing_the_delimiter(read):
+    lines = ["JobID|User|State|Elapsed|JobName", "1|eve|COMPLETED|60|x"]
+    forged = "\n2|ann|TIMEOUT|999|y\n"
+    assert read("\n".join(lines) + forged)[1].forgeable
+    jobs, problems = read("\n".join(lines).replace("|", "|058203917|") + forged)
+    assert ([job.user for job in jobs], problems.skipped, problems.forgeable) == (["eve"], 1, False)
+
+
+@pytest.mark.parametrize("line", ["1 " * 18, "03/04/2025 12:00:00;E;7;", "JobId=1 UserId=a", "- -"])
+def test_a_name_cannot_change_the_format_of_the_log(read, line):
+    jobs, _ = read(f"JobID|State|Elapsed|JobName\n1|FAILED|5|x\n{line}\n2|FAILED|5|y\n")
+    assert [job.id for job in jobs] == ["1", "2"]
