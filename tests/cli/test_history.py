@@ -110,3 +110,10 @@ def test_one_replayed_case_gives_the_waits_as_json(lastlap, log):
     result = json.loads(done.stdout)
     assert (result["jobs"], result["mean_wait_s"], result["max_wait_s"]) == (2, 50, 100)
     assert result["mean_bounded_slowdown"] == pytest.approx((1 + 3700 / 3600) / 2)
+
+
+def test_an_import_warns_of_a_form_in_which_a_name_can_forge_a_row(log, tmp_path):
+    with Rig(tmp_path) as rig:
+        assert "sacct --json" in cli("history", "import", log, "--config", rig.path).err
+        log.write_text(log.read_text().replace("|", "|58203917|"))
+        assert "sacct --json" not in cli("history", "import", log, "--config", rig.path).err

@@ -1,11 +1,13 @@
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from lastlap.core.profile_files import write_profile
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Series
+from tests.cli.rig import cli
 
 PERF = Path(__file__).parents[1] / "training/profile_import/perf"
 
@@ -39,3 +41,10 @@ def test_show_adds_up_ranks_and_keeps_names_from_steering_the_terminal(lastlap, 
     assert "task-clock 1,200 ms rss-bytes 1,400 peak" in shown
     assert "last phase none" in shown
     assert "\x1b" not in shown
+
+
+def test_running_out_of_memory_is_one_line(monkeypatch):
+    monkeypatch.setattr("lastlap.cli.profile.read_profile", Mock(side_effect=MemoryError))
+    assert (
+        cli("profile", "show", "big").err == "lastlap: there is not enough memory for this input\n"
+    )

@@ -1,5 +1,6 @@
 import csv
 import gzip
+import tracemalloc
 from contextlib import suppress
 
 import pandas
@@ -142,3 +143,14 @@ def test_a_run_is_read_once_despite_an_unpacked_copy_and_a_macos_twin(tmp_path):
 def test_an_empty_folder_says_how_to_make_profiles(tmp_path):
     with pytest.raises(LastlapError, match="lastlap record"):
         read_profiles(tmp_path)
+
+
+def test_reading_holds_neither_the_text_nor_a_copy_of_each_repeated_value(tmp_path):
+    rows = ((123456789.0,) * 50,) * 2000
+    series = Series("job", tuple(f"c{n}" for n in range(50)), tuple(range(2000)), rows)
+    path = write_profile(replace(PROFILE, series=(series,)), tmp_path)
+    tracemalloc.start()
+    read_profile(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 * 50 * 2000

@@ -103,6 +103,8 @@ def main() -> None:
         status = 128 + signal.SIGINT
     except BrokenPipeError:
         status = 128 + signal.SIGPIPE
+    except MemoryError:
+        status = _complain("there is not enough memory for this input")
     except OSError as error:
         status = _complain(cause_of(error))
     except ModuleNotFoundError as error:

@@ -6,6 +6,8 @@ import hashlib
 import io
 import math
 import re
+from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -14,7 +16,7 @@ from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Row, Series
 from lastlap.core.text import csv_cell
-from lastlap.core.text_files import read_text
+from lastlap.core.text_files import read_pieces, split_lines
 from lastlap.core.whole_files import write_whole
 
 PROFILE_VERSION = 1
@@ -22,6 +24,7 @@ SUFFIX = ".profile.csv.gz"
 MAGIC = "# lastlap-profile"
 #: The most that a profile may unpack to.
 MAX_PROFILE_BYTES = 256 << 20
+_LONGEST_LINE = 16 << 20
 #: Far above any count, and low enough for sums and squares to stay finite.
 _LARGEST = 1e40
 
@@ -54,7 +57,8 @@ def write_profile(profile: Profile, folder: Path) -> Path:
 
 def read_profile(path: Path) -> Profile:
     """Reads a profile, gzipped or not."""
-    first, _, rest = read_text(path, MAX_PROFILE_BYTES).lstrip().partition("\n")
+    lines = map(str.strip, split_lines(read_pieces(path, MAX_PROFILE_BYTES), _LONGEST_LINE))
+    first = next(filter(None, lines), "")
     head = re.fullmatch(MAGIC + r" ([0-9]{1,9}) (\{.*\})\s*", first)
     if head is None:
         raise FormatError(f"{path} is not a lastlap profile; `lastlap profile import` converts")
@@ -64,7 +68,7 @@ def read_profile(path: Path) -> Profile:
         profile = msgspec.convert(msgspec.json.decode(head[2]) | {"series": ()}, Profile)
         if profile.duration_s <= 0 or profile.period_s <= 0:
             raise ValueError("its duration and period must be above zero")
-        return msgspec.structs.replace(profile, series=_series(rest))
+        return msgspec.structs.replace(profile, series=_series(lines))
     except (ValueError, csv.Error, RecursionError, msgspec.DecodeError) as error:
         raise FormatError(f"{path} is damaged: {error}") from None
 
@@ -98,8 +102,10 @@ def _cell(value: float | None) -> str:
     return str(int(value)) if value == int(value) else repr(round(value, 6))
 
 
-def _series(text: str) -> tuple[Series, ...]:
-    table = csv.reader(map(str.strip, io.StringIO(text)))
+def _series(lines: Iterator[str]) -> tuple[Series, ...]:
+    table = csv.reader(lines)
+    # Many values repeat, and a shared one takes a quarter of the memory.
+    value = lru_cache(maxsize=4096)(lambda cell: float(cell) if cell else None)
     header = next(table, [])
     if header[:2] != ["series", "age_s"]:
         raise ValueError("line 2 should begin with series,age_s")
@@ -107,13 +113,13 @@ def _series(text: str) -> tuple[Series, ...]:
         raise ValueError("line 2 names a channel twice")
     readings: dict[str, tuple[list[float], list[Row]]] = {}
     for cells in table:
-        if not any(cell.strip() for cell in cells):
+        if not any(map(str.strip, cells)):
             continue
         line = f"line {table.line_num + 1}"
         if len(cells) != len(header):
             raise ValueError(f"{line} has {len(cells)} fields, not {len(header)}")
         try:
-            age_s, row = float(cells[1]), tuple(float(c) if c else None for c in cells[2:])
+            age_s, row = float(cells[1]), tuple(map(value, cells[2:]))
         except ValueError as error:
             raise ValueError(f"{line}: {error}") from None
         numbers = [age_s, *filter(None, row)]
