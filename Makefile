@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-UV := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+UV := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: install demo test lint system-packages bench clean
+.PHONY: install demo test lint coverage constraints system-packages bench clean
 .DEFAULT_GOAL := install
 
 $(BIN)/uv:
@@ -10,11 +10,11 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
-.venv/.base: setup.cfg | $(BIN)/uv
+.venv/.base: setup.cfg constraints.txt | $(BIN)/uv
 	$(UV) --editable .
 	@touch $@
 
-.venv/.all: setup.cfg | $(BIN)/uv
+.venv/.all: setup.cfg constraints.txt | $(BIN)/uv
 	$(UV) --editable '.[train,dask,test]'
 	@$(BIN)/python -m compileall -q src daemon plugin training
 	@touch $@ .venv/.base
@@ -38,7 +38,16 @@ test: system-packages lint
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not live'
 	$(BIN)/pytest -q -n 8 --dist loadfile -m live
 
+# Which lines the tests run, but for the live ones. The full report is htmlcov/index.html.
+coverage: system-packages install
+	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not live' --cov --cov-report=term --cov-report=html
+
+# Pins the newest release of every package that the other targets install.
+constraints: | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet setup.cfg --extra train --extra dask --extra test --upgrade \
+	    --universal --python-version 3.11 --no-annotate --no-header --output-file constraints.txt
+
 clean:
-	rm -rf .venv build dist src/*.egg-info .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
+	rm -rf .venv build dist htmlcov src/*.egg-info .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
 
 include $(wildcard make/*.mk)
