@@ -21,7 +21,7 @@ MOST_DIAGRAMS = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class ZScores:
     """Z-scores against the whole runs: a row for each run, a column for each of `AXES`."""
 
     apps: tuple[str, ...]
@@ -40,7 +40,7 @@ class Comparison:
         return found
 
 
-def compare(profiles: Sequence[Profile]) -> Comparison:
+def compare(profiles: Sequence[Profile]) -> ZScores:
     """The four perf counters are compared as rates, since their totals grow with the run."""
     sample_s = sample_length_s(profiles)
     runs = runs_of(profiles, sample_s)
@@ -52,7 +52,7 @@ def compare(profiles: Sequence[Profile]) -> Comparison:
     mean, spread = known.mean(axis=0).filled(np.nan), known.std(axis=0).filled(np.nan)
     spread[spread == 0] = np.nan
     apps = tuple(run.profile.app for run in runs)
-    return Comparison(apps, (sample - mean) / spread, (whole - mean) / spread)
+    return ZScores(apps, (sample - mean) / spread, (whole - mean) / spread)
 
 
 def _whole_run(run: SampledRun) -> list[float | None]:
@@ -64,7 +64,7 @@ def _whole_run(run: SampledRun) -> list[float | None]:
     ]
 
 
-def plot(comparison: Comparison, path: Path) -> None:
+def plot(comparison: ZScores, path: Path) -> None:
     """One diagram for each application's mean: the whole run in grey, the sample dashed."""
     from matplotlib.figure import Figure
 

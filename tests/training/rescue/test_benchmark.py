@@ -1,11 +1,14 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import Forecast
-from lastlap.core.profile_files import write_profile
-from lastlap.training.held_out import held_out_runs
+from lastlap.core.profile_files import read_profile, write_profile
+from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
+from lastlap.forecast.forecaster import Forecaster
+from lastlap.training.held_out import Recording, held_out_runs, with_earlier_runs
 from lastlap.training.rescue.benchmark import (
     BenchmarkTerms,
     ReplayForecaster,
@@ -14,7 +17,9 @@ from lastlap.training.rescue.benchmark import (
     oracle,
     score_apps,
 )
+from tests.daemon.controller.site import Site
 from tests.paced import paced
+from tests.shipped import CORPUS
 
 PROFILES = [paced(length_s, reads_until=0.4) for length_s in (10, 15, 22)]
 
@@ -68,6 +73,20 @@ def test_a_decision_sees_nothing_after_its_moment(cruising):
     run = held_out_runs(PROFILES, "input", cruising=cruising)[0]
     inputs = run.inputs(run.recording.age_at(7.35))
     assert inputs.evidence.whole.ages_s[-1] == pytest.approx(5.5 if cruising else 7.3)
+
+
+def test_a_replay_makes_the_forecast_that_a_controller_makes(tmp_path):
+    job, *earlier = (read_profile(path) for path in sorted(CORPUS.glob("xz-*"))[::2])
+    site = Site(tmp_path)
+    site.teach(*earlier, user="bob")
+    live = site.forecast(site.start(job, 0.95))
+    site.close()
+    (run,) = with_earlier_runs([Recording(job)], [Recording(one) for one in earlier])
+    run = replace(run, forecaster=Forecaster.of(load_bundle(shipped_bundle_path())))
+    # The controller knows neither this user nor the node's machine type.
+    replayed = ReplayForecaster({"history", "equation"})(run, live.ran_s)
+    assert replayed.quantiles_s == pytest.approx(live.quantiles_s, rel=1e-3)
+    assert replayed.last_phase == live.last_phase == "yes"
 
 
 def test_the_command_reports_kept_waste_and_runs_and_draws_them(lastlap, tmp_path):
