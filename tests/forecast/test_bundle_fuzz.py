@@ -121,3 +121,15 @@ def test_a_network_for_other_inputs_is_refused_as_the_bundle_loads(contents):
     swapped = contents | {own: contents["lastphase-general.onnx"]}
     with pytest.raises(FormatError, match=f"{own} fails"):
         LastPhaseModels(Bundle(SHIPPED, LISTING, swapped))
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [({"layout": {"features": 8}}, r"combiner\.onnx fails"), ({"features_version": 3}, "release")],
+)
+def test_a_combiner_that_reads_other_features_is_refused_as_the_bundle_loads(
+    contents, change, says
+):
+    part = json.dumps(json.loads(contents["combiner.json"]) | change).encode()
+    with pytest.raises(FormatError, match=says):
+        use(contents | {"combiner.json": part})

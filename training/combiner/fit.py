@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from lastlap.core.errors import LastlapError
 from lastlap.forecast.combine import BLUR, DOUBT, log_priors, log_support
-from lastlap.forecast.combiner import CORRECTIONS, Columns
+from lastlap.forecast.combiner import CORRECTIONS, Layout
 from lastlap.forecast.likelihood import MOST_ALTERNATIVES, PRIOR, SHARES
 from lastlap.forecast.onnx_sessions import open_session
 from lastlap.forecast.trace import Floats, Singles
@@ -37,13 +37,13 @@ _REACH = 4.0
 Loss = Callable[[Singles], tuple[float, Singles]]
 
 
-def fit_combiner(examples: Sequence[Example], seed: int) -> tuple[bytes, Columns]:
-    """Returns the ONNX file, and the columns that it reads."""
-    columns = Columns().extended([one for example in examples for one in example.likelihoods])
-    kinds = len(columns.kinds)
-    features = np.concatenate([columns.table(example.likelihoods) for example in examples])
+def fit_combiner(examples: Sequence[Example], seed: int) -> tuple[bytes, Layout]:
+    """Returns the ONNX file, and the layout of the table that it reads."""
+    layout = Layout().extended([one for example in examples for one in example.likelihoods])
+    kinds = len(layout.kinds)
+    features = np.concatenate([layout.table(example.likelihoods) for example in examples])
     named = np.random.default_rng(seed).random((len(features), 1)) >= _UNNAMED
-    features[:, kinds : kinds + len(columns.families)] *= named
+    features[:, kinds : kinds + len(layout.families)] *= named
     bins = np.array([np.abs(SHARES - example.share).argmin() for example in examples])
     weights = np.zeros((kinds, features.shape[1], CORRECTIONS), np.float32)
     odds = _odds_loss(examples, bins)
@@ -51,7 +51,7 @@ def fit_combiner(examples: Sequence[Example], seed: int) -> tuple[bytes, Columns
     pooled = _pooled_loss(examples, bins, _corrections(weights, features))
     weights[:, :, :1] = _fit(features, kinds, 1, pooled, _WEIGHT_DECAY)
     weights[np.arange(kinds), np.arange(kinds), 0] += np.log(_CAUTION)
-    return _exported(weights, features[:100]), columns
+    return _exported(weights, features[:100]), layout
 
 
 def _corrections(weights: Singles, features: Singles) -> Singles:

@@ -135,8 +135,8 @@ def _combiners(
         others = [example for example in examples if fold_of[example.app] != fold]
         if len(others) >= FEWEST_EXAMPLES:
             report(f"fitting combiner {fold + 1} on {len(others)} examples")
-            model, columns = fit_combiner(others, seed)
-            fitted[fold] = Combiner(open_session(model, COMBINER), columns)
+            model, layout = fit_combiner(others, seed)
+            fitted[fold] = Combiner(open_session(model, COMBINER), layout)
     return {app: fitted.get(fold) for app, fold in fold_of.items()}
 
 

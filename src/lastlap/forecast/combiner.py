@@ -9,24 +9,25 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Annotated
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from lastlap.core.errors import FormatError
 from lastlap.forecast.bundle import Bundle, load_bundle, shipped_bundle_path
-from lastlap.forecast.likelihood import MOST_ALTERNATIVES, Likelihood
-from lastlap.forecast.onnx_sessions import Session
+from lastlap.forecast.likelihood import MOST_ALTERNATIVES, Likelihood, total_time_likelihood
+from lastlap.forecast.onnx_sessions import Session, refusing
 from lastlap.forecast.trace import Singles
 
 COMBINER = "combiner"
-#: Version 1 has the default `Columns`, and version 2 any.
+#: Version 1 has the default `Layout`, and version 2 any.
 FEATURES_VERSION = 2
 #: For each likelihood, the log of a factor for its weight, then one for each alternative's odds.
 CORRECTIONS = 1 + MOST_ALTERNATIVES
 
 
-class Columns(Struct, frozen=True):
+class Layout(Struct, frozen=True):
     """What a combiner reads. The defaults are a stored format; `extended` finds what is newer."""
 
     kinds: tuple[str, ...] = (
@@ -38,10 +39,10 @@ class Columns(Struct, frozen=True):
         *("faults", "memory", "offset", "progress"),
     )
     #: How many of a likelihood's own features.
-    features: int = 7
+    features: Annotated[int, Meta(ge=0, le=1000)] = 7
 
-    def extended(self, seen: Sequence[Likelihood]) -> "Columns":
-        return Columns(
+    def extended(self, seen: Sequence[Likelihood]) -> "Layout":
+        return Layout(
             tuple(dict.fromkeys([*self.kinds, *(one.kind for one in seen)])),
             tuple(dict.fromkeys([*self.families, *(one.family for one in seen)])),
             max(self.features, *(len(one.features) for one in seen)),
@@ -66,7 +67,7 @@ class CombinerPart(Struct, frozen=True, omit_defaults=True):
     features_version: int
     #: The applications that it was fitted on, so that none of them is scored with it.
     apps: tuple[str, ...] = ()
-    columns: Columns = Columns()
+    layout: Layout = Layout()
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,11 @@ class Combiner:
     """Linear for each kind, so a kind or a feature that it never saw is corrected by zero."""
 
     session: Session
-    columns: Columns
+    layout: Layout
 
     def corrections(self, pools: Sequence[Sequence[Likelihood]]) -> Singles:
         """A row for each likelihood of each pool, in order."""
-        table = np.concatenate([self.columns.table(pooled) for pooled in pools])
+        table = np.concatenate([self.layout.table(pooled) for pooled in pools])
         return np.asarray(self.session.run(None, {"features": table})[0])
 
 
@@ -91,10 +92,14 @@ def combiner_of(bundle: Bundle) -> Combiner | None:
         return None
     if not 1 <= part.features_version <= FEATURES_VERSION:
         raise FormatError(f"bundle {bundle.path} has a combiner from another release of lastlap")
-    return Combiner(bundle.session(part.file), part.columns)
+    combiner = Combiner(bundle.session(part.file), part.layout)
+    # A model that does not match its layout must show while the old bundle can still be kept.
+    with refusing(f"bundle {bundle.path}: {part.file} fails"):
+        combiner.corrections([[total_time_likelihood("trial", 1.0, 2.0, 1.0)]])
+    return combiner
 
 
 @lru_cache(maxsize=256)
-def _one_hot(columns: Columns, kind: str, family: str) -> Singles:
-    families = [name == family != "other" for name in columns.families]
-    return np.array([*(name == kind for name in columns.kinds), *families], dtype=np.float32)
+def _one_hot(layout: Layout, kind: str, family: str) -> Singles:
+    families = [name == family != "other" for name in layout.families]
+    return np.array([*(name == kind for name in layout.kinds), *families], dtype=np.float32)

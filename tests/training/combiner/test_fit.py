@@ -18,7 +18,7 @@ def test_the_fitted_combiner_gives_the_truth_more_chance_than_none():
         runs = [paced(n, app=app, reads_until=0.01) for app in apps for n in (10, 15, 22)]
         return list(_moments(held_out_runs([contended(run, rng) for run in runs], "input"), rng))
 
-    model, columns = fit_combiner(examples("abcdefgh"), 0)
+    model, layout = fit_combiner(examples("abcdefgh"), 0)
     unseen = examples("uvwxyz")
 
     def log_chance(combiner):
@@ -26,4 +26,4 @@ def test_the_fitted_combiner_gives_the_truth_more_chance_than_none():
         places = (np.abs(SHARES - example.share).argmin() for example in unseen)
         return np.mean([np.log(belief(s)[at]) for s, at in zip(supports, places, strict=True)])
 
-    assert log_chance(Combiner(open_session(model, "test"), columns)) > log_chance(None) + 0.05
+    assert log_chance(Combiner(open_session(model, "test"), layout)) > log_chance(None) + 0.05
