@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from lastlap.core.errors import LastlapError
 from lastlap.forecast.combine import BLUR, DOUBT, log_priors, log_support
-from lastlap.forecast.combiner import CORRECTIONS, Layout
+from lastlap.forecast.combiner import CORRECTIONS, FeatureLayout
 from lastlap.forecast.likelihood import MOST_ALTERNATIVES, PRIOR, SHARES
 from lastlap.forecast.onnx_sessions import open_session
 from lastlap.forecast.trace import Floats, Singles
@@ -37,9 +37,9 @@ _REACH = 4.0
 Loss = Callable[[Singles], tuple[float, Singles]]
 
 
-def fit_combiner(examples: Sequence[Example], seed: int) -> tuple[bytes, Layout]:
+def fit_combiner(examples: Sequence[Example], seed: int) -> tuple[bytes, FeatureLayout]:
     """Returns the ONNX file, and the layout of the table that it reads."""
-    layout = Layout().extended([one for example in examples for one in example.likelihoods])
+    layout = FeatureLayout().extended([one for example in examples for one in example.likelihoods])
     kinds = len(layout.kinds)
     features = np.concatenate([layout.table(example.likelihoods) for example in examples])
     named = np.random.default_rng(seed).random((len(features), 1)) >= _UNNAMED

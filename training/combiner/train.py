@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
-from lastlap.forecast.combiner import COMBINER, FEATURES_VERSION, CombinerPart, Layout
+from lastlap.forecast.combiner import COMBINER, FEATURES_VERSION, CombinerPart, FeatureLayout
 from lastlap.training.bundle import Part
 from lastlap.training.combiner.examples import examples_of
 from lastlap.training.combiner.fit import fit_combiner
@@ -32,7 +32,7 @@ def train_combiner(profiles: Sequence[Profile], settings: TrainSettings, runner:
     runner.report(f"fitting on {len(examples)} out-of-fold examples")
     model, layout = fit_combiner(examples, settings.seed)
     # The lowest version that describes it, so that an older controller can load it too.
-    version = 1 if layout == Layout() else FEATURES_VERSION
+    version = 1 if layout == FeatureLayout() else FEATURES_VERSION
     return Part(
         name=COMBINER,
         data=CombinerPart(_FILE, version, tuple(sorted(apps)), layout),

@@ -21,13 +21,13 @@ from lastlap.forecast.onnx_sessions import Session, refusing
 from lastlap.forecast.trace import Singles
 
 COMBINER = "combiner"
-#: Version 1 has the default `Layout`, and version 2 any.
+#: Version 1 has the default `FeatureLayout`, and version 2 any.
 FEATURES_VERSION = 2
 #: For each likelihood, the log of a factor for its weight, then one for each alternative's odds.
 CORRECTIONS = 1 + MOST_ALTERNATIVES
 
 
-class Layout(Struct, frozen=True):
+class FeatureLayout(Struct, frozen=True):
     """What a combiner reads. The defaults are a stored format; `extended` finds what is newer."""
 
     kinds: tuple[str, ...] = (
@@ -41,8 +41,8 @@ class Layout(Struct, frozen=True):
     #: How many of a likelihood's own features.
     features: Annotated[int, Meta(ge=0, le=1000)] = 7
 
-    def extended(self, seen: Sequence[Likelihood]) -> "Layout":
-        return Layout(
+    def extended(self, seen: Sequence[Likelihood]) -> "FeatureLayout":
+        return FeatureLayout(
             tuple(dict.fromkeys([*self.kinds, *(one.kind for one in seen)])),
             tuple(dict.fromkeys([*self.families, *(one.family for one in seen)])),
             max(self.features, *(len(one.features) for one in seen)),
@@ -67,7 +67,7 @@ class CombinerPart(Struct, frozen=True, omit_defaults=True):
     features_version: int
     #: The applications that it was fitted on, so that none of them is scored with it.
     apps: tuple[str, ...] = ()
-    layout: Layout = Layout()
+    layout: FeatureLayout = FeatureLayout()
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Combiner:
     """Linear for each kind, so a kind or a feature that it never saw is corrected by zero."""
 
     session: Session
-    layout: Layout
+    layout: FeatureLayout
 
     def corrections(self, pools: Sequence[Sequence[Likelihood]]) -> Singles:
         """A row for each likelihood of each pool, in order."""
@@ -100,6 +100,6 @@ def combiner_of(bundle: Bundle) -> Combiner | None:
 
 
 @lru_cache(maxsize=256)
-def _one_hot(layout: Layout, kind: str, family: str) -> Singles:
+def _one_hot(layout: FeatureLayout, kind: str, family: str) -> Singles:
     families = [name == family != "other" for name in layout.families]
     return np.array([*(name == kind for name in layout.kinds), *families], dtype=np.float32)

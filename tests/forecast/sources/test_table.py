@@ -7,7 +7,7 @@ import pytest
 
 from lastlap.core.wire.admin import AskModels
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
-from lastlap.forecast.combiner import Layout, combiner_of
+from lastlap.forecast.combiner import FeatureLayout, combiner_of
 from lastlap.forecast.likelihood import Answer, total_time_likelihood
 from lastlap.forecast.sources.table import SOURCES, Source
 from lastlap.training.bundle import write_bundle
@@ -60,7 +60,9 @@ def test_training_learns_to_discount_a_new_source_that_is_wrong(new_source, tmp_
     profiles = [paced(length_s, app=app) for app in "abcdefgh" for length_s in (10, 90)]
     write_bundle(tmp_path, [train_combiner(profiles, TrainSettings(), Runner(cache=None))])
     trained = combiner_of(load_bundle(tmp_path))
-    assert trained.layout == Layout((*Layout().kinds, "guess"), (*Layout().families, "guessed"), 9)
+    assert trained.layout == FeatureLayout(
+        (*FeatureLayout().kinds, "guess"), (*FeatureLayout().families, "guessed"), 9
+    )
     errors_s = [
         abs(forecast_at(paced(90), 0.3, (), one).remaining_s() - 63) for one in (trained, None)
     ]
