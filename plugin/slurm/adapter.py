@@ -227,14 +227,20 @@ class Slurm(Scheduler):
             raise FormatError(f"none of the {unreadable} jobs that Slurm lists can be read")
         now = time.monotonic()
         folded = self._folded.missing_from(jobs, now)
-        unreadable += _read_into(jobs, markers, self._client().rows_of(self._series(), folded))
+        unreadable += _read_into(
+            jobs, markers, self._client().rows_of(self._field_series(), folded)
+        )
         self._folded.remember(jobs, now)
         return jobs, markers, unreadable
 
     def _rows(self, raw_id: str | None = None) -> Iterable[Row]:
         # pyslurm hides most ways of asking for a generic resource.
         client = Commands(self._programs) if self._settings().gres else self._client()
-        return client.rows(self._series(), raw_id)
+        return client.rows(self._field_series(), raw_id)
+
+    def _field_series(self) -> Series:
+        """The series whose fields squeue knows: slurmctld's, unless squeue says it is older."""
+        return min(self._settings().version, self._series())
 
     def _series(self) -> Series:
         if self._squeue_series is None:

@@ -96,6 +96,15 @@ def test_a_requeued_array_task_is_listed_with_its_marker(slurm, jobs):
     assert slurm.snapshot().markers["6"].requested_s == 600
 
 
+@pytest.mark.parametrize("unreadable", ["version", "config"])
+def test_one_readable_version_is_enough_to_choose_the_fields(slurm, series, unreadable):
+    texts = slurm._programs.texts
+    texts[unreadable] = texts[unreadable].replace(series, "trunk")
+    snapshot = slurm.snapshot()
+    assert "cannot be read" in snapshot.untested
+    assert sum(job.exclusive for job in snapshot.jobs) == 4
+
+
 def test_the_site_is_read(slurm, series):
     snapshot = slurm.snapshot()
     assert {
