@@ -123,7 +123,7 @@ class Columns:
         job_id = cells["id"]
         if "." in job_id:
             # A data frame writes ids as floats. Step 0 has no user, and follows its job.
-            if _FLOAT.fullmatch(job_id) and get("user") and job_id[:-2] != self._last_id:
+            if _FLOAT.fullmatch(job_id) and get("user", True) and job_id[:-2] != self._last_id:
                 job_id = job_id[:-2]
             elif _STEP.fullmatch(job_id):
                 return "job steps"

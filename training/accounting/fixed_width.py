@@ -10,7 +10,7 @@ from lastlap.training.accounting.lines import NumberedLine, records
 from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar, shown
 
-RULE = re.compile(r"-{1,999}(?: -{1,999}){1,200} ?")
+RULE = re.compile(r"-{1,999}(?: -{1,999}){1,200}\s*")
 _CUT_STEP = re.compile(r"[0-9_+]+\.\w*\+")
 
 

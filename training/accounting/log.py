@@ -19,7 +19,8 @@ from lastlap.training.delimiters import DELIMITERS
 _HEAD_LINES = 50
 _MOST_COMMENTS = 2000
 _MOST_HEAD_TEXT = 2 << 20
-_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*["}]')
+#: Comments and sacct's own warnings may come first.
+_JSON = re.compile(r'(?:(?:#|//|```|sacct: ).*\n|\s)*+(?:\[\s*)?\{\s*["}]')
 
 
 class Log:
@@ -84,6 +85,8 @@ class Log:
             if jobcomp.RECORD.match(text):
                 problems.format, problems.forgeable = "jobcomp", True
                 return jobcomp.read_jobcomp(lines, self._calendar, problems)
+            if _JSON.match(text):
+                raise FormatError("it holds JSON below other text: remove that text")
             if swf.is_row(text):
                 problems.format = "swf"
                 return swf.read_swf(lines, problems)

@@ -83,7 +83,7 @@ def read_sacct_json(pieces: Iterator[str], problems: ReadProblems) -> Iterator[J
 
     def read(entry: object) -> Job | str:
         try:
-            cells = _cells(msgspec.convert(entry, _SacctJob)).values()
+            cells = _cells(msgspec.convert(entry, _SacctJob, strict=False)).values()
         except (msgspec.ValidationError, UnicodeError) as error:
             raise FormatError(f"this is not a job from sacct --json: {error}") from None
         # JSON can spell half a character, which no message could carry.

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from lastlap.core.errors import FormatError
@@ -63,7 +63,10 @@ def is_perf(text: str) -> bool:
         return True
     # A table of counters may have a time column too, but it names no event beside a count.
     lines = [line.strip() for line in head.split("\n")[:200]]
-    counts = (_found(0, line, old=old) for old in (False, True) for line in lines)
+    counts = chain(
+        (_found(0, line) for line in lines),
+        (_found(0, line, old=True) for line in filter(_STAMPED.match, lines)),
+    )
     return any(count and count.unit in ("", "msec", "ns") for count in counts)
 
 

@@ -32,6 +32,12 @@ def test_columns_are_found_by_the_rule_under_their_names(read, names, name, days
     assert (job.id, job.name, job.elapsed_s, job.cores) == ("7", name, days * 86400 + 1200, 8)
 
 
+def test_spaces_at_the_ends_of_lines_change_nothing(read):
+    jobs, _ = read(table({}))
+    assert read(table({}).replace(b"\n", b"   \n"))[0] == jobs != []
+    assert read(table({}).replace(b" \n", b"\n"))[0] == jobs
+
+
 def test_cut_steps_states_and_names_are_read_and_the_cut_is_told(read):
     jobs, problems = read(
         table(

@@ -105,6 +105,13 @@ def test_a_job_past_the_limit_ends_the_reading(read, monkeypatch):
     assert "--allocations" in read(output(entry(name="x" * 99_000)))[1].first[0].reason
 
 
+def test_json_below_a_warning_is_read_and_below_other_text_is_refused(read):
+    text = output(entry(), indent=None)
+    assert len(read("# July\nsacct: warning: slow\n" + text)[0]) == 1
+    with pytest.raises(FormatError, match="JSON below other text"):
+        read("July\n" + text)
+
+
 def test_other_json_is_refused_and_sacct_s_errors_are_told(read):
     with pytest.raises(FormatError, match="JSON has no list"):
         read('{"nodes": []}')

@@ -223,6 +223,7 @@ def test_cores_are_read_under_other_names_or_the_column_is_named(read):
 def test_ids_that_a_data_frame_made_floats_are_jobs_but_step_zero_is_a_step(read):
     text = (SAMPLES / "float-ids.txt").read_text()
     assert [job.id for job in read(text)[0]] == ["410", "411"]
+    assert [job.id for job in read(text.replace("User", "Group"))[0]] == ["410", "411"]
     jobs, problems = read(sacct({"JobID": "7"}, {"JobID": "7.0"}, {"JobID": "8.0", "User": ""}))
     assert ([job.id for job in jobs], problems.ignored) == (["7"], {"job steps": 2})
 
