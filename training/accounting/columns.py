@@ -82,7 +82,7 @@ def is_header(names: Sequence[str]) -> bool:
     return len(_KNOWN.intersection(map(key, names))) >= 2
 
 
-class Columns:
+class JobColumns:
     """Where each field is, in the rows under one header."""
 
     def __init__(self, names: Sequence[str], calendar: Calendar = EPOCH, *, sacct: bool) -> None:
@@ -123,7 +123,11 @@ class Columns:
         job_id = cells["id"]
         if "." in job_id:
             # A data frame writes ids as floats. Step 0 has no user, and follows its job.
-            if _FLOAT.fullmatch(job_id) and get("user", True) and job_id[:-2] != self._last_id:
+            if (
+                _FLOAT.fullmatch(job_id)
+                and get("user", "not listed")
+                and job_id[:-2] != self._last_id
+            ):
                 job_id = job_id[:-2]
             elif _STEP.fullmatch(job_id):
                 return "job steps"

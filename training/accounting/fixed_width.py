@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain, pairwise
 
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
-from lastlap.training.accounting.columns import Columns
+from lastlap.training.accounting.columns import JobColumns
 from lastlap.training.accounting.lines import NumberedLine, records
 from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar, shown
@@ -19,19 +20,11 @@ def read_fixed_width(
 ) -> Iterator[Job]:
     """Outputs that were joined may differ in their columns."""
     table = None
-    for number, text, below in _with_next(records(lines)):
+    for (number, text), (_, below) in pairwise(chain(records(lines), [(0, "")])):
         if RULE.fullmatch(below):
             table = _FixedTable(text, below, calendar, problems)
         elif table and not RULE.fullmatch(text):
             yield from problems.jobs_in([(number, text)], table.read)
-
-
-def _with_next(lines: Iterator[NumberedLine]) -> Iterator[tuple[int, str, str]]:
-    line = next(lines, None)
-    while line:
-        following = next(lines, None)
-        yield *line, following[1] if following else ""
-        line = following
 
 
 class _FixedTable:
@@ -39,7 +32,7 @@ class _FixedTable:
         self._widths = [len(dashes) for dashes in rule.split()]
         self._problems = problems
         names = self._split(header)
-        self._columns = Columns(names, calendar, sacct=True)
+        self._columns = JobColumns(names, calendar, sacct=True)
         problems.caution(self._columns.caution)
 
     def read(self, text: str) -> Job | str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
-from lastlap.training.accounting.columns import Columns
+from lastlap.training.accounting.columns import JobColumns
 from lastlap.training.accounting.lines import NumberedLine, records
 from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar
@@ -24,7 +24,7 @@ _KEY = re.compile(f" ({'|'.join(_READ)}|{_OTHERS})=")
 def read_jobcomp(
     lines: Iterator[NumberedLine], calendar: Calendar, problems: ReadProblems
 ) -> Iterator[Job]:
-    columns = Columns(_READ, calendar, sacct=True)
+    columns = JobColumns(_READ, calendar, sacct=True)
     return problems.jobs_in(records(lines), lambda text: columns.read(_row(text)))
 
 

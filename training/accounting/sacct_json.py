@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
-from lastlap.training.accounting.columns import Columns
+from lastlap.training.accounting.columns import JobColumns
 from lastlap.training.accounting.problems import ReadProblems
 
 #: The most text that one job may have, with its steps.
@@ -79,7 +79,7 @@ class _SacctJob(Struct, frozen=True):
 
 
 def read_sacct_json(pieces: Iterator[str], problems: ReadProblems) -> Iterator[Job]:
-    columns = Columns(list(_cells(_SacctJob(0, _Status(""), _Times(0)))), sacct=True)
+    columns = JobColumns(list(_cells(_SacctJob(0, _Status(""), _Times(0)))), sacct=True)
 
     def read(entry: object) -> Job | str:
         try:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
-from lastlap.training.accounting.columns import Columns, is_header, key
+from lastlap.training.accounting.columns import JobColumns, is_header, key
 from lastlap.training.accounting.lines import NumberedLine
 from lastlap.training.accounting.problems import ReadProblems
 from lastlap.training.accounting.values import Calendar
@@ -123,7 +123,7 @@ class _Table:
         self._after_row = False
 
     def _take_header(self, names: Sequence[str]) -> None:
-        self._columns = Columns(names, self._calendar, sacct=not self._quoted)
+        self._columns = JobColumns(names, self._calendar, sacct=not self._quoted)
         self._problems.caution(self._columns.caution)
         if self._columns.free_text and not self._quoted and not _SECRET.search(self._delimiter):
             self._problems.forgeable = True
