@@ -32,6 +32,11 @@ def test_a_windows_letter_is_read_however_late_it_comes(path):
     assert read_text(path, 1 << 20) == text
 
 
+def test_neighbouring_lines_may_differ_in_encoding(path):
+    path.write_bytes("josé 模\n".encode() + "café €5\n".encode("cp1252") + "ü\n".encode())
+    assert read_text(path, 1 << 20) == "josé 模\ncafé €5\nü\n"
+
+
 def test_a_line_over_the_limit_is_not_held_whole():
     lines = list(split_lines(["a\nb", *["x" * 10] * 1000, "\nc"], 15))
     assert lines == ["a", "b" + "x" * 20, "c"]

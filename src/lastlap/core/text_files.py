@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bs4.dammit import UnicodeDammit
+from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from lastlap.core.errors import FormatError, LastlapError
 
@@ -38,15 +38,17 @@ def read_pieces(
     marked: list[str] = []
     size = 0
     for piece in _unpacked(path, advance):
-        text = UnicodeDammit(piece, marked, user_encodings=_ENCODINGS)
-        if not size and text.detector.sniffed_encoding:
-            marked = [text.detector.sniffed_encoding]  # Later pieces have no byte order mark.
+        if not size and (encoding := EncodingDetector.strip_byte_order_mark(piece)[1]):
+            marked = [encoding]  # Later pieces have no byte order mark.
         size += len(piece)
         if most_bytes and size > most_bytes:
             raise FormatError(
                 f"{path} holds over {most_bytes >> 20} MiB of text, which is the limit"
             )
-        yield newlines.decode(text.unicode_markup or "")
+        # Each user's locale decides how their job names are written, so a log's lines may differ.
+        for part in [piece] if marked or piece.isascii() else piece.splitlines(keepends=True):
+            text = UnicodeDammit(part, marked, user_encodings=_ENCODINGS).unicode_markup
+            yield newlines.decode(text or "")
     yield newlines.decode("", final=True)
 
 
