@@ -30,9 +30,9 @@ from lastlap.core.keys import create_keys, load_credentials, read_key
 from lastlap.core.wire.admin import AskJobs, AskStatus, JobRows, Status
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.node import Report
-from lastlap.daemon.controller.database import open_database
-from lastlap.daemon.controller.desk import Desk
+from lastlap.daemon.controller.dispatch import Desk
 from lastlap.daemon.controller.monitoring import MEASURE_S
+from lastlap.daemon.controller.store.database import open_database
 from lastlap.forecast.sources.pace.runs import PaceRun
 from lastlap.forecast.thinning import PAST
 from lastlap.plugin.books import batched

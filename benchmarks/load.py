@@ -31,7 +31,7 @@ from lastlap.core.wire.hook import (
     Synced,
 )
 from lastlap.core.wire.node import Report, Window
-from lastlap.daemon.controller.packing import packed
+from lastlap.daemon.controller.store.compression import packed
 from lastlap.daemon.node import cadence
 from lastlap.daemon.node.service import HEARTBEAT_S
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path, stored_name

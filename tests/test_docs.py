@@ -17,7 +17,7 @@ from lastlap.core.config import CONFIG_VERSION, known_keys, load_config
 from lastlap.core.config.hook import Rule
 from lastlap.core.profile_files import PROFILE_VERSION
 from lastlap.core.wire.codec import WIRE_VERSION
-from lastlap.daemon.controller.database import DATABASE_VERSION
+from lastlap.daemon.controller.store.database import DATABASE_VERSION
 from lastlap.forecast.bundle import BUNDLE_FORMAT
 from lastlap.plugin import estimates
 

@@ -10,7 +10,7 @@ from prometheus_client import Metric
 from lastlap import __version__
 from lastlap.core.decisions import Action, Decision
 from lastlap.core.wire.hook import HookStatus
-from lastlap.daemon.controller.intake import FATES
+from lastlap.daemon.controller.ingest.join import FATES
 from lastlap.daemon.controller.notifier import outcome_of
 from lastlap.daemon.controller.server import CAUSES
 from lastlap.daemon.controller.service import Controller

@@ -6,10 +6,10 @@ from wsgiref.simple_server import WSGIServer
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 
 from lastlap.core.config.controller import ControllerConfig
-from lastlap.daemon.controller.audit import Feed
 from lastlap.daemon.controller.metrics import Metrics
 from lastlap.daemon.controller.notifier import Notifier
 from lastlap.daemon.controller.service import Controller
+from lastlap.daemon.controller.store.journal_queries import Feed
 
 log = logging.getLogger(__name__)
 

@@ -19,8 +19,8 @@ from lastlap.core.wire.codec import Message, Reader, Refusal
 from lastlap.core.wire.history import ImportJobs
 from lastlap.core.wire.hook import HookRequest
 from lastlap.core.wire.node import Report
-from lastlap.daemon.controller.attempts import short_name
 from lastlap.daemon.controller.connections import Connections
+from lastlap.daemon.controller.jobs.attempts import short_name
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from lastlap.core.keys import ANY
 from lastlap.core.wire.admin import Signed
 from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.node import Report
-from lastlap.daemon.controller.database import open_database
-from lastlap.daemon.controller.desk import Desk
+from lastlap.daemon.controller.dispatch import Desk
 from lastlap.daemon.controller.server import Request, Server
+from lastlap.daemon.controller.store.database import open_database
 
 log = logging.getLogger(__name__)
 

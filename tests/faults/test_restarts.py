@@ -102,7 +102,7 @@ def hosts(tmp_path):
 
 @pytest.mark.parametrize("controller_too", [False, True])
 def test_a_cut_made_while_the_hook_is_down_stands(hosts, monkeypatch, controller_too):
-    monkeypatch.setattr("lastlap.daemon.controller.queue.MAX_JOBS", 2, raising=False)
+    monkeypatch.setattr("lastlap.daemon.controller.jobs.queue_sync.MAX_JOBS", 2, raising=False)
     jobs = [hosts.submit(limit_s=7200, elapsed_s=100) for _ in range(5)]
     if controller_too:
         hosts.start_controller(killed=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lastlap.core.jobs import Job
-from lastlap.daemon.controller.readings import Readings
+from lastlap.daemon.controller.ingest.readings import Readings
 from lastlap.forecast.thinning import NEWEST, PAST, ThinnedTrace
 from lastlap.forecast.trace import Trace
 from tests.daemon.controller.site import windows_of

@@ -23,7 +23,7 @@ from lastlap.core.wire.hook import (
     Started,
     Synced,
 )
-from lastlap.daemon.controller.journal import SCHEMA, Journal, select
+from lastlap.daemon.controller.store.journal import SCHEMA, Journal, select
 from lastlap.plugin.hook import Hook
 from lastlap.plugin.scheduler import Marker, RejectedError, Scheduler, Snapshot
 

@@ -1,7 +1,7 @@
 from lastlap.core.profile_files import profile_paths, write_profile
-from lastlap.daemon.controller.collection import FOLDER
-from lastlap.daemon.controller.database import open_database
-from lastlap.daemon.controller.endings import INBOX
+from lastlap.daemon.controller.jobs.completion import INBOX
+from lastlap.daemon.controller.store.collected_profiles import FOLDER
+from lastlap.daemon.controller.store.database import open_database
 from lastlap.standalone.state import borrowed
 from tests.paced import paced
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lastlap.core.errors import LastlapError
-from lastlap.daemon.controller.database import open_database
-from lastlap.daemon.controller.past_jobs import PastJobs
+from lastlap.daemon.controller.store.database import open_database
+from lastlap.daemon.controller.store.history_table import PastJobs
 from lastlap.daemon.node.finders.pbs import settings
 from lastlap.training.accounting.log import Log
 

@@ -16,7 +16,7 @@ def backup(target: Path, config_path: Path) -> None:
 
     Run it on the controller's host. An earlier backup is replaced only by a whole new one.
     """
-    from lastlap.daemon.controller.backup import back_up
+    from lastlap.daemon.controller.store.backup import back_up
 
     back_up(load_config(config_path).state, target)
     click.echo(f"Wrote {target}")

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from lastlap.core.profile_files import profile_paths
 from lastlap.core.users import own_folder
-from lastlap.daemon.controller import collection, database, endings
+from lastlap.daemon.controller.jobs import completion
+from lastlap.daemon.controller.store import collected_profiles, database
 
 
 def default_state() -> Path:
@@ -21,11 +22,11 @@ def default_state() -> Path:
 def borrowed(state: Path) -> Iterator[Path]:
     """A copy of a state folder that another run holds. Its profiles go to that run's inbox."""
     with tempfile.TemporaryDirectory(prefix="lastlap-") as name:
-        copy, inbox = Path(name), state / endings.INBOX
+        copy, inbox = Path(name), state / completion.INBOX
         # Before the database, into which the holder is moving these.
         for path in _profiles(inbox):
             with suppress(FileNotFoundError):
-                _deliver(path, copy / endings.INBOX)
+                _deliver(path, copy / completion.INBOX)
         with (
             closing(sqlite3.connect(state / database.FILE_NAME)) as source,
             closing(sqlite3.connect(copy / database.FILE_NAME)) as target,
@@ -35,7 +36,7 @@ def borrowed(state: Path) -> Iterator[Path]:
                 with target:
                     target.execute("UPDATE lease SET for_s = 0")
         yield copy
-        for path in _profiles(copy / collection.FOLDER):
+        for path in _profiles(copy / collected_profiles.FOLDER):
             _deliver(path, inbox)
 
 

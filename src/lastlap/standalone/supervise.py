@@ -12,7 +12,7 @@ from lastlap.core.decisions import Decision
 from lastlap.core.durations import Cap
 from lastlap.core.errors import LastlapError, cause_of
 from lastlap.core.jobs import State
-from lastlap.daemon.controller.database import BusyError
+from lastlap.daemon.controller.store.database import BusyError
 from lastlap.plugin.local.scheduler import LocalScheduler, Task
 from lastlap.standalone.cluster import Cluster, local_cluster
 from lastlap.standalone.signals import SignalRelay

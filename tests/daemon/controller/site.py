@@ -9,9 +9,9 @@ from lastlap.core.config.controller import ControllerConfig
 from lastlap.core.jobs import Job
 from lastlap.core.wire.hook import AskForecasts, SnapshotChunk
 from lastlap.core.wire.node import Report, Window, pack_readings
-from lastlap.daemon.controller.database import open_database
-from lastlap.daemon.controller.desk import Desk
-from lastlap.daemon.controller.packing import unpacked
+from lastlap.daemon.controller.dispatch import Desk
+from lastlap.daemon.controller.store.compression import unpacked
+from lastlap.daemon.controller.store.database import open_database
 
 
 def windows_of(profile, job, began, share=1.0):

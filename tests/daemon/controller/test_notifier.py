@@ -6,9 +6,9 @@ import pytest
 
 from lastlap.core.decisions import Decision
 from lastlap.core.wire.hook import Lease, Outcome, Record, Settle
-from lastlap.daemon.controller.audit import Feed
-from lastlap.daemon.controller.journal import SCHEMA, Journal
 from lastlap.daemon.controller.notifier import Notifier
+from lastlap.daemon.controller.store.journal import SCHEMA, Journal
+from lastlap.daemon.controller.store.journal_queries import Feed
 from tests.plugin.stage import wait_for
 
 

@@ -7,7 +7,7 @@ import zmq
 from lastlap.core.keys import create_keys, read_key
 from lastlap.core.wire import codec
 from lastlap.core.wire.node import Report, Window
-from lastlap.daemon.controller.packing import unpacked
+from lastlap.daemon.controller.store.compression import unpacked
 from lastlap.forecast.trace import Trace
 
 

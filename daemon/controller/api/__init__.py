@@ -1,0 +1,1 @@
+"""Answers administrators' commands."""

@@ -1,0 +1,1 @@
+"""Makes, keeps and scores the forecasts of running jobs."""

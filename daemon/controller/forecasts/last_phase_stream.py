@@ -1,0 +1,99 @@
+"""Classifies the windows of jobs near a decision as they come, in batches by model.
+
+A forecast reads only the newest window. The run of verdicts shows an administrator whether a last
+phase has lasted or only flickered.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from lastlap.core.forecasts import Forecast
+from lastlap.daemon.controller.forecasts.bundles import Models
+from lastlap.daemon.controller.forecasts.evidence import evidence_of
+from lastlap.daemon.controller.ingest.readings import Readings
+from lastlap.daemon.controller.jobs.attempts import Attempt
+from lastlap.forecast.evidence import Evidence
+from lastlap.forecast.forecaster import Forecaster
+from lastlap.forecast.sources import lastphase
+
+#: The most nodes' windows in one call. A wider job is classified only when it is asked about.
+MOST_PARTS = 64
+#: An application's jobs gather for this long, a little under the time between a job's windows.
+#: Most of a network's cost is in fetching its weights, which a batch does once.
+GATHER_S = 0.7
+VERDICTS_KEPT = 30
+
+
+class LastPhaseStream:
+    """Jobs wait their turn, and a window is skipped if its node's next has come by then."""
+
+    def __init__(self, models: Models) -> None:
+        self._models = models
+        #: By application: since when its jobs have been waiting, and their parts with new windows.
+        self._due: dict[str, tuple[float, dict[Attempt, set[Readings]]]] = {}
+        #: How many nodes' windows have had a verdict.
+        self.classified = 0
+
+    def expect(self, attempt: Attempt, part: Readings, now: float) -> None:
+        """That part of it has a new window."""
+        if len(attempt.parts) <= MOST_PARTS:
+            self._due.setdefault(attempt.app, (now, {}))[1].setdefault(attempt, set()).add(part)
+
+    def forget(self, attempt: Attempt) -> None:
+        # It may have waited under more than one name.
+        for app, (_, waiting) in list(self._due.items()):
+            waiting.pop(attempt, None)
+            if not waiting:
+                del self._due[app]
+
+    def classify(self, now: float) -> None:
+        due = dict(self._next(now))
+        batches: defaultdict[Forecaster, dict[Attempt, Evidence]] = defaultdict(dict)
+        for attempt in due:
+            if isinstance(evidence := evidence_of(attempt), Evidence):
+                batches[self._models.fitting(evidence)][attempt] = evidence
+        for forecaster, batch in batches.items():
+            with np.errstate(all="ignore"):
+                answers = forecaster.classify(list(batch.values()))
+            for attempt, answer in zip(batch, answers, strict=True):
+                if isinstance(answer, lastphase.LastPhaseAnswer):
+                    verdicts = attempt.verdicts + bytes([answer.verdict == "yes"])
+                    attempt.verdicts = verdicts[-VERDICTS_KEPT:]
+                    attempt.judged_windows = attempt.windows
+                    self.classified += len(due[attempt])
+                else:
+                    attempt.verdicts = b""
+
+    def _next(self, now: float) -> Iterator[tuple[Attempt, set[Readings]]]:
+        parts = 0
+        for app, (since, waiting) in list(self._due.items()):
+            if parts >= MOST_PARTS or now - since < GATHER_S:
+                return
+            del self._due[app]
+            while waiting and parts < MOST_PARTS:
+                attempt = next(iter(waiting))
+                parts += len(attempt.parts)
+                yield attempt, waiting.pop(attempt)
+            if waiting:
+                # To the back of the line, or one large array would hold up all the others.
+                self._due[app] = since, waiting
+
+
+def with_verdicts(forecast: Forecast, attempt: Attempt) -> Forecast:
+    """Adds the run of verdicts to the classifier's words. A newer one replaces the forecast's."""
+    verdicts = attempt.verdicts
+    if not verdicts or forecast.last_phase == "cannot say":
+        return forecast
+    if attempt.judged_windows > attempt.assessed_windows:
+        forecast = replace(forecast, last_phase="yes" if verdicts[-1] else "no")
+    if len(verdicts) == 1:
+        return forecast
+    tally = f"; it saw one in {sum(verdicts)} of its last {len(verdicts)} looks"
+    sources = (
+        replace(one, says=one.says + tally) if one.source == lastphase.NAME else one
+        for one in forecast.sources
+    )
+    return replace(forecast, sources=tuple(sources))

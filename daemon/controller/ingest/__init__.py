@@ -1,0 +1,1 @@
+"""Takes in the nodes' windows, and keeps each job's readings."""

@@ -1,0 +1,227 @@
+"""Takes in the nodes' reports and joins each window to its attempt, the urgent ones first."""
+
+import struct
+import sys
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from operator import lt
+
+import numpy as np
+
+from lastlap.core.errors import FormatError
+from lastlap.core.machine import Machine
+from lastlap.core.wire.node import MAX_AMOUNT, MAX_READINGS, Report, Window
+from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
+from lastlap.daemon.controller.ingest.readings import Readings
+from lastlap.daemon.controller.ingest.unmatched import Arrival, Unclaimed
+from lastlap.daemon.controller.jobs.attempts import SLACK_S, Attempt, Attempts, short_name
+from lastlap.daemon.controller.jobs.interning import shared
+from lastlap.daemon.controller.store.archive import Archive
+from lastlap.daemon.controller.store.compression import STORED
+
+FATES = ("joined", "late", "unmatched", "dropped")
+MOST_NODES = 100_000
+#: What all nodes together may say of their hardware; a usual one says under 2 kB.
+DESCRIPTION_BYTES = 128 << 20
+_MACHINE_CHARS = 512
+#: Windows of jobs that are far from a decision wait their turn: about 10,000 usual ones, and for
+#: this long, at most.
+WAITING_BYTES = 36 << 20
+WAIT_S = 5.0
+#: Without cgroups a job reaches a node anew with each step; this bounds how often on average.
+_VISITS_PER_NODE = 16
+#: How fast two steady clocks may drift apart.
+_DRIFT = 1e-3
+
+
+@dataclass(slots=True)
+class NodeState:
+    """What is known of one node daemon."""
+
+    route: bytes
+    heard_at: float
+    #: How far the controller's steady clock is ahead of the node's, by its quickest report.
+    skew_s: float
+    #: How far the node's system clock is ahead of its steady one.
+    stepped_s: float
+    machine: Machine | None = None
+    absent: dict[str, str] = field(default_factory=dict)
+    #: Roughly how much memory those two take.
+    size: int = 0
+
+
+class Intake:
+    """Accepts a window only from a node that the job holds, and only for the job's owner."""
+
+    def __init__(self, attempts: Attempts, archive: Archive, phases: LastPhaseStream) -> None:
+        self._attempts = attempts
+        self._archive = archive
+        self._phases = phases
+        self._urgent: deque[Arrival] = deque()
+        self._waiting: deque[Arrival] = deque()
+        self._waiting_bytes = self._description_bytes = 0
+        self.nodes: dict[str, NodeState] = {}
+        #: Windows by which of the `FATES` they met.
+        self.counts: Counter[str] = Counter()
+        self._unclaimed = Unclaimed(self.counts)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._urgent) + len(self._waiting)
+
+    def take(self, report: Report, route: bytes, now: float) -> None:
+        """Checks a report, and leaves its windows for `work`."""
+        checked = [(window, _checked_ages(window)) for window in report.windows]
+        name = short_name(report.node)
+        skew_s = self._heard(name, report, route, now).skew_s
+        for window, ages_s in checked:
+            names = "".join((*window.channels, *window.partial, *window.coverage, *window.mica))
+            count = len(window.channels) + len(window.partial) + len(window.coverage)
+            size = len(window.readings) + _text_bytes(names, count + len(window.mica) + 8)
+            arrival = Arrival(name, window, ages_s, window.began + skew_s, now, size)
+            if self._attempts.is_near(window.key, name, now):
+                self._urgent.append(arrival)
+            else:
+                self._waiting.append(arrival)
+                self._waiting_bytes += size
+        while self._waiting_bytes > WAITING_BYTES:
+            self._shed()
+
+    def work(self, now: float, most: int) -> None:
+        """Joins every window of the jobs that are near a decision, and `most` of the others."""
+        while self._waiting and now - self._waiting[0].heard_at > WAIT_S:
+            self._shed()
+        while self._urgent:
+            self._offer(self._urgent.popleft())
+        for _ in range(min(most, len(self._waiting))):
+            self._offer(self._next_waiting())
+
+    def retry(self, now: float, nodes: Iterable[str] | None = None) -> None:
+        """Offers again the windows that no job claimed, from these nodes or from all."""
+        names = None if nodes is None else map(short_name, nodes)
+        self._unclaimed.offer(self._join, now, names)
+
+    def forget_nodes(self, silent_since: float) -> None:
+        """A cloud's nodes come and go under ever new names."""
+        self.nodes = {name: n for name, n in self.nodes.items() if n.heard_at >= silent_since}
+        self._description_bytes = sum(node.size for node in self.nodes.values())
+
+    def _heard(self, name: str, report: Report, route: bytes, now: float) -> NodeState:
+        skew_s, node = now - report.sent_at, self.nodes.get(name)
+        if node is None:
+            if len(self.nodes) >= MOST_NODES:
+                raise FormatError(f"more than {MOST_NODES} nodes have reported")
+            node = self.nodes[name] = NodeState(route, now, skew_s, report.stepped_s)
+        elif route == node.route and report.stepped_s == node.stepped_s:
+            # A report that was held up on the way must not pass for a fresh one.
+            skew_s = min(skew_s, node.skew_s + _DRIFT * (now - node.heard_at))
+        node.route, node.heard_at = route, now
+        node.skew_s, node.stepped_s = skew_s, report.stepped_s
+        if report.machine is not None:
+            self._describe(node, report.machine, report.absent)
+        return node
+
+    def _describe(self, node: NodeState, machine: Machine, absent: dict[str, str]) -> None:
+        hardware = machine.arch + machine.cpu + machine.kernel
+        if len(hardware) > _MACHINE_CHARS:
+            raise FormatError(f"a machine is described in over {_MACHINE_CHARS} characters")
+        size = _text_bytes("".join((hardware, *absent, *absent.values())), 2 * len(absent) + 4)
+        if self._description_bytes + size - node.size > DESCRIPTION_BYTES:
+            raise FormatError(f"the nodes' descriptions pass {DESCRIPTION_BYTES >> 20} MiB")
+        self._description_bytes += size - node.size
+        node.machine, node.absent, node.size = shared(machine), absent, size
+
+    def _next_waiting(self) -> Arrival:
+        arrival = self._waiting.popleft()
+        self._waiting_bytes -= arrival.size
+        return arrival
+
+    def _shed(self) -> None:
+        """Counters are running totals, so only a job's last window cannot be made up for."""
+        arrival = self._next_waiting()
+        if arrival.window.final:
+            self._urgent.append(arrival)
+        else:
+            self.counts["dropped"] += 1
+
+    def _offer(self, arrival: Arrival) -> None:
+        if not self._join(arrival):
+            self._unclaimed.keep(arrival)
+
+    def _join(self, arrival: Arrival) -> bool:
+        """False if no attempt claims the window."""
+        window = arrival.window
+        attempt = self._attempts.owner_of(window, arrival.node, arrival.began)
+        if attempt is None:
+            return False
+        if attempt.job.state == "suspended":
+            self.counts["late"] += 1
+            return True
+        part = attempt.parts.get((arrival.node, window.began)) or _other_part(attempt, arrival)
+        if part is None:
+            self.counts["unmatched"] += 1
+            return True
+        offset_s, before_s = part.shift_s - attempt.suspended_s, part.age_s
+        first_s, last_s = arrival.ages_s[0], arrival.ages_s[-1]
+        restarted = part.is_from_new_daemon(window)
+        if not part.add(window, first_s, last_s, offset_s):
+            self.counts["late"] += 1
+            return True
+        self.counts["joined"] += 1
+        part.heard_at = min(arrival.began + last_s, arrival.heard_at)
+        if node := self.nodes.get(arrival.node):
+            part.machine = node.machine or part.machine
+        attempt.windows += 1
+        if restarted:
+            # The new daemon was never told to sample continuously. The hook's next call tells it.
+            attempt.near_until = 0.0
+        renamed = window.app and (window.app, window.scripted) != (attempt.app, attempt.scripted)
+        if renamed and not (attempt.app and part.keeps_name()):
+            attempt.app, attempt.scripted = shared(window.app), window.scripted
+        if window.mica:
+            attempt.mica = window.mica
+        if window.final:
+            attempt.coverage = window.coverage
+        if attempt.near_until > arrival.heard_at:
+            self._phases.expect(attempt, part, arrival.heard_at)
+        self._archive.keep_window(attempt, part, first_s + offset_s, before_s)
+        return True
+
+
+def _text_bytes(joined: str, count: int) -> int:
+    """Roughly the memory of so many strings, whose text is this."""
+    return sys.getsizeof(joined) + 72 * count
+
+
+def _other_part(attempt: Attempt, arrival: Arrival) -> Readings | None:
+    """Where a window goes that names an instant of beginning not met before."""
+    node, window = arrival.node, arrival.window
+    late_s = arrival.began - attempt.start
+    shift_s = late_s if late_s > SLACK_S else 0.0
+    for earlier in attempt.parts.values():
+        # A restarted daemon works out that instant again, perhaps by a clock that has been set.
+        if earlier.node == node and not earlier.final:
+            apart_s = min(abs(earlier.began - window.began), abs(earlier.shift_s - shift_s))
+            if apart_s < SLACK_S:
+                return earlier
+    if len(attempt.parts) >= _VISITS_PER_NODE * len(attempt.job.nodes):
+        return None
+    part = Readings(node, window.key, window.began, shift_s)
+    attempt.parts[part.node, part.began] = part
+    return part
+
+
+def _checked_ages(window: Window) -> tuple[float, ...]:
+    try:
+        ages_s = window.ages_s
+    except struct.error:
+        ages_s = ()
+    if not 0 < len(ages_s) <= MAX_READINGS:
+        raise FormatError(f"a window's readings do not fit its channels, or pass {MAX_READINGS}")
+    if not (ages_s[0] >= 0 and all(map(lt, ages_s, ages_s[1:]))):
+        raise FormatError("a window's ages do not rise")
+    values = np.frombuffer(window.readings, STORED)
+    if np.count_nonzero(values < 0) or np.count_nonzero(values > MAX_AMOUNT):
+        raise FormatError(f"a reading is below 0 or above {MAX_AMOUNT:g}")
+    return ages_s

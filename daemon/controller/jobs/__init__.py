@@ -1,0 +1,1 @@
+"""The table of attempts, kept in step with the scheduler's queue."""

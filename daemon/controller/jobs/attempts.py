@@ -1,0 +1,170 @@
+"""The attempts that the hook has reported, and which of them a node's window belongs to."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field
+from itertools import count
+
+from msgspec.structs import replace
+
+from lastlap.core.forecasts import Forecast
+from lastlap.core.jobs import ENDED, Job
+from lastlap.core.wire.node import Window
+from lastlap.daemon.controller.forecasts.log import ForecastLog
+from lastlap.daemon.controller.ingest.readings import Readings
+from lastlap.daemon.controller.jobs.interning import shared
+
+#: How far a scheduler's whole seconds, and delays on the way, may put two clocks apart.
+SLACK_S = 3.0
+#: How long after its start a job may reach a node that knows it only by an opaque name.
+_LAUNCH_S = 30.0
+#: A job that was never requeued has no other attempt to be taken for, so its start may be this
+#: far out: the scheduler's clock need not be the hook's.
+_FIRST_ATTEMPT_SLACK_S = 300.0
+_SHARED = ("name", "user", "account", "partition", "qos")
+# Replaced and never changed, so one serves every attempt.
+_NONE: dict[str, float] = {}
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    """One attempt, with what its nodes have said. Instants are by the controller's clock."""
+
+    #: Rises in the order in which the controller heard of them.
+    serial: int
+    job: Job
+    #: When `job` was true.
+    read_at: float
+    #: How far the controller's clock is ahead of the scheduler's.
+    skew_s: float = 0.0
+    app: str = ""
+    scripted: bool = False
+    windows: int = 0
+    #: By node and the instant at which the job began there.
+    parts: dict[tuple[str, float], Readings] = field(default_factory=dict)
+    mica: dict[str, float] = field(default_factory=lambda: _NONE)
+    coverage: dict[str, float] = field(default_factory=lambda: _NONE)
+    #: Its forecasts. The latest is out of date once `assessed_windows` is behind `windows`.
+    log: ForecastLog | None = None
+    assessed_windows: int = 0
+    #: When the newest reading behind it was taken.
+    assessed_at: float = 0.0
+    #: Until when its nodes have been told to sample continuously.
+    near_until: float = 0.0
+    #: The classifier's latest verdicts in that time, 1 for a last phase, and `windows` at the last.
+    verdicts: bytes = b""
+    judged_windows: int = 0
+
+    @property
+    def ended(self) -> bool:
+        return self.job.state in ENDED
+
+    @property
+    def forecast(self) -> Forecast | None:
+        """The latest that was made while it ran, as of its newest reading."""
+        return self.log.latest().forecast() if self.log else None
+
+    @property
+    def start(self) -> float:
+        return (self.job.start or 0.0) + self.skew_s
+
+    @property
+    def suspended_s(self) -> float:
+        """How long it has been stopped, which a node's ages include and the limit does not."""
+        until = self.job.end + self.skew_s if self.ended and self.job.end else self.read_at
+        stopped_s = until - self.start - self.job.elapsed_s
+        return stopped_s if stopped_s > SLACK_S else 0.0
+
+    def ran_at(self, instant: float, early_s: float) -> bool:
+        job = self.job
+        if job.start is None or instant < self.start - early_s:
+            return False
+        return not (self.ended and job.end) or instant <= job.end + self.skew_s + SLACK_S
+
+    def job_at(self, now: float) -> Job:
+        if self.job.state != "running":
+            return self.job
+        return replace(self.job, elapsed_s=self.job.elapsed_s + max(now - self.read_at, 0.0))
+
+
+class Attempts:
+    """Finds attempts by name, by id and by node."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, Attempt] = {}
+        self._by_raw_id: defaultdict[str, list[Attempt]] = defaultdict(list)
+        self._by_node: defaultdict[str, set[Attempt]] = defaultdict(set)
+        self._serials = count(1)
+
+    def __iter__(self) -> Iterator[Attempt]:
+        return iter(self._by_name.values())
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def get(self, name: str) -> Attempt | None:
+        return self._by_name.get(name)
+
+    def put(self, job: Job, read_at: float, skew_s: float) -> Attempt:
+        """Adds an attempt, or updates it."""
+        names = {name: shared(getattr(job, name)) for name in _SHARED}
+        names["id"] = job.raw_id if job.id == job.raw_id else job.id
+        job = replace(job, nodes=tuple(map(shared, job.nodes)), **names)
+        attempt = self._by_name.get(job.attempt)
+        if attempt is None:
+            attempt = self._by_name[job.attempt] = Attempt(next(self._serials), job, read_at)
+            self._by_raw_id[job.raw_id].append(attempt)
+        elif not job.nodes:
+            # A scheduler may stop listing the nodes of an ended job before its last windows come.
+            job = replace(job, nodes=attempt.job.nodes)
+        self._unplace(attempt)
+        attempt.job, attempt.read_at, attempt.skew_s = job, read_at, skew_s
+        for node in job.nodes:
+            self._by_node[short_name(node)].add(attempt)
+        return attempt
+
+    def remove(self, attempt: Attempt) -> None:
+        self._unplace(attempt)
+        del self._by_name[attempt.job.attempt]
+        self._by_raw_id[attempt.job.raw_id].remove(attempt)
+        if not self._by_raw_id[attempt.job.raw_id]:
+            del self._by_raw_id[attempt.job.raw_id]
+
+    def is_near(self, key: str, node: str, now: float) -> bool:
+        """Whether a decision is near for the job that this node knows by this key."""
+        attempts = self._by_raw_id.get(key) or self._by_node.get(node) or ()
+        return any(attempt.near_until > now for attempt in attempts)
+
+    def busy_nodes(self, leaving_out: Set[str]) -> list[str]:
+        nodes = self._by_node.keys() - leaving_out
+        return [n for n in nodes if any(a.job.state == "running" for a in self._by_node[n])]
+
+    def owner_of(self, window: Window, node: str, began: float) -> Attempt | None:
+        """The attempt that holds this node, has this owner, and was running at `began`."""
+        held, named = self._by_node.get(node, ()), self._by_raw_id.get(window.key)
+        owned = []
+        for attempt in named or (() if window.key[:1].isdigit() else held):
+            if attempt in held and attempt.job.uid in (None, window.uid):
+                part = attempt.parts.get((node, window.began))
+                if part is not None and part.key == window.key:
+                    return attempt
+                owned.append(attempt)
+        if named:
+            alone = len(named) == 1 and not named[0].job.restarts
+            early_s = _FIRST_ATTEMPT_SLACK_S if alone else SLACK_S
+            fitting = [attempt for attempt in owned if attempt.ran_at(began, early_s)]
+            return max(fitting, key=lambda attempt: attempt.start, default=None)
+        # An opaque cgroup name gives no id, so only a sole candidate will do.
+        launched = [a for a in owned if a.ran_at(began, SLACK_S) and began < a.start + _LAUNCH_S]
+        return launched[0] if len(launched) == 1 else None
+
+    def _unplace(self, attempt: Attempt) -> None:
+        for node in map(short_name, attempt.job.nodes):
+            self._by_node[node].discard(attempt)
+            if not self._by_node[node]:
+                del self._by_node[node]
+
+
+def short_name(node: str) -> str:
+    """Schedulers and hosts disagree on whether a name includes the domain."""
+    return node if node[:1].isdigit() else node.partition(".")[0]

@@ -1,0 +1,1 @@
+"""The database and the other files in the state folder."""

@@ -1,0 +1,72 @@
+import sqlite3
+
+import pytest
+
+from lastlap.core.jobs import Job
+from lastlap.daemon.controller.store.history import Past
+from lastlap.daemon.controller.store.history_table import SCHEMA
+from lastlap.forecast.evidence import Abstention
+
+NOW = 1_790_000_000.0
+
+
+@pytest.fixture
+def db():
+    db = sqlite3.connect(":memory:")
+    db.executescript(SCHEMA)
+    yield db
+    db.close()
+
+
+def job(number, ran_s=100.0, user="u1"):
+    return Job(
+        id=str(number),
+        raw_id=str(number),
+        state="completed",
+        user=user,
+        start=1000.0 * number,
+        elapsed_s=ran_s,
+        requested_s=900.0,
+    )
+
+
+def settled(past, now=NOW):
+    while past.catch_up(now):
+        pass
+    return past.history.distribution(job(0))
+
+
+def test_a_job_that_ends_counts_at_once_and_only_once(db):
+    past = Past(db)
+    for _ in range(2):
+        past.observe(job(1))
+    assert past.history.distribution(job(0)).own_jobs == 1
+
+
+def test_history_returns_after_a_restart(db):
+    Past(db).observe(job(1))
+    assert settled(Past(db)).own_jobs == 1
+
+
+def test_an_import_is_taken_in_once_it_has_gone_quiet(db):
+    past = Past(db)
+    assert past.take_import([job(1), job(2)], NOW) == 2
+    assert isinstance(settled(past, NOW + 1), Abstention)
+    assert settled(past, NOW + 60).own_jobs == 2
+
+
+def test_old_jobs_imported_late_do_not_push_out_newer_ones(db):
+    past = Past(db)
+    for number in range(100, 120):
+        past.observe(job(number, 700.0))
+    past.take_import([job(number) for number in range(1, 100)], NOW)
+    assert settled(past, NOW + 60).quantile(0.5) == 700
+
+
+def test_a_job_that_ends_during_a_rebuild_is_not_lost(db):
+    past = Past(db)
+    past.take_import([job(number, user="u2") for number in range(1, 2500)], NOW)
+    assert past.catch_up(NOW + 60)
+    past.observe(job(9000))
+    db.commit()
+    assert settled(past, NOW + 60).own_jobs == 1
