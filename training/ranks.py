@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from lastlap.core.channels import GAUGES, WHOLE_JOB
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.series import Row
-from lastlap.daemon.node import proc
-from lastlap.daemon.node.budget import Budget
-from lastlap.daemon.node.found import FoundJob
-from lastlap.daemon.node.perf import Event
+from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.event_open import Event
+from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.sensor import Sensor
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")

@@ -18,12 +18,12 @@ from lastlap.core.jobs import State
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Row, Series, thinned
 from lastlap.core.users import user_name
-from lastlap.daemon.node import proc
-from lastlap.daemon.node.budget import Budget
-from lastlap.daemon.node.counters import Counters
-from lastlap.daemon.node.events import probe
-from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.hardware import this_machine
+from lastlap.daemon.node.perf.counters import Counters
+from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.events import probe
+from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.sensor import Sensor
 from lastlap.training.ranks import Ranks
 

@@ -4,7 +4,7 @@ import os
 from functools import cache
 
 from lastlap.core.machine import Machine
-from lastlap.daemon.node import proc
+from lastlap.daemon.node.procfs import proc
 
 
 def this_machine() -> Machine:

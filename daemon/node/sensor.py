@@ -7,15 +7,15 @@ from collections.abc import Iterable, Sequence
 from lastlap.core import channels
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.series import Row
-from lastlap.daemon.node import proc
-from lastlap.daemon.node.budget import Budget
-from lastlap.daemon.node.counters import Counters
-from lastlap.daemon.node.found import FoundJob
-from lastlap.daemon.node.perf import Event
-from lastlap.daemon.node.survey import Findings, Survey
-from lastlap.daemon.node.surveyor import Surveyor
-from lastlap.daemon.node.tree import MAX_PROCESSES, Tree
-from lastlap.daemon.node.usage import Usage
+from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.inspection.owner_thread import Surveyor
+from lastlap.daemon.node.inspection.processes import Findings, Survey
+from lastlap.daemon.node.perf.counters import Counters
+from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.event_open import Event
+from lastlap.daemon.node.procfs import proc
+from lastlap.daemon.node.procfs.tree import MAX_PROCESSES, Tree
+from lastlap.daemon.node.procfs.usage import Usage
 
 _COUNTERS = (
     *(channels.TASK_CLOCK, channels.CPU_CLOCK, channels.SYSTEM_CLOCK),

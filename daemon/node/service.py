@@ -14,12 +14,12 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.keys import load_credentials
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.node import Cadence, Report, Window
-from lastlap.daemon.node.bell import Bell
-from lastlap.daemon.node.budget import Budget
-from lastlap.daemon.node.events import probe
-from lastlap.daemon.node.found import Finder, FoundJob
+from lastlap.daemon.node.finders.base import Finder, FoundJob
 from lastlap.daemon.node.hardware import this_machine
 from lastlap.daemon.node.outbox import Outbox
+from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.events import probe
+from lastlap.daemon.node.wakeup import Bell
 from lastlap.daemon.node.watch import Watch
 
 log = logging.getLogger(__name__)

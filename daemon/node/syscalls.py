@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lastlap.daemon.node.proc import Identity
+from lastlap.daemon.node.procfs.proc import Identity
 
 _NAMES = ("perf_event_open", "setgroups", "setresgid", "setresuid")
 _NUMBERS = {

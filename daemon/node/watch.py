@@ -16,12 +16,13 @@ from lastlap.core.clock import BOOTED
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.series import Row
 from lastlap.core.wire.node import Window, pack_readings
-from lastlap.daemon.node import cadence, proc
-from lastlap.daemon.node.bell import Bell
-from lastlap.daemon.node.budget import Budget
-from lastlap.daemon.node.found import FoundJob
-from lastlap.daemon.node.perf import Event
+from lastlap.daemon.node import cadence
+from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.event_open import Event
+from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.sensor import Sensor
+from lastlap.daemon.node.wakeup import Bell
 
 if TYPE_CHECKING:
     from lastlap.daemon.node.mica import Bursts

@@ -10,7 +10,8 @@ import pytest
 
 from lastlap.admin.doctor import node, units
 from lastlap.core.config import load_config
-from lastlap.daemon.node import perf, proc
+from lastlap.daemon.node.perf import event_open
+from lastlap.daemon.node.procfs import proc
 from tests.cli.rig import initialised
 from tests.daemon.node.conftest import folder, processes  # noqa: F401
 from tests.daemon.node.jobs import proceed
@@ -50,7 +51,7 @@ def as_debian(monkeypatch, level):
         return os.open(os.devnull, os.O_RDONLY)
 
     read = proc.read
-    monkeypatch.setattr(perf, "open_event", open_event)
+    monkeypatch.setattr(event_open, "open_event", open_event)
     monkeypatch.setattr(
         proc, "read", lambda path, *a: b"%d\n" % level if "paranoid" in path else read(path, *a)
     )

@@ -26,7 +26,7 @@ with open(sys.argv[1], "rb", buffering=0) as file:
 _NODE = """
 import os, sys, threading, types, pathlib
 from lastlap.core.config import load_config
-from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.service import NodeDaemon
 finder = types.SimpleNamespace(find=lambda: [FoundJob("1", os.getuid(), (int(sys.argv[2]),))])
 NodeDaemon(load_config(pathlib.Path(sys.argv[1])), "n1", finder).run(threading.Event())

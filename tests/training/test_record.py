@@ -9,7 +9,7 @@ import pytest
 
 from lastlap.core.channels import GAUGES
 from lastlap.core.profile_files import profile_paths, read_profile
-from lastlap.daemon.node import proc
+from lastlap.daemon.node.procfs import proc
 from lastlap.training import record as recorder
 from tests.daemon.node.jobs import python
 from tests.daemon.node.listener import last, until

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from lastlap.daemon.node import proc
-from lastlap.daemon.node.tree import MAX_PROCESSES
+from lastlap.daemon.node.procfs import proc
+from lastlap.daemon.node.procfs.tree import MAX_PROCESSES
 
 _MAX_FOLDERS = 2 * MAX_PROCESSES
 #: Stands for cgroup v2, which has no controller's name.

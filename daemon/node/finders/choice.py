@@ -1,7 +1,7 @@
 """Chooses the finder for a scheduler, and loads no other."""
 
 from lastlap.core.errors import LastlapError
-from lastlap.daemon.node.found import Finder
+from lastlap.daemon.node.finders.base import Finder
 
 
 def finder_for(scheduler: str, node: str) -> Finder:

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lastlap.core.errors import LastlapError
-from lastlap.daemon.node import proc
 from lastlap.daemon.node.finders import cgroups
-from lastlap.daemon.node.finders.newcomers import Newcomers
-from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.finders.new_pids import Newcomers
+from lastlap.daemon.node.procfs import proc
 
 _CONTROLLERS = ("perf_event", cgroups.UNIFIED, "cpuacct", "memory", "cpuset", "freezer")
 _JOB_ID = re.compile(r"[0-9]{1,20}(?:\[[0-9]{1,10}\])?(?:\.[\w.-]{1,90})?")

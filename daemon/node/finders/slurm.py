@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from lastlap.daemon.node import proc
 from lastlap.daemon.node.finders import cgroups
-from lastlap.daemon.node.finders.newcomers import Newcomers
-from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.finders.new_pids import Newcomers
+from lastlap.daemon.node.procfs import proc
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from weakref import WeakSet
 
 from lastlap.core.mica import SAMPLE_S, SAMPLED_UNTIL, WHOLE_RUN
 from lastlap.core.wire.stream import Receiver, send
-from lastlap.daemon.node.mica.tally import Tally
+from lastlap.daemon.node.mica.counts import Tally
 
 SAMPLE_BURSTS = 24
 FEWEST_BURSTS = 4

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from lastlap.core import mica
+from lastlap.daemon.node.mica.counts import Tally
 from lastlap.daemon.node.mica.decoding import Instruction
 from lastlap.daemon.node.mica.ptrace import Registers
-from lastlap.daemon.node.mica.tally import Tally
 
 NEAR_INSTRUCTIONS = 16
 BLOCK_BYTES = 32

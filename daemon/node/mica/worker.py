@@ -14,12 +14,12 @@ from itertools import islice
 from select import PIPE_BUF
 
 from lastlap.core.wire.stream import Receiver, send
-from lastlap.daemon.node import proc
 from lastlap.daemon.node.mica import snapshot
+from lastlap.daemon.node.mica.counts import BURST_INSTRUCTIONS, Tally
 from lastlap.daemon.node.mica.decoding import decode
 from lastlap.daemon.node.mica.measuring import measure
-from lastlap.daemon.node.mica.standin import StandIn
-from lastlap.daemon.node.mica.tally import BURST_INSTRUCTIONS, Tally
+from lastlap.daemon.node.mica.sandbox import StandIn
+from lastlap.daemon.node.procfs import proc
 
 #: A burst that a system call or a fault ends sooner than this says too little.
 _FEWEST_INSTRUCTIONS = 100

@@ -19,7 +19,7 @@ from lastlap.core.keys import create_keys, load_credentials
 from lastlap.core.wire.admin import AskExplanation, Explanation
 from lastlap.core.wire.client import Client
 from lastlap.daemon.controller.service import Controller, open_controller
-from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.service import NodeDaemon
 from lastlap.plugin.hook import Hook
 from lastlap.plugin.local.scheduler import NODE, LocalScheduler, Task

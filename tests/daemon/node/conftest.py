@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from lastlap.core.config.node import NodeConfig
-from lastlap.daemon.node import surveyor
-from lastlap.daemon.node.budget import Budget
-from lastlap.daemon.node.events import probe
 from lastlap.daemon.node.finders import cgroups
-from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.inspection import owner_thread
+from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.events import probe
 from lastlap.daemon.node.sensor import Sensor
 from tests.daemon.node.jobs import Processes
 from tests.daemon.node.listener import until
@@ -41,7 +41,7 @@ def perf_events():
 @pytest.fixture
 def sense(monkeypatch):
     """Puts a sensor on a process. Its `now()` takes a reading, however loaded the machine is."""
-    monkeypatch.setattr(surveyor, "PATIENCE_S", 60)
+    monkeypatch.setattr(owner_thread, "PATIENCE_S", 60)
     with ExitStack() as stack:
 
         def attach(pid, *, uid=None, cgroup=None, events=None, descriptors=4096, **settings):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from lastlap.daemon.node import proc
+from lastlap.daemon.node.procfs import proc
 from tests.daemon.node.listener import until
 
 NOBODY = 65534

@@ -4,9 +4,10 @@ import subprocess
 
 import pytest
 
-from lastlap.daemon.node import perf, proc, tree
-from lastlap.daemon.node.events import probe
-from lastlap.daemon.node.perf import Code, Event
+from lastlap.daemon.node.perf import event_open
+from lastlap.daemon.node.perf.event_open import Code, Event
+from lastlap.daemon.node.perf.events import probe
+from lastlap.daemon.node.procfs import proc, tree
 from tests import needs
 from tests.daemon.node.jobs import await_end, finish, proceed, python, task_of
 
@@ -94,7 +95,7 @@ print(); input()
 def test_a_job_found_late_starts_from_its_totals_so_far(processes, sense):
     job = processes.start(python(f"{TOUCH}\ntouch(5000); burn(0.2); print(); input()"))
     job.stdout.readline()
-    fake = Event("instructions", (Code(perf.SOFTWARE_TYPE, 1),))
+    fake = Event("instructions", (Code(event_open.SOFTWARE_TYPE, 1),))
     sensor = sense(job.pid, events=(*probe(()).events, fake))
     values = sensor.now()
     assert values["task-clock"] >= 180 and values["page-faults"] >= 5000
@@ -201,7 +202,7 @@ def test_without_perf_the_totals_come_from_proc_and_it_says_so(processes, sense,
     def refuse(*_):
         raise OSError(errno.EACCES, "Permission denied")
 
-    monkeypatch.setattr(perf, "open_event", refuse)
+    monkeypatch.setattr(event_open, "open_event", refuse)
     offer = probe(["basic"])
     assert "perf_event_paranoid" in offer.absent["perf"] and not offer.events
     job = processes.start(python(f"{TOUCH}\ninput(); burn(0.1); print(); input()"))
@@ -283,9 +284,11 @@ class _Hardware(Event):
 
 @pytest.mark.parametrize("how", ["not at all", "variable", "lock", "own event"])
 def test_a_job_can_keep_the_hardware_counters(processes, sense, perf_events, folder, how):
-    event = _Hardware("instructions", (Code(perf.SOFTWARE_TYPE, 1),))
+    event = _Hardware("instructions", (Code(event_open.SOFTWARE_TYPE, 1),))
     (folder / "lock").touch()
-    held = [perf.open_event(event.codes[0], perf.Target(0))] if how == "own event" else []
+    held = (
+        [event_open.open_event(event.codes[0], event_open.Target(0))] if how == "own event" else []
+    )
     env = os.environ | ({"LASTLAP_WATCH": "software"} if how == "variable" else {})
     job = processes.start(["cat"], env=env, pass_fds=held)
     list(map(os.close, held))
@@ -301,8 +304,8 @@ def test_a_job_can_keep_the_hardware_counters(processes, sense, perf_events, fol
 def test_an_event_that_never_gets_a_counter_has_a_reason(
     processes, sense, perf_events, monkeypatch
 ):
-    monkeypatch.setattr(perf, "read_event", lambda _: perf.Raw(0, 10**9, 0))
-    event = _Hardware("instructions", (Code(perf.SOFTWARE_TYPE, 1),))
+    monkeypatch.setattr(event_open, "read_event", lambda _: event_open.Raw(0, 10**9, 0))
+    event = _Hardware("instructions", (Code(event_open.SOFTWARE_TYPE, 1),))
     sensor = sense(processes.start(["cat"]).pid, events=(event,))
     assert sensor.now()["instructions"] is None
     assert sensor.counters.coverage() == {"instructions": 0}

@@ -15,11 +15,13 @@ import pytest
 from lastlap.core.config import load_config
 from lastlap.core.errors import LastlapError
 from lastlap.core.wire.node import Cadence, Window
-from lastlap.daemon.node import cadence, outbox, proc, surveyor
-from lastlap.daemon.node.found import FoundJob
+from lastlap.daemon.node import cadence, outbox
+from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.inspection import owner_thread
+from lastlap.daemon.node.inspection.processes import Survey
 from lastlap.daemon.node.mica import Bursts
+from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.service import NodeDaemon
-from lastlap.daemon.node.survey import Survey
 from tests.daemon.node.jobs import (
     NOBODY,
     await_end,
@@ -124,7 +126,7 @@ def test_a_job_whose_files_are_costly_to_look_at_gets_fewer_windows(folder, proc
 
     monkeypatch.setattr(Survey, "look", costly_look)
     monkeypatch.setattr(Survey, "glance", lambda *_: None)
-    monkeypatch.setattr(surveyor, "PATIENCE_S", 60)
+    monkeypatch.setattr(owner_thread, "PATIENCE_S", 60)
     with running(folder, QUICK + 'cruise = "0s"') as (controller, finder, _):
         finder.add("7", processes.start(["cat"]))
         controller.until(lambda: len(controller.windows()) >= 2)

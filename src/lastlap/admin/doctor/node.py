@@ -10,11 +10,13 @@ from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.machine import short_host_name
 from lastlap.core.users import user_name
-from lastlap.daemon.node import perf, proc, syscalls
-from lastlap.daemon.node.events import Offer, probe
+from lastlap.daemon.node import syscalls
 from lastlap.daemon.node.finders.choice import finder_for
 from lastlap.daemon.node.finders.pbs import AS_ROOT, PbsFinder
 from lastlap.daemon.node.finders.slurm import runs_steps
+from lastlap.daemon.node.perf import event_open
+from lastlap.daemon.node.perf.events import Offer, probe
+from lastlap.daemon.node.procfs import proc
 
 #: What it takes to look at other users' processes and files.
 CAPABILITIES = ("CAP_DAC_READ_SEARCH", "CAP_SETGID", "CAP_SETUID", "CAP_SYS_PTRACE")
@@ -41,7 +43,7 @@ def checks(config: Config, name: str) -> Iterator[Check]:
 
 def _perf(config: Config, who: str, held: int) -> Check:
     """Tries the events with those capabilities, on a thread that can be thrown away."""
-    level, usable = perf.paranoid_level(), held & syscalls.capabilities()[1]
+    level, usable = event_open.paranoid_level(), held & syscalls.capabilities()[1]
     patched = level is not None and level > 2 and not held & _ADMIN
 
     def try_events() -> Offer:

@@ -9,8 +9,8 @@ from lastlap.daemon.controller.ingest.carryover import Carryover
 from lastlap.forecast.trace import Trace
 from tests.daemon.controller.site import windows_of
 from tests.daemon.node.conftest import folder, processes, sense  # noqa: F401
+from tests.daemon.node.inspection.test_processes import old_file
 from tests.daemon.node.jobs import proceed, python
-from tests.daemon.node.test_survey import old_file
 from tests.paced import paced
 
 FILES = ("input-bytes", "input-offset")

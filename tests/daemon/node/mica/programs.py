@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from lastlap.core.wire.stream import Receiver, send
-from lastlap.daemon.node.mica.tally import Tally
+from lastlap.daemon.node.mica.counts import Tally
 from tests import needs
 
 x86_64_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="bursts need x86-64")

@@ -3,7 +3,7 @@
 import os
 import time
 
-from lastlap.daemon.node import proc
+from lastlap.daemon.node.procfs import proc
 
 #: Ids may have gone all the way round between two searches, so /proc is still listed at times.
 _RELIST_S = 60.0

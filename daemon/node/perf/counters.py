@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from lastlap.core import channels
-from lastlap.daemon.node import perf, proc
-from lastlap.daemon.node.budget import Budget
-from lastlap.daemon.node.perf import Event, Raw, Scaled, Target
+from lastlap.daemon.node.perf import event_open
+from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.event_open import Event, Raw, Scaled, Target
+from lastlap.daemon.node.procfs import proc
 
 #: Each is read at every reading, so this bounds a job's cost as well as its share of the budget.
 MAX_JOB_DESCRIPTORS = 4096
@@ -74,9 +75,9 @@ class Counters:
         totals: dict[str, float | None] = {}
         for name, targets in self._open.items():
             parts = [
-                perf.across_cores([*map(perf.read_event, cores)])
+                event_open.across_cores([*map(event_open.read_event, cores)])
                 if len(cores) > 1
-                else perf.read_event(cores[0])
+                else event_open.read_event(cores[0])
                 for cores in targets
             ]
             raw = Raw(*map(sum, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
@@ -124,11 +125,11 @@ class Counters:
             cores = []
             for code in event.codes:
                 try:
-                    cores.append(perf.open_event(code, target))
+                    cores.append(event_open.open_event(code, target))
                 except OSError as error:
                     other_core = len(event.codes) > 1 and error.errno == errno.ENOENT
                     if error.errno != errno.ESRCH and not other_core:
-                        self.trouble, refused = perf.refusal(error), True
+                        self.trouble, refused = event_open.refusal(error), True
             if cores:
                 opened.append(cores)
                 self._taken += len(cores)

@@ -9,13 +9,13 @@ from typing import Literal, NamedTuple
 
 from lastlap.core import channels
 from lastlap.core.config.node import NodeConfig
-from lastlap.daemon.node import proc
-from lastlap.daemon.node.files import File, Files, Inode
-from lastlap.daemon.node.found import FoundJob
-from lastlap.daemon.node.inspection import Inspection
-from lastlap.daemon.node.payload import PROFILERS, Payload, payload_of
-from lastlap.daemon.node.proc import Stat
-from lastlap.daemon.node.progress import Progress
+from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.inspection.app_name import PROFILERS, Payload, payload_of
+from lastlap.daemon.node.inspection.files import File, Files, Inode
+from lastlap.daemon.node.inspection.owner_view import Inspection
+from lastlap.daemon.node.inspection.progress import Progress
+from lastlap.daemon.node.procfs import proc
+from lastlap.daemon.node.procfs.proc import Stat
 
 #: What one look covers. Processes beyond these take turns.
 PROCESSES_PER_LOOK = 16

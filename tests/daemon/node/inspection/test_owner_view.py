@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from lastlap.daemon.node import inspection, syscalls
+from lastlap.daemon.node import syscalls
+from lastlap.daemon.node.inspection import owner_view
+from tests.daemon.node.inspection.test_processes import COUNT, old_file, progress_of
 from tests.daemon.node.jobs import (
     NOBODY,
     await_rest,
@@ -18,7 +20,6 @@ from tests.daemon.node.jobs import (
     proceed,
 )
 from tests.daemon.node.listener import until
-from tests.daemon.node.test_survey import COUNT, old_file, progress_of
 
 pytestmark = needs_root
 AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
@@ -146,5 +147,5 @@ def test_without_the_right_to_trace_the_gauges_are_missing(confined, sense, monk
 def test_links_that_loop_or_climb_out_stay_within_the_root(tmp_path):
     (tmp_path / "loop").symlink_to("/loop")
     (tmp_path / "up").symlink_to("../../..")
-    assert inspection.resolved(str(tmp_path), "/loop/file") is None
-    assert inspection.resolved(str(tmp_path), "/up/file") == "/file"
+    assert owner_view.resolved(str(tmp_path), "/loop/file") is None
+    assert owner_view.resolved(str(tmp_path), "/up/file") == "/file"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastlap.daemon.node.payload import payload_of
+from lastlap.daemon.node.inspection.app_name import payload_of
 
 
 @pytest.mark.parametrize(

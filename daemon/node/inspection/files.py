@@ -11,8 +11,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 
-from lastlap.daemon.node import proc
-from lastlap.daemon.node.inspection import Inspection, resolved
+from lastlap.daemon.node.inspection.owner_view import Inspection, resolved
+from lastlap.daemon.node.procfs import proc
 
 #: Files remembered for one job, inputs and outputs each.
 MAX_FILES = 1024

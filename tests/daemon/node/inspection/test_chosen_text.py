@@ -3,8 +3,8 @@
 import pytest
 from hypothesis import given
 
-from lastlap.daemon.node import proc
 from lastlap.daemon.node.finders.slurm import placement
+from lastlap.daemon.node.procfs import proc
 from tests.damage import damaged, damaged_text
 
 pytestmark = pytest.mark.fuzz

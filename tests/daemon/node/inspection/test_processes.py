@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from lastlap.daemon.node import files, survey, surveyor
+from lastlap.daemon.node.inspection import files, owner_thread
+from lastlap.daemon.node.inspection import processes as survey
 from tests.daemon.node.jobs import NOBODY, await_rest, finish, needs_root, proceed, python
 from tests.daemon.node.listener import until
 
@@ -216,8 +217,8 @@ def test_a_hung_filesystem_costs_the_file_channels_and_no_more(
     before = sensor.now()
     server_back, regular = threading.Event(), files._regular
     monkeypatch.setattr(files, "_regular", lambda *a: server_back.wait() and regular(*a))
-    monkeypatch.setattr(surveyor, "PATIENCE_S", 0.01)
-    monkeypatch.setattr(surveyor, "STALE_S", 0.05)
+    monkeypatch.setattr(owner_thread, "PATIENCE_S", 0.01)
+    monkeypatch.setattr(owner_thread, "STALE_S", 0.05)
     try:
         until(lambda: sensor.now()["input-bytes"] is None)
         proceed(job)

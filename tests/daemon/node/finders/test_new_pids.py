@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from lastlap.daemon.node import proc
-from lastlap.daemon.node.finders.newcomers import Newcomers
+from lastlap.daemon.node.finders.new_pids import Newcomers
+from lastlap.daemon.node.procfs import proc
 from tests.daemon.node.jobs import python
 
 

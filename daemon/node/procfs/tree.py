@@ -5,9 +5,9 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
-from lastlap.daemon.node import proc
-from lastlap.daemon.node.budget import Budget
-from lastlap.daemon.node.proc import Stat
+from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.procfs import proc
+from lastlap.daemon.node.procfs.proc import Stat
 
 MAX_PROCESSES = 1024
 MAX_THREADS = 4096

@@ -2,8 +2,8 @@ import pytest
 
 from lastlap.core.errors import FormatError
 from lastlap.core.wire.node import MAX_CHANNELS
-from lastlap.daemon.node import events, perf
-from lastlap.daemon.node.perf import Code, Raw, Scaled, across_cores
+from lastlap.daemon.node.perf import event_open, events
+from lastlap.daemon.node.perf.event_open import Code, Raw, Scaled, across_cores
 
 MS = 1_000_000
 
@@ -37,7 +37,7 @@ def test_an_event_that_never_ran_is_missing_and_made_up_for_later():
 @pytest.mark.parametrize(("order", "start"), [("little", "6310"), ("big", "c608")])
 def test_the_options_lie_where_a_c_compiler_puts_them(order, start):
     """disabled, inherit, exclude_kernel, exclude_hv and enable_on_exec, on x86-64 and s390x."""
-    word = perf.bit_fields(0b1_0000_0110_0011, order)
+    word = event_open.bit_fields(0b1_0000_0110_0011, order)
     assert word.to_bytes(8, order).hex() == start.ljust(16, "0")
 
 

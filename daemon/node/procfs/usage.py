@@ -3,8 +3,8 @@
 import os
 
 from lastlap.core import channels
-from lastlap.daemon.node import proc
-from lastlap.daemon.node.tree import MAX_THREADS, Member, Tree
+from lastlap.daemon.node.procfs import proc
+from lastlap.daemon.node.procfs.tree import MAX_THREADS, Member, Tree
 
 _IO = (channels.READ_BYTES, channels.WRITE_BYTES, channels.READ_CALLS, channels.WRITE_CALLS)
 _TICK_MS = proc.TICK_S * 1000

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from lastlap.daemon.node import proc, syscalls
-from lastlap.daemon.node.proc import Identity, Stat
-from lastlap.daemon.node.survey import Findings, Survey
+from lastlap.daemon.node import syscalls
+from lastlap.daemon.node.inspection.processes import Findings, Survey
+from lastlap.daemon.node.procfs import proc
+from lastlap.daemon.node.procfs.proc import Identity, Stat
 
 log = logging.getLogger(__name__)
 

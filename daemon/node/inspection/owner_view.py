@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from lastlap.daemon.node import proc, syscalls
+from lastlap.daemon.node import syscalls
+from lastlap.daemon.node.procfs import proc
 
 _MAX_LINKS = 40
 T = TypeVar("T")

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lastlap.daemon.node import proc, syscalls
+from lastlap.daemon.node import syscalls
+from lastlap.daemon.node.procfs import proc
 
 SOFTWARE_TYPE = 1
 _ATTRIBUTES = struct.Struct("IIQQQQQIIQQ")

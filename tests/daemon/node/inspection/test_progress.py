@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.core.config.node import NodeConfig
-from lastlap.daemon.node.progress import Progress
+from lastlap.daemon.node.inspection.progress import Progress
 
 
 def share_after(pieces, patterns=()):

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from lastlap.core import channels
 from lastlap.core.errors import FormatError
-from lastlap.daemon.node import perf, proc
 from lastlap.daemon.node.hardware import is_zen2
-from lastlap.daemon.node.perf import Code, Event, Target
+from lastlap.daemon.node.perf import event_open
+from lastlap.daemon.node.perf.event_open import Code, Event, Target
+from lastlap.daemon.node.procfs import proc
 
 PMUS = Path("/sys/bus/event_source/devices")
 _GENERIC_TYPE, _CACHE_TYPE, _RAW_TYPE = 0, 3, 4
@@ -112,10 +113,10 @@ def probe(wanted: Iterable[str]) -> Offer:
         codes, reason = [], "this machine does not count it"
         for code in codes_of(name):
             try:
-                os.close(perf.open_event(code, Target(0)))
+                os.close(event_open.open_event(code, Target(0)))
                 codes.append(code)
             except OSError as error:
-                reason = perf.refusal(error)
+                reason = event_open.refusal(error)
         if codes:
             events.append(Event(name, tuple(codes)))
         elif name in _CORE:
@@ -140,7 +141,7 @@ def expanded(wanted: Iterable[str]) -> list[str]:
 def codes_of(name: str, pmus: Path = PMUS) -> list[Code]:
     """An event's code for each kind of core."""
     if name in _SOFTWARE:
-        return [Code(perf.SOFTWARE_TYPE, _SOFTWARE[name])]
+        return [Code(event_open.SOFTWARE_TYPE, _SOFTWARE[name])]
     if name in _ZEN2:
         # Another processor would accept the number, and count something else.
         return [Code(_RAW_TYPE, _ZEN2[name])] if is_zen2() else []

@@ -1,0 +1,1 @@
+"""Counts a job's perf events."""

@@ -1,0 +1,1 @@
+"""Follows a job's processes and their totals in /proc."""
