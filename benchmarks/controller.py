@@ -35,7 +35,7 @@ from lastlap.daemon.controller.monitoring import MEASURE_S
 from lastlap.daemon.controller.store.database import open_database
 from lastlap.forecast.sources.pace.runs import PaceRun
 from lastlap.forecast.thinning import PAST
-from lastlap.plugin.books import batched
+from lastlap.plugin.hook.journal_client import batched
 
 NODES_PER_MODEL = 20
 #: Each connection takes two descriptors of the process that plays its node.

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from lastlap.plugin.hook import Hook
+from lastlap.plugin.hook.cycle import Hook
 from tests.plugin.slurm.rows import PARTITION, Canned, row
 from tests.plugin.stage import ScriptedController, configured
 

@@ -37,7 +37,7 @@ from lastlap.daemon.node.service import HEARTBEAT_S
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path, stored_name
 from lastlap.forecast.sources.lastphase.models import PART, LastPhasePart
 from lastlap.forecast.trace import Trace
-from lastlap.plugin.books import batched
+from lastlap.plugin.hook.journal_client import batched
 from lastlap.training.bundle import Part, write_bundle
 
 CORPUS = Path(__file__).parents[1] / "training/corpus/profiles"

@@ -16,10 +16,10 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.hook import BEGAN, CYCLE_S, LIMIT_S, SETTINGS, Timed
-from lastlap.plugin.hook import Hook
+from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.formats import read_section
-from lastlap.plugin.programs import Programs, Reply
+from lastlap.plugin.subprocesses import Programs, Reply
 from tests.plugin.pbs.stand_in import StandIn, ctime, nested, read_jobs, stored
 from tests.plugin.pbs.test_listings import captured
 from tests.plugin.stage import configured

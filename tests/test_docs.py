@@ -19,7 +19,7 @@ from lastlap.core.profile_files import PROFILE_VERSION
 from lastlap.core.wire.codec import WIRE_VERSION
 from lastlap.daemon.controller.store.database import DATABASE_VERSION
 from lastlap.forecast.bundle import BUNDLE_FORMAT
-from lastlap.plugin import estimates
+from lastlap.plugin.hook import estimates_file
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -181,7 +181,7 @@ def test_the_formats_page_is_true(tmp_path, monkeypatch):
         "database": DATABASE_VERSION,
         "profile": PROFILE_VERSION,
         "bundle": BUNDLE_FORMAT,
-        "estimates": estimates.VERSION,
+        "estimates": estimates_file.VERSION,
         "wire": WIRE_VERSION,
     }
     for name in re.findall(r"`(lastlap\.(?!db)[\w.]+)`", text):

@@ -13,13 +13,14 @@ from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.jobs import Job
 from lastlap.plugin.markers import with_marker
-from lastlap.plugin.pbs import checks, holds, targets
+from lastlap.plugin.pbs import checks, targets
+from lastlap.plugin.pbs import markers as holds
 from lastlap.plugin.pbs.commands import Commands, pbs_programs
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.pbs.reader import Reader, Seen, see
 from lastlap.plugin.pbs.site import Site
-from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import Ability, Marker, RejectedError, Scheduler, Snapshot
+from lastlap.plugin.subprocesses import Programs
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from lastlap.core.users import user_name
 from lastlap.plugin.pbs.fields import is_true
 from lastlap.plugin.pbs.formats import Record
-from lastlap.plugin.pbs.holds import FOLDER
+from lastlap.plugin.pbs.markers import FOLDER
 from lastlap.plugin.pbs.site import Site
 from lastlap.plugin.scheduler import Ability
 

@@ -13,8 +13,8 @@ from lastlap.plugin.pbs.fields import array_of, is_true
 from lastlap.plugin.pbs.formats import JOB_ID, Listing, Record
 from lastlap.plugin.pbs.site import Site, read_reservations, stopped_queues
 from lastlap.plugin.pbs.streaming import JobStream
-from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import RejectedError
+from lastlap.plugin.subprocesses import Programs
 
 # An exit status is PBS's error number modulo 256.
 _NO_SUCH_JOB = (35, 153)

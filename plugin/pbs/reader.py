@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
-from lastlap.plugin.pbs import holds
+from lastlap.plugin.pbs import markers
 from lastlap.plugin.pbs.commands import Commands
-from lastlap.plugin.pbs.endings import Endings
 from lastlap.plugin.pbs.fields import is_true
+from lastlap.plugin.pbs.finished import Endings
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.pbs.jobs import aged, can_age, read_job
 from lastlap.plugin.pbs.site import Site
@@ -32,14 +32,14 @@ def see(job_id: str, record: Record, now: float, site: Site) -> Seen:
     """Raises ValueError or OverflowError if a field makes no sense."""
     job, marker = read_job(job_id, record, now, site), None
     try:
-        marker = holds.marker_of(job, record)
+        marker = markers.marker_of(job, record)
     except ValueError as error:
         job = replace(job, fixed=str(error))
     else:
-        if holds.is_narrowed(record, site) and (marker is None or marker.hold != "steer"):
+        if markers.is_narrowed(record, site) and (marker is None or marker.hold != "steer"):
             job = replace(job, particular=True)
-    target = holds.target(record) if job.state == "running" else None
-    return Seen(job, marker, target, holds.spares(record))
+    target = markers.target(record) if job.state == "running" else None
+    return Seen(job, marker, target, markers.spares(record))
 
 
 class Reader:

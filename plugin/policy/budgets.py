@@ -7,7 +7,7 @@ from lastlap.core.config.hook import BudgetsConfig
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
 from lastlap.core.wire.hook import Payer
-from lastlap.plugin.policy.bounds import Bound
+from lastlap.plugin.policy.extend.bounds import Bound
 from lastlap.plugin.policy.rules import Terms
 
 

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.jobs import Job
-from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import Charge
 from lastlap.plugin.slurm.fields import duration_s, limit_s
 from lastlap.plugin.slurm.site import Settings
+from lastlap.plugin.subprocesses import Programs
 
 log = logging.getLogger(__name__)
 

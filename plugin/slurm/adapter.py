@@ -15,7 +15,6 @@ from lastlap.core.config import Config
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.jobs import Job
 from lastlap.plugin.markers import read_marker, with_marker
-from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import (
     Ability,
     Charge,
@@ -30,9 +29,10 @@ from lastlap.plugin.slurm.accounting import Accounting, read_parents
 from lastlap.plugin.slurm.arrays import FoldedTasks
 from lastlap.plugin.slurm.commands import Changes, Commands
 from lastlap.plugin.slurm.fields import instant
-from lastlap.plugin.slurm.library import NEWEST_PYSLURM, Library
-from lastlap.plugin.slurm.listing import END, NICE, Row, read_job
+from lastlap.plugin.slurm.jobs import END, NICE, Row, read_job
+from lastlap.plugin.slurm.pyslurm_client import NEWEST_PYSLURM, Library
 from lastlap.plugin.slurm.versions import Series, read_series, series_name, untested
+from lastlap.plugin.subprocesses import Programs
 
 log = logging.getLogger(__name__)
 

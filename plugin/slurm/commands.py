@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from lastlap.core.errors import FormatError, UnreachableError
 from lastlap.core.jobs import Job
-from lastlap.plugin.programs import Programs, Reply
 from lastlap.plugin.scheduler import RejectedError
-from lastlap.plugin.slurm.listing import Row, layout
+from lastlap.plugin.slurm.jobs import Row, layout
 from lastlap.plugin.slurm.versions import Series
+from lastlap.plugin.subprocesses import Programs, Reply
 
 #: New values by the names that `scontrol update` gives them; limits are in minutes.
 Changes = Mapping[str, int | str]

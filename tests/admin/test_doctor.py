@@ -6,7 +6,7 @@ from lastlap.admin.doctor import cluster, node, scheduler, units
 from lastlap.cli import doctor
 from lastlap.core.config import load_config
 from lastlap.core.keys import create_key
-from lastlap.plugin.schedulers import default_config
+from lastlap.plugin.backends import default_config
 from tests.cli.rig import Rig, cli, initialised
 from tests.plugin.slurm.accounting_programs import AccountingPrograms
 from tests.plugin.slurm.rows import CONFIG, Canned

@@ -5,7 +5,7 @@ from lastlap.admin.tally import Amount, Tally
 from lastlap.core.decisions import Decision
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import Ending, Outlook
-from lastlap.plugin.schedulers import default_config
+from lastlap.plugin.backends import default_config
 from tests.plugin.stage import needs
 
 

@@ -21,7 +21,7 @@ from lastlap.core.wire.client import Client
 from lastlap.core.wire.hook import SnapshotChunk, Synced
 from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.service import open_controller
-from lastlap.plugin.hook import Hook
+from lastlap.plugin.hook.cycle import Hook
 from tests.daemon.controller.site import windows_of
 from tests.paced import paced
 from tests.plugin.stage import MemoryScheduler, wait_for

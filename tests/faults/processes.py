@@ -13,7 +13,7 @@ from lastlap.core.keys import create_keys, load_credentials
 from lastlap.core.wire import admin
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.hook import Entries
-from lastlap.plugin.hook import Hook
+from lastlap.plugin.hook.cycle import Hook
 from tests.plugin.stage import MemoryScheduler, wait_for
 
 #: It takes five minutes over its input, and next to no CPU.

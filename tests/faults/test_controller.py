@@ -14,7 +14,7 @@ from lastlap.core.decisions import Decision
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.wire import admin, hook
 from lastlap.core.wire.codec import Done
-from lastlap.plugin import books
+from lastlap.plugin.hook import journal_client
 from tests.plugin.stage import wait_for
 
 pytestmark = pytest.mark.live
@@ -33,7 +33,7 @@ def test_an_extension_is_made_and_charged_once_wherever_the_controller_is_killed
             calls.append(verb)
             if (verb, calls.count(verb)) == moment:
                 cluster.kill_controller()
-                monkeypatch.setattr(books, "PATIENCE_S", 1)
+                monkeypatch.setattr(journal_client, "PATIENCE_S", 1)
 
         cluster.queue.add(job_id, cores=2)
         cluster.queue.fault = kill

@@ -10,7 +10,7 @@ from lastlap.core.keys import create_keys
 from lastlap.core.wire import admin, hook
 from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.service import open_controller
-from lastlap.plugin.hook import Hook
+from lastlap.plugin.hook.cycle import Hook
 from tests.daemon.controller.site import windows_of
 from tests.paced import paced
 from tests.plugin.stage import MemoryScheduler, configured

@@ -15,8 +15,8 @@ import pytest
 
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import ENDED
-from lastlap.plugin.policy.ledger import ledger
-from lastlap.plugin.release import release_holds
+from lastlap.plugin.hook.release import release_holds
+from lastlap.plugin.policy.job_record import ledger
 from lastlap.plugin.scheduler import Marker, RejectedError
 from tests.plugin.stage import wait_for
 

@@ -24,7 +24,7 @@ from lastlap.core.wire.hook import (
     Synced,
 )
 from lastlap.daemon.controller.store.journal import SCHEMA, Journal, select
-from lastlap.plugin.hook import Hook
+from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.scheduler import Marker, RejectedError, Scheduler, Snapshot
 
 _requests = codec.Reader(HookRequest)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from lastlap.core.errors import UnreachableError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.wire.hook import Record, Settle
-from lastlap.plugin.policy.upkeep import held
-from lastlap.plugin.release import release_holds
+from lastlap.plugin.hook.release import release_holds
+from lastlap.plugin.policy.reconcile import held
 from lastlap.plugin.scheduler import Node, Partition
 from tests.plugin.stage import RESTARTS, Crash, Stage, needs
 

@@ -11,9 +11,9 @@ from lastlap.core.config import load_config
 from lastlap.core.jobs import Job
 from lastlap.core.profile_files import read_profile
 from lastlap.core.wire import admin, codec, history, hook, node  # noqa: F401
-from lastlap.plugin.estimates import write_estimates
+from lastlap.plugin.hook.estimates_file import write_estimates
 from lastlap.plugin.markers import read_marker, with_marker
-from lastlap.plugin.pbs.holds import marker_of
+from lastlap.plugin.pbs.markers import marker_of
 from tests.released.files import RELEASED, cut_to, frames, plain, recorded
 
 MESSAGES = {msgpack.unpackb(frame)[2]["type"]: frame for frame in frames("messages.msgpack")}

@@ -134,8 +134,8 @@ def test_an_unknown_command_ends_at_its_walltime_and_leaves_nothing_behind(run):
 
 def test_a_fault_of_ours_does_not_end_the_command(tmp_path):
     script = (
-        "import lastlap.cli, lastlap.plugin.hook, lastlap.daemon.node.service as node\n"
-        "lastlap.plugin.hook.Hook.run = node.NodeDaemon.run = lambda *_: 1 / 0\n"
+        "import lastlap.cli, lastlap.plugin.hook.cycle, lastlap.daemon.node.service as node\n"
+        "lastlap.plugin.hook.cycle.Hook.run = node.NodeDaemon.run = lambda *_: 1 / 0\n"
         "lastlap.cli.main()"
     )
     flags = ["run", "--walltime", "1m", "--state", tmp_path, "--", "sh", "-c", "sleep 1; echo done"]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from lastlap.core.forecasts import LEVELS, Forecast
-from lastlap.plugin.policy.bounds import Bound, Surroundings
-from lastlap.plugin.policy.extend import cap_bound, extension, whole_units
+from lastlap.plugin.policy.extend.bounds import Bound, Surroundings
+from lastlap.plugin.policy.extend.grant import cap_bound, extension, whole_units
 from lastlap.plugin.scheduler import Snapshot
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.site import Site

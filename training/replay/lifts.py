@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 
-from lastlap.plugin.policy.backfill import HOLE_LEVEL
+from lastlap.plugin.policy.backfill.estimate import HOLE_LEVEL
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.predictors import Predictor
 from lastlap.training.replay.site import Site

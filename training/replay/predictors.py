@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from lastlap.core.jobs import Job
 from lastlap.forecast.sources.history import History, Runtimes
-from lastlap.plugin.policy import backfill
-from lastlap.plugin.policy.backfill import BackfillSettings
+from lastlap.plugin.policy.backfill import estimate as backfill
+from lastlap.plugin.policy.backfill.estimate import BackfillSettings
 from lastlap.training.replay.site import Site
 from lastlap.training.replay.workload import Task
 

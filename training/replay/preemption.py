@@ -1,6 +1,6 @@
 """Whom a replay requeues for an urgent job: the youngest, or those that lastlap's policy names."""
 
-from lastlap.plugin.policy.preempt import Candidate, PreemptSettings, choose
+from lastlap.plugin.policy.preempt.victims import Candidate, PreemptSettings, choose
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.workload import Task
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from random import Random
 
 from lastlap.core.config import Config
-from lastlap.plugin.policy.preempt import PreemptSettings
+from lastlap.plugin.policy.preempt.victims import PreemptSettings
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.extensions import EXTENDERS
 from lastlap.training.replay.lifts import ShortestThatFits

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from lastlap.core.config import Config
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.bounds import Bound
 from lastlap.plugin.policy.budgets import Purse
+from lastlap.plugin.policy.extend.bounds import Bound
 from lastlap.plugin.policy.rules import Rules
 from lastlap.plugin.scheduler import Partition
 

@@ -10,8 +10,8 @@ from msgspec import Struct
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.forecast.posterior import Posterior
-from lastlap.plugin.policy.extend import extension
-from lastlap.plugin.policy.worth import hopeless
+from lastlap.plugin.policy.extend.cost_benefit import hopeless
+from lastlap.plugin.policy.extend.grant import extension
 from lastlap.training.held_out import HeldOutRun
 
 LIMITS = 20

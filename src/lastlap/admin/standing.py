@@ -12,8 +12,8 @@ from lastlap.core.config import Config
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import Footing, JobRow
-from lastlap.plugin.policy.extend import cap_bound, extension, lead_s
-from lastlap.plugin.policy.ledger import ledger
+from lastlap.plugin.policy.extend.grant import cap_bound, extension, lead_s
+from lastlap.plugin.policy.job_record import ledger
 from lastlap.plugin.policy.rules import Rules, Terms
 
 #: Slurm counts limits in minutes, and PBS in seconds.

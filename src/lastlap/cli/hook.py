@@ -11,8 +11,8 @@ from lastlap.cli.service import reload_on_hangup, start_service, tell_ready
 from lastlap.core.config import Config, load_config
 from lastlap.core.keys import load_credentials
 from lastlap.core.wire.client import Client
-from lastlap.plugin.hook import Hook
-from lastlap.plugin.schedulers import open_scheduler
+from lastlap.plugin.backends import open_scheduler
+from lastlap.plugin.hook.cycle import Hook
 
 #: The connection and the scheduler's adapter read these once.
 _FIXED = (

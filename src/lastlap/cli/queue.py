@@ -13,9 +13,9 @@ from lastlap.cli.output import natural, print_csv, print_json, print_table, warn
 from lastlap.cli.wording import span
 from lastlap.core.config import load_config
 from lastlap.core.jobs import ENDED, Job
-from lastlap.plugin.policy.ledger import ledger
+from lastlap.plugin.backends import default_config, open_scheduler
+from lastlap.plugin.policy.job_record import ledger
 from lastlap.plugin.scheduler import Scheduler, Snapshot
-from lastlap.plugin.schedulers import default_config, open_scheduler
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -11,7 +11,7 @@ from lastlap.cli.output import print_json
 from lastlap.cli.queue import chosen_scheduler, scheduler_options
 from lastlap.core.errors import LastlapError
 from lastlap.core.text import printable
-from lastlap.plugin.release import release_holds
+from lastlap.plugin.hook.release import release_holds
 
 
 @click.command(epilog="Example: lastlap release --scheduler slurm --expired")

@@ -21,7 +21,7 @@ from lastlap.core.wire.client import Client
 from lastlap.daemon.controller.service import Controller, open_controller
 from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.service import NodeDaemon
-from lastlap.plugin.hook import Hook
+from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.local.scheduler import NODE, LocalScheduler, Task
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from lastlap.plugin.backends import default_config
 from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.commands import Commands, pbs_programs
-from lastlap.plugin.schedulers import default_config
 from tests.plugin.pbs.stand_in import CORES, DEPLOY, StandIn
 from tests.plugin.stage import wait_for
 

@@ -16,7 +16,7 @@ from unittest import mock
 
 from lastlap.plugin.pbs.fields import array_of
 from lastlap.plugin.pbs.streaming import JobStream
-from lastlap.plugin.programs import Programs, Reply
+from lastlap.plugin.subprocesses import Programs, Reply
 
 DEPLOY = Path(__file__).parents[3] / "deploy" / "pbs"
 CORES = 64

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from lastlap.core.errors import UnreachableError
-from lastlap.plugin.release import release_holds
+from lastlap.plugin.hook.release import release_holds
 from lastlap.plugin.scheduler import Marker, RejectedError
 from tests.plugin.pbs.server import TOO_MANY
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from lastlap.plugin.hook import Hook
+from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.pbs.adapter import Pbs
 from tests.plugin.pbs.server import TOO_MANY, Server
 from tests.plugin.pbs.stand_in import StandIn

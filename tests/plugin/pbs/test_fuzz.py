@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.jobs import Job
+from lastlap.plugin.backends import default_config
 from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.sched_files import read_dedicated_time, read_policy
-from lastlap.plugin.programs import Reply
-from lastlap.plugin.schedulers import default_config
+from lastlap.plugin.subprocesses import Reply
 from tests.damage import damaged
 from tests.plugin.pbs.stand_in import Piecewise, read_jobs
 from tests.plugin.pbs.test_listings import CAPTURED, captured, snapshot

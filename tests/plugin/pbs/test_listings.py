@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.core.errors import FormatError, LastlapError, UnreachableError
+from lastlap.plugin.backends import default_config
 from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.formats import read_section
-from lastlap.plugin.programs import Reply
-from lastlap.plugin.schedulers import default_config
+from lastlap.plugin.subprocesses import Reply
 from tests.plugin.pbs.stand_in import Piecewise, read_jobs
 
 CAPTURED = Path(__file__).with_name("captured")

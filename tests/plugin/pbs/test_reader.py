@@ -11,7 +11,7 @@ from lastlap.plugin.pbs.commands import Commands
 from lastlap.plugin.pbs.formats import USED
 from lastlap.plugin.pbs.reader import Reader
 from lastlap.plugin.pbs.site import Site
-from lastlap.plugin.programs import Reply
+from lastlap.plugin.subprocesses import Reply
 from tests.damage import damaged_text
 from tests.plugin.pbs.stand_in import read_jobs
 from tests.plugin.pbs.test_fuzz import ODD_VALUES

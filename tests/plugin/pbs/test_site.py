@@ -13,7 +13,7 @@ from lastlap.plugin.pbs.fields import size_mb
 from lastlap.plugin.pbs.formats import read_section, read_text
 from lastlap.plugin.pbs.sched_files import read_dedicated_time, read_policy
 from lastlap.plugin.pbs.site import Site, read_reservations
-from lastlap.plugin.policy.bounds import Surroundings
+from lastlap.plugin.policy.extend.bounds import Surroundings
 from lastlap.plugin.scheduler import Node, Reservation
 from tests.plugin.pbs.server import TOO_MANY
 from tests.plugin.pbs.stand_in import ctime

@@ -3,7 +3,7 @@
 import socket
 from pathlib import Path
 
-from lastlap.plugin.slurm.listing import FIELDS
+from lastlap.plugin.slurm.jobs import FIELDS
 from tests.plugin.slurm.cluster import Cluster, slurm_version
 from tests.plugin.stage import wait_for
 

@@ -1,6 +1,6 @@
 """A real hook on a private Slurm, with forecasts that the test dictates."""
 
-from lastlap.plugin.hook import Hook
+from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.slurm.adapter import Slurm
 from tests.plugin.stage import ScriptedController, configured, wait_for
 

@@ -1,8 +1,8 @@
 """Made-up output in Slurm's form."""
 
-from lastlap.plugin.programs import Programs, Reply
 from lastlap.plugin.slurm.adapter import Slurm
-from lastlap.plugin.slurm.listing import FIELDS, row_of
+from lastlap.plugin.slurm.jobs import FIELDS, row_of
+from lastlap.plugin.subprocesses import Programs, Reply
 
 CONFIG = """\
 Configuration data as of 1700000060

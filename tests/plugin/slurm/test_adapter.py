@@ -6,13 +6,13 @@ import pytest
 
 from lastlap.admin.doctor import scheduler as doctor
 from lastlap.core.errors import LastlapError, UnreachableError
-from lastlap.plugin.hook import Hook
-from lastlap.plugin.programs import Reply
-from lastlap.plugin.release import release_holds
+from lastlap.plugin.hook.cycle import Hook
+from lastlap.plugin.hook.release import release_holds
 from lastlap.plugin.scheduler import Marker, RejectedError
 from lastlap.plugin.slurm.accounting import Accounting
 from lastlap.plugin.slurm.commands import Commands
-from lastlap.plugin.slurm.listing import read_job
+from lastlap.plugin.slurm.jobs import read_job
+from lastlap.plugin.subprocesses import Reply
 from tests.plugin.slurm.accounting_programs import AccountingPrograms, captured
 from tests.plugin.slurm.rows import CONFIG, PARTITION, Canned, row
 from tests.plugin.stage import ScriptedController, configured, needs

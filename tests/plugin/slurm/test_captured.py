@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from lastlap.plugin.programs import Programs, Reply
 from lastlap.plugin.slurm.adapter import Slurm
+from lastlap.plugin.subprocesses import Programs, Reply
 from tests.plugin.stage import configured
 
 CAPTURED = Path(__file__).parent / "captured"

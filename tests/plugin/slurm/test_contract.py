@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from lastlap.core.jobs import ENDED
-from lastlap.plugin.release import release_holds
+from lastlap.plugin.hook.release import release_holds
 from lastlap.plugin.scheduler import Marker, RejectedError
 from lastlap.plugin.slurm.adapter import Slurm
 from tests.plugin.contract import RAISED, SchedulerContract, marker_of, seen

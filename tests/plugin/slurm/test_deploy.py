@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lastlap.core.jobs import Job
-from lastlap.plugin.estimates import FILE_LIFE_S, write_estimates
+from lastlap.plugin.hook.estimates_file import FILE_LIFE_S, write_estimates
 from lastlap.plugin.markers import read_marker
 from tests.plugin.slurm.cluster import Cluster
 from tests.plugin.stage import wait_for

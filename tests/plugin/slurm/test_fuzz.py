@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lastlap.core.errors import LastlapError
-from lastlap.plugin.hook import Hook
+from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.markers import read_marker, with_marker
 from tests.damage import damaged_text
 from tests.plugin.slurm.rows import CONFIG, PARTITION, Canned, row

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.plugin.markers import read_marker, with_marker
-from lastlap.plugin.programs import Programs
 from lastlap.plugin.scheduler import Marker
-from lastlap.plugin.slurm import site, worker
+from lastlap.plugin.slurm import pyslurm_worker, site
 from lastlap.plugin.slurm.commands import Commands
 from lastlap.plugin.slurm.fields import duration_s, hosts, limit_s
-from lastlap.plugin.slurm.library import Library
-from lastlap.plugin.slurm.listing import read_job, row_of
+from lastlap.plugin.slurm.jobs import read_job, row_of
+from lastlap.plugin.slurm.pyslurm_client import Library
+from lastlap.plugin.subprocesses import Programs
 from tests.plugin.slurm.rows import CONFIG, row
 
 MARKER = Marker(requested_s=600, limit_s=660, hold="shield", until=99, was=1, value=2, reason="So.")
@@ -198,7 +198,7 @@ class LibraryJob:
 
 
 def test_pyslurms_jobs_are_read_without_its_deprecated_attribute():
-    job = read_job(row_of(worker._row(LibraryJob())))
+    job = read_job(row_of(pyslurm_worker._row(LibraryJob())))
     assert (job.id, job.cores, job.limit_s, job.fixed) == ("7", 2, 600, "")
     assert job.exclusive and job.particular and job.requeueable
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lastlap.core.config.hook import PreemptConfig
-from lastlap.plugin.policy.preempt import PreemptSettings
+from lastlap.plugin.policy.preempt.victims import PreemptSettings
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.predictors import Hindsight
 from lastlap.training.replay.preemption import PREEMPTORS

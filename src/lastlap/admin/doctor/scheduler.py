@@ -11,10 +11,10 @@ from lastlap.core.config import Config
 from lastlap.core.config.hook import HookConfig
 from lastlap.core.errors import LastlapError
 from lastlap.core.users import user_name
-from lastlap.plugin.programs import Programs
-from lastlap.plugin.schedulers import open_scheduler
+from lastlap.plugin.backends import open_scheduler
 from lastlap.plugin.slurm.accounting import QOS_TERMS, Holder, read_limits, read_qos_terms
 from lastlap.plugin.slurm.site import read_settings
+from lastlap.plugin.subprocesses import Programs
 
 #: With whether no job can be extended without it.
 _PBS_SETTINGS = {

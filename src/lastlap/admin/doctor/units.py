@@ -9,7 +9,7 @@ from pathlib import Path
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
-from lastlap.plugin.programs import Programs
+from lastlap.plugin.subprocesses import Programs
 
 _KEYS = Path("/etc/lastlap/keys")
 _TIMEOUT_S = 2.0

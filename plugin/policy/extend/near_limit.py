@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from lastlap.core.decisions import Action, Order
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.bounds import Bound
-from lastlap.plugin.policy.extend import Grant, cap_bound, extension, lead_s, whole_units
-from lastlap.plugin.policy.ledger import same
-from lastlap.plugin.policy.situation import Intent, Situation, Step
-from lastlap.plugin.policy.upkeep import uncut_s
-from lastlap.plugin.policy.worth import hopeless
+from lastlap.plugin.policy.context import Intent, Situation, Step
+from lastlap.plugin.policy.extend.bounds import Bound
+from lastlap.plugin.policy.extend.cost_benefit import hopeless
+from lastlap.plugin.policy.extend.grant import Grant, cap_bound, extension, lead_s, whole_units
+from lastlap.plugin.policy.job_record import same
+from lastlap.plugin.policy.reconcile import uncut_s
 
 #: Failed trials after which an application gets no more.
 _TRIALS = 2

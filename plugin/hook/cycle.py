@@ -23,15 +23,16 @@ from lastlap.core.wire.hook import (
     Outcome,
     Standing,
 )
-from lastlap.plugin.agenda import Agenda
-from lastlap.plugin.books import PATIENCE_S, Books, batched
-from lastlap.plugin.changes import carry_out
-from lastlap.plugin.estimates import write_estimates
-from lastlap.plugin.mirror import Mirror
-from lastlap.plugin.policy import deadlines, upkeep
-from lastlap.plugin.policy.ledger import ledger
+from lastlap.plugin.hook.apply import carry_out
+from lastlap.plugin.hook.estimates_file import write_estimates
+from lastlap.plugin.hook.journal_client import PATIENCE_S, Books, batched
+from lastlap.plugin.hook.queue_sync import Mirror
+from lastlap.plugin.policy import reconcile
+from lastlap.plugin.policy.context import Intent, Situation, Step
+from lastlap.plugin.policy.extend import near_limit
+from lastlap.plugin.policy.job_record import ledger
+from lastlap.plugin.policy.plan import Agenda
 from lastlap.plugin.policy.rules import Rules
-from lastlap.plugin.policy.situation import Intent, Situation, Step
 from lastlap.plugin.scheduler import RejectedError, Scheduler, Snapshot
 
 log = logging.getLogger(__name__)
@@ -135,7 +136,7 @@ class Hook:
         self._ask_forecasts(situation, agenda.near, near=True)
         self._ask_forecasts(situation, others, near=False)
         self._books.fill_purses(situation, agenda.near + others)
-        if chargeable := deadlines.chargeable(situation, agenda.near, standing.orders):
+        if chargeable := near_limit.chargeable(situation, agenda.near, standing.orders):
             situation.charges.update(self._scheduler.charges(chargeable))
         steps = [*self._orders(situation, standing.orders), *agenda.steps()]
         made += self._take(situation, self._admitted(situation, steps), stop)
@@ -174,15 +175,15 @@ class Hook:
 
     def _catch_up(self, situation: Situation, standing: Standing) -> list[Decision]:
         """Brings the journal level with the queue. Open intents come first: the rest reads them."""
-        resolved = [(intent, upkeep.resolve(situation, intent)) for intent in standing.pending]
+        resolved = [(intent, reconcile.resolve(situation, intent)) for intent in standing.pending]
         made = self._books.settle([(d, end) for d, end in resolved if isinstance(end, Outcome)])
         retries = [intent for _, intent in resolved if isinstance(intent, Intent)]
         made += self._apply(situation, retries[: self._config.hook.max_writes])
 
         # A cut must be in the journal before the mirror forgets the limit that it replaced.
         lowered = self._mirror.lowered(situation.snapshot.jobs)
-        notes = [intent.decision for step in upkeep.notes(situation, lowered) for intent in step]
-        missed = list(upkeep.missed(situation, standing.deferred))
+        notes = [intent.decision for step in reconcile.notes(situation, lowered) for intent in step]
+        missed = list(reconcile.missed(situation, standing.deferred))
         made += self._books.record(notes + missed)
         self._counts["missed_deadlines"] += len(missed)
         _tell(made)
@@ -206,7 +207,7 @@ class Hook:
                 decision = situation.decide(job, "refuse", reason, observed=False, **details)
                 yield [Intent(replace(decision, order=order.serial), job)]
             elif not any(decision.pending for decision in situation.ledger(job).decisions):
-                decision = deadlines.obey(situation, order, job).decision
+                decision = near_limit.obey(situation, order, job).decision
                 yield [Intent(replace(decision, order=order.serial), job)]
 
     def _admitted(self, situation: Situation, steps: Iterable[Step]) -> Iterator[Step]:

@@ -31,7 +31,7 @@ from lastlap.core.wire.hook import (
     Standing,
 )
 from lastlap.plugin.policy.budgets import payers
-from lastlap.plugin.policy.situation import Situation
+from lastlap.plugin.policy.context import Situation
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.durations import Cap
 from lastlap.core.forecasts import Forecast
-from lastlap.plugin.policy.extend import extension, lead_s
+from lastlap.plugin.policy.extend.grant import extension, lead_s
 from tests.plugin.stage import needs
 
 HOUR = {"elapsed_s": 3500, "limit_s": 3600, "requested_s": 3600, "unit_s": 60}

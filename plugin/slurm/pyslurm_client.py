@@ -11,10 +11,10 @@ from typing import Any
 from lastlap.core.errors import FormatError, UnreachableError
 from lastlap.core.jobs import Job
 from lastlap.core.wire.stream import Receiver, send
-from lastlap.plugin.programs import MAX_OUTPUT_BYTES, Programs
 from lastlap.plugin.slurm.commands import Changes, Commands, failure
-from lastlap.plugin.slurm.listing import Row, row_of
+from lastlap.plugin.slurm.jobs import Row, row_of
 from lastlap.plugin.slurm.versions import Series
+from lastlap.plugin.subprocesses import MAX_OUTPUT_BYTES, Programs
 
 #: The worker is replaced after so many requests, which bounds any leak in the library.
 _WORKER_LIFE = 2000
@@ -73,7 +73,7 @@ class Library(Commands):
     def _exchange(self, request: object) -> Any:
         if self._worker is None:
             self._worker = subprocess.Popen(
-                [sys.executable, "-P", "-m", "lastlap.plugin.slurm.worker"],
+                [sys.executable, "-P", "-m", "lastlap.plugin.slurm.pyslurm_worker"],
                 env=self._programs.environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

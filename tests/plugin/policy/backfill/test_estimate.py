@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.backfill import BackfillSettings, estimate, revise, starving
+from lastlap.plugin.policy.backfill.estimate import BackfillSettings, estimate, revise, starving
 
 SETTINGS = BackfillSettings()
 DAY = 86400

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.preempt import Candidate, PreemptSettings, choose
+from lastlap.plugin.policy.preempt.victims import Candidate, PreemptSettings, choose
 
 SETTINGS = PreemptSettings(max_wait_s=600)
 

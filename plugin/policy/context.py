@@ -14,9 +14,9 @@ from lastlap.core.decisions import NOTES, Action, Decision
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.bounds import Allocations, Surroundings
 from lastlap.plugin.policy.budgets import Purse
-from lastlap.plugin.policy.ledger import Ledger
+from lastlap.plugin.policy.extend.bounds import Allocations, Surroundings
+from lastlap.plugin.policy.job_record import Ledger
 from lastlap.plugin.policy.rules import Rules, Terms
 from lastlap.plugin.scheduler import Charge, Snapshot
 

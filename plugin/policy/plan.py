@@ -4,8 +4,11 @@ import heapq
 from collections.abc import Iterator
 
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy import deadlines, holes, making_room, upkeep
-from lastlap.plugin.policy.situation import Situation, Step
+from lastlap.plugin.policy import reconcile
+from lastlap.plugin.policy.backfill import waiting_jobs
+from lastlap.plugin.policy.context import Situation, Step
+from lastlap.plugin.policy.extend import near_limit
+from lastlap.plugin.policy.preempt import urgent_jobs
 
 #: Preemptible jobs looked at in one cycle; the rest take their turn in the next.
 _SHIELD_LOOKS = 500
@@ -16,12 +19,12 @@ class Agenda:
 
     def __init__(self, situation: Situation, looked_at: dict[str, float]) -> None:
         self._situation = situation
-        self.near = deadlines.near(situation)
-        self._demand = making_room.demand(situation)
-        self._exposed = _in_turn(making_room.exposed(situation), looked_at, situation.now)
-        self._front = holes.front(situation)
-        self._holes = holes.holes(situation, self._front)
-        self._estimable = _distinct(self._front + holes.estimated(situation))
+        self.near = near_limit.near(situation)
+        self._demand = urgent_jobs.demand(situation)
+        self._exposed = _in_turn(urgent_jobs.exposed(situation), looked_at, situation.now)
+        self._front = waiting_jobs.front(situation)
+        self._holes = waiting_jobs.holes(situation, self._front)
+        self._estimable = _distinct(self._front + waiting_jobs.estimated(situation))
 
     @property
     def others(self) -> list[Job]:
@@ -36,15 +39,15 @@ class Agenda:
 
     def steps(self) -> Iterator[Step]:
         situation = self._situation
-        yield from upkeep.repairs(situation)
-        yield from deadlines.decide(situation, self.near)
-        yield from upkeep.restores(situation)
-        yield from upkeep.releases(situation)
+        yield from reconcile.repairs(situation)
+        yield from near_limit.decide(situation, self.near)
+        yield from reconcile.restores(situation)
+        yield from reconcile.releases(situation)
         if self._demand:
-            yield making_room.make_room(situation, self._demand)
-        yield from making_room.shields(situation, self._exposed)
-        yield from holes.lifts(situation, self._holes)
-        yield from holes.estimates(situation, self._estimable)
+            yield urgent_jobs.make_room(situation, self._demand)
+        yield from urgent_jobs.shields(situation, self._exposed)
+        yield from waiting_jobs.lifts(situation, self._holes)
+        yield from waiting_jobs.estimates(situation, self._estimable)
 
     def estimates(self) -> list[tuple[Job, float]]:
         """For jobs yet to be submitted that are like those now waiting."""
@@ -53,11 +56,11 @@ class Agenda:
             return []
         return [
             (job, proposal.runtime_s)
-            for job, proposal in holes.proposals(situation, self._front)
+            for job, proposal in waiting_jobs.proposals(situation, self._front)
             if proposal.runtime_s is not None
             and not situation.observed(job, "backfill")
             # The next such job may be sent to any partition.
-            and not holes.may_meet_reservation(situation, job, None)
+            and not waiting_jobs.may_meet_reservation(situation, job, None)
         ]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.backfill import (
+from lastlap.plugin.policy.backfill.estimate import (
     HOLE_LEVEL,
     LIFT_LEVEL,
     BackfillSettings,
@@ -15,8 +15,8 @@ from lastlap.plugin.policy.backfill import (
     revise,
     starving,
 )
-from lastlap.plugin.policy.situation import Intent, Situation, Step
-from lastlap.plugin.policy.upkeep import held, lapsed, release
+from lastlap.plugin.policy.context import Intent, Situation, Step
+from lastlap.plugin.policy.reconcile import held, lapsed, release
 from lastlap.plugin.scheduler import Node
 
 #: A lifted job that does not start blocks the queue, so it gets only a few scheduling passes.

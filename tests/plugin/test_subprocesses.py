@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from lastlap.core.errors import UnreachableError
-from lastlap.plugin import programs
-from lastlap.plugin.programs import Programs
+from lastlap.plugin import subprocesses
+from lastlap.plugin.subprocesses import Programs
 from tests.plugin.stage import wait_for
 
 
@@ -28,7 +28,7 @@ def test_a_command_that_hangs_is_ended_with_its_children(tmp_path):
 
 
 def test_a_command_that_never_stops_printing_is_cut_off(monkeypatch):
-    monkeypatch.setattr(programs, "MAX_OUTPUT_BYTES", 1 << 20)
+    monkeypatch.setattr(subprocesses, "MAX_OUTPUT_BYTES", 1 << 20)
     with pytest.raises(UnreachableError, match="yes printed over 1 MiB"):
         Programs(60, os.environ).run("yes")
 

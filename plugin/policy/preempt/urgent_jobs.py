@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from lastlap.core.decisions import Action
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.preempt import (
+from lastlap.plugin.policy.context import Intent, Situation, Step
+from lastlap.plugin.policy.preempt.victims import (
     Candidate,
     Choice,
     PreemptSettings,
     choose,
     loss_core_s,
 )
-from lastlap.plugin.policy.situation import Intent, Situation, Step
 
 #: Nodes weighed for an urgent job, beyond as many as it needs.
 _SPARE_NODES = 200

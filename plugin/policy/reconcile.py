@@ -7,8 +7,8 @@ from lastlap.core.decisions import LIMITS, UNCONFIRMED, Decision
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.hook import Outcome
-from lastlap.plugin.policy.ledger import same
-from lastlap.plugin.policy.situation import Intent, Situation, Step
+from lastlap.plugin.policy.context import Intent, Situation, Step
+from lastlap.plugin.policy.job_record import same
 from lastlap.plugin.scheduler import Hold, Marker, Snapshot
 
 #: How long an intent that could not be confirmed is tried again.

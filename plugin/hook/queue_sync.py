@@ -10,7 +10,7 @@ from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import MAX_MESSAGE_BYTES
 from lastlap.core.wire.hook import MAX_JOBS, AskStarted, HookStatus, SnapshotChunk, Started, Synced
-from lastlap.plugin.books import PATIENCE_S, batched
+from lastlap.plugin.hook.journal_client import PATIENCE_S, batched
 from lastlap.plugin.scheduler import Snapshot
 
 #: How far a running job's elapsed time may stray from the clock before it is sent again.

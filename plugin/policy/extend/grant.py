@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
-from lastlap.plugin.policy.bounds import Bound
-from lastlap.plugin.policy.worth import weigh
+from lastlap.plugin.policy.extend.bounds import Bound
+from lastlap.plugin.policy.extend.cost_benefit import weigh
 
 
 class Grant(NamedTuple):

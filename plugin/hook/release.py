@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lastlap.core.errors import LastlapError
-from lastlap.plugin.policy.upkeep import held, lapsed
+from lastlap.plugin.policy.reconcile import held, lapsed
 from lastlap.plugin.scheduler import Scheduler
 
 

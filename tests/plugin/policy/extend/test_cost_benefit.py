@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.core.forecasts import LEVELS, Forecast
-from lastlap.plugin.policy.worth import hopeless, weigh
+from lastlap.plugin.policy.extend.cost_benefit import hopeless, weigh
 from tests.plugin.stage import needs
 
 TERMS = {"elapsed_s": 980, "limit_s": 1000, "requested_s": 1000, "room_s": 250, "step_s": 50}

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from lastlap.core.decisions import LIMITS, Decision
-from lastlap.plugin.policy.ledger import same
-from lastlap.plugin.policy.situation import Intent
+from lastlap.plugin.policy.context import Intent
+from lastlap.plugin.policy.job_record import same
 from lastlap.plugin.scheduler import Marker, Scheduler
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from lastlap.plugin.release import release_holds
+from lastlap.plugin.hook.release import release_holds
 from lastlap.plugin.scheduler import Node, Partition, Reservation
 from tests.plugin.stage import needs
 

@@ -1,0 +1,1 @@
+"""Which waiting jobs may start early, on their forecasts."""

@@ -1,0 +1,1 @@
+"""Whether a job gets more time, and how much."""

@@ -1,0 +1,1 @@
+"""Which running jobs make room for an urgent one."""
