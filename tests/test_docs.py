@@ -12,7 +12,7 @@ import pytest
 
 from lastlap.cli import lastlap
 from lastlap.cli.commands import COMMANDS
-from lastlap.cli.manuals import contexts
+from lastlap.cli.setup.manuals import contexts
 from lastlap.core.config import CONFIG_VERSION, known_keys, load_config
 from lastlap.core.config.hook import Rule
 from lastlap.core.profile_files import PROFILE_VERSION

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from lastlap.admin.doctor import cluster, node, scheduler, units
-from lastlap.cli import doctor
+from lastlap.cli.setup import doctor
 from lastlap.core.config import load_config
 from lastlap.core.keys import create_key
 from lastlap.plugin.backends import default_config

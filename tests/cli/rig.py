@@ -12,7 +12,9 @@ from unittest import mock
 
 import pytest
 
-from lastlap.cli import asking, doctor, main
+from lastlap.cli import main
+from lastlap.cli.common import client
+from lastlap.cli.setup import doctor
 from lastlap.core.config import load_config
 from lastlap.core.keys import load_credentials
 from lastlap.core.machine import Machine
@@ -61,7 +63,7 @@ def initialised(folder, *options, settings=""):
 @contextmanager
 def patience():
     """On a busy machine, a controller that runs may take longer to connect to than users wait."""
-    with mock.patch.object(asking, "CONNECT_S", 30), mock.patch.object(doctor, "CONNECT_S", 30):
+    with mock.patch.object(client, "CONNECT_S", 30), mock.patch.object(doctor, "CONNECT_S", 30):
         yield
 
 

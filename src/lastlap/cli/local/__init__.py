@@ -1,0 +1,1 @@
+"""The commands that run jobs on one machine, with no cluster."""

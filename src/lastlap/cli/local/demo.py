@@ -1,0 +1,99 @@
+"""`lastlap demo`."""
+
+import logging
+import signal
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import click
+
+from lastlap.cli.common.formatting import action_of, percent, span
+
+if TYPE_CHECKING:
+    from rich.table import Table
+    from rich.text import Text
+
+    from lastlap.standalone.demo import Glimpse
+
+_COLOURS = {"completed": "green", "timeout": "red", "extend": "green", "refuse": "red"}
+
+
+@click.command(epilog="Example: lastlap demo")
+def demo() -> None:
+    """Watch real jobs be extended and refused on this machine, in about two minutes.
+
+    Three programs are learned from a few short runs. Each then gets a larger input and a limit
+    that it cannot meet; the real daemon, controller and hook decide what follows.
+    """
+    from rich.console import Console
+    from rich.live import Live
+
+    from lastlap.standalone.demo import CAP, play
+
+    logging.basicConfig(level=logging.WARNING, format="lastlap: %(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    console = Console(highlight=False, markup=False)
+    console.print("Learning three programs from short runs", style="bold")
+    finished: list[Glimpse] = []
+    current, told = "", 0
+    with Live(console=console, auto_refresh=False, transient=True) as live, closing(play()) as jobs:
+        for glimpse in jobs:
+            job, name = glimpse.seen.job, glimpse.scene.program
+            megabytes = f"{glimpse.input_bytes / 1e6:.1f} MB"
+            if not glimpse.teaching and job.attempt != current:
+                current, told = job.attempt, 0
+                heading = f"\n{name} on {megabytes}, {glimpse.scene.story} (cap {CAP})"
+                console.print(heading, style="bold")
+            for decision in glimpse.seen.decisions[told:]:
+                if not decision.pending and not glimpse.teaching:
+                    told += 1
+                    line = f"  {action_of(decision)}: {decision.reason}"
+                    console.print(line, style=_COLOURS.get(decision.action))
+            live.update("" if glimpse.over else _status(glimpse), refresh=True)
+            if glimpse.over and glimpse.teaching:
+                console.print(f"  {name:<9}{megabytes:>8} in {span(job.elapsed_s)}")
+            elif glimpse.over:
+                finished.append(glimpse)
+                console.print(f"  {job.state} after {span(job.elapsed_s)}")
+    console.print()
+    console.print(_decisions(finished))
+
+
+def _status(glimpse: "Glimpse") -> "Text":
+    from rich.text import Text
+
+    row = glimpse.seen.row
+    line = f"  {glimpse.scene.program}: {span(row.elapsed_s)}"
+    line += f" of {span(row.limit_s)}" if row.limit_s else ""
+    if row.activity in ("idle", "stalled"):
+        line += f", {row.activity}"
+    elif row.remaining_s is not None:
+        low, high = span(row.remaining_low_s), span(row.remaining_high_s)
+        line += f", needs {span(row.remaining_s)} more ({low} to {high})"
+        line += f", {percent(row.p_finish)} to make it" if row.limit_s else ""
+    return Text(line, style="cyan")
+
+
+def _decisions(finished: "list[Glimpse]") -> "Table":
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, leading=0)
+    for heading in ("JOB", "LIMIT", "RAN", "OUTCOME", "DECISION"):
+        table.add_column(heading, no_wrap=True)
+    table.add_column("REASON")
+    for glimpse in finished:
+        job, decisions = glimpse.seen.job, glimpse.seen.decisions
+        extensions = [decision for decision in decisions if decision.action == "extend"]
+        deciding = extensions[0] if extensions else decisions[-1] if decisions else None
+        granted_s = (job.limit_s or 0.0) - (job.requested_s or 0.0)
+        table.add_row(
+            glimpse.scene.program,
+            span(job.requested_s),
+            span(job.elapsed_s),
+            Text(job.state, style=_COLOURS.get(job.state, "")),
+            f"extend +{span(granted_s)}" if extensions else deciding.action if deciding else "none",
+            Text(deciding.reason if deciding else "It ended before a decision was due."),
+        )
+    return table

@@ -1,0 +1,111 @@
+"""`lastlap run`."""
+
+import logging
+import os
+import stat
+from contextlib import nullcontext
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+import msgspec
+
+from lastlap.cli.common.formatting import span
+from lastlap.cli.common.options import CAP, DURATION, PATH
+from lastlap.cli.common.output import warn
+from lastlap.core.durations import Cap
+from lastlap.plugin.local.processes import CannotStartError, check_startable
+from lastlap.standalone.signals import hold_signals
+
+
+class _Warnings(logging.Handler):
+    """One line each, since stderr is the command's."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage() + (f": {record.exc_info[1]!r}" if record.exc_info else ""))
+
+
+@click.command(
+    context_settings={"allow_interspersed_args": False},
+    epilog="Example: lastlap run --walltime 20m -- xz -6 reads.fastq",
+)
+@click.option("--walltime", type=DURATION, required=True, help="The time that it may take.")
+@click.option(
+    "--max-extension",
+    type=CAP,
+    default="25%",
+    show_default=True,
+    help="The most that may be added.",
+)
+@click.option("--app", help="Learn under this name, not the program's.")
+@click.option("--state", type=PATH, metavar="DIR", help="Where to learn. [~/.local/state/lastlap]")
+@click.option("--summary", type=PATH, metavar="FILE", help="Write what happened there, as JSON.")
+@click.option("--bundle", type=PATH, metavar="DIR", help="A model bundle. [the shipped one]")
+@click.option(
+    "--progress/--no-progress",
+    default=True,
+    help="Whether to read progress from the end of its output files.",
+)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(
+    walltime: float,
+    max_extension: Cap,
+    app: str | None,
+    state: Path | None,
+    summary: Path | None,
+    bundle: Path | None,
+    progress: bool,
+    command: tuple[str, ...],
+) -> int:
+    """Run COMMAND under a walltime that yields if it is nearly done.
+
+    Streams, signals and the exit status are the command's own; the status is 124 if it was ended
+    for time. Each run that completes teaches the forecast, which needs two.
+    """
+    if walltime <= 0:
+        raise click.BadParameter("it must be above zero", param_hint="--walltime")
+    if app is not None and not (0 < len(app) <= 128 and app.isprintable()):
+        raise click.BadParameter("it must be 1 to 128 printable characters", param_hint="--app")
+    logging.basicConfig(level=logging.WARNING, handlers=[_Warnings()])
+    try:
+        check_startable(command[0])
+        # Opened first, so that a bad path is found before the command has run for hours.
+        with summary.open("ab") if summary else nullcontext() as file:
+            hold_signals()
+            # Only now, since numpy starts threads.
+            from lastlap.standalone.state import default_state
+            from lastlap.standalone.supervise import supervise
+
+            result = supervise(
+                command,
+                walltime_s=walltime,
+                cap=max_extension,
+                app=app,
+                state=state or default_state(),
+                bundles=(bundle,) if bundle else (),
+                progress=progress,
+            )
+            if file:
+                _write_summary(file, msgspec.json.format(msgspec.json.encode(result)) + b"\n")
+    except CannotStartError as error:
+        warn(str(error))
+        return error.status
+    if result.outcome == "timeout":
+        why = result.decisions[-1].reason if result.decisions else ""
+        warn(f"ended after {span(result.elapsed_s)}. {why}".strip())
+    elif result.elapsed_s > walltime and result.granted_s:
+        warn(f"its walltime of {span(walltime)} was extended by {span(result.granted_s)}")
+    return result.status
+
+
+def _write_summary(file: BinaryIO, text: bytes) -> None:
+    """A failure must not cost the command its status, nor /dev/stdout the command's output."""
+    try:
+        with file:
+            place = os.fstat(file.fileno())
+            shared = any(os.path.samestat(place, os.fstat(stream)) for stream in (1, 2))
+            if stat.S_ISREG(place.st_mode) and not shared:
+                file.truncate(0)
+            file.write(text)
+    except OSError as error:
+        warn(f"cannot write the summary to {file.name}: {error.strerror}")

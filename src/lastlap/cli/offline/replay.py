@@ -1,0 +1,175 @@
+"""`lastlap replay`: what lastlap would have done with the jobs in an accounting log."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from lastlap.cli.common.options import CAP, COUNT, PATH, SEED, SHARE, json_option
+from lastlap.cli.common.output import print_json, print_table
+from lastlap.cli.offline.accounting_options import (
+    left_aside,
+    log_argument,
+    progress,
+    reading,
+    tell_problems,
+)
+from lastlap.core.config import Config, load_config
+from lastlap.core.durations import Cap
+from lastlap.training.accounting.log import Log
+from lastlap.training.replay import scenario as scenarios
+from lastlap.training.replay import summary
+from lastlap.training.replay.extensions import EXTENDERS
+from lastlap.training.replay.overruns import Overrun
+from lastlap.training.replay.predictors import IMITATIONS, PREDICTORS
+from lastlap.training.replay.preemption import PREEMPTORS
+from lastlap.training.replay.scenario import Figures, Scenario
+from lastlap.training.replay.workload import Workload, workload
+
+_WRITERS = {"jobcomp": "slurm", "sacct": "slurm", "pbs": "pbs"}
+
+
+@click.command(epilog="Example: lastlap replay jobs.txt --procs 4096")
+@click.option("--predictor", type=click.Choice(PREDICTORS), help="What backfill plans with.")
+@click.option("--extend", type=click.Choice(EXTENDERS), help="What a job at its limit gets.")
+@click.option("--preempt", type=click.Choice(PREEMPTORS), help="Who makes room for urgent jobs.")
+@click.option(
+    "--order",
+    type=click.Choice(["fcfs", "sjbf"]),
+    default="fcfs",
+    show_default=True,
+    help="Backfill in order of arrival, or shortest first.",
+)
+@click.option(
+    "--scheduler",
+    type=click.Choice(IMITATIONS),
+    help="Use estimates only as this scheduler allows.  [default: that of --config; else the "
+    "log's in a summary, and ideal for one case]",
+)
+@click.option(
+    "--procs",
+    type=COUNT,
+    metavar="N",
+    help="The machine's cores.  [default: the log's header, or its peak]",
+)
+@click.option(
+    "--overrun",
+    type=CAP,
+    metavar="CAP",
+    help="Assume that a killed job needed up to this much more.  [default: as on LANL's CM-5]",
+)
+@click.option(
+    "--urgent",
+    type=SHARE,
+    metavar="SHARE",
+    default=0.0,
+    help="Let this share of the jobs, such as 0.05, preempt the others.",
+)
+@click.option("--max-extension", type=CAP, metavar="CAP", help="The cap.  [default: 25%]")
+@click.option("--config", "config_path", type=PATH, metavar="FILE", help="Apply a site's rules.")
+@click.option(
+    "--seed",
+    type=SEED,
+    metavar="N",
+    default=0,
+    help="Move estimates by up to 1% and draw other overruns, to see how much is luck.",
+)
+@json_option
+@log_argument
+def replay(
+    log: Log,
+    scheduler: str | None,
+    procs: int | None,
+    overrun: Cap | None,
+    max_extension: Cap | None,
+    config_path: Path | None,
+    as_json: bool,
+    **choices: Any,
+) -> None:
+    """Replay an accounting log with and without lastlap.
+
+    With --predictor, --extend or --preempt it runs that one case; the rest are then as without
+    lastlap. It changes nothing, and needs no configuration or controller.
+    """
+    if choices["preempt"] and not choices["urgent"]:
+        raise click.UsageError("--preempt needs --urgent, the share of jobs that may preempt")
+    single = any(choices[name] for name in ("predictor", "extend", "preempt"))
+    case = Scenario(overrun=Overrun(overrun), **{k: v for k, v in choices.items() if v})
+    config = load_config(config_path) if config_path else case.config
+    if max_extension is not None:
+        extend = msgspec.structs.replace(config.extend, max_extension=max_extension)
+        config = msgspec.structs.replace(config, extend=extend)
+    problems = log.problems
+    with reading(log) as advance:
+        jobs = list(log.distinct_jobs(advance))
+    tell_problems(problems, len(jobs))
+    work = workload(jobs, procs or problems.cores, marks_timeouts=problems.format != "swf")
+    del jobs
+    scheduler = scheduler or _imitation(config, "" if single else problems.format)
+    case = replace(case, config=config, scheduler=scheduler)
+
+    with progress("Replaying", len(work.jobs) * (1 if single else len(summary.CASES))) as advance:
+        cases = {} if single else summary.compare(work, case, advance)
+        figures = scenarios.replay(work, case, advance) if single else cases["lastlap"]
+    assumptions = _assumptions(case, work, guessed=not (procs or problems.cores))
+    if as_json:
+        result = {"procs": work.cores, "skipped": problems.skipped, "left_out": dict(work.left_out)}
+        result |= {"assumptions": assumptions} | ({"cases": cases} if cases else {})
+        print_json(asdict(figures) | result)
+        return
+    problems.ignored.update({f"jobs with {why}": n for why, n in work.left_out.items()})
+    _say(f"Jobs replayed: {figures.jobs:,}, on {work.cores:,} cores.{left_aside(problems)}")
+    _say(summary.at_limit(work, figures))
+    rows = {summary.CASES[name][0]: each for name, each in cases.items()}
+    _report(rows or {f"{case.predictor}, extend {case.extend}": figures}, figures, assumptions)
+
+
+def _imitation(config: Config, log_format: str) -> str:
+    """How lastlap would drive the configured scheduler, or else the one that wrote the log."""
+    scheduler = _WRITERS.get(log_format) if config.scheduler == "local" else config.scheduler
+    if scheduler == "slurm" and not config.backfill.time_min:
+        return "slurm-lift"
+    return scheduler or "ideal"
+
+
+def _report(rows: dict[str, Figures], figures: Figures, assumptions: list[str]) -> None:
+    click.echo()
+    print_table(*summary.table(rows))
+    click.echo()
+    _say(
+        "Work is in core-hours: SAVED is what the rescued jobs had done by their limit, and "
+        "WASTED is extra time for jobs that were killed anyway."
+    )
+    if len(rows) > 1:
+        _say(
+            "The row 'backfill only' extends no job; its waits differ because backfill plans with "
+            "forecasts. A log has no counters, so history alone tries nearly every job that the "
+            "rules allow. The last row is the most that counters could add."
+        )
+    if figures.blocked:
+        click.echo("\nShare of the possible rescues that lastlap missed, because")
+        click.echo("\n".join(summary.blocked(figures)))
+    click.echo("\nAssumed:")
+    for assumption in assumptions:
+        click.echo(click.wrap_text(assumption, 100, "- ", "  "))
+
+
+def _assumptions(case: Scenario, work: Workload, *, guessed: bool) -> list[str]:
+    size = ", the most that the log had in use at once (--procs)" if guessed else ""
+    serial = all(job.cores == 1 for job in work.jobs)
+    return [
+        *(["Every job has one core. If not, add AllocCPUS to the log."] if serial else []),
+        f"{case.overrun} (--overrun)",
+        f"No job gets over {case.config.extend.max_extension} more (--max-extension), and the "
+        "longest request in a partition is its maximum.",
+        f"It imitates {IMITATIONS[case.scheduler].says} (--scheduler {case.scheduler}).",
+        f"One queue, EASY backfilling in {case.order} order, on one pool of {work.cores:,} "
+        f"cores{size}. There are no priorities or reservations, so compare the waits with each "
+        "other and not with the real ones.",
+    ]
+
+
+def _say(text: str) -> None:
+    click.echo(click.wrap_text(text, 100))

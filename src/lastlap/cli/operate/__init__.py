@@ -1,0 +1,1 @@
+"""The commands that look at a running cluster, or decide by hand."""

@@ -1,0 +1,61 @@
+"""`lastlap budgets`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from lastlap.admin.standing import Standing
+from lastlap.cli.common.client import Line
+from lastlap.cli.common.formatting import core_hours
+from lastlap.cli.common.options import config_option, csv_option, json_option
+from lastlap.cli.common.output import print_csv, print_json, print_table
+from lastlap.core.jobs import Job
+from lastlap.core.wire.admin import AskBudgets, Budgets, Drawn
+
+_AMOUNTS = ("spent_core_s", "observed_core_s", "budget_core_s", "left_core_s")
+
+
+@click.command(epilog="Example: lastlap budgets --csv")
+@config_option
+@json_option
+@csv_option
+def budgets(config_path: Path, as_json: bool, as_csv: bool) -> None:
+    """List what users, accounts and arrays have drawn from their budgets, in core-hours.
+
+    OBSERVED is what `observe` mode would have drawn as well. A rule that also names a partition,
+    a QOS or a program may set another budget for those jobs; `lastlap explain` shows it.
+    """
+    with Line(config_path) as line:
+        window_s = float(line.config.budgets.window)
+        drawn = line.ask(AskBudgets(window_s), Budgets).drawn
+    standing = Standing(line.config)
+    rows = [_row(each, standing) for each in drawn]
+    rows.sort(key=lambda row: (-row["spent_core_s"], -row["observed_core_s"], row["name"]))
+    if as_json:
+        print_json({"budgets": rows, "window_s": window_s})
+    elif as_csv:
+        print_csv(("payer", "name", *_AMOUNTS), rows)
+    else:
+        print_table(
+            ("PAYER", "NAME", "SPENT", "OBSERVED", "BUDGET", "LEFT"),
+            ((r["payer"], r["name"], *(core_hours(r[key]) for key in _AMOUNTS)) for r in rows),
+            clip=("NAME",),
+            colours={number: "red" for number, row in enumerate(rows) if not row["left_core_s"]},
+        )
+
+
+def _row(drawn: Drawn, standing: Standing) -> dict[str, Any]:
+    job = msgspec.structs.replace(
+        Job(id="", raw_id="", state="running"), **{drawn.payer: drawn.name}
+    )
+    budget_core_s = 3600 * standing.budget(drawn.payer, job)
+    return {
+        "payer": drawn.payer,
+        "name": drawn.name,
+        "spent_core_s": drawn.core_s,
+        "observed_core_s": drawn.observed_core_s,
+        "budget_core_s": budget_core_s,
+        "left_core_s": max(budget_core_s - drawn.core_s, 0.0),
+    }

@@ -1,0 +1,149 @@
+"""`lastlap explain`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from lastlap.admin.standing import Next, Standing
+from lastlap.cli.common.client import Line
+from lastlap.cli.common.formatting import (
+    UNKNOWN,
+    action_of,
+    core_hours,
+    instant,
+    peak,
+    percent,
+    reason_of,
+    span,
+)
+from lastlap.cli.common.options import config_option, json_option
+from lastlap.cli.common.output import print_fields, print_json, print_table
+from lastlap.cli.operate.jobs import job_fields
+from lastlap.core.decisions import Order
+from lastlap.core.wire.admin import AskBudgets, AskExplanation, Budgets, Explanation
+from lastlap.plugin.policy.budgets import payers
+
+
+@click.command(epilog="Example: lastlap explain 5200_2")
+@click.argument("job")
+@config_option
+@json_option
+def explain(job: str, config_path: Path, as_json: bool) -> None:
+    """Show the evidence and the decisions for JOB, running or ended."""
+    with Line(config_path) as line:
+        answer = line.ask(AskExplanation(job.strip()), Explanation)
+        standing = Standing(line.config, line.check_hook().paused)
+        budgets = line.ask(AskBudgets(float(line.config.budgets.window)), Budgets)
+    coming = standing.next(answer.row, answer.footing)
+    terms = _terms(answer, standing, budgets)
+    if as_json:
+        details = msgspec.structs.asdict(answer)
+        del details["footing"]
+        details["outlooks"] = [msgspec.structs.asdict(each) for each in answer.outlooks]
+        print_json(job_fields(details.pop("row"), coming) | details | terms)
+        return
+    print_fields(summary(answer) | _policy(terms, coming) | _waiting(answer.orders))
+    if answer.forecast.sources:
+        click.echo()
+        print_table(
+            ("SOURCE", "LEFT", "WEIGHT", "WHAT IT SAYS"),
+            (
+                (s.source, span(s.remaining_s), percent(s.weight if s.answered else None), s.says)
+                for s in answer.forecast.sources
+            ),
+        )
+    if answer.rates:
+        click.echo()
+        print_table(
+            ("CHANNEL", "PEAK", "FROM ITS START"),
+            ((name, peak(name, row), _sparkline(row)) for name, row in answer.rates.items()),
+        )
+    click.echo()
+    if answer.decisions:
+        print_table(
+            ("TIME", "ACTION", "REASON"),
+            ((instant(d.time), action_of(d), reason_of(d)) for d in answer.decisions),
+        )
+    else:
+        click.echo("No decision has been made on it.")
+
+
+def summary(answer: Explanation) -> dict[str, str]:
+    job, forecast = answer.job, answer.forecast
+    live = job.state in ("running", "pending")
+    limit = f"{span(job.elapsed_s)} of {span(job.limit_s)}" if job.limit_s else span(job.elapsed_s)
+    if job.requested_s and job.requested_s != job.limit_s:
+        limit += f" ({span(job.requested_s)} was asked for)"
+    if forecast.quantiles_s:
+        low, high = span(forecast.remaining_s(0.1)), span(forecast.remaining_s(0.9))
+        outlook = f"{span(forecast.remaining_s())} left, likely {low} to {high}"
+        if live:
+            outlook += f"; {percent(answer.row.p_finish)} chance within its limit"
+    else:
+        outlook = f"none: {forecast.doubt}"
+    fresh = live and forecast.data_age_s is not None
+    return {
+        "Job": f"{job.id} ({job.name}) of {job.user}, {job.state}",
+        "Program": answer.row.app or UNKNOWN,
+        "Elapsed": limit,
+        "Forecast" if live else "Last forecast": outlook,
+        "Activity": f"{forecast.activity}; last phase: {forecast.last_phase}",
+        "Data": f"{answer.row.windows} windows"
+        + (f", the newest {span(forecast.data_age_s)} old" if fresh else "")
+        + (f"; bundle {forecast.bundle}" if forecast.bundle else ""),
+    }
+
+
+def _terms(answer: Explanation, standing: Standing, budgets: Budgets) -> dict[str, Any]:
+    job, app = answer.job, answer.row.app or ""
+    terms = standing.terms(job, app)
+    spent = {(each.payer, each.name): each.core_s for each in budgets.drawn}
+    return {
+        "rules": standing.rule_numbers(job, app),
+        "mode": "never" if terms.never or terms.self_timed else terms.extend,
+        "cap_s": terms.max_extension.of(job.requested_s) if job.requested_s else None,
+        "budgets": [
+            {
+                "payer": payer,
+                "name": name,
+                "spent_core_s": spent.get((payer, name), 0.0),
+                "budget_core_s": 3600 * standing.budget(payer, job, app),
+            }
+            for payer, name in payers(job)
+        ],
+    }
+
+
+def _policy(terms: dict[str, Any], coming: Next | None) -> dict[str, str]:
+    rules = ", ".join(map(str, terms["rules"])) or "none matches"
+    fields = {"Rules": f"{rules}; extension: {terms['mode']}, at most {span(terms['cap_s'])}"}
+    if terms["budgets"]:
+        spent = "; ".join(
+            f"{each['payer']} {each['name']} {core_hours(each['spent_core_s'])} "
+            f"of {core_hours(each['budget_core_s'])}"
+            for each in terms["budgets"]
+        )
+        fields["Budgets"] = f"{spent} core-hours"
+    if coming is not None:
+        when = f" in {span(coming.in_s)}" if coming.in_s else ""
+        only = " (only recorded)" if coming.observed else ""
+        fields["Next"] = f"{coming.action}{when}{only}. {coming.reason}"
+    return fields
+
+
+def _waiting(orders: Sequence[Order]) -> dict[str, str]:
+    said = [
+        f"{f'extend by {span(each.extra_s)}' if each.extra_s else each.action}, from {each.by}"
+        for each in orders
+    ]
+    return {"Waiting orders": "; ".join(said)} if orders else {}
+
+
+def _sparkline(values: Sequence[float | None]) -> str:
+    bars = "▁▂▃▄▅▆▇█" if "utf" in (sys.stdout.encoding or "").lower() else "_.:-=+*#"
+    top = max((value or 0.0 for value in values), default=0.0) or 1.0
+    return "".join(" " if v is None else bars[round(max(v, 0.0) / top * 7)] for v in values)
