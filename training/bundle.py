@@ -11,11 +11,11 @@ from pathlib import Path
 
 import msgspec
 
+from lastlap.core.atomic_write import write_whole
 from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.escaping import printable
 from lastlap.core.machine import Machine
 from lastlap.core.profiles import Profile
-from lastlap.core.text import printable
-from lastlap.core.whole_files import write_whole
 from lastlap.forecast.bundle import (
     FILE_NAME,
     MANIFEST,

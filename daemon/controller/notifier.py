@@ -15,7 +15,7 @@ from contextlib import suppress
 import msgspec
 
 from lastlap.core.decisions import Decision
-from lastlap.core.text import printable
+from lastlap.core.escaping import printable
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from lastlap.core.atomic_write import write_whole
 from lastlap.core.jobs import Job
-from lastlap.core.whole_files import write_whole
 
 VERSION = 1
 FILE_LIFE_S = 300

@@ -13,9 +13,9 @@ The file is void after EXPIRES, and a list that was taken from it lapses at UNTI
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from lastlap.core.atomic_write import write_whole
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
-from lastlap.core.whole_files import write_whole
 
 _VERSION = 1
 _NAME = "targets"

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from lastlap.admin.doctor import access, node, units
-from lastlap.admin.doctor.reach import Knock
+from lastlap.admin.doctor.connectivity import Knock
 from lastlap.core.config import load_config
 from lastlap.daemon.node.finders import cgroups
 from tests.cli.rig import initialised

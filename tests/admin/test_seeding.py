@@ -1,6 +1,6 @@
 import os
 
-from lastlap.admin.seeding import accounting
+from lastlap.admin.history_import import accounting
 from lastlap.training.accounting.log import Log
 
 SACCT = """\

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from lastlap.core.errors import LastlapError
+from lastlap.core.escaping import printable
 from lastlap.core.mica import METRICS, WHOLE_RUN
 from lastlap.core.profiles import Profile
-from lastlap.core.text import printable
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.equation.sample import PERF
 from lastlap.forecast.trace import Floats

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lastlap.core.errors import LastlapError
+from lastlap.core.escaping import printable
 from lastlap.core.profiles import Profile
-from lastlap.core.text import printable
 from lastlap.forecast.sources.lastphase.models import YES
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.labels import scaled_samples

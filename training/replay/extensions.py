@@ -10,8 +10,8 @@ from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.plugin.policy.extend.bounds import Bound, Surroundings
 from lastlap.plugin.policy.extend.grant import cap_bound, extension, whole_units
 from lastlap.plugin.scheduler import Snapshot
+from lastlap.training.replay.budgets import Site
 from lastlap.training.replay.easy import Easy
-from lastlap.training.replay.site import Site
 from lastlap.training.replay.workload import Task
 
 #: The policy thinks in nodes, and a replay has one pool.

@@ -4,9 +4,9 @@ import math
 from bisect import bisect_left
 
 from lastlap.plugin.policy.backfill.estimate import HOLE_LEVEL
+from lastlap.training.replay.budgets import Site
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.predictors import Predictor
-from lastlap.training.replay.site import Site
 from lastlap.training.replay.workload import Task
 
 

@@ -9,7 +9,7 @@ from lastlap.core.jobs import Job
 from lastlap.forecast.sources.history import History, Runtimes
 from lastlap.plugin.policy.backfill import estimate as backfill
 from lastlap.plugin.policy.backfill.estimate import BackfillSettings
-from lastlap.training.replay.site import Site
+from lastlap.training.replay.budgets import Site
 from lastlap.training.replay.workload import Task
 
 

@@ -7,13 +7,13 @@ from random import Random
 
 from lastlap.core.config import Config
 from lastlap.plugin.policy.preempt.victims import PreemptSettings
+from lastlap.training.replay.budgets import Site
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.extensions import EXTENDERS
 from lastlap.training.replay.lifts import ShortestThatFits
 from lastlap.training.replay.overruns import Overrun
 from lastlap.training.replay.predictors import IMITATIONS, PREDICTORS, Hindsight
 from lastlap.training.replay.preemption import PREEMPTORS
-from lastlap.training.replay.site import Site
 from lastlap.training.replay.workload import Task, Workload
 
 _JITTER = 0.01

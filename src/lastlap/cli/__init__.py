@@ -15,7 +15,7 @@ import click
 from lastlap import __version__
 from lastlap.cli.commands import COMMANDS, TASKS
 from lastlap.core.errors import LastlapError, cause_of
-from lastlap.core.text import printable
+from lastlap.core.escaping import printable
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

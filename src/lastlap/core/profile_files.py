@@ -12,12 +12,12 @@ from pathlib import Path
 
 import msgspec
 
+from lastlap.core.atomic_write import write_whole
 from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.escaping import csv_cell
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Row, Series
-from lastlap.core.text import csv_cell
 from lastlap.core.text_files import read_pieces, split_lines
-from lastlap.core.whole_files import write_whole
 
 PROFILE_VERSION = 1
 SUFFIX = ".profile.csv.gz"

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from lastlap import onnx_models
 from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.escaping import printable
 from lastlap.core.machine import Machine
-from lastlap.core.text import printable
 from lastlap.forecast.onnx_sessions import Session, SharedGraphs, open_session
 
 BUNDLE_FORMAT = 1

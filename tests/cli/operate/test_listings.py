@@ -9,7 +9,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from lastlap.admin.standing import Standing
+from lastlap.admin.next_action import Standing
 from lastlap.cli.common.formatting import peak
 from lastlap.core.wire.admin import AskJobs, JobRows
 from tests.cli.rig import HOSTILE, Rig

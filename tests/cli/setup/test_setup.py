@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from lastlap.admin import seeding
+from lastlap.admin import history_import
 from lastlap.cli.common import client
 from lastlap.cli.setup import init
 from lastlap.core.config import load_config
@@ -50,8 +50,8 @@ def test_init_imports_history_into_a_state_folder_of_any_name(tmp_path):
 
 
 def test_a_log_that_cannot_be_opened_leaves_init_with_a_warning(tmp_path, monkeypatch):
-    monkeypatch.setattr(seeding, "accounting", lambda _: nullcontext([tmp_path / "rotated"]))
-    monkeypatch.setattr(seeding, "has_accounting", lambda _: True)
+    monkeypatch.setattr(history_import, "accounting", lambda _: nullcontext([tmp_path / "rotated"]))
+    monkeypatch.setattr(history_import, "has_accounting", lambda _: True)
     monkeypatch.setattr("click.confirm", lambda *_: True)
     monkeypatch.setattr(init, "sys", mock.Mock())  # Its streams say that they are terminals.
     done = cli("init", tmp_path / "etc", "--scheduler=pbs")
@@ -209,7 +209,7 @@ from lastlap.cli import lastlap
 from lastlap.cli.commands import COMMANDS
 for name in COMMANDS.keys() - {"train", "evaluate"}:
     lastlap.get_command(click.Context(lastlap), name)
-import lastlap.admin.rehearsal, lastlap.admin.seeding, lastlap.daemon.controller.monitoring
+import lastlap.admin.site_benchmark, lastlap.admin.history_import, lastlap.daemon.controller.monitoring
 print(*sys.modules.keys() & {"tensorflow", "keras", "sklearn", "matplotlib", "joblib", "onnx"})
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

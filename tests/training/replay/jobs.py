@@ -5,9 +5,9 @@ from random import Random
 from msgspec.structs import replace
 
 from lastlap.core.jobs import Job
+from lastlap.training.replay.budgets import Site
 from lastlap.training.replay.predictors import IMITATIONS, PREDICTORS
 from lastlap.training.replay.scenario import Scenario, replay
-from lastlap.training.replay.site import Site
 from lastlap.training.replay.workload import workload
 
 

@@ -8,7 +8,7 @@ import zmq
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from lastlap import __version__
-from lastlap.admin.doctor.reach import Knock
+from lastlap.admin.doctor.connectivity import Knock
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.durations import format_duration

@@ -14,7 +14,7 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.core.text import csv_cell, printable
+from lastlap.core.escaping import csv_cell, printable
 
 #: A column that may be clipped keeps this much, and one that wraps this much.
 _NARROWEST, _NARROWEST_WRAPPED = 5, 20

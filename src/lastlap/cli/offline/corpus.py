@@ -15,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from lastlap.cli.common.options import DURATION, PATH, json_option
 from lastlap.cli.common.output import print_json, print_table
 from lastlap.core.errors import LastlapError
-from lastlap.core.text import printable
+from lastlap.core.escaping import printable
 from lastlap.training.corpus.inputs import default_cache, prepared
 from lastlap.training.corpus.recording import PlannedRun, pending, record_run
 from lastlap.training.corpus.workloads import SHIPPED, WorkloadCase, chosen, missing, read_cases

@@ -11,9 +11,9 @@ from lastlap.cli.common.output import print_json, print_table, warn
 from lastlap.core.channels import GAUGES
 from lastlap.core.durations import format_duration
 from lastlap.core.errors import LastlapError
+from lastlap.core.escaping import printable
 from lastlap.core.jobs import State
 from lastlap.core.profile_files import read_profile, write_profile
-from lastlap.core.text import printable
 from lastlap.training.profile_import import read_samples
 from lastlap.training.profile_import.perf_counts import Hybrid
 from lastlap.training.summary import ProfileSummary, summarise

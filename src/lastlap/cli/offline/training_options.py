@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from lastlap.cli.common.options import COUNT, PATH, SHARE
-from lastlap.core.text import printable
+from lastlap.core.escaping import printable
 from lastlap.core.users import own_folder
 from lastlap.forecast.sources.lastphase import STRATEGIES
 from lastlap.training.lastphase.labels import PAPER_LABELS, LabelSettings

@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.admin.standing import Standing
+from lastlap.admin.next_action import Standing
 from lastlap.cli.common.client import Line
 from lastlap.cli.common.formatting import core_hours
 from lastlap.cli.common.options import config_option, csv_option, json_option

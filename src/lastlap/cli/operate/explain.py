@@ -8,7 +8,7 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.admin.standing import Next, Standing
+from lastlap.admin.next_action import Next, Standing
 from lastlap.cli.common.client import Line
 from lastlap.cli.common.formatting import (
     UNKNOWN,

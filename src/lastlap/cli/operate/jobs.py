@@ -10,7 +10,7 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.admin.standing import Next, Standing, awaits_forecast
+from lastlap.admin.next_action import Next, Standing, awaits_forecast
 from lastlap.cli.common.client import Line
 from lastlap.cli.common.formatting import UNKNOWN, brief, counted, percent, span
 from lastlap.cli.common.options import DURATION, config_option, csv_option, json_option

@@ -12,8 +12,8 @@ from lastlap.cli.common.formatting import action_of, reason_of
 from lastlap.cli.common.options import DURATION, config_option
 from lastlap.core.decisions import Decision
 from lastlap.core.errors import LastlapError
+from lastlap.core.escaping import printable
 from lastlap.core.machine import short_host_name
-from lastlap.core.text import printable
 from lastlap.core.users import user_name
 from lastlap.core.wire.admin import AskDecisions, Ordered, PlaceOrder, SetPaused, Status
 from lastlap.core.wire.hook import Entries

@@ -10,7 +10,7 @@ from lastlap.cli.common.options import json_option
 from lastlap.cli.common.output import print_json
 from lastlap.cli.operate.queue import chosen_scheduler, scheduler_options
 from lastlap.core.errors import LastlapError
-from lastlap.core.text import printable
+from lastlap.core.escaping import printable
 from lastlap.plugin.hook.release import release_holds
 
 

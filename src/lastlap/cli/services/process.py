@@ -14,7 +14,7 @@ from typing import Generic, Protocol, TypeVar
 
 from lastlap.core.config import Config, keeping, load_config
 from lastlap.core.errors import LastlapError
-from lastlap.core.text import printable
+from lastlap.core.escaping import printable
 
 _PRIORITIES = {logging.INFO: 6, logging.WARNING: 4}
 

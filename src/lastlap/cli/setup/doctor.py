@@ -14,7 +14,7 @@ from lastlap.cli.common.options import config_option, json_option, node_name_opt
 from lastlap.cli.common.output import paints, print_json
 from lastlap.core.checks import Check
 from lastlap.core.errors import LastlapError
-from lastlap.core.text import printable
+from lastlap.core.escaping import printable
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 _INDENT = 22

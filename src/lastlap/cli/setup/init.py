@@ -142,17 +142,19 @@ def _import_history(scheduler: str, state: Path, logs: tuple[Path, ...]) -> bool
     """A failure here leaves a sound installation, so it is only a warning."""
     if not logs and not (sys.stdin.isatty() and sys.stdout.isatty()):
         return False
-    from lastlap.admin import seeding
+    from lastlap.admin import history_import
     from lastlap.cli.offline.accounting_options import left_aside, tell_problems
     from lastlap.training.accounting.log import Log
 
-    question = f"Import the last {seeding.DAYS} days of accounting history?"
-    if not logs and not (seeding.has_accounting(scheduler) and click.confirm(question, True)):
+    question = f"Import the last {history_import.DAYS} days of accounting history?"
+    if not logs and not (
+        history_import.has_accounting(scheduler) and click.confirm(question, True)
+    ):
         return False
     try:
-        with nullcontext(list(logs)) if logs else seeding.accounting(scheduler) as paths:
+        with nullcontext(list(logs)) if logs else history_import.accounting(scheduler) as paths:
             log = Log(paths)
-            added = seeding.seed(state, log)
+            added = history_import.seed(state, log)
         tell_problems(log.problems, added)
     except (LastlapError, OSError) as error:
         warn(f"no history was imported: {error}")

@@ -9,8 +9,8 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.admin.standing import Standing
-from lastlap.admin.tally import Tally
+from lastlap.admin.next_action import Standing
+from lastlap.admin.report_totals import Tally
 from lastlap.cli.common.client import Line
 from lastlap.cli.common.options import PATH, config_option
 from lastlap.cli.operate.explain import summary
@@ -126,7 +126,7 @@ def _period(config_path: Path, since: float, until: float, profiles: Path | None
 
 def _rehearsal(config: Config, profiles: Path | None) -> dict[str, Any]:
     """The rest of the report is worth having without it, unless it was asked for by name."""
-    from lastlap.admin.rehearsal import rehearse
+    from lastlap.admin.site_benchmark import rehearse
 
     try:
         return {"rehearsal": rehearse(profiles or config.state / "profiles", config.extend)}

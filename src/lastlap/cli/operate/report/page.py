@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from lastlap import __version__
 from lastlap.cli.common import formatting
-from lastlap.core.text import printable
+from lastlap.core.escaping import printable
 
 #: What became of a job that reached its walltime, and the setting that governs that.
 FATES = {

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lastlap.admin.standing import Standing
+from lastlap.admin.next_action import Standing
 from lastlap.core.decisions import NOTES, Decision
 from lastlap.core.forecasts import Forecast
 from lastlap.core.wire.admin import Ending

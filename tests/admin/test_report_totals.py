@@ -1,7 +1,7 @@
 import pytest
 
-from lastlap.admin.standing import Standing
-from lastlap.admin.tally import Amount, Tally
+from lastlap.admin.next_action import Standing
+from lastlap.admin.report_totals import Amount, Tally
 from lastlap.core.decisions import Decision
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import Ending, Outlook
