@@ -30,7 +30,7 @@ from lastlap.core.keys import create_keys, load_credentials, read_key
 from lastlap.core.wire.admin import AskJobs, AskStatus, JobRows, Status
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.node import Report
-from lastlap.daemon.controller.dispatch import Desk
+from lastlap.daemon.controller.dispatch import Dispatcher
 from lastlap.daemon.controller.monitoring import MEASURE_S
 from lastlap.daemon.controller.store.database import open_database
 from lastlap.forecast.sources.pace.runs import PaceRun
@@ -61,7 +61,7 @@ def prepare(folder, cluster, now):
     cluster.write_bundle(folder / "bundle")
     summary = cache(lambda recording: PaceRun.of(recording.trace))
     with open_database(config.state) as db:
-        desk = Desk(config, db, lambda *_: None)
+        desk = Dispatcher(config, db, lambda *_: None)
         for slot in {slot.user: slot for slot in cluster.slots}.values():
             for turn, recording in enumerate(cluster.apps[slot.app][:RUNS], 1):
                 desk.lessons.learn(slot.app, slot.user, summary(recording), now)

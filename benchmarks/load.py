@@ -26,8 +26,8 @@ from lastlap.core.wire.hook import (
     AskForecasts,
     Forecasts,
     Lease,
+    LeaseState,
     SnapshotChunk,
-    Standing,
     Synced,
 )
 from lastlap.core.wire.node import Report, Window
@@ -256,7 +256,7 @@ class Hook:
 
     def tell(self, now):
         cluster, full = self._cluster, not self._turns
-        self._ask(Lease(holder=HOLDER, for_s=600), Standing)
+        self._ask(Lease(holder=HOLDER, for_s=600), LeaseState)
         jobs, gone, self.ended = [], [job.attempt for job in self.ended], []
         for slot in cluster.slots:
             turn, told = slot.turn_at(now), self._turns.get(slot.number)

@@ -19,7 +19,7 @@ from benchmarks.hook import BEGAN, CYCLE_S, LIMIT_S, SETTINGS, Timed
 from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.formats import read_section
-from lastlap.plugin.subprocesses import Programs, Reply
+from lastlap.plugin.subprocesses import Reply, Subprocesses
 from tests.plugin.pbs.stand_in import StandIn, ctime, nested, read_jobs, stored
 from tests.plugin.pbs.test_listings import captured
 from tests.plugin.stage import configured
@@ -72,7 +72,7 @@ class Busy(StandIn):
         super().__init__(folder, lambda: self.now)
         self.now, self.cpu_s = BEGAN, 0.0
         self.dialect, self.running = dialect, running
-        self.pipe, self.reply = Programs(600, os.environ), folder / "reply"
+        self.pipe, self.reply = Subprocesses(600, os.environ), folder / "reply"
         self.listed_bytes = 0
         self.samples = {"R": sample("running.json"), "Q": sample("queued_top_job.json")}
         (self.node,) = read_section(captured("pbsnodes_av.json"), "nodes").values()

@@ -17,7 +17,7 @@ from lastlap.core.config import load_config
 from lastlap.core.decisions import Decision
 from lastlap.core.keys import create_keys, load_credentials
 from lastlap.core.wire.client import Client
-from lastlap.core.wire.hook import Entries, Record
+from lastlap.core.wire.hook import AppendDecisions, Entries
 from lastlap.core.wire.node import Cadence
 from lastlap.daemon.controller.service import open_controller
 
@@ -66,7 +66,7 @@ class Soak(ExitStack):
             Decision(time=self.now, job=job.id, attempt=job.attempt, action="leave", reason="So.")
             for job in self._hook.ended
         ]
-        self._ask(Record(holder=HOLDER, decisions=decisions), Entries)
+        self._ask(AppendDecisions(holder=HOLDER, decisions=decisions), Entries)
         self.ended += len(decisions)
 
     def sizes_mb(self):

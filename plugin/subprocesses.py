@@ -37,7 +37,7 @@ class Reply:
         return f"{self.program} failed: {lines[-1][:300] if lines else f'status {self.status}'}"
 
 
-class Programs:
+class Subprocesses:
     """Runs commands in one environment, and counts the calls."""
 
     def __init__(self, timeout_s: float, environment: Mapping[str, str]) -> None:

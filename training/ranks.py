@@ -7,7 +7,7 @@ from lastlap.core.channels import GAUGES, WHOLE_JOB
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.series import Row
 from lastlap.daemon.node.finders.base import FoundJob
-from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.event_open import Event
 from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.sensor import Sensor
@@ -21,7 +21,7 @@ class Ranks:
     So the series add up to the job exactly.
     """
 
-    def __init__(self, whole: Sensor, events: Sequence[Event], budget: Budget) -> None:
+    def __init__(self, whole: Sensor, events: Sequence[Event], budget: DescriptorBudget) -> None:
         self._whole = whole
         self._events = events
         self._budget = budget

@@ -21,7 +21,7 @@ from lastlap.core.users import user_name
 from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.hardware import this_machine
 from lastlap.daemon.node.perf.counters import Counters
-from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.events import probe
 from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.sensor import Sensor
@@ -67,7 +67,7 @@ def record(
     """
     config = NodeConfig(progress=progress)
     offer = probe(events)
-    budget = Budget(config.descriptors)
+    budget = DescriptorBudget(config.descriptors)
     mark = secrets.token_hex(8)
     bursts = None
     with ExitStack() as stack:

@@ -11,9 +11,9 @@ from lastlap.core.wire.admin import (
     AskExplanation,
     AskJobs,
     AskModels,
+    ModelsStatus,
     OversightRequest,
 )
-from lastlap.core.wire.admin import Models as ModelsAnswer
 from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.history import Imported, ImportJobs
 from lastlap.core.wire.hook import (
@@ -21,24 +21,24 @@ from lastlap.core.wire.hook import (
     AskStarted,
     Forecasts,
     JournalRequest,
+    LeaseState,
     SnapshotChunk,
-    Standing,
 )
 from lastlap.core.wire.node import Cadence
-from lastlap.daemon.controller.api.cluster import Oversight
-from lastlap.daemon.controller.api.jobs import Inquiries
-from lastlap.daemon.controller.forecasts.bundles import Models
+from lastlap.daemon.controller.api.cluster import ClusterQueries
+from lastlap.daemon.controller.api.jobs import JobQueries
+from lastlap.daemon.controller.forecasts.bundles import BundleSet
 from lastlap.daemon.controller.forecasts.cache import ForecastCache
 from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
 from lastlap.daemon.controller.forecasts.source_scores import SourceScores
-from lastlap.daemon.controller.ingest.join import Intake
+from lastlap.daemon.controller.ingest.join import WindowJoiner
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
-from lastlap.daemon.controller.jobs.completion import LINGER_S, Endings, has_left
-from lastlap.daemon.controller.jobs.queue_sync import Queue
+from lastlap.daemon.controller.jobs.completion import LINGER_S, CompletionHandler, has_left
+from lastlap.daemon.controller.jobs.queue_sync import QueueSync
 from lastlap.daemon.controller.store.archive import Archive
-from lastlap.daemon.controller.store.history import Past
+from lastlap.daemon.controller.store.history import HistoryStore
 from lastlap.daemon.controller.store.journal import Journal
-from lastlap.daemon.controller.store.pace_runs import Lessons
+from lastlap.daemon.controller.store.pace_runs import PaceRunStore
 from lastlap.daemon.controller.store.record_clock import RecordClock
 
 #: History is kept at least this long, since sites import a year or more of it.
@@ -47,7 +47,7 @@ _SETTLED_AT_ONCE = 20
 _NODE_KEPT_S = 7 * 86400
 
 
-class Desk:
+class Dispatcher:
     """The controller without its socket or its clock."""
 
     def __init__(
@@ -57,23 +57,23 @@ class Desk:
         self._db = db
         self._tell = tell
         self._term = ""
-        self.models = Models(config.controller)
+        self.models = BundleSet(config.controller)
         self.attempts = Attempts()
         self.archive = Archive(db)
         self.record_clock = RecordClock(db)
         self.journal = Journal(db, self.record_clock.at)
-        self.lessons = Lessons(db)
-        self.past = Past(db)
+        self.lessons = PaceRunStore(db)
+        self.past = HistoryStore(db)
         self.trust = SourceScores(db)
-        self.queue = Queue(self.attempts, self.archive)
+        self.queue = QueueSync(self.attempts, self.archive)
         self.phases = LastPhaseStream(self.models)
-        self.intake = Intake(self.attempts, self.archive, self.phases)
-        self.endings = Endings(config, self.archive, self.lessons, self.past, self.trust)
+        self.intake = WindowJoiner(self.attempts, self.archive, self.phases)
+        self.endings = CompletionHandler(config, self.archive, self.lessons, self.past, self.trust)
         self.forecasting = ForecastCache(
             self.attempts, self.models, self.lessons, self.past, self.trust
         )
-        self.inquiries = Inquiries(db, self.attempts, self.archive, self.forecasting, self.journal)
-        self.oversight = Oversight(
+        self.inquiries = JobQueries(db, self.attempts, self.archive, self.forecasting, self.journal)
+        self.oversight = ClusterQueries(
             db, self.attempts, self.archive, self.queue, self.intake, self.journal, self.inquiries
         )
         #: The attempt that was closed last; `run` waits for its own to be.
@@ -112,7 +112,7 @@ class Desk:
             case AskDecisions():
                 return self.inquiries.decisions(message, now)
             case AskModels():
-                return ModelsAnswer(
+                return ModelsStatus(
                     bundles=self.models.rows(),
                     learned=self.lessons.runs.counts(),
                     sources=self.trust.summary(),
@@ -169,7 +169,7 @@ class Desk:
 
     def _journalled(self, request: JournalRequest, now: float) -> Message:
         answer = self.journal.handle(request, now)
-        if isinstance(answer, Standing) and answer.term not in ("", self._term):
+        if isinstance(answer, LeaseState) and answer.term not in ("", self._term):
             # A hook sends what changed since its own last word, and another may have spoken since.
             self._term = answer.term
             self.queue.distrust()

@@ -9,7 +9,7 @@ from lastlap.core.config.controller import ControllerConfig
 from lastlap.daemon.controller.metrics import Metrics
 from lastlap.daemon.controller.notifier import Notifier
 from lastlap.daemon.controller.service import Controller
-from lastlap.daemon.controller.store.journal_queries import Feed
+from lastlap.daemon.controller.store.journal_queries import NewDecisions
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class Monitoring:
     def __init__(self, settings: ControllerConfig, controller: Controller) -> None:
         #: May be replaced from the controller's thread.
         self.settings = settings
-        self._feed = Feed(controller.db)
+        self._feed = NewDecisions(controller.db)
         self._notifier = Notifier()
         self._metrics = Metrics(controller, self._notifier.counts)
         self._registry = CollectorRegistry()

@@ -12,10 +12,10 @@ from msgspec import Struct
 from zmq.utils import z85
 
 from lastlap.core.errors import FormatError, LastlapError
-from lastlap.core.keys import ANY, Holder, Role, keys_stamp, load_holders, read_key
+from lastlap.core.keys import ANY, KeyHolder, Role, keys_stamp, load_holders, read_key
 from lastlap.core.wire import codec
 from lastlap.core.wire.admin import AdminRequest
-from lastlap.core.wire.codec import Message, Reader, Refusal
+from lastlap.core.wire.codec import Message, MessageReader, Refusal
 from lastlap.core.wire.history import ImportJobs
 from lastlap.core.wire.hook import HookRequest
 from lastlap.core.wire.node import Report
@@ -31,10 +31,10 @@ RATE_BYTES, RATE_S, WINDOW_BYTES = 8 << 20, 4.0, 2048
 #: Past this size ZeroMQ itself drops the connection, on seeing the length and without telling us.
 CUT_OFF_BYTES = 16 * codec.MAX_MESSAGE_BYTES
 
-_READERS: dict[Role, Reader[Message]] = {
-    "node": Reader(Report),
-    "hook": Reader(HookRequest),
-    "admin": Reader(AdminRequest | ImportJobs),
+_READERS: dict[Role, MessageReader[Message]] = {
+    "node": MessageReader(Report),
+    "hook": MessageReader(HookRequest),
+    "admin": MessageReader(AdminRequest | ImportJobs),
 }
 #: Messages queued from one peer before TCP holds it back. Peers are read in turn. Each message,
 #: however short, pins a buffer of 8 kB, and under overload every node's queue fills. A shorter
@@ -48,7 +48,7 @@ class Request(Struct, frozen=True, gc=False):
 
     route: bytes
     serial: int
-    holder: Holder
+    holder: KeyHolder
     message: Message
 
 
@@ -58,7 +58,7 @@ class Server:
     def __init__(self, listen: str, keys: Path) -> None:
         self._keys = keys
         secret = read_key(keys / "controller.secret")
-        self._holders: dict[str, Holder] = {}
+        self._holders: dict[str, KeyHolder] = {}
         self.reload_keys()
         #: What was turned away, by which of the `CAUSES`.
         self.refused: Counter[str] = Counter()

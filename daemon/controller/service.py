@@ -18,7 +18,7 @@ from lastlap.core.keys import ANY
 from lastlap.core.wire.admin import Signed
 from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.node import Report
-from lastlap.daemon.controller.dispatch import Desk
+from lastlap.daemon.controller.dispatch import Dispatcher
 from lastlap.daemon.controller.server import Request, Server
 from lastlap.daemon.controller.store.database import open_database
 
@@ -35,7 +35,7 @@ _GATHER_S, _CONVERSATION_S = 0.04, 0.5
 
 
 @dataclass
-class _Chore:
+class _PeriodicTask:
     every_s: float
     do: Callable[[float], object]
     due: float = 0.0
@@ -49,27 +49,31 @@ class Controller:
     ) -> None:
         self.db = db
         self.server = server
-        self.desk = desk = Desk(config, db, server.send)
+        self.desk = desk = Dispatcher(config, db, server.send)
         self._clock = clock
         self._asked_at = 0.0
         self._failures: Counter[tuple[str, type]] = Counter()
         self._chores = [
-            _Chore(0.1, desk.past.catch_up),
-            _Chore(0.2, desk.settle),
-            _Chore(0.05, lambda now: None if desk.intake.backlog else desk.phases.classify(now)),
-            _Chore(1, lambda _: None if desk.intake.backlog else desk.forecasting.assess_unasked()),
-            _Chore(1, lambda _: desk.commit()),
-            _Chore(5, lambda _: desk.models.refresh()),
-            _Chore(5, lambda now: desk.endings.read_inbox(desk.record_clock.at(now))),
-            _Chore(15, lambda _: desk.forecasting.look_for_stall()),
-            _Chore(5, lambda _: server.follow_keys()),
-            _Chore(60, desk.record_clock.save),
-            _Chore(3600, desk.prune, due=clock() + 3600),
-            _Chore(3600, lambda _: self._failures.clear()),
+            _PeriodicTask(0.1, desk.past.catch_up),
+            _PeriodicTask(0.2, desk.settle),
+            _PeriodicTask(
+                0.05, lambda now: None if desk.intake.backlog else desk.phases.classify(now)
+            ),
+            _PeriodicTask(
+                1, lambda _: None if desk.intake.backlog else desk.forecasting.assess_unasked()
+            ),
+            _PeriodicTask(1, lambda _: desk.commit()),
+            _PeriodicTask(5, lambda _: desk.models.refresh()),
+            _PeriodicTask(5, lambda now: desk.endings.read_inbox(desk.record_clock.at(now))),
+            _PeriodicTask(15, lambda _: desk.forecasting.look_for_stall()),
+            _PeriodicTask(5, lambda _: server.follow_keys()),
+            _PeriodicTask(60, desk.record_clock.save),
+            _PeriodicTask(3600, desk.prune, due=clock() + 3600),
+            _PeriodicTask(3600, lambda _: self._failures.clear()),
         ]
 
     def add_chore(self, every_s: float, do: Callable[[float], object]) -> None:
-        self._chores.append(_Chore(every_s, do))
+        self._chores.append(_PeriodicTask(every_s, do))
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():

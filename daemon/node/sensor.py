@@ -8,13 +8,13 @@ from lastlap.core import channels
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.series import Row
 from lastlap.daemon.node.finders.base import FoundJob
-from lastlap.daemon.node.inspection.owner_thread import Surveyor
-from lastlap.daemon.node.inspection.processes import Findings, Survey
+from lastlap.daemon.node.inspection.owner_thread import OwnerThread
+from lastlap.daemon.node.inspection.processes import InspectionResult, ProcessInspection
 from lastlap.daemon.node.perf.counters import Counters
-from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.event_open import Event
 from lastlap.daemon.node.procfs import proc
-from lastlap.daemon.node.procfs.tree import MAX_PROCESSES, Tree
+from lastlap.daemon.node.procfs.tree import MAX_PROCESSES, ProcessTree
 from lastlap.daemon.node.procfs.usage import Usage
 
 _COUNTERS = (
@@ -38,7 +38,7 @@ class Sensor:
         job: FoundJob,
         config: NodeConfig,
         events: Sequence[Event],
-        budget: Budget,
+        budget: DescriptorBudget,
         *,
         counters: Counters | None = None,
         began_s: float | None = None,
@@ -46,7 +46,7 @@ class Sensor:
         """Whoever started the job may pass `counters` that it inherited, and its exact start."""
         self._job = job
         self._lock_file = config.counter_lock
-        self.tree = Tree(budget)
+        self.tree = ProcessTree(budget)
         self.tree.adopt(job.pids)
         starts = (member.stat.started_ticks * proc.TICK_S for member in self.tree.members.values())
         #: When the job began, on the clock of `proc.uptime_s`, and in epoch seconds.
@@ -57,11 +57,11 @@ class Sensor:
         self.counters = counters or Counters(events, budget)
         extra = (event.name for event in events if event.name not in _COUNTERS)
         self.channels = (*_COUNTERS, *extra, *_PRESENCE, *sorted(channels.WHOLE_JOB))
-        self.findings = Findings({})
+        self.findings = InspectionResult({})
         self._usage = Usage(self.tree, job.uid)
         # Start times are rounded down to a tick.
-        survey = Survey(job, config, self.began + (0 if began_s else proc.TICK_S))
-        self._surveyor = Surveyor(survey, job.uid)
+        survey = ProcessInspection(job, config, self.began + (0 if began_s else proc.TICK_S))
+        self._surveyor = OwnerThread(survey, job.uid)
         self._inherited = counters is not None
         self._attach_due = not self._inherited
         self._missed_ms = 0.0

@@ -17,9 +17,9 @@ from lastlap.core.wire.node import Cadence, Report, Window
 from lastlap.daemon.node.finders.base import Finder, FoundJob
 from lastlap.daemon.node.hardware import this_machine
 from lastlap.daemon.node.outbox import Outbox
-from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.events import probe
-from lastlap.daemon.node.wakeup import Bell
+from lastlap.daemon.node.wakeup import Wakeup
 from lastlap.daemon.node.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -43,11 +43,11 @@ class NodeDaemon:
         self._finder = finder
         self._credentials = load_credentials(config.keys, "node")
         self._offer = probe(config.node.events)
-        self._budget = Budget(config.node.descriptors)
+        self._budget = DescriptorBudget(config.node.descriptors)
         self._watches: dict[str, Watch] = {}
         self._leaving: list[Watch] = []
         self._outbox = Outbox()
-        self._bell = Bell()
+        self._bell = Wakeup()
         self._scan_due = self._beat_due = self._awake_until = 0.0
         self._stuck_since: float | None = None
         self._problems: dict[str, str] = {}

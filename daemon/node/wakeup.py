@@ -4,7 +4,7 @@ import socket
 from contextlib import suppress
 
 
-class Bell:
+class Wakeup:
     """It may be rung from any thread or a signal handler, and after it is closed."""
 
     def __init__(self) -> None:

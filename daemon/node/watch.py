@@ -18,11 +18,11 @@ from lastlap.core.series import Row
 from lastlap.core.wire.node import Window, pack_readings
 from lastlap.daemon.node import cadence
 from lastlap.daemon.node.finders.base import FoundJob
-from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.event_open import Event
 from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.sensor import Sensor
-from lastlap.daemon.node.wakeup import Bell
+from lastlap.daemon.node.wakeup import Wakeup
 
 if TYPE_CHECKING:
     from lastlap.daemon.node.mica import Bursts
@@ -38,7 +38,7 @@ class Watch:
         job: FoundJob,
         config: NodeConfig,
         events: Sequence[Event],
-        budget: Budget,
+        budget: DescriptorBudget,
         publish: Callable[[Window], None],
         rescan: Callable[[], None],
     ) -> None:
@@ -54,7 +54,7 @@ class Watch:
         self._hurry_until = math.inf if throughout else 0.0
         self._left = self._stopped = self._saw_the_end = False
         self._bursts: Bursts | None = None
-        self._bell = Bell()
+        self._bell = Wakeup()
         self._waiting = select.poll()
         self._waiting.register(self._bell, select.POLLIN)
         self._exit = _ExitSign(self._waiting)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from lastlap.core.decisions import LIMITS, Decision
 from lastlap.plugin.policy.context import Intent
-from lastlap.plugin.policy.job_record import same
+from lastlap.plugin.policy.job_record import same_limit
 from lastlap.plugin.scheduler import Marker, Scheduler
 
 
@@ -40,6 +40,6 @@ def carry_out(scheduler: Scheduler, intent: Intent, marker: Marker | None) -> No
 
 
 def _with_limit(marker: Marker, decision: Decision) -> Marker:
-    if decision.action == "restore" and same(decision.after_s, decision.requested_s):
+    if decision.action == "restore" and same_limit(decision.after_s, decision.requested_s):
         return replace(marker, requested_s=None, limit_s=None)
     return replace(marker, requested_s=decision.requested_s, limit_s=decision.after_s)

@@ -20,18 +20,18 @@ from lastlap.core.wire.hook import (
     AskForecasts,
     Forecasts,
     HookStatus,
+    LeaseState,
     Outcome,
-    Standing,
 )
 from lastlap.plugin.hook.apply import carry_out
 from lastlap.plugin.hook.estimates_file import write_estimates
-from lastlap.plugin.hook.journal_client import PATIENCE_S, Books, batched
-from lastlap.plugin.hook.queue_sync import Mirror
+from lastlap.plugin.hook.journal_client import PATIENCE_S, JournalClient, batched
+from lastlap.plugin.hook.queue_sync import QueueSender
 from lastlap.plugin.policy import reconcile
-from lastlap.plugin.policy.context import Intent, Situation, Step
+from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
 from lastlap.plugin.policy.extend import near_limit
 from lastlap.plugin.policy.job_record import ledger
-from lastlap.plugin.policy.plan import Agenda
+from lastlap.plugin.policy.plan import CyclePlan
 from lastlap.plugin.policy.rules import Rules
 from lastlap.plugin.scheduler import RejectedError, Scheduler, Snapshot
 
@@ -62,8 +62,8 @@ class Hook:
         self._client = client
         self._clock = clock
         self._rules = Rules(config)
-        self._books = Books(client, clock)
-        self._mirror = Mirror(client)
+        self._books = JournalClient(client, clock)
+        self._mirror = QueueSender(client)
         self._counts: Counter[str] = Counter()
         self._scheduler_failures = 0
         self._looked_at: dict[str, float] = {}
@@ -131,7 +131,7 @@ class Hook:
         )
         self._mirror.send(situation.snapshot, now, status)
 
-        agenda = Agenda(situation, self._looked_at)
+        agenda = CyclePlan(situation, self._looked_at)
         others = agenda.others
         self._ask_forecasts(situation, agenda.near, near=True)
         self._ask_forecasts(situation, others, near=False)
@@ -143,7 +143,7 @@ class Hook:
         self._leave_estimates(agenda, now)
         return made
 
-    def _leave_estimates(self, agenda: Agenda, now: float) -> None:
+    def _leave_estimates(self, agenda: CyclePlan, now: float) -> None:
         """A file that cannot be written expires by itself, and is no reason to fail the cycle."""
         settings, trouble = self._config.backfill, ""
         try:
@@ -155,7 +155,7 @@ class Hook:
             log.warning("new jobs get no estimates: %s", trouble)
         self._estimates_trouble = trouble
 
-    def _situation(self, snapshot: Snapshot, standing: Standing, now: float) -> Situation:
+    def _situation(self, snapshot: Snapshot, standing: LeaseState, now: float) -> CycleContext:
         entries, markers = self._books.entries, snapshot.markers
         jobs, ledgers = [], {}
         for job in snapshot.jobs:
@@ -164,7 +164,7 @@ class Hook:
                 known = ledger(job, markers.get(job.raw_id), entries.get(job.raw_id, ()))
                 ledgers[job.raw_id], requested_s = known, known.requested_s
             jobs.append(replace(job, requested_s=requested_s))
-        return Situation(
+        return CycleContext(
             now=now,
             config=self._config,
             rules=self._rules,
@@ -173,7 +173,7 @@ class Hook:
             paused=standing.paused,
         )
 
-    def _catch_up(self, situation: Situation, standing: Standing) -> list[Decision]:
+    def _catch_up(self, situation: CycleContext, standing: LeaseState) -> list[Decision]:
         """Brings the journal level with the queue. Open intents come first: the rest reads them."""
         resolved = [(intent, reconcile.resolve(situation, intent)) for intent in standing.pending]
         made = self._books.settle([(d, end) for d, end in resolved if isinstance(end, Outcome)])
@@ -189,13 +189,13 @@ class Hook:
         _tell(made)
         return made
 
-    def _ask_forecasts(self, situation: Situation, jobs: Sequence[Job], near: bool) -> None:
+    def _ask_forecasts(self, situation: CycleContext, jobs: Sequence[Job], near: bool) -> None:
         near_s = 3 * self._config.hook.cycle + 2
         for batch in batched([job.attempt for job in jobs], FORECASTS_AT_ONCE):
             request = AskForecasts(attempts=batch, near=near, near_s=near_s)
             situation.forecasts |= self._client.ask(request, Forecasts, PATIENCE_S).forecasts
 
-    def _orders(self, situation: Situation, orders: Iterable[Order]) -> Iterator[Step]:
+    def _orders(self, situation: CycleContext, orders: Iterable[Order]) -> Iterator[IntentGroup]:
         for order in orders:
             if self._mirror.may_be_unreadable(order.attempt):
                 continue
@@ -207,10 +207,12 @@ class Hook:
                 decision = situation.decide(job, "refuse", reason, observed=False, **details)
                 yield [Intent(replace(decision, order=order.serial), job)]
             elif not any(decision.pending for decision in situation.ledger(job).decisions):
-                decision = near_limit.obey(situation, order, job).decision
+                decision = near_limit.manual_order(situation, order, job).decision
                 yield [Intent(replace(decision, order=order.serial), job)]
 
-    def _admitted(self, situation: Situation, steps: Iterable[Step]) -> Iterator[Step]:
+    def _admitted(
+        self, situation: CycleContext, steps: Iterable[IntentGroup]
+    ) -> Iterator[IntentGroup]:
         """Leaves out repeated refusals, and a second change to one job."""
         changed: set[str] = set()
         for step in steps:
@@ -222,7 +224,7 @@ class Hook:
             yield step
 
     def _take(
-        self, situation: Situation, steps: Iterable[Step], stop: threading.Event | None
+        self, situation: CycleContext, steps: Iterable[IntentGroup], stop: threading.Event | None
     ) -> list[Decision]:
         """Journals each change just before it is made, until the cycle's writes or time are up."""
         settings = self._config.hook
@@ -258,7 +260,7 @@ class Hook:
         decisions = self._books.record([intent.decision for intent in intents])
         return [dataclasses.replace(i, decision=d) for i, d in zip(intents, decisions, strict=True)]
 
-    def _apply(self, situation: Situation, intents: Sequence[Intent]) -> list[Decision]:
+    def _apply(self, situation: CycleContext, intents: Sequence[Intent]) -> list[Decision]:
         """An intent whose fate is unknown stays open, for the next cycle to look into."""
         settled, unknown = [], []
         for intent in intents:
@@ -284,7 +286,7 @@ class Hook:
         return self._books.settle(settled) + unknown
 
 
-def _is_news(situation: Situation, intent: Intent) -> bool:
+def _is_news(situation: CycleContext, intent: Intent) -> bool:
     decision = intent.decision
     if decision.action not in ("refuse", "leave") or decision.order:
         return True

@@ -17,21 +17,21 @@ from lastlap.core.wire.hook import (
     MAX_BATCH,
     MAX_DEFERRED,
     MAX_JOBS,
+    AppendDecisions,
     AskLedger,
     AskSpent,
     AskTrials,
+    CloseDecisions,
     Defer,
     Entries,
     Lease,
+    LeaseState,
     Outcome,
     Payer,
-    Record,
-    Settle,
     Spent,
-    Standing,
 )
 from lastlap.plugin.policy.budgets import payers
-from lastlap.plugin.policy.context import Situation
+from lastlap.plugin.policy.context import CycleContext
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def batched(items: Sequence[T], size: int = MAX_BATCH) -> Iterator[tuple[T, ...]
     return (tuple(items[i : i + size]) for i in range(0, len(items), size))
 
 
-class Books:
+class JournalClient:
     """Only the holder of the lease writes the journal, so its copy stays true while it holds it."""
 
     def __init__(self, client: Client, clock: Callable[[], float]) -> None:
@@ -57,12 +57,12 @@ class Books:
         self._term = ""
         self._deferred: dict[str, float] = {}
 
-    def take_lease(self, for_s: float) -> Standing:
+    def take_lease(self, for_s: float) -> LeaseState:
         self._lease_s, self._leased_at = for_s, self._clock()
-        standing = self._client.ask(Lease(holder=self.holder, for_s=for_s), Standing, 5)
+        standing = self._client.ask(Lease(holder=self.holder, for_s=for_s), LeaseState, 5)
         if standing.holder != self.holder and _dead(standing.holder):
             request = Lease(holder=self.holder, for_s=for_s, replaces=standing.holder)
-            standing = self._client.ask(request, Standing, 5)
+            standing = self._client.ask(request, LeaseState, 5)
         if standing.term != self._term:
             self.entries, self._asked, self._term = {}, set(), standing.term
         if standing.holder != self.holder:
@@ -80,7 +80,7 @@ class Books:
     def give_up_lease(self) -> None:
         if self._term:
             self._term = ""
-            self._client.ask(Lease(holder=self.holder, for_s=0), Standing, 1)
+            self._client.ask(Lease(holder=self.holder, for_s=0), LeaseState, 1)
 
     def follow(self, raw_ids: set[str]) -> None:
         """Fetches the decisions on jobs that are new to us, and forgets the jobs that have left."""
@@ -97,7 +97,7 @@ class Books:
         recorded: list[Decision] = []
         for batch in batched(decisions):
             orders = tuple(decision.order for decision in batch if decision.order is not None)
-            request = Record(holder=self.holder, decisions=batch, orders=orders)
+            request = AppendDecisions(holder=self.holder, decisions=batch, orders=orders)
             recorded += self._client.ask(request, Entries, PATIENCE_S).decisions
         self._keep(recorded)
         self._term = term
@@ -107,7 +107,7 @@ class Books:
         """Closes pending decisions, and returns them as they now stand."""
         term, self._term = self._term, "unsure"
         for batch in batched([outcome for _, outcome in settled]):
-            self._client.ask(Settle(holder=self.holder, outcomes=batch), Done, PATIENCE_S)
+            self._client.ask(CloseDecisions(holder=self.holder, outcomes=batch), Done, PATIENCE_S)
         closed = [
             replace(decision, pending=False, applied=not outcome.error, error=outcome.error)
             for decision, outcome in settled
@@ -124,7 +124,7 @@ class Books:
         if limits_s != self._deferred:
             self._client.ask(Defer(holder=self.holder, limits_s=limits_s), Done, PATIENCE_S)
 
-    def fill_purses(self, situation: Situation, jobs: Collection[Job]) -> None:
+    def fill_purses(self, situation: CycleContext, jobs: Collection[Job]) -> None:
         """Fetches what these jobs' users, accounts and arrays have drawn."""
         names: dict[Payer, set[str]] = {}
         apps: dict[str, set[str]] = {}

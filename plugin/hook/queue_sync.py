@@ -19,7 +19,7 @@ _DRIFT_S = 5.0
 _ABSENCE_S = 600.0
 
 
-class Mirror:
+class QueueSender:
     """Remembers what the controller has been told, by this hook or by the one before."""
 
     def __init__(self, client: Client) -> None:

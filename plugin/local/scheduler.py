@@ -20,7 +20,7 @@ KILL_WAIT_S = 5.0
 
 
 @dataclass(kw_only=True)
-class Task:
+class LocalJob:
     """One supervised command."""
 
     pid: int
@@ -55,7 +55,7 @@ class LocalScheduler(Scheduler):
 
     def __init__(self) -> None:
         processes.adopt_orphans()
-        self.task: Task | None = None
+        self.task: LocalJob | None = None
         # A shell that replaced itself with us may have left us children of its own.
         self.spared = set(processes.own_children())
         self._lock = threading.Lock()
@@ -65,16 +65,18 @@ class LocalScheduler(Scheduler):
         except (KeyError, OSError):
             self._user = str(self._uid)
 
-    def start(self, command: Sequence[str], limit_s: float | None, app: str | None = None) -> Task:
+    def start(
+        self, command: Sequence[str], limit_s: float | None, app: str | None = None
+    ) -> LocalJob:
         self.clear()
         pid = processes.spawn(command)
         name = app or Path(command[0]).name.encode(errors="replace").decode()
-        self.task = Task(
+        self.task = LocalJob(
             pid=pid, name=name, app=app, start=time.time(), began=time.monotonic(), limit_s=limit_s
         )
         return self.task
 
-    def tend(self, task: Task) -> bool:
+    def tend(self, task: LocalJob) -> bool:
         """Notices the end, or brings it about at the limit; true while the command runs."""
         with self._lock:
             task.status = processes.exit_status(task.pid)
@@ -109,7 +111,7 @@ class LocalScheduler(Scheduler):
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, os.WNOHANG)
 
-    def job(self, task: Task) -> Job:
+    def job(self, task: LocalJob) -> Job:
         return Job(
             id=task.id,
             raw_id=task.id,
@@ -142,7 +144,7 @@ class LocalScheduler(Scheduler):
                 raise RejectedError("its limit has been changed")
             task.limit_s, task.marker = limit_s, marker
 
-    def _stop(self, task: Task) -> None:
+    def _stop(self, task: LocalJob) -> None:
         if task.stopped is None:
             task.stopped = time.monotonic()
             pids = processes.living(self.roots())

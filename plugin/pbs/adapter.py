@@ -15,12 +15,12 @@ from lastlap.core.jobs import Job
 from lastlap.plugin.markers import with_marker
 from lastlap.plugin.pbs import checks, targets
 from lastlap.plugin.pbs import markers as holds
-from lastlap.plugin.pbs.commands import Commands, pbs_programs
+from lastlap.plugin.pbs.commands import PbsCommands, pbs_programs
 from lastlap.plugin.pbs.formats import Record
-from lastlap.plugin.pbs.reader import Reader, Seen, see
-from lastlap.plugin.pbs.site import Site
+from lastlap.plugin.pbs.reader import QueueReader, Seen, see
+from lastlap.plugin.pbs.site import PbsSite
 from lastlap.plugin.scheduler import Ability, Marker, RejectedError, Scheduler, Snapshot
-from lastlap.plugin.subprocesses import Programs
+from lastlap.plugin.subprocesses import Subprocesses
 
 log = logging.getLogger(__name__)
 
@@ -43,15 +43,15 @@ class Pbs(Scheduler):
     def __init__(
         self,
         config: Config,
-        programs: Programs | None = None,
+        programs: Subprocesses | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._config = config
         self._clock = clock
         self._programs = programs or pbs_programs(config.hook.timeout, os.environ)
-        self._commands = Commands(self._programs)
-        self._reader = Reader(self._commands, clock)
-        self._site = Site()
+        self._commands = PbsCommands(self._programs)
+        self._reader = QueueReader(self._commands, clock)
+        self._site = PbsSite()
         self._running: list[Job] = []
         #: For each running job that has a tag, its entry in a list of targets.
         self._tags: dict[str, str] = {}

@@ -9,7 +9,7 @@ from lastlap.core.users import user_name
 from lastlap.plugin.pbs.fields import is_true
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.pbs.markers import FOLDER
-from lastlap.plugin.pbs.site import Site
+from lastlap.plugin.pbs.site import PbsSite
 from lastlap.plugin.scheduler import Ability
 
 _ROLES = ("managers", "operators")
@@ -18,7 +18,7 @@ _UNPLANNED = (
 )
 
 
-def lacks(site: Site) -> dict[Ability, str]:
+def lacks(site: PbsSite) -> dict[Ability, str]:
     """Why each ability is missing; empty where it is there."""
     folder = site.server.get(FOLDER)
     absent = "" if folder else "lastlap's PBS hooks are not installed; run deploy/pbs/install.sh"
@@ -31,7 +31,7 @@ def lacks(site: Site) -> dict[Ability, str]:
     return {"estimate": estimate, "revise": estimate, "shield": shield, "steer": steer}
 
 
-def problems(site: Site) -> dict[str, str]:
+def problems(site: PbsSite) -> dict[str, str]:
     """What is wrong with the site's settings, by subject; empty where nothing is."""
     user, host = _account()
     rights = f"{user} is not a PBS manager; {_promotion(user, host)}"
@@ -50,7 +50,7 @@ def problems(site: Site) -> dict[str, str]:
     }
 
 
-def blindness(site: Site, owners: Collection[str]) -> str:
+def blindness(site: PbsSite, owners: Collection[str]) -> str:
     """Why the listing, which has jobs of these owners, may lack everybody else's."""
     if not site.server or is_true(site.server.get("query_other_jobs")) or len(owners) > 1:
         return ""

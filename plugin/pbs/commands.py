@@ -11,10 +11,10 @@ from lastlap.core.errors import FormatError, LastlapError, UnreachableError
 from lastlap.plugin.pbs import formats, sched_files
 from lastlap.plugin.pbs.fields import array_of, is_true
 from lastlap.plugin.pbs.formats import JOB_ID, Listing, Record
-from lastlap.plugin.pbs.site import Site, read_reservations, stopped_queues
+from lastlap.plugin.pbs.site import PbsSite, read_reservations, stopped_queues
 from lastlap.plugin.pbs.streaming import JobStream
 from lastlap.plugin.scheduler import RejectedError
-from lastlap.plugin.subprocesses import Programs
+from lastlap.plugin.subprocesses import Subprocesses
 
 # An exit status is PBS's error number modulo 256.
 _NO_SUCH_JOB = (35, 153)
@@ -23,7 +23,7 @@ _REFUSALS = (*_NO_SUCH_JOB, 2, 32, 76, 154, 155, 156, 159, 166, 167, 168, 170, 1
 _IDS_A_CALL = 500
 
 
-def pbs_programs(timeout_s: float, environment: Mapping[str, str]) -> Programs:
+def pbs_programs(timeout_s: float, environment: Mapping[str, str]) -> Subprocesses:
     """A service has no login shell to put PBS on its PATH, so `pbs.conf` is asked as well."""
     home = environment.get("PBS_EXEC")
     with contextlib.suppress(OSError):
@@ -31,13 +31,13 @@ def pbs_programs(timeout_s: float, environment: Mapping[str, str]) -> Programs:
         match = re.search(r"""^\s*PBS_EXEC=["']?(/[^"'\s]*)""", text, re.MULTILINE)
         home = home or (match[1] if match else None)
     path = environment.get("PATH", os.defpath) + (f":{home}/bin" if home else "")
-    return Programs(timeout_s, {**environment, "PATH": path, "TZ": "UTC"})
+    return Subprocesses(timeout_s, {**environment, "PATH": path, "TZ": "UTC"})
 
 
-class Commands:
+class PbsCommands:
     """One PBS server, as its client commands show it."""
 
-    def __init__(self, programs: Programs) -> None:
+    def __init__(self, programs: Subprocesses) -> None:
         self._programs = programs
 
     def queue(self, known: Mapping[str, int] | None = None) -> Listing:
@@ -66,14 +66,14 @@ class Commands:
         text = self._programs.output("qstat", "-B", "-f", "-F", "json")
         return next(iter(formats.read_section(text, "Server").values()))
 
-    def site(self) -> Site:
-        site = Site()
+    def site(self) -> PbsSite:
+        site = PbsSite()
         try:
             # If the server is not answering, one time-out is enough.
             self._read_cluster(site)
         except (LastlapError, ValueError) as error:
-            return Site(gaps=[f"the server's settings, queues and nodes ({error})"])
-        steps: dict[str, Callable[[Site], None]] = {
+            return PbsSite(gaps=[f"the server's settings, queues and nodes ({error})"])
+        steps: dict[str, Callable[[PbsSite], None]] = {
             "the reservations": self._read_reservations,
             "the dedicated time": self._read_schedulers,
         }
@@ -143,7 +143,7 @@ class Commands:
             listing.unreadable += max(len(complaints), 1)
         return listing
 
-    def _read_cluster(self, site: Site) -> None:
+    def _read_cluster(self, site: PbsSite) -> None:
         site.server = self.server()
         queues = self._programs.output("qstat", "-Q", "-f", "-F", "json")
         site.queues = formats.read_section(queues, "Queue")
@@ -153,7 +153,7 @@ class Commands:
         # A value that makes no sense must fail here, where it is only a gap.
         site.nodes, site.partitions(), site.late_s(), site.plan_error_s()
 
-    def _read_reservations(self, site: Site) -> None:
+    def _read_reservations(self, site: PbsSite) -> None:
         reply = self._programs.run("pbs_rstat", "-f")
         if reply.status or "pbs_rstat:" in reply.err:
             raise UnreachableError(reply.complaint)
@@ -163,10 +163,10 @@ class Commands:
         site.reservations += read_reservations(listing.records.items(), site)
         site.reserved_queues = frozenset(each.name for each in site.reservations)
 
-    def _read_schedulers(self, site: Site) -> None:
+    def _read_schedulers(self, site: PbsSite) -> None:
         schedulers = self._schedulers()
         # A priority that makes no sense must fail here, where it is only a gap.
-        Site(queues=site.queues, schedulers=schedulers).express()
+        PbsSite(queues=site.queues, schedulers=schedulers).express()
         site.schedulers = schedulers
         for name, scheduler in site.schedulers.items():
             if "sched_priv" not in scheduler:

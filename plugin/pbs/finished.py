@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection
 
 from lastlap.core.errors import LastlapError
-from lastlap.plugin.pbs.commands import Commands
+from lastlap.plugin.pbs.commands import PbsCommands
 from lastlap.plugin.pbs.formats import Record
 
 log = logging.getLogger(__name__)
@@ -13,10 +13,10 @@ log = logging.getLogger(__name__)
 RECENT_S = 300.0
 
 
-class Endings:
+class FinishedJobs:
     """Each finished job is fetched once."""
 
-    def __init__(self, commands: Commands) -> None:
+    def __init__(self, commands: PbsCommands) -> None:
         self._commands = commands
         self._records: dict[str, tuple[float, Record]] = {}
         self._awaited: set[str] = set()

@@ -18,7 +18,7 @@ from lastlap.plugin.pbs.fields import (
     size_mb,
 )
 from lastlap.plugin.pbs.formats import FIRM, JOB_ID, USED, Record
-from lastlap.plugin.pbs.site import POLL_S, Site
+from lastlap.plugin.pbs.site import POLL_S, PbsSite
 
 _STATES: dict[str, State] = {
     # B is an array whose subjobs have begun. They are listed apart, and the array runs nothing.
@@ -33,7 +33,7 @@ _BY_EXIT_STATUS: dict[int, State] = {0: "completed", -29: "timeout", -11: "reque
 _PLAIN_CHUNKS = re.compile(r"[0-9]+(?::(?:ncpus|mem|mpiprocs|ompthreads)=\w+)*")
 
 
-def read_job(job_id: str, record: Record, now: float, site: Site) -> Job:
+def read_job(job_id: str, record: Record, now: float, site: PbsSite) -> Job:
     """Raises ValueError if a field makes no sense."""
     if not JOB_ID.fullmatch(job_id):
         raise ValueError(f"{job_id[:40]!r} is not a job id")
@@ -123,7 +123,7 @@ def _elapsed_s(record: Record, state: State, start: float | None, now: float) ->
     return by_clock_s if used_s is None else max(used_s, min(by_clock_s, used_s + POLL_S))
 
 
-def _nodes(record: Record, site: Site) -> tuple[str, ...]:
+def _nodes(record: Record, site: PbsSite) -> tuple[str, ...]:
     if "exec_vnode" in record and (site.vnodes or "exec_host" not in record):
         return site.hosts(record["exec_vnode"])
     return tuple(map(label, places(record.get("exec_host", ""))))

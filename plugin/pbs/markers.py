@@ -13,7 +13,7 @@ import zlib
 from lastlap.core.jobs import Job
 from lastlap.plugin.markers import read_marker
 from lastlap.plugin.pbs.formats import Record
-from lastlap.plugin.pbs.site import Site
+from lastlap.plugin.pbs.site import PbsSite
 from lastlap.plugin.pbs.targets import whole_queues
 from lastlap.plugin.scheduler import Hold, Marker
 
@@ -49,7 +49,7 @@ def spares(record: Record) -> bool:
     return record.get(f"Resource_List.{HOLD}", "").startswith("v1:spare:")
 
 
-def is_narrowed(record: Record, site: Site) -> bool:
+def is_narrowed(record: Record, site: PbsSite) -> bool:
     """Whether the job has a list of targets that leaves anybody out."""
     if TARGETS not in record:
         return False

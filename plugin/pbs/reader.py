@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
 from lastlap.plugin.pbs import markers
-from lastlap.plugin.pbs.commands import Commands
+from lastlap.plugin.pbs.commands import PbsCommands
 from lastlap.plugin.pbs.fields import is_true
-from lastlap.plugin.pbs.finished import Endings
+from lastlap.plugin.pbs.finished import FinishedJobs
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.pbs.jobs import aged, can_age, read_job
-from lastlap.plugin.pbs.site import Site
+from lastlap.plugin.pbs.site import PbsSite
 from lastlap.plugin.scheduler import Marker
 
 
@@ -28,7 +28,7 @@ class Seen(Struct, frozen=True, gc=False):
     spares: bool
 
 
-def see(job_id: str, record: Record, now: float, site: Site) -> Seen:
+def see(job_id: str, record: Record, now: float, site: PbsSite) -> Seen:
     """Raises ValueError or OverflowError if a field makes no sense."""
     job, marker = read_job(job_id, record, now, site), None
     try:
@@ -42,19 +42,19 @@ def see(job_id: str, record: Record, now: float, site: Site) -> Seen:
     return Seen(job, marker, target, markers.spares(record))
 
 
-class Reader:
+class QueueReader:
     """Gives the same answer as a new one would, but for the jobs that it has seen end."""
 
-    def __init__(self, commands: Commands, clock: Callable[[], float]) -> None:
+    def __init__(self, commands: PbsCommands, clock: Callable[[], float]) -> None:
         self._commands = commands
         self._clock = clock
-        self._endings = Endings(commands)
+        self._endings = FinishedJobs(commands)
         #: The last listing's jobs, their digests, and the site that they were read against.
         self._seen: dict[str, Seen] = {}
         self._digests: dict[str, int] = {}
-        self._site = Site()
+        self._site = PbsSite()
 
-    def queue(self, site: Site) -> tuple[list[Seen], int]:
+    def queue(self, site: PbsSite) -> tuple[list[Seen], int]:
         """The jobs, those that have just ended included, and how many more are unreadable."""
         known = self._still_known(site)
         listing = self._commands.queue(known)
@@ -85,7 +85,7 @@ class Reader:
             raise FormatError("none of the jobs that PBS lists can be read")
         return list(seen.values()), unreadable + len(records) - len(seen)
 
-    def _still_known(self, site: Site) -> dict[str, int]:
+    def _still_known(self, site: PbsSite) -> dict[str, int]:
         """The digests of the jobs on which no change to the site bears."""
         before = self._site
         if site.host_of != before.host_of or site.open_queues() != before.open_queues():

@@ -21,7 +21,7 @@ _GONE = frozenset({"down", "state-unknown", "stale", "unresolvable"})
 
 
 @dataclass(kw_only=True)
-class Site:
+class PbsSite:
     """Whatever could not be read is empty, and named in `gaps`."""
 
     server: Record = field(default_factory=dict)
@@ -137,7 +137,9 @@ def stopped_queues(queues: Mapping[str, Record]) -> frozenset[str]:
     )
 
 
-def read_reservations(records: Iterable[tuple[str, Record]], site: Site) -> Iterator[Reservation]:
+def read_reservations(
+    records: Iterable[tuple[str, Record]], site: PbsSite
+) -> Iterator[Reservation]:
     """Each goes by the name of its queue, which is all that its jobs know of it."""
     for name, record in records:
         # PBS has yet to place it, and will do so around the limits that jobs have by then.

@@ -8,7 +8,7 @@ from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
 from lastlap.core.wire.hook import Payer
 from lastlap.plugin.policy.extend.bounds import Bound
-from lastlap.plugin.policy.rules import Terms
+from lastlap.plugin.policy.rules import JobRules
 
 
 def payers(job: Job) -> Iterator[tuple[Payer, str]]:
@@ -20,7 +20,7 @@ def payers(job: Job) -> Iterator[tuple[Payer, str]]:
         yield "account", job.account
 
 
-class Purse:
+class BudgetUse:
     """What has been drawn so far."""
 
     def __init__(self, settings: BudgetsConfig) -> None:
@@ -30,7 +30,7 @@ class Purse:
         #: Attempts that had a trial extension, by user and application.
         self.trials: dict[tuple[str, str], float] = defaultdict(float)
 
-    def bounds(self, job: Job, terms: Terms, cores: int) -> Iterator[Bound]:
+    def bounds(self, job: Job, terms: JobRules, cores: int) -> Iterator[Bound]:
         """For how long each of the job's budgets could pay for so many cores."""
         budgets = {
             "array": self._settings.array,
@@ -46,7 +46,7 @@ class Purse:
                 f"core-hours in {format_duration(self._settings.window)}",
             )
 
-    def affords(self, job: Job, terms: Terms, for_s: float) -> bool:
+    def affords(self, job: Job, terms: JobRules, for_s: float) -> bool:
         return all(bound.room_s >= for_s for bound in self.bounds(job, terms, job.cores))
 
     def draw(self, job: Job, core_s: float) -> None:

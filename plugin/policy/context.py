@@ -14,10 +14,10 @@ from lastlap.core.decisions import NOTES, Action, Decision
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.budgets import Purse
-from lastlap.plugin.policy.extend.bounds import Allocations, Surroundings
-from lastlap.plugin.policy.job_record import Ledger
-from lastlap.plugin.policy.rules import Rules, Terms
+from lastlap.plugin.policy.budgets import BudgetUse
+from lastlap.plugin.policy.extend.bounds import Allocations, ClusterBounds
+from lastlap.plugin.policy.job_record import JobRecord
+from lastlap.plugin.policy.rules import JobRules, Rules
 from lastlap.plugin.scheduler import Charge, Snapshot
 
 _UNHEARD = Forecast(doubt="the controller knows nothing of it")
@@ -36,11 +36,11 @@ class Intent:
 
 
 #: Intents that are journalled together, and of no use apart.
-Step = list[Intent]
+IntentGroup = list[Intent]
 
 
 @dataclass(kw_only=True)
-class Situation:
+class CycleContext:
     """The hook fills in `forecasts`, `purses` and `charges` for the jobs that the policy names."""
 
     now: float
@@ -48,7 +48,7 @@ class Situation:
     rules: Rules
     snapshot: Snapshot
     #: By raw id, for the jobs that we have had anything to do with.
-    ledgers: Mapping[str, Ledger] = field(default_factory=dict)
+    ledgers: Mapping[str, JobRecord] = field(default_factory=dict)
     paused: bool = False
     #: By attempt.
     forecasts: dict[str, Forecast] = field(default_factory=dict)
@@ -56,9 +56,9 @@ class Situation:
     charges: dict[str, Sequence[Charge]] = field(default_factory=dict)
 
     @cached_property
-    def purses(self) -> dict[bool, Purse]:
+    def purses(self) -> dict[bool, BudgetUse]:
         """By whether the decision is only observed: those draw on a purse of their own."""
-        return {observed: Purse(self.config.budgets) for observed in (False, True)}
+        return {observed: BudgetUse(self.config.budgets) for observed in (False, True)}
 
     @cached_property
     def allocations(self) -> dict[bool, Allocations]:
@@ -66,8 +66,8 @@ class Situation:
         return {observed: Allocations(self.charges) for observed in (False, True)}
 
     @cached_property
-    def surroundings(self) -> Surroundings:
-        return Surroundings(self.snapshot, self.config.extend, self.now)
+    def surroundings(self) -> ClusterBounds:
+        return ClusterBounds(self.snapshot, self.config.extend, self.now)
 
     @cached_property
     def running(self) -> list[Job]:
@@ -114,14 +114,14 @@ class Situation:
         share = -(-job.cores // max(job.node_count, 1))
         return max(share, self.snapshot.nodes[node].cores) if job.exclusive else share
 
-    def ledger(self, job: Job) -> Ledger:
+    def ledger(self, job: Job) -> JobRecord:
         known = self.ledgers.get(job.raw_id)
-        return known or Ledger(requested_s=job.limit_s, base_s=job.limit_s or 0.0)
+        return known or JobRecord(requested_s=job.limit_s, base_s=job.limit_s or 0.0)
 
     def app(self, job: Job) -> str:
         return self.forecasts.get(job.attempt, _UNHEARD).app
 
-    def terms(self, job: Job) -> Terms:
+    def terms(self, job: Job) -> JobRules:
         return self.rules.terms(job, self.app(job))
 
     def mode(self, job: Job, feature: Feature) -> Mode:

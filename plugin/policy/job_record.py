@@ -11,7 +11,7 @@ _GRANTS = ("extend", "inherit")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ledger:
+class JobRecord:
     """One job's standing with us."""
 
     #: No limit is ever set below this.
@@ -45,12 +45,12 @@ class Ledger:
         return bool(failures) and 0 <= now - failures[-1] < wait_s
 
 
-def same(a_s: float | None, b_s: float | None) -> bool:
+def same_limit(a_s: float | None, b_s: float | None) -> bool:
     """Whether two limits are equal, rounding errors aside."""
     return a_s == b_s or (a_s is not None and b_s is not None and abs(a_s - b_s) < 1e-6)
 
 
-def ledger(job: Job, marker: Marker | None, entries: Sequence[Decision]) -> Ledger:
+def ledger(job: Job, marker: Marker | None, entries: Sequence[Decision]) -> JobRecord:
     """`entries` are all decisions on the job's raw id, which an unrelated job may have had."""
     # A Slurm requeue changes the submit time, so only the marker tells it from a recycled id.
     # What is merely likely counts against the cap, but never lowers a limit.
@@ -66,7 +66,7 @@ def ledger(job: Job, marker: Marker | None, entries: Sequence[Decision]) -> Ledg
         for d in likely
         if d.action in _GRANTS and d.stands and d.attempt != job.attempt
     )
-    return Ledger(
+    return JobRecord(
         requested_s=requested_s,
         base_s=min([requested_s or 0.0, *(d.requested_s for d in likely if d.requested_s)]),
         used_s=earlier_s + (job.limit_s or 0) - (requested_s or 0),
@@ -91,11 +91,13 @@ def _request(
 ) -> tuple[float | None, bool]:
     """The owner's walltime, and whether someone has replaced a limit of ours."""
     if marker is not None and marker.limit_s is not None:
-        ours = same(marker.limit_s, job.limit_s)
+        ours = same_limit(marker.limit_s, job.limit_s)
         return marker.requested_s if ours else job.limit_s, not ours
     last = next((d for d in reversed(decisions) if d.action in LIMITS and d.stands), None)
     if last is None or (last.action == "restore" and last.applied):
         return job.limit_s, False
-    if same(job.limit_s, last.after_s) or (not last.applied and same(job.limit_s, last.before_s)):
+    if same_limit(job.limit_s, last.after_s) or (
+        not last.applied and same_limit(job.limit_s, last.before_s)
+    ):
         return last.requested_s, False
     return job.limit_s, True

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy import reconcile
 from lastlap.plugin.policy.backfill import waiting_jobs
-from lastlap.plugin.policy.context import Situation, Step
+from lastlap.plugin.policy.context import CycleContext, IntentGroup
 from lastlap.plugin.policy.extend import near_limit
 from lastlap.plugin.policy.preempt import urgent_jobs
 
@@ -14,15 +14,15 @@ from lastlap.plugin.policy.preempt import urgent_jobs
 _SHIELD_LOOKS = 500
 
 
-class Agenda:
+class CyclePlan:
     """One cycle's business. `looked_at` outlives it: when each exposed attempt was last weighed."""
 
-    def __init__(self, situation: Situation, looked_at: dict[str, float]) -> None:
+    def __init__(self, situation: CycleContext, looked_at: dict[str, float]) -> None:
         self._situation = situation
-        self.near = near_limit.near(situation)
-        self._demand = urgent_jobs.demand(situation)
-        self._exposed = _in_turn(urgent_jobs.exposed(situation), looked_at, situation.now)
-        self._front = waiting_jobs.front(situation)
+        self.near = near_limit.due_jobs(situation)
+        self._demand = urgent_jobs.urgent_job(situation)
+        self._exposed = _in_turn(urgent_jobs.preemptible(situation), looked_at, situation.now)
+        self._front = waiting_jobs.queue_head(situation)
         self._holes = waiting_jobs.holes(situation, self._front)
         self._estimable = _distinct(self._front + waiting_jobs.estimated(situation))
 
@@ -37,7 +37,7 @@ class Agenda:
         near = {job.raw_id for job in self.near}
         return [job for job in _distinct(jobs) if job.raw_id not in near]
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[IntentGroup]:
         situation = self._situation
         yield from reconcile.repairs(situation)
         yield from near_limit.decide(situation, self.near)

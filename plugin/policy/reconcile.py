@@ -7,8 +7,8 @@ from lastlap.core.decisions import LIMITS, UNCONFIRMED, Decision
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.hook import Outcome
-from lastlap.plugin.policy.context import Intent, Situation, Step
-from lastlap.plugin.policy.job_record import same
+from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
+from lastlap.plugin.policy.job_record import same_limit
 from lastlap.plugin.scheduler import Hold, Marker, Snapshot
 
 #: How long an intent that could not be confirmed is tried again.
@@ -22,7 +22,7 @@ _FEATURES: dict[Hold, Feature] = {
 }
 
 
-def resolve(situation: Situation, intent: Decision) -> Outcome | Intent | None:
+def resolve(situation: CycleContext, intent: Decision) -> Outcome | Intent | None:
     """What became of an intent left open by a crash or a time-out; `None` if it is too soon to say.
 
     One that never landed is closed, not repeated: the policy then looks at the job afresh. It is
@@ -56,13 +56,19 @@ def resolve(situation: Situation, intent: Decision) -> Outcome | Intent | None:
 
 def _overwritten(intent: Decision, job: Job, marker: Marker | None) -> bool:
     """Our marker shows that an extension landed, though someone has set another limit since."""
-    ours = intent.action == "extend" and marker is not None and same(marker.limit_s, intent.after_s)
-    return ours and not (same(job.limit_s, intent.before_s) or same(job.limit_s, intent.after_s))
+    ours = (
+        intent.action == "extend"
+        and marker is not None
+        and same_limit(marker.limit_s, intent.after_s)
+    )
+    return ours and not (
+        same_limit(job.limit_s, intent.before_s) or same_limit(job.limit_s, intent.after_s)
+    )
 
 
 def _landed(intent: Decision, job: Job, marker: Marker | None) -> bool:
     if intent.action in LIMITS:
-        return same(job.limit_s, intent.after_s)
+        return same_limit(job.limit_s, intent.after_s)
     if intent.action == "cancel":
         return job.state in ("cancelled", "completing")
     if intent.action == "requeue":
@@ -70,7 +76,7 @@ def _landed(intent: Decision, job: Job, marker: Marker | None) -> bool:
     return (marker and marker.hold) == (None if intent.action == "release" else intent.action)
 
 
-def notes(situation: Situation, lowered: Iterable[Job]) -> Iterator[Step]:
+def notes(situation: CycleContext, lowered: Iterable[Job]) -> Iterator[IntentGroup]:
     """Journals the limits that changed without us, before anything is decided on them."""
     for job in lowered:
         if not situation.ledger(job).exempt and not _has_our_limit(situation, job):
@@ -85,7 +91,7 @@ def notes(situation: Situation, lowered: Iterable[Job]) -> Iterator[Step]:
             continue
         grants = [d.after_s or 0 for d in ledger.standing("extend", "inherit")]
         charged_s = max([job.requested_s, *grants])
-        if job.limit_s > charged_s and not same(job.limit_s, charged_s):
+        if job.limit_s > charged_s and not same_limit(job.limit_s, charged_s):
             extra_s = job.limit_s - charged_s
             decision = situation.decide(
                 job,
@@ -100,21 +106,23 @@ def notes(situation: Situation, lowered: Iterable[Job]) -> Iterator[Step]:
             yield [Intent(decision, job)]
 
 
-def _has_our_limit(situation: Situation, job: Job) -> bool:
+def _has_our_limit(situation: CycleContext, job: Job) -> bool:
     marker = situation.snapshot.markers.get(job.raw_id)
     ours_s = [d.after_s for d in situation.ledger(job).standing(*LIMITS)[-1:]]
     ours_s += [marker.limit_s] if marker else []
-    return any(same(job.limit_s, each) for each in ours_s) or bool(uncut_s(situation, job))
+    return any(same_limit(job.limit_s, each) for each in ours_s) or bool(
+        limit_before_estimate_s(situation, job)
+    )
 
 
-def missed(situation: Situation, deferred: Mapping[str, float]) -> Iterator[Decision]:
+def missed(situation: CycleContext, deferred: Mapping[str, float]) -> Iterator[Decision]:
     """`deferred` has the limits, by raw id, of the jobs whose extension had to wait."""
     for raw_id, limit_s in deferred.items():
         job = situation.by_raw_id.get(raw_id)
         if (
             job is not None
             and job.state in ("timeout", "completing")
-            and same(job.limit_s, limit_s)
+            and same_limit(job.limit_s, limit_s)
             and job.elapsed_s >= limit_s
             and not any(d.cause == "missed" for d in situation.ledger(job).decisions)
         ):
@@ -122,7 +130,7 @@ def missed(situation: Situation, deferred: Mapping[str, float]) -> Iterator[Deci
             yield situation.decide(job, "refuse", reason, cause="missed")
 
 
-def uncut_s(situation: Situation, job: Job) -> float | None:
+def limit_before_estimate_s(situation: CycleContext, job: Job) -> float | None:
     """The owner's limit, if the scheduler has started the job with our estimate in its place."""
     if not situation.snapshot.estimates_cut or job.start is None or job.estimate_s is None:
         return None
@@ -131,13 +139,13 @@ def uncut_s(situation: Situation, job: Job) -> float | None:
     return whole_s if (job.limit_s or 0) < (whole_s or 0) else None
 
 
-def repairs(situation: Situation) -> Iterator[Step]:
+def repairs(situation: CycleContext) -> Iterator[IntentGroup]:
     """Undoes such cuts in any mode, since they are our doing."""
     for raw_id, ledger in situation.ledgers.items():
         job = situation.by_raw_id[raw_id]
         if (
             job.state in ("running", "suspended")
-            and (whole_s := uncut_s(situation, job))
+            and (whole_s := limit_before_estimate_s(situation, job))
             and not ledger.exempt
             and not ledger.backing_off("restore", situation.now, situation.config.hook.cycle)
             and not (situation.paused and ledger.has("restore", observed=True))
@@ -154,14 +162,14 @@ def repairs(situation: Situation) -> Iterator[Step]:
             yield [Intent(decision, job)]
 
 
-def restores(situation: Situation) -> Iterator[Step]:
+def restores(situation: CycleContext) -> Iterator[IntentGroup]:
     """Gives requeued jobs their owners' limits again."""
     for raw_id, ledger in situation.ledgers.items():
         job = situation.by_raw_id[raw_id]
         observed = situation.observed(job, "extend")
         if (
             job.state == "pending"
-            and not same(job.limit_s, job.requested_s)
+            and not same_limit(job.limit_s, job.requested_s)
             and situation.may(job, "extend", "restore")
             and not ledger.has("restore", observed)
         ):
@@ -187,14 +195,14 @@ def lapsed(marker: Marker, now: float) -> bool:
     return marker.until is None or marker.until <= now
 
 
-def release(situation: Situation, job: Job, reason: str) -> Step:
+def release(situation: CycleContext, job: Job, reason: str) -> IntentGroup:
     """Undoing is allowed in every mode, since it only brings back the scheduler's own behaviour."""
     if situation.ledger(job).backing_off("release", situation.now, situation.config.hook.cycle):
         return []
     return [Intent(situation.decide(job, "release", reason, cause="upkeep"), job)]
 
 
-def releases(situation: Situation) -> Iterator[Step]:
+def releases(situation: CycleContext) -> Iterator[IntentGroup]:
     config = situation.config
     # A hold that lasts longer than any that we give was dated by a clock that has been set back.
     furthest = situation.now + max(config.backfill.expiry, config.preempt.max_wait) + INTENT_LIFE_S

@@ -14,7 +14,7 @@ _HOLDING_BACK = ("off", "observe")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class JobRules:
     """The settings for one job."""
 
     extend: Mode
@@ -39,13 +39,13 @@ class Rules:
         self._by_name = any(rule.name for rule in config.rules)
         self._terms = lru_cache(maxsize=4096)(self._match)
 
-    def terms(self, job: Job, app: str = "") -> Terms:
+    def terms(self, job: Job, app: str = "") -> JobRules:
         name = job.name if self._by_name else ""
         return self._terms(job.partition, job.qos, job.account, job.user, name, app)
 
     def _match(
         self, partition: str, qos: str, account: str, user: str, name: str, app: str
-    ) -> Terms:
+    ) -> JobRules:
         config = self._config
         possible = [
             (number, rule)
@@ -73,7 +73,7 @@ class Rules:
         doubtful = [] if app else [rule for _, rule in possible if rule.app]
         if any(rule.end in _HOLDING_BACK for rule in doubtful):
             settings["end"] = "off"
-        return Terms(
+        return JobRules(
             **settings,
             never=never,
             self_timed=next((number for number, rule in matched if rule.self_timed), None),

@@ -18,7 +18,7 @@ from lastlap.core.jobs import Job
 from lastlap.plugin.scheduler import Charge
 from lastlap.plugin.slurm.fields import duration_s, limit_s
 from lastlap.plugin.slurm.site import Settings
-from lastlap.plugin.subprocesses import Programs
+from lastlap.plugin.subprocesses import Subprocesses
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ _LIMIT_AND_USE = re.compile(r"(.+)=(N|[0-9]{1,20})\(([0-9]{1,20}(?:\.[0-9]+)?)\)
 _AMOUNT = re.compile(r"(.+)=([0-9]{1,20}(?:\.[0-9]+)?)([MGTP]?)")
 
 
-class Holder(NamedTuple):
+class LimitOwner(NamedTuple):
     """An association or a QOS."""
 
     account: str = ""
@@ -102,15 +102,15 @@ class Holding(NamedTuple):
     tres: Mapping[str, float]
 
 
-def read_limits(text: str) -> dict[Holder, Limits]:
+def read_limits(text: str) -> dict[LimitOwner, Limits]:
     """Reads `scontrol --oneliner show assoc_mgr flags=assoc,qos`."""
     records = {}
     for line in text.splitlines():
         try:
             if found := _ASSOCIATION.match(line):
-                records[Holder(*found.groups("")[:3])] = _limits(line)
+                records[LimitOwner(*found.groups("")[:3])] = _limits(line)
             elif found := _QOS.match(line):
-                records[Holder(qos=found[1])] = _limits(line)
+                records[LimitOwner(qos=found[1])] = _limits(line)
             elif not _HEADING.fullmatch(line.strip()):
                 raise ValueError(line[:100])
         except ValueError as error:
@@ -156,22 +156,22 @@ def read_holdings(text: str) -> list[Holding]:
 class Hierarchy:
     """The holders that a job's usage counts against."""
 
-    limits: Mapping[Holder, Limits]
+    limits: Mapping[LimitOwner, Limits]
     parents: Mapping[str, str]
     partition_qos: Mapping[str, str]
 
-    def associations(self, job: Job | Holding) -> list[Holder]:
+    def associations(self, job: Job | Holding) -> list[LimitOwner]:
         """The job's own first, and the root last."""
-        own = Holder(job.account, job.user, job.partition)
-        chain = [own if own in self.limits else Holder(job.account, job.user)]
-        return chain + [Holder(account) for account in _lineage(job.account, self.parents)]
+        own = LimitOwner(job.account, job.user, job.partition)
+        chain = [own if own in self.limits else LimitOwner(job.account, job.user)]
+        return chain + [LimitOwner(account) for account in _lineage(job.account, self.parents)]
 
-    def qos(self, job: Job | Holding) -> list[Holder]:
+    def qos(self, job: Job | Holding) -> list[LimitOwner]:
         """The partition's first."""
         names = dict.fromkeys((self.partition_qos.get(job.partition, ""), job.qos))
-        return [Holder(qos=name) for name in names if name not in ("", "N/A", "(null)")]
+        return [LimitOwner(qos=name) for name in names if name not in ("", "N/A", "(null)")]
 
-    def holders(self, job: Job | Holding) -> list[Holder]:
+    def holders(self, job: Job | Holding) -> list[LimitOwner]:
         return self.qos(job) + self.associations(job)
 
     def shows(self, job: Job | Holding) -> bool:
@@ -198,8 +198,8 @@ def charges(
     """
     # A QOS that has been deleted is taken for the dearest.
     dearest = Qos(max([1.0, *(each.usage_factor for each in terms.values())]), False)
-    committed: dict[tuple[Holder, str], float] = defaultdict(float)
-    shared: dict[tuple[str, ...], list[tuple[Holder, str]]] = {}
+    committed: dict[tuple[LimitOwner, str], float] = defaultdict(float)
+    shared: dict[tuple[str, ...], list[tuple[LimitOwner, str]]] = {}
     for job in holdings:
         kind = (job.account, job.user, job.partition, job.qos)
         if kind not in shared:
@@ -224,7 +224,7 @@ def charges(
 class Accounting:
     """Asks Slurm only about the jobs that may be extended, as a site's whole listing is large."""
 
-    def __init__(self, programs: Programs) -> None:
+    def __init__(self, programs: Subprocesses) -> None:
         self._programs = programs
         #: The adapter renews these as it reads all associations and partitions.
         self.parents: dict[str, str] = {}
@@ -263,7 +263,7 @@ class Accounting:
     def _hierarchy(self, accounts: set[str]) -> Hierarchy:
         """Reads these accounts, all above them and every QOS; again if the tree has changed."""
         asked: set[str] = set()
-        limits: dict[Holder, Limits] = {}
+        limits: dict[LimitOwner, Limits] = {}
         while more := {up for each in accounts for up in _lineage(each, self.parents)} - asked:
             asked |= more
             query = ("flags=assoc,qos", f"accounts={','.join(sorted(asked))}")
@@ -274,7 +274,7 @@ class Accounting:
 
 
 def _group_charges(
-    job: Holding, hierarchy: Hierarchy, qos: Qos, committed: Mapping[tuple[Holder, str], float]
+    job: Holding, hierarchy: Hierarchy, qos: Qos, committed: Mapping[tuple[LimitOwner, str], float]
 ) -> Iterator[Charge]:
     for holder in hierarchy.holders(job):
         for tres, minutes in hierarchy.limits[holder].group_left.items():

@@ -27,12 +27,12 @@ from lastlap.plugin.scheduler import (
 from lastlap.plugin.slurm import site
 from lastlap.plugin.slurm.accounting import Accounting, read_parents
 from lastlap.plugin.slurm.arrays import FoldedTasks
-from lastlap.plugin.slurm.commands import Changes, Commands
+from lastlap.plugin.slurm.commands import Changes, SlurmCommands
 from lastlap.plugin.slurm.fields import instant
 from lastlap.plugin.slurm.jobs import END, NICE, Row, read_job
-from lastlap.plugin.slurm.pyslurm_client import NEWEST_PYSLURM, Library
+from lastlap.plugin.slurm.pyslurm_client import NEWEST_PYSLURM, PyslurmClient
 from lastlap.plugin.slurm.versions import Series, read_series, series_name, untested
-from lastlap.plugin.subprocesses import Programs
+from lastlap.plugin.subprocesses import Subprocesses
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +60,8 @@ class Slurm(Scheduler):
         self._config = config
         plain = {k: v for k, v in environment.items() if not k.startswith(_PREFERENCES)}
         plain |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "64"}
-        self._programs = Programs(config.hook.timeout, plain)
-        self._chosen: Commands | None = None
+        self._programs = Subprocesses(config.hook.timeout, plain)
+        self._chosen: SlurmCommands | None = None
         self._known: tuple[float, site.Settings] | None = None
         self._squeue_series: Series | None = None
         self._folded = FoldedTasks(lambda: self._client().waiting_ids())
@@ -235,7 +235,7 @@ class Slurm(Scheduler):
 
     def _rows(self, raw_id: str | None = None) -> Iterable[Row]:
         # pyslurm hides most ways of asking for a generic resource.
-        client = Commands(self._programs) if self._settings().gres else self._client()
+        client = SlurmCommands(self._programs) if self._settings().gres else self._client()
         return client.rows(self._field_series(), raw_id)
 
     def _field_series(self) -> Series:
@@ -282,17 +282,17 @@ class Slurm(Scheduler):
                 self._associations_due = time.monotonic() + _ASSOCIATIONS_LIFE_S
         return partitions, qos_max_s
 
-    def _client(self) -> Commands:
+    def _client(self) -> SlurmCommands:
         if self._chosen is None:
             self._chosen = self._choose(self._config.slurm.client, self._settings().version)
         return self._chosen
 
-    def _choose(self, wanted: str, version: Series) -> Commands:
+    def _choose(self, wanted: str, version: Series) -> SlurmCommands:
         problem = "it is not installed"
         if version > NEWEST_PYSLURM:
             problem = f"it is used only up to Slurm {series_name(NEWEST_PYSLURM)}"
         elif wanted != "commands" and importlib.util.find_spec("pyslurm"):
-            library = Library(self._programs)
+            library = PyslurmClient(self._programs)
             try:
                 if library.version() == version:
                     return library
@@ -303,7 +303,7 @@ class Slurm(Scheduler):
             log.warning("cannot use pyslurm: %s", problem)
         if wanted == "pyslurm":
             raise LastlapError(f"slurm.client is pyslurm, but {problem}")
-        return Commands(self._programs)
+        return SlurmCommands(self._programs)
 
     def _lacks(self, settings: site.Settings) -> dict[Ability, str]:
         """Why each ability is missing; empty where it is there."""

@@ -10,7 +10,7 @@ from lastlap.core.jobs import Job
 from lastlap.plugin.scheduler import RejectedError
 from lastlap.plugin.slurm.jobs import Row, layout
 from lastlap.plugin.slurm.versions import Series
-from lastlap.plugin.subprocesses import Programs, Reply
+from lastlap.plugin.subprocesses import Reply, Subprocesses
 
 #: New values by the names that `scontrol update` gives them; limits are in minutes.
 Changes = Mapping[str, int | str]
@@ -34,12 +34,12 @@ def failure(complaint: str) -> RejectedError | UnreachableError:
     return (RejectedError if _CERTAIN.search(complaint) else UnreachableError)(complaint)
 
 
-class Commands:
+class SlurmCommands:
     """Works with any Slurm whose commands are on the path."""
 
     name = "Slurm's commands"
 
-    def __init__(self, programs: Programs) -> None:
+    def __init__(self, programs: Subprocesses) -> None:
         self._programs = programs
 
     def rows(self, series: Series, raw_id: str | None = None) -> Iterable[Row]:

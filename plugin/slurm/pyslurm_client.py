@@ -11,10 +11,10 @@ from typing import Any
 from lastlap.core.errors import FormatError, UnreachableError
 from lastlap.core.jobs import Job
 from lastlap.core.wire.stream import Receiver, send
-from lastlap.plugin.slurm.commands import Changes, Commands, failure
+from lastlap.plugin.slurm.commands import Changes, SlurmCommands, failure
 from lastlap.plugin.slurm.jobs import Row, row_of
 from lastlap.plugin.slurm.versions import Series
-from lastlap.plugin.subprocesses import MAX_OUTPUT_BYTES, Programs
+from lastlap.plugin.subprocesses import MAX_OUTPUT_BYTES, Subprocesses
 
 #: The worker is replaced after so many requests, which bounds any leak in the library.
 _WORKER_LIFE = 2000
@@ -22,12 +22,12 @@ _WORKER_LIFE = 2000
 NEWEST_PYSLURM: Series = (25, 11)
 
 
-class Library(Commands):
+class PyslurmClient(SlurmCommands):
     """Cancelling stays with `scancel`: on an array's last task, pyslurm would cancel them all."""
 
     name = "pyslurm"
 
-    def __init__(self, programs: Programs) -> None:
+    def __init__(self, programs: Subprocesses) -> None:
         super().__init__(programs)
         self._worker: subprocess.Popen[bytes] | None = None
         self._served = 0

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from lastlap.admin.doctor import access, node, units
-from lastlap.admin.doctor.connectivity import Knock
+from lastlap.admin.doctor.connectivity import ConnectionProbe
 from lastlap.core.config import load_config
 from lastlap.daemon.node.finders import cgroups
 from tests.cli.rig import initialised
@@ -122,9 +122,9 @@ def test_a_closed_port_is_told_from_an_open_one():
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{port.getsockname()[1]}"
-        assert Knock(address).wait(30)[0] == "nothing listens there"
+        assert ConnectionProbe(address).wait(30)[0] == "nothing listens there"
         port.listen()
-        assert "refuses this host's keys" in Knock(address).wait(30)[0]
+        assert "refuses this host's keys" in ConnectionProbe(address).wait(30)[0]
 
 
 @pytest.mark.parametrize(
@@ -132,5 +132,5 @@ def test_a_closed_port_is_told_from_an_open_one():
 )
 def test_a_wrong_address_is_named_as_the_thing_to_check(error, why):
     with mock.patch.object(socket, "create_connection", side_effect=error):
-        says, fix = Knock("haed:7811").wait(30)
+        says, fix = ConnectionProbe("haed:7811").wait(30)
     assert why in says and "controller.address" in fix

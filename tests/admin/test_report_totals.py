@@ -1,10 +1,10 @@
 import pytest
 
-from lastlap.admin.next_action import Standing
-from lastlap.admin.report_totals import Amount, Tally
+from lastlap.admin.next_action import NextActions
+from lastlap.admin.report_totals import Amount, PeriodTotals
 from lastlap.core.decisions import Decision
 from lastlap.core.jobs import Job
-from lastlap.core.wire.admin import Ending, Outlook
+from lastlap.core.wire.admin import EndedJob, ForecastSample
 from lastlap.plugin.backends import default_config
 from tests.plugin.stage import needs
 
@@ -25,11 +25,11 @@ def decided(action, cause="forecast", chance=0.5, **fields):
 def ended(state, elapsed_s, *decisions, **fields):
     limits = {"requested_s": 1000.0, "limit_s": max(elapsed_s, 1000.0)}
     job = Job(id="1", raw_id="1", state=state, elapsed_s=elapsed_s, cores=2, **limits)
-    return Ending(job=job, decisions=decisions, **{"windows": 9} | fields)
+    return EndedJob(job=job, decisions=decisions, **{"windows": 9} | fields)
 
 
 def tallied(*endings):
-    tally = Tally(Standing(default_config("slurm")))
+    tally = PeriodTotals(NextActions(default_config("slurm")))
     for ending in endings:
         tally.add(ending)
     return tally
@@ -92,7 +92,7 @@ def test_what_was_only_observed_is_never_counted_as_saved():
 
 
 def test_calibration_counts_timeouts_against_a_forecast_and_skips_what_cannot_be_seen():
-    outlooks = (Outlook(500, 100, 300, 600),)
+    outlooks = (ForecastSample(500, 100, 300, 600),)
     tally = tallied(
         *(
             ended(s, e, outlooks=outlooks)

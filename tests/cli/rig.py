@@ -18,7 +18,7 @@ from lastlap.cli.setup import doctor
 from lastlap.core.config import load_config
 from lastlap.core.keys import load_credentials
 from lastlap.core.machine import Machine
-from lastlap.core.wire.admin import AskExplanation, AskModels, Explanation, Models
+from lastlap.core.wire.admin import AskExplanation, AskModels, Explanation, ModelsStatus
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.hook import SnapshotChunk, Synced
 from lastlap.core.wire.node import Report
@@ -133,7 +133,9 @@ class Rig(ExitStack):
         for number, length_s in enumerate((1000, 2000, 3000)):
             self.start(f"{number + 1}", length_s, 1.0)
             self.end(f"{number + 1}", "completed")
-        wait_for(lambda: self.admin.ask(AskModels(), Models).learned == {"packer": 3}, pause_s=0.01)
+        wait_for(
+            lambda: self.admin.ask(AskModels(), ModelsStatus).learned == {"packer": 3}, pause_s=0.01
+        )
 
     def _windows(self, job_id):
         return self.admin.ask(AskExplanation(job_id), Explanation).row.windows

@@ -32,7 +32,7 @@ def test_every_kind_of_wire_message_is_decoded_however_the_stream_splits_it(pipe
     kinds = {kind.__struct_config__.tag: kind for kind in codec.Message.__subclasses__()}
     for frame in (*frames("messages.msgpack"), *map(codec.encode, NEWER)):
         kind = kinds[msgspec.msgpack.decode(frame)[2]["type"]]
-        message = codec.Reader(kind).read(codec.open_envelope(frame)[1])
+        message = codec.MessageReader(kind).read(codec.open_envelope(frame)[1])
         frame = codec.encode(message)
         for start in range(0, len(frame), 7):
             with pytest.raises(TimeoutError):

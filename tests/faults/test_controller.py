@@ -58,17 +58,19 @@ def test_nothing_that_was_acknowledged_is_lost_to_sigkill_at_random_moments(clus
     for _ in range(6):
         cluster.start_controller()
         line = cluster.dial("hook")
-        cluster.patiently(lambda: line.ask(hook.Lease(holder="a", for_s=600), hook.Standing))  # noqa: B023
+        cluster.patiently(lambda: line.ask(hook.Lease(holder="a", for_s=600), hook.LeaseState))  # noqa: B023
         killer = threading.Timer(chance.uniform(0, 0.2), cluster.kill_controller)
         with suppress(UnreachableError):
             while True:
-                answer = line.ask(hook.Record(holder="a", decisions=batch), hook.Entries)
+                answer = line.ask(hook.AppendDecisions(holder="a", decisions=batch), hook.Entries)
                 serials = [decision.serial for decision in answer.decisions]
                 assert recorded.isdisjoint(serials)
                 recorded.update(serials)
                 if killer.ident is None:
                     killer.start()
-                line.ask(hook.Settle(holder="a", outcomes=(hook.Outcome(serials[0]),)), Done)
+                line.ask(
+                    hook.CloseDecisions(holder="a", outcomes=(hook.Outcome(serials[0]),)), Done
+                )
                 settled.add(serials[0])
         killer.cancel()
         cluster.kill_controller()

@@ -205,5 +205,5 @@ def test_a_charge_made_before_the_outage_is_confirmed_is_not_aged_by_it(hosts):
     hosts.ask(hook.Lease(holder="first", for_s=0))
     charge = {"job": "9", "attempt": "9@9", "reason": "So.", "user": "ann", "core_s": 180.0}
     inherited = Decision(time=hosts.now(), action="inherit", **charge)
-    hosts.ask(hook.Record(holder="first", decisions=(inherited,)))
+    hosts.ask(hook.AppendDecisions(holder="first", decisions=(inherited,)))
     assert not hosts.extends()

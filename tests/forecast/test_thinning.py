@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lastlap.core.jobs import Job
-from lastlap.daemon.controller.ingest.readings import Readings
+from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.forecast.thinning import NEWEST, PAST, ThinnedTrace
 from lastlap.forecast.trace import Trace
 from tests.daemon.controller.site import windows_of
@@ -12,7 +12,7 @@ from tests.shipped import shipped_profile
 @pytest.mark.parametrize("app", ["xz", "gromacs"])
 def test_a_recording_is_thinned_as_the_controller_thins_its_windows(app):
     profile = shipped_profile(app)
-    recorded, live = ThinnedTrace(Trace.of(profile.series[0])), Readings("n1", "1", 0.0, 0.0)
+    recorded, live = ThinnedTrace(Trace.of(profile.series[0])), NodeReadings("n1", "1", 0.0, 0.0)
     for window in windows_of(profile, Job(id="1", raw_id="1", state="running", uid=0), 0.0):
         live.add(window, window.ages_s[0], window.ages_s[-1], 0.0)
         held = recorded.until(window.ages_s[-1])

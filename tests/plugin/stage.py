@@ -27,7 +27,7 @@ from lastlap.daemon.controller.store.journal import SCHEMA, Journal, select
 from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.scheduler import Marker, RejectedError, Scheduler, Snapshot
 
-_requests = codec.Reader(HookRequest)
+_requests = codec.MessageReader(HookRequest)
 _SPREAD = [1 + 0.05 * NormalDist().inv_cdf(level) for level in LEVELS]
 RESTARTS = ["nothing", "hook", "controller", "hook and controller", "standby"]
 

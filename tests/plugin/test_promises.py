@@ -11,7 +11,13 @@ from hypothesis import strategies as st
 
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.forecasts import Forecast
-from lastlap.core.wire.hook import AskForecasts, AskLedger, Record, Settle, SnapshotChunk
+from lastlap.core.wire.hook import (
+    AppendDecisions,
+    AskForecasts,
+    AskLedger,
+    CloseDecisions,
+    SnapshotChunk,
+)
 from lastlap.plugin.scheduler import Partition, Reservation
 from tests.plugin.stage import RESTARTS, Crash, Stage, needs
 
@@ -35,7 +41,16 @@ ids = st.sampled_from(list(JOBS))
 forecasts = st.sampled_from([needs(150), needs(260), needs(330), needs(9999), STALE, Forecast()])
 faults = st.tuples(
     st.sampled_from(
-        [Record, Settle, AskLedger, AskForecasts, SnapshotChunk, "snapshot", "set_limit", "cancel"]
+        [
+            AppendDecisions,
+            CloseDecisions,
+            AskLedger,
+            AskForecasts,
+            SnapshotChunk,
+            "snapshot",
+            "set_limit",
+            "cancel",
+        ]
     ),
     st.sampled_from([Crash, UnreachableError]),
     st.integers(0, 3),
@@ -160,7 +175,7 @@ class World:
     "nothing",
     0.07,
     450,
-    [((15, (Settle, Crash, 2)), ("administrator", "2", 551), "nothing")]
+    [((15, (CloseDecisions, Crash, 2)), ("administrator", "2", 551), "nothing")]
     + [((45, None), ("wait",), "controller")] * 11,
 )
 @example(

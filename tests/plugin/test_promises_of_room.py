@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from lastlap.core.errors import UnreachableError
 from lastlap.core.forecasts import Forecast
-from lastlap.core.wire.hook import Record, Settle
+from lastlap.core.wire.hook import AppendDecisions, CloseDecisions
 from lastlap.plugin.hook.release import release_holds
 from lastlap.plugin.policy.reconcile import held
 from lastlap.plugin.scheduler import Node, Partition
@@ -27,7 +27,9 @@ RUNNING = {"a": {}, "b": {}, "c": {}, "vip": {"user": "vip"}, "fragile": {"reque
 WAITING = ("short", "other")
 
 faults = st.tuples(
-    st.sampled_from([Record, Settle, "snapshot", "requeue", "shield", "lift", "estimate"]),
+    st.sampled_from(
+        [AppendDecisions, CloseDecisions, "snapshot", "requeue", "shield", "lift", "estimate"]
+    ),
     st.sampled_from([Crash, UnreachableError]),
     st.integers(0, 3),
 )

@@ -56,6 +56,6 @@ def test_the_marker_of_a_waiting_pbs_job_is_read():
 def test_each_kind_of_message_keeps_its_tag_and_its_fields(tag):
     (kind,) = (k for k in codec.Message.__subclasses__() if k.__struct_config__.tag == tag)
     serial, body = codec.open_envelope(MESSAGES[tag])
-    again = codec.encode(codec.Reader(kind).read(body), serial)
+    again = codec.encode(codec.MessageReader(kind).read(body), serial)
     then = msgpack.unpackb(MESSAGES[tag])
     assert cut_to(then, msgpack.unpackb(again)) == then

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from lastlap.core.config import Config
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.budgets import Purse
+from lastlap.plugin.policy.budgets import BudgetUse
 from lastlap.plugin.policy.extend.bounds import Bound
 from lastlap.plugin.policy.rules import Rules
 from lastlap.plugin.scheduler import Partition
 
 
-class Site:
+class ReplayBudgets:
     """A partition's maximum walltime is taken to be the longest that one of `jobs` asked for."""
 
     def __init__(self, config: Config, jobs: Iterable[Job]) -> None:
@@ -22,7 +22,7 @@ class Site:
             name = job.partition.partition(",")[0]
             longest[name] = max(longest.get(name, 0.0), job.requested_s or 0.0)
         self.partitions = {name: Partition(max_s=max_s) for name, max_s in longest.items()}
-        self._purse = Purse(config.budgets)
+        self._purse = BudgetUse(config.budgets)
         self._draws: deque[tuple[float, Job, float]] = deque()
 
     def budgets(self, job: Job, now: float) -> list[Bound]:

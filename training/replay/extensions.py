@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from lastlap.core.forecasts import LEVELS, Forecast
-from lastlap.plugin.policy.extend.bounds import Bound, Surroundings
+from lastlap.plugin.policy.extend.bounds import Bound, ClusterBounds
 from lastlap.plugin.policy.extend.grant import cap_bound, extension, whole_units
 from lastlap.plugin.scheduler import Snapshot
-from lastlap.training.replay.budgets import Site
+from lastlap.training.replay.budgets import ReplayBudgets
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.workload import Task
 
@@ -37,7 +37,7 @@ class Rescues:
 class NoGrace:
     """Kills each job at its limit, and keeps the count for the policies that do not."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: ReplayBudgets) -> None:
         self.rescues = Rescues()
         self._site = site
         self._causes: dict[Task, str] = {}
@@ -106,13 +106,13 @@ class ByHistory(NoGrace):
     def _forecast(self, task: Task) -> Forecast:
         return task.forecast_at(task.limit_s)
 
-    def _surroundings(self, task: Task, easy: Easy) -> Surroundings:
+    def _surroundings(self, task: Task, easy: Easy) -> ClusterBounds:
         planned = [
             replace(waiting.job, planned_start=start, planned_nodes=_POOL)
             for waiting, start in _planned_on(task, easy)
         ]
         snapshot = Snapshot(jobs=planned, partitions=self._site.partitions, plan_error_s=1.0)
-        return Surroundings(snapshot, self._site.config.extend, easy.now)
+        return ClusterBounds(snapshot, self._site.config.extend, easy.now)
 
 
 class ByOracle(ByHistory):

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 
 from lastlap.plugin.policy.backfill.estimate import HOLE_LEVEL
-from lastlap.training.replay.budgets import Site
+from lastlap.training.replay.budgets import ReplayBudgets
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.predictors import Predictor
 from lastlap.training.replay.workload import Task
@@ -13,7 +13,7 @@ from lastlap.training.replay.workload import Task
 class ShortestThatFits:
     """The hook's choice, on one pool of cores."""
 
-    def __init__(self, predictor: Predictor, site: Site) -> None:
+    def __init__(self, predictor: Predictor, site: ReplayBudgets) -> None:
         self._predictor = predictor
         self._site = site
 

@@ -9,7 +9,7 @@ from lastlap.core.jobs import Job
 from lastlap.forecast.sources.history import History, Runtimes
 from lastlap.plugin.policy.backfill import estimate as backfill
 from lastlap.plugin.policy.backfill.estimate import BackfillSettings
-from lastlap.training.replay.budgets import Site
+from lastlap.training.replay.budgets import ReplayBudgets
 from lastlap.training.replay.workload import Task
 
 
@@ -22,7 +22,7 @@ def _add_the_first(task: Task) -> float:
 
 
 @dataclass(frozen=True)
-class Imitation:
+class SchedulerModel:
     """What a scheduler lets us do with an estimate."""
 
     #: How it uses forecasts, for the list of assumptions.
@@ -39,15 +39,17 @@ class Imitation:
 
 
 IMITATIONS = {
-    "ideal": Imitation("an ideal scheduler, which takes and revises any estimate at once"),
-    "slurm": Imitation(
+    "ideal": SchedulerModel("an ideal scheduler, which takes and revises any estimate at once"),
+    "slurm": SchedulerModel(
         "Slurm with estimates as TimeMin", 60.0, 15.0, _halve_the_rest, plans_deep=True
     ),
-    "slurm-lift": Imitation(
+    "slurm-lift": SchedulerModel(
         "Slurm, with jobs lifted into holes", 60.0, 15.0, lifts=True, plans_deep=True
     ),
-    "pbs": Imitation("PBS with estimates as soft_walltime", 1.0, 15.0),
-    "pbs-unrevised": Imitation("PBS, left to correct soft_walltime", 1.0, 15.0, _add_the_first),
+    "pbs": SchedulerModel("PBS with estimates as soft_walltime", 1.0, 15.0),
+    "pbs-unrevised": SchedulerModel(
+        "PBS, left to correct soft_walltime", 1.0, 15.0, _add_the_first
+    ),
 }
 
 
@@ -57,7 +59,7 @@ class Predictor:
     #: Whether its estimates have to pass through the hook.
     foreign = False
 
-    def __init__(self, imitation: Imitation, site: Site) -> None:
+    def __init__(self, imitation: SchedulerModel, site: ReplayBudgets) -> None:
         self.imitation = imitation
         #: How many waiting jobs the hook looks at.
         self.depth = site.config.backfill.depth
@@ -119,7 +121,7 @@ class LastTwo(Predictor):
     foreign = True
     _LADDER_S = tuple(60 * m for m in (1, 5, 15, 30, 60, 120, 300, 600, 1200, 3000, 6000))
 
-    def __init__(self, imitation: Imitation, site: Site) -> None:
+    def __init__(self, imitation: SchedulerModel, site: ReplayBudgets) -> None:
         super().__init__(imitation, site)
         self._last: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=2))
 

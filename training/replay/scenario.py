@@ -7,7 +7,7 @@ from random import Random
 
 from lastlap.core.config import Config
 from lastlap.plugin.policy.preempt.victims import PreemptSettings
-from lastlap.training.replay.budgets import Site
+from lastlap.training.replay.budgets import ReplayBudgets
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.extensions import EXTENDERS
 from lastlap.training.replay.lifts import ShortestThatFits
@@ -68,7 +68,7 @@ def replay(
 ) -> Figures:
     """`advance` is told of jobs as they are submitted."""
     config = scenario.config
-    site = Site(config, workload.jobs)
+    site = ReplayBudgets(config, workload.jobs)
     predictor = PREDICTORS[scenario.predictor](IMITATIONS[scenario.scheduler], site)
     lifts = predictor.foreign and predictor.imitation.lifts
     extender = EXTENDERS[scenario.extend](site)

@@ -17,8 +17,8 @@ from lastlap.core.wire.admin import (
     AskNodes,
     AskStatus,
     Budgets,
-    Drawn,
-    Ending,
+    BudgetUseRow,
+    EndedJob,
     EndingsPage,
     NodeRow,
     Nodes,
@@ -30,10 +30,10 @@ from lastlap.core.wire.admin import (
 )
 from lastlap.core.wire.codec import Message
 from lastlap.core.wire.hook import Payer
-from lastlap.daemon.controller.api.jobs import Inquiries
-from lastlap.daemon.controller.ingest.join import Intake
+from lastlap.daemon.controller.api.jobs import JobQueries
+from lastlap.daemon.controller.ingest.join import WindowJoiner
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts, short_name
-from lastlap.daemon.controller.jobs.queue_sync import Queue
+from lastlap.daemon.controller.jobs.queue_sync import QueueSync
 from lastlap.daemon.controller.store import journal_queries
 from lastlap.daemon.controller.store.archive import Archive
 from lastlap.daemon.controller.store.journal import Journal
@@ -44,7 +44,7 @@ SILENT_S = 100.0
 _PAGE = 1000
 
 
-class Oversight:
+class ClusterQueries:
     """It changes nothing but the journal."""
 
     def __init__(
@@ -52,10 +52,10 @@ class Oversight:
         db: sqlite3.Connection,
         attempts: Attempts,
         archive: Archive,
-        queue: Queue,
-        intake: Intake,
+        queue: QueueSync,
+        intake: WindowJoiner,
         journal: Journal,
-        inquiries: Inquiries,
+        inquiries: JobQueries,
     ) -> None:
         self._db = db
         self._attempts = attempts
@@ -136,12 +136,14 @@ class Oversight:
             rows.append(row)
         return tuple(rows)
 
-    def _drawn(self, since: float) -> tuple[Drawn, ...]:
+    def _drawn(self, since: float) -> tuple[BudgetUseRow, ...]:
         rows = []
         for payer in get_args(Payer):
             real = self._journal.spent(payer, since)
             for name, core_s in self._journal.spent(payer, since, observed=True).items():
-                rows.append(Drawn(payer, name, real.get(name, 0.0), core_s - real.get(name, 0.0)))
+                rows.append(
+                    BudgetUseRow(payer, name, real.get(name, 0.0), core_s - real.get(name, 0.0))
+                )
         return tuple(rows)
 
     def _endings(self, ask: AskEndings) -> EndingsPage:
@@ -149,7 +151,7 @@ class Oversight:
         records = [record for _, record in rows]
         decisions = journal_queries.by_raw_id(self._db, [record.job for record in records])
         endings = tuple(
-            Ending(
+            EndedJob(
                 job=replace(r.job, nodes=(), planned_nodes=()),
                 app=r.app,
                 windows=r.windows,

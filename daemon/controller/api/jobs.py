@@ -11,13 +11,20 @@ from lastlap.core.decisions import LIMITS, Decision
 from lastlap.core.errors import LastlapError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
-from lastlap.core.wire.admin import AskDecisions, AskJobs, Explanation, Footing, JobRow, JobRows
+from lastlap.core.wire.admin import (
+    AskDecisions,
+    AskJobs,
+    Explanation,
+    JobRow,
+    JobRows,
+    PolicyInputs,
+)
 from lastlap.core.wire.hook import Entries
 from lastlap.daemon.controller.forecasts.cache import ForecastCache, is_outdated
 from lastlap.daemon.controller.forecasts.evidence import rates_of, whole_trace
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts, short_name
 from lastlap.daemon.controller.store import journal_queries
-from lastlap.daemon.controller.store.archive import Archive, Record
+from lastlap.daemon.controller.store.archive import Archive, ArchivedAttempt
 from lastlap.daemon.controller.store.journal import Journal
 
 #: How long a listing may spend on new forecasts. Other jobs show their last one, moved on.
@@ -28,7 +35,7 @@ _PAGE = 2000
 MOST_ENDED = 10_000
 
 
-class Inquiries:
+class JobQueries:
     """Reads only."""
 
     def __init__(
@@ -106,10 +113,10 @@ class Inquiries:
         job = self.find(ask.id).job
         return Entries(tuple(_own(job, journal_queries.search(self._db, ask, job, now))))
 
-    def find(self, job_id: str) -> Attempt | Record:
+    def find(self, job_id: str) -> Attempt | ArchivedAttempt:
         """The latest attempt with this id. A PBS id may leave out its server."""
         present = [a for a in self._attempts if job_id in _ids(a.job)]
-        found: list[Attempt | Record] = [*present] or [*self._archive.with_id(job_id)]
+        found: list[Attempt | ArchivedAttempt] = [*present] or [*self._archive.with_id(job_id)]
         if not found:
             raise LastlapError(
                 f"the controller knows no job {job_id!r}; `lastlap jobs` lists them, "
@@ -117,9 +124,11 @@ class Inquiries:
             )
         return max(found, key=lambda one: (one.job.id == job_id, one.job.start or float("inf")))
 
-    def _record(self, attempt: Attempt, now: float, decisions: Sequence[Decision]) -> Record:
+    def _record(
+        self, attempt: Attempt, now: float, decisions: Sequence[Decision]
+    ) -> ArchivedAttempt:
         live = attempt.job.state in ("running", "pending")
-        return Record(
+        return ArchivedAttempt(
             job=replace(attempt.job_at(now), limit_s=_limit_s(attempt, decisions)),
             read_at=now,
             app=attempt.app,
@@ -159,8 +168,10 @@ def _own(job: Job, decisions: Sequence[Decision]) -> list[Decision]:
     ]
 
 
-def _footing(record: Record, decisions: Sequence[Decision], outdated: bool = False) -> Footing:
-    return Footing(
+def _footing(
+    record: ArchivedAttempt, decisions: Sequence[Decision], outdated: bool = False
+) -> PolicyInputs:
+    return PolicyInputs(
         outdated=outdated,
         doubt=record.forecast.doubt if record.forecast else "",
         job=replace(record.job, nodes=()),
@@ -169,7 +180,7 @@ def _footing(record: Record, decisions: Sequence[Decision], outdated: bool = Fal
     )
 
 
-def _row(record: Record) -> JobRow:
+def _row(record: ArchivedAttempt) -> JobRow:
     job = record.job
     forecast = (job.state in ("running", "pending") and record.forecast) or Forecast()
     left_s = float("inf") if job.limit_s is None else job.limit_s - job.elapsed_s

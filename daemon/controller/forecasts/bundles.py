@@ -13,7 +13,7 @@ from lastlap.forecast.forecaster import Forecaster
 log = logging.getLogger(__name__)
 
 
-class Models:
+class BundleSet:
     """Raises at the start if a bundle is bad; later a bad one only leaves the old in place."""
 
     def __init__(self, config: ControllerConfig) -> None:

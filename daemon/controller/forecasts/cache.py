@@ -9,14 +9,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from lastlap.core.forecasts import Forecast
-from lastlap.daemon.controller.forecasts.bundles import Models
+from lastlap.daemon.controller.forecasts.bundles import BundleSet
 from lastlap.daemon.controller.forecasts.evidence import evidence_of, heard_at
 from lastlap.daemon.controller.forecasts.last_phase_stream import with_verdicts
 from lastlap.daemon.controller.forecasts.log import ForecastLog
 from lastlap.daemon.controller.forecasts.source_scores import SourceScores
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
-from lastlap.daemon.controller.store.history import Past
-from lastlap.daemon.controller.store.pace_runs import Lessons
+from lastlap.daemon.controller.store.history import HistoryStore
+from lastlap.daemon.controller.store.pace_runs import PaceRunStore
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.forecaster import Forecaster
 from lastlap.forecast.posterior import Posterior
@@ -36,7 +36,12 @@ class ForecastCache:
     """Nothing here reads a job's limit, but for history, which learns from requests."""
 
     def __init__(
-        self, attempts: Attempts, models: Models, lessons: Lessons, past: Past, trust: SourceScores
+        self,
+        attempts: Attempts,
+        models: BundleSet,
+        lessons: PaceRunStore,
+        past: HistoryStore,
+        trust: SourceScores,
     ) -> None:
         self._attempts = attempts
         self._models = models

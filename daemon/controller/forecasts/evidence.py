@@ -4,7 +4,7 @@ import numpy as np
 
 from lastlap.core import channels as ch
 from lastlap.core.machine import Machine
-from lastlap.daemon.controller.ingest.readings import Readings
+from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.daemon.controller.jobs.attempts import Attempt
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.trace import Trace, summed
@@ -37,7 +37,7 @@ def evidence_of(attempt: Attempt) -> Evidence | Abstention | None:
     )
 
 
-def silent_parts(attempt: Attempt) -> set[Readings]:
+def silent_parts(attempt: Attempt) -> set[NodeReadings]:
     """The nodes that the job has not left, and that have stopped reporting while others go on."""
     since = heard_at(attempt) - _SILENT_S
     return {

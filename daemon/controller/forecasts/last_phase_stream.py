@@ -11,9 +11,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from lastlap.core.forecasts import Forecast
-from lastlap.daemon.controller.forecasts.bundles import Models
+from lastlap.daemon.controller.forecasts.bundles import BundleSet
 from lastlap.daemon.controller.forecasts.evidence import evidence_of
-from lastlap.daemon.controller.ingest.readings import Readings
+from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.daemon.controller.jobs.attempts import Attempt
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.forecaster import Forecaster
@@ -30,14 +30,14 @@ VERDICTS_KEPT = 30
 class LastPhaseStream:
     """Jobs wait their turn, and a window is skipped if its node's next has come by then."""
 
-    def __init__(self, models: Models) -> None:
+    def __init__(self, models: BundleSet) -> None:
         self._models = models
         #: By application: since when its jobs have been waiting, and their parts with new windows.
-        self._due: dict[str, tuple[float, dict[Attempt, set[Readings]]]] = {}
+        self._due: dict[str, tuple[float, dict[Attempt, set[NodeReadings]]]] = {}
         #: How many nodes' windows have had a verdict.
         self.classified = 0
 
-    def expect(self, attempt: Attempt, part: Readings, now: float) -> None:
+    def expect(self, attempt: Attempt, part: NodeReadings, now: float) -> None:
         """That part of it has a new window."""
         if len(attempt.parts) <= MOST_PARTS:
             self._due.setdefault(attempt.app, (now, {}))[1].setdefault(attempt, set()).add(part)
@@ -67,7 +67,7 @@ class LastPhaseStream:
                 else:
                     attempt.verdicts = b""
 
-    def _next(self, now: float) -> Iterator[tuple[Attempt, set[Readings]]]:
+    def _next(self, now: float) -> Iterator[tuple[Attempt, set[NodeReadings]]]:
         parts = 0
         for app, (since, waiting) in list(self._due.items()):
             if parts >= MOST_PARTS or now - since < GATHER_S:

@@ -6,8 +6,8 @@ from array import array
 import msgspec
 import numpy as np
 
-from lastlap.core.forecasts import Activity, Testimony, Verdict
-from lastlap.core.wire.admin import Outlook
+from lastlap.core.forecasts import Activity, SourceReport, Verdict
+from lastlap.core.wire.admin import ForecastSample
 from lastlap.daemon.controller.forecasts.source_scores import COMBINED
 from lastlap.forecast.posterior import Posterior, Quantiles, quantiles_of
 from lastlap.forecast.sources.table import SOURCES
@@ -58,15 +58,17 @@ class ForecastLog:
             last_phase=last_phase,
             bundle=bundle,
             sources=tuple(
-                Testimony(source=name, answered=answered, says=says, remaining_s=left_s, weight=w)
+                SourceReport(
+                    source=name, answered=answered, says=says, remaining_s=left_s, weight=w
+                )
                 for name, answered, says, left_s, w in said
             ),
         )
 
-    def samples(self) -> tuple[Outlook, ...]:
+    def samples(self) -> tuple[ForecastSample, ...]:
         """For setting against how the job ended."""
         values = [float(f"{value:.6g}") for value in self._samples]
-        return tuple(Outlook(*values[at : at + 4]) for at in range(0, len(values), 4))
+        return tuple(ForecastSample(*values[at : at + 4]) for at in range(0, len(values), 4))
 
     def source_samples(self) -> list[tuple[float, dict[str, Quantiles]]]:
         """What each source lately said, and at which age, for scoring it when the job ends."""

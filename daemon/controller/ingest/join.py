@@ -13,10 +13,10 @@ from lastlap.core.errors import FormatError
 from lastlap.core.machine import Machine
 from lastlap.core.wire.node import MAX_AMOUNT, MAX_READINGS, Report, Window
 from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
-from lastlap.daemon.controller.ingest.readings import Readings
-from lastlap.daemon.controller.ingest.unmatched import Arrival, Unclaimed
+from lastlap.daemon.controller.ingest.readings import NodeReadings
+from lastlap.daemon.controller.ingest.unmatched import Arrival, UnmatchedWindows
 from lastlap.daemon.controller.jobs.attempts import SLACK_S, Attempt, Attempts, short_name
-from lastlap.daemon.controller.jobs.interning import shared
+from lastlap.daemon.controller.jobs.interning import intern
 from lastlap.daemon.controller.store.archive import Archive
 from lastlap.daemon.controller.store.compression import STORED
 
@@ -51,7 +51,7 @@ class NodeState:
     size: int = 0
 
 
-class Intake:
+class WindowJoiner:
     """Accepts a window only from a node that the job holds, and only for the job's owner."""
 
     def __init__(self, attempts: Attempts, archive: Archive, phases: LastPhaseStream) -> None:
@@ -64,7 +64,7 @@ class Intake:
         self.nodes: dict[str, NodeState] = {}
         #: Windows by which of the `FATES` they met.
         self.counts: Counter[str] = Counter()
-        self._unclaimed = Unclaimed(self.counts)
+        self._unclaimed = UnmatchedWindows(self.counts)
 
     @property
     def backlog(self) -> int:
@@ -130,7 +130,7 @@ class Intake:
         if self._description_bytes + size - node.size > DESCRIPTION_BYTES:
             raise FormatError(f"the nodes' descriptions pass {DESCRIPTION_BYTES >> 20} MiB")
         self._description_bytes += size - node.size
-        node.machine, node.absent, node.size = shared(machine), absent, size
+        node.machine, node.absent, node.size = intern(machine), absent, size
 
     def _next_waiting(self) -> Arrival:
         arrival = self._waiting.popleft()
@@ -178,7 +178,7 @@ class Intake:
             attempt.near_until = 0.0
         renamed = window.app and (window.app, window.scripted) != (attempt.app, attempt.scripted)
         if renamed and not (attempt.app and part.keeps_name()):
-            attempt.app, attempt.scripted = shared(window.app), window.scripted
+            attempt.app, attempt.scripted = intern(window.app), window.scripted
         if window.mica:
             attempt.mica = window.mica
         if window.final:
@@ -194,7 +194,7 @@ def _text_bytes(joined: str, count: int) -> int:
     return sys.getsizeof(joined) + 72 * count
 
 
-def _other_part(attempt: Attempt, arrival: Arrival) -> Readings | None:
+def _other_part(attempt: Attempt, arrival: Arrival) -> NodeReadings | None:
     """Where a window goes that names an instant of beginning not met before."""
     node, window = arrival.node, arrival.window
     late_s = arrival.began - attempt.start
@@ -207,7 +207,7 @@ def _other_part(attempt: Attempt, arrival: Arrival) -> Readings | None:
                 return earlier
     if len(attempt.parts) >= _VISITS_PER_NODE * len(attempt.job.nodes):
         return None
-    part = Readings(node, window.key, window.began, shift_s)
+    part = NodeReadings(node, window.key, window.began, shift_s)
     attempt.parts[part.node, part.began] = part
     return part
 

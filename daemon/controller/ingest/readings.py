@@ -10,15 +10,15 @@ from lastlap.core import channels as ch
 from lastlap.core.machine import Machine
 from lastlap.core.wire.node import VALUE_BYTES, Window
 from lastlap.daemon.controller.ingest.carryover import Carryover
-from lastlap.daemon.controller.jobs.interning import shared
-from lastlap.daemon.controller.store.compression import packed, squeezed, unpacked, unsqueezed
+from lastlap.daemon.controller.jobs.interning import intern
+from lastlap.daemon.controller.store.compression import compress, decompress, packed, unpacked
 from lastlap.forecast.activity import QUIET_RATE
 from lastlap.forecast.thinning import NEWEST, thinned
 from lastlap.forecast.trace import Floats, Trace
 
 
 class SavedReadings(Struct, frozen=True, kw_only=True):
-    """`Readings` as the database holds them."""
+    """`NodeReadings` as the database holds them."""
 
     node: str
     key: str
@@ -36,7 +36,7 @@ class SavedReadings(Struct, frozen=True, kw_only=True):
     carryover: Carryover | None = None
 
 
-class Readings:
+class NodeReadings:
     """As many readings as `thinned` keeps, however long the job runs."""
 
     __slots__ = (
@@ -45,7 +45,7 @@ class Readings:
     )
 
     def __init__(self, node: str, key: str, began: float, shift_s: float) -> None:
-        self.node = shared(node)
+        self.node = intern(node)
         #: What the node calls the job, and when it began there by the node's clock.
         self.key = key
         self.began = began
@@ -70,10 +70,10 @@ class Readings:
         self._carryover: Carryover | None = None
 
     @staticmethod
-    def restored(saved: SavedReadings) -> "Readings":
+    def restored(saved: SavedReadings) -> "NodeReadings":
         """Raises `ValueError` or `IndexError` if they are damaged."""
-        part = Readings(saved.node, saved.key, saved.began, saved.shift_s)
-        part.machine, part.channels = shared(saved.machine), shared(saved.channels)
+        part = NodeReadings(saved.node, saved.key, saved.began, saved.shift_s)
+        part.machine, part.channels = intern(saved.machine), intern(saved.channels)
         part.final, part.heard_at, part.windows = saved.final, saved.heard_at, saved.windows
         part._past, part.newest = saved.past, saved.newest
         part.age_s = float(part._table()[-1, 0])
@@ -150,18 +150,18 @@ class Readings:
         return bool((now - then) * self.age_s < QUIET_RATE * now * (self.age_s - then_s))
 
     def _table(self) -> Floats:
-        past = unsqueezed(self._past, self.channels)
+        past = decompress(self._past, self.channels)
         return np.concatenate((past, unpacked(self.newest, self.channels)))
 
     def _keep(self, table: Floats) -> None:
-        self._past, self.newest = squeezed(table[:-NEWEST]), packed(table[-NEWEST:])
+        self._past, self.newest = compress(table[:-NEWEST]), packed(table[-NEWEST:])
 
     def _adopt(self, channels: tuple[str, ...]) -> None:
         """Follows a daemon that was restarted with other events."""
         if self.newest:
             old = self.trace()
             self._keep(np.column_stack([old.ages_s, *(old.column(name) for name in channels)]))
-        self.channels, self.unsaved = shared(channels), b""
+        self.channels, self.unsaved = intern(channels), b""
 
 
 @lru_cache(maxsize=64)

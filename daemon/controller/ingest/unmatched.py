@@ -24,7 +24,7 @@ class Arrival(Struct, frozen=True, gc=False):
     size: int
 
 
-class Unclaimed:
+class UnmatchedWindows:
     """A node that sends too many loses its own oldest, and no other node's."""
 
     def __init__(self, counts: Counter[str]) -> None:

@@ -11,8 +11,8 @@ from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.node import Window
 from lastlap.daemon.controller.forecasts.log import ForecastLog
-from lastlap.daemon.controller.ingest.readings import Readings
-from lastlap.daemon.controller.jobs.interning import shared
+from lastlap.daemon.controller.ingest.readings import NodeReadings
+from lastlap.daemon.controller.jobs.interning import intern
 
 #: How far a scheduler's whole seconds, and delays on the way, may put two clocks apart.
 SLACK_S = 3.0
@@ -41,7 +41,7 @@ class Attempt:
     scripted: bool = False
     windows: int = 0
     #: By node and the instant at which the job began there.
-    parts: dict[tuple[str, float], Readings] = field(default_factory=dict)
+    parts: dict[tuple[str, float], NodeReadings] = field(default_factory=dict)
     mica: dict[str, float] = field(default_factory=lambda: _NONE)
     coverage: dict[str, float] = field(default_factory=lambda: _NONE)
     #: Its forecasts. The latest is out of date once `assessed_windows` is behind `windows`.
@@ -107,9 +107,9 @@ class Attempts:
 
     def put(self, job: Job, read_at: float, skew_s: float) -> Attempt:
         """Adds an attempt, or updates it."""
-        names = {name: shared(getattr(job, name)) for name in _SHARED}
+        names = {name: intern(getattr(job, name)) for name in _SHARED}
         names["id"] = job.raw_id if job.id == job.raw_id else job.id
-        job = replace(job, nodes=tuple(map(shared, job.nodes)), **names)
+        job = replace(job, nodes=tuple(map(intern, job.nodes)), **names)
         attempt = self._by_name.get(job.attempt)
         if attempt is None:
             attempt = self._by_name[job.attempt] = Attempt(next(self._serials), job, read_at)

@@ -11,10 +11,10 @@ from lastlap.core.profile_files import profile_paths, read_profile
 from lastlap.daemon.controller.forecasts.evidence import rates_of, silent_parts, whole_trace
 from lastlap.daemon.controller.forecasts.source_scores import SourceScores
 from lastlap.daemon.controller.jobs.attempts import SLACK_S, Attempt
-from lastlap.daemon.controller.store.archive import Archive, Record
+from lastlap.daemon.controller.store.archive import Archive, ArchivedAttempt
 from lastlap.daemon.controller.store.collected_profiles import collect, profile_of
-from lastlap.daemon.controller.store.history import Past
-from lastlap.daemon.controller.store.pace_runs import Lessons
+from lastlap.daemon.controller.store.history import HistoryStore
+from lastlap.daemon.controller.store.pace_runs import PaceRunStore
 from lastlap.forecast.activity import activity, lulls
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.history import reached_limit
@@ -29,11 +29,16 @@ INBOX = "inbox"
 LINGER_S = 10.0
 
 
-class Endings:
+class CompletionHandler:
     """The caller commits, but for what comes from the inbox."""
 
     def __init__(
-        self, config: Config, archive: Archive, lessons: Lessons, past: Past, trust: SourceScores
+        self,
+        config: Config,
+        archive: Archive,
+        lessons: PaceRunStore,
+        past: HistoryStore,
+        trust: SourceScores,
     ) -> None:
         self._config = config
         self._archive = archive
@@ -47,7 +52,7 @@ class Endings:
     def settle(self, attempt: Attempt, now: float, dated: float) -> None:
         """`dated` is `now` by the record clock, by which all that is learned ages."""
         job, trace = attempt.job, whole_trace(attempt)
-        record = Record(
+        record = ArchivedAttempt(
             job=job,
             read_at=min(now, (job.end or now) + attempt.skew_s),
             app=attempt.app,

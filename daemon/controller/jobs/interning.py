@@ -6,7 +6,7 @@ from typing import TypeVar, cast
 T = TypeVar("T")
 
 
-def shared(value: T) -> T:
+def intern(value: T) -> T:
     """Unlike `sys.intern`, whose strings Python 3.12 never frees, it keeps a bounded number."""
     return cast(T, _names(value) if isinstance(value, str) else _others(value))
 

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.hook import MAX_JOBS, HookStatus, SnapshotChunk, Started, Synced
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
-from lastlap.daemon.controller.store.archive import Archive, Record
+from lastlap.daemon.controller.store.archive import Archive, ArchivedAttempt
 
 #: The hook's clock is judged by the quickest of this many cycles, unless the latest seems later
 #: than the hook would have waited: then that clock has been set back.
 _CYCLES, _SET_BACK_S = 8, 30.0
 
 
-class Queue:
+class QueueSync:
     """Keeps `Attempts` as the hook last saw them."""
 
     def __init__(self, attempts: Attempts, archive: Archive) -> None:
@@ -91,7 +91,7 @@ class Queue:
         else:
             self.leaving.pop(attempt, None)
         if job.start is not None and job.state != "pending":
-            record = Record(job=attempt.job, read_at=read_at, skew_s=skew_s)
+            record = ArchivedAttempt(job=attempt.job, read_at=read_at, skew_s=skew_s)
             self._archive.keep(record)
 
     def _vanish(self, attempt: Attempt, now: float) -> None:

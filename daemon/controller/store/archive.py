@@ -10,11 +10,11 @@ from msgspec import Struct
 from lastlap.core import channels as ch
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
-from lastlap.core.wire.admin import Outlook
-from lastlap.daemon.controller.ingest.readings import Readings, SavedReadings
+from lastlap.core.wire.admin import ForecastSample
+from lastlap.daemon.controller.ingest.readings import NodeReadings, SavedReadings
 from lastlap.daemon.controller.jobs.attempts import Attempt
-from lastlap.daemon.controller.jobs.interning import shared
-from lastlap.daemon.controller.store.compression import squeezed, unpacked, unsqueezed
+from lastlap.daemon.controller.jobs.interning import intern
+from lastlap.daemon.controller.store.compression import compress, decompress, unpacked
 from lastlap.forecast.trace import Trace
 
 SCHEMA = """
@@ -53,7 +53,7 @@ _BAND = math.log(1.08)
 _ENDING_ROWS, _ROW_WINDOWS = 13, 10
 
 
-class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ArchivedAttempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An attempt as it is stored. The fields from `app` on are filled in once it is settled."""
 
     job: Job
@@ -63,7 +63,7 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     windows: int = 0
     forecast: Forecast | None = None
     rates: dict[str, tuple[float | None, ...]] = {}
-    outlooks: tuple[Outlook, ...] = ()
+    outlooks: tuple[ForecastSample, ...] = ()
 
 
 class _Checkpoint(Struct, frozen=True):
@@ -73,7 +73,7 @@ class _Checkpoint(Struct, frozen=True):
     mica: dict[str, float]
 
 
-_records = msgspec.json.Decoder(Record)
+_records = msgspec.json.Decoder(ArchivedAttempt)
 _samples = msgspec.msgpack.Decoder(tuple[tuple[str, ...], bytes])
 _checkpoints = msgspec.msgpack.Decoder(_Checkpoint)
 _pack = msgspec.msgpack.Encoder().encode
@@ -86,7 +86,7 @@ class Archive:
         self._db = db
 
     def keep_window(
-        self, attempt: Attempt, part: Readings, first_s: float, before_s: float
+        self, attempt: Attempt, part: NodeReadings, first_s: float, before_s: float
     ) -> None:
         """Stores what is needed of a window that began at `first_s` and followed `before_s`.
 
@@ -118,24 +118,24 @@ class Archive:
         for (body,) in self._db.execute(query, (attempt.job.attempt,)):
             saved = _checkpoints.decode(body)
             try:
-                part = Readings.restored(saved.part)
+                part = NodeReadings.restored(saved.part)
             except (ValueError, IndexError) as error:
                 raise sqlite3.DatabaseError(f"job {attempt.job.id}'s readings: {error}") from None
             attempt.parts[part.node, part.began] = part
             attempt.windows += part.windows
-            attempt.app, attempt.scripted = shared(saved.app) or attempt.app, saved.scripted
+            attempt.app, attempt.scripted = intern(saved.app) or attempt.app, saved.scripted
             attempt.mica = saved.mica or attempt.mica
 
-    def samples(self, attempt: Attempt, part: Readings) -> Iterator[Trace]:
+    def samples(self, attempt: Attempt, part: NodeReadings) -> Iterator[Trace]:
         """What is kept of the stretches that were sampled continuously, in no order."""
         query = "SELECT body FROM samples WHERE attempt = ? AND node = ?"
         rows = self._db.execute(query, (attempt.job.attempt, part.node)).fetchall()
         stored = (_samples.decode(body) for (body,) in rows)
-        tables = [(channels, unsqueezed(data, channels)) for channels, data in stored]
+        tables = [(channels, decompress(data, channels)) for channels, data in stored]
         for channels, table in (*tables, (part.channels, unpacked(part.unsaved, part.channels))):
             yield Trace(channels, table[:, 0], table[:, 1:])
 
-    def keep(self, record: Record, settled_at: float | None = None) -> None:
+    def keep(self, record: ArchivedAttempt, settled_at: float | None = None) -> None:
         """`settled_at` is by the record clock, and is what `prune` goes by."""
         settled = settled_at is not None
         job, body = record.job, msgspec.json.encode(record).decode()
@@ -150,18 +150,18 @@ class Archive:
         query = "SELECT 1 FROM attempts WHERE attempt = ? AND settled"
         return self._db.execute(query, (attempt,)).fetchone() is not None
 
-    def unsettled(self) -> Iterator[Record]:
+    def unsettled(self) -> Iterator[ArchivedAttempt]:
         rows = self._db.execute("SELECT body FROM attempts WHERE settled = 0")
         return (_records.decode(body) for (body,) in rows)
 
-    def settled_between(self, since: float, until: float, most: int) -> list[Record]:
+    def settled_between(self, since: float, until: float, most: int) -> list[ArchivedAttempt]:
         """The latest `most`, oldest first."""
         clause = "settled = 1 AND read_at BETWEEN ? AND ? ORDER BY read_at DESC LIMIT ?"
         return self._select(clause, since, until, most)[::-1]
 
     def settled_page(
         self, since: float, after: int, until: float, most: int
-    ) -> list[tuple[int, Record]]:
+    ) -> list[tuple[int, ArchivedAttempt]]:
         """Oldest first, each with its row. Of those just at `since`, the rows after `after`."""
         rows = self._db.execute(
             "SELECT rowid, body FROM attempts WHERE settled = 1 AND read_at >= ?1 "
@@ -170,7 +170,7 @@ class Archive:
         )
         return [(row, _records.decode(body)) for row, body in rows]
 
-    def with_id(self, job_id: str) -> list[Record]:
+    def with_id(self, job_id: str) -> list[ArchivedAttempt]:
         """A PBS id may leave out its server: "/" is the character that sorts after the dot."""
         clause = "id = ?1 OR raw_id = ?1 OR (id > ?1 || '.' AND id < ?1 || '/')"
         return self._select(clause, job_id)
@@ -184,8 +184,8 @@ class Archive:
         for (attempt,) in self._db.execute(orphans).fetchall():
             self._drop_readings(attempt)
 
-    def _keep_samples(self, attempt: Attempt, part: Readings, slot: int, rows: bytes) -> None:
-        body = _pack((part.channels, squeezed(unpacked(rows, part.channels))))
+    def _keep_samples(self, attempt: Attempt, part: NodeReadings, slot: int, rows: bytes) -> None:
+        body = _pack((part.channels, compress(unpacked(rows, part.channels))))
         self._db.execute(
             "INSERT INTO samples VALUES (?, ?, ?, ?) "
             "ON CONFLICT (attempt, node, slot) DO UPDATE SET body = excluded.body",
@@ -196,7 +196,7 @@ class Archive:
         for table in ("readings", "samples"):
             self._db.execute(f"DELETE FROM {table} WHERE attempt = ?", (attempt,))
 
-    def _select(self, clause: str, *values: object) -> list[Record]:
+    def _select(self, clause: str, *values: object) -> list[ArchivedAttempt]:
         rows = self._db.execute(f"SELECT body FROM attempts WHERE {clause}", values)
         return [_records.decode(body) for (body,) in rows]
 

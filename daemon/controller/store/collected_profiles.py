@@ -11,7 +11,7 @@ from lastlap.core.machine import Machine
 from lastlap.core.profile_files import SUFFIX, write_profile
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Series
-from lastlap.daemon.controller.ingest.readings import Readings
+from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.daemon.controller.jobs.attempts import Attempt
 from lastlap.daemon.controller.store.archive import Archive
 from lastlap.forecast.trace import Trace
@@ -56,7 +56,7 @@ def collect(profile: Profile, state: Path, most: int) -> None:
         path.unlink()
 
 
-def _merged(part: Readings, samples: Iterable[Trace]) -> Series:
+def _merged(part: NodeReadings, samples: Iterable[Trace]) -> Series:
     traces = [part.trace(), *(trace for trace in samples if trace.channels == part.channels)]
     ages_s = np.concatenate([trace.ages_s for trace in traces]).clip(min=0).round(4)
     ages_s, rows = np.unique(ages_s, return_index=True)

@@ -31,14 +31,14 @@ def packed(table: Floats) -> bytes:
     return table.astype(STORED, copy=False).tobytes()
 
 
-def squeezed(table: Floats) -> bytes:
+def compress(table: Floats) -> bytes:
     # Sorted by the byte's place and then by channel, most bytes repeat the one before.
     planes = np.ascontiguousarray(table, STORED)[:, :, None].view(np.uint8).T.tobytes()
     # The library's bytes hold on to room for the worst case, hence the copy.
     return bytes(memoryview(_zstandard.compress(planes))) if planes else b""
 
 
-def unsqueezed(data: bytes, channels: tuple[str, ...]) -> Floats:
+def decompress(data: bytes, channels: tuple[str, ...]) -> Floats:
     """Raises `ValueError` if the data is damaged."""
     if not data:
         return np.empty((0, 1 + len(channels)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from lastlap.core.jobs import Job
-from lastlap.daemon.controller.store.history_table import KEPT, PastJobs
+from lastlap.daemon.controller.store.history_table import KEPT, HistoryTable
 from lastlap.forecast.sources.history import History
 
 _QUIET_S = 3.0
@@ -13,11 +13,11 @@ _QUIET_S = 3.0
 _SLICE = 2000
 
 
-class Past:
+class HistoryStore:
     """The caller commits."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
-        self.jobs = PastJobs(db)
+        self.jobs = HistoryTable(db)
         self.history = History()
         self._imported_at: float | None = 0.0
         self._rebuilding: tuple[History, Iterator[Job]] | None = None

@@ -45,7 +45,7 @@ KEPT = 200_000
 _PRUNED_AT_ONCE = 50_000
 
 
-class PastJobs:
+class HistoryTable:
     """One row for each attempt. The caller owns the connection, and commits."""
 
     def __init__(self, db: sqlite3.Connection) -> None:

@@ -11,18 +11,18 @@ from lastlap.core.decisions import Decision, Order
 from lastlap.core.wire.codec import Done, Message, Refusal
 from lastlap.core.wire.hook import (
     MAX_BATCH,
+    AppendDecisions,
     AskLedger,
     AskSpent,
     AskTrials,
+    CloseDecisions,
     Defer,
     Entries,
     JournalRequest,
     Lease,
+    LeaseState,
     Payer,
-    Record,
-    Settle,
     Spent,
-    Standing,
 )
 
 SCHEMA = """
@@ -165,22 +165,26 @@ class Journal:
             self._db.execute("DELETE FROM deferred")
             self._db.executemany("INSERT INTO deferred VALUES (?, ?)", message.limits_s.items())
             return Done()
-        return self._record(message, now) if isinstance(message, Record) else self._settle(message)
+        return (
+            self._record(message, now)
+            if isinstance(message, AppendDecisions)
+            else self._settle(message)
+        )
 
-    def _lease(self, request: Lease, now: float) -> Standing:
+    def _lease(self, request: Lease, now: float) -> LeaseState:
         holder, renewed, for_s = self._db.execute(
             "SELECT holder, renewed, for_s FROM lease"
         ).fetchone()
         if holder != request.holder:
             # A clock that was set back must not keep a dead holder in place.
             if holder != request.replaces and abs(now - renewed) < for_s:
-                return Standing(holder=holder)
+                return LeaseState(holder=holder)
             self._term = secrets.token_hex(8)
         self._db.execute(
             "UPDATE lease SET holder = ?, renewed = ?, for_s = ?",
             [request.holder, now, request.for_s],
         )
-        return Standing(
+        return LeaseState(
             holder=request.holder,
             term=self._term,
             paused=self.paused,
@@ -189,7 +193,7 @@ class Journal:
             deferred=dict(self._db.execute("SELECT raw_id, limit_s FROM deferred")),
         )
 
-    def _record(self, request: Record, now: float) -> Message:
+    def _record(self, request: AppendDecisions, now: float) -> Message:
         if self.paused and any(d.pending and d.action != "release" for d in request.decisions):
             return Refusal("actions were paused during this cycle")
         self._db.execute(
@@ -197,7 +201,7 @@ class Journal:
         )
         return Entries(tuple(self._insert(decision, now) for decision in request.decisions))
 
-    def _settle(self, request: Settle) -> Done:
+    def _settle(self, request: CloseDecisions) -> Done:
         for outcome in request.outcomes:
             for intent in select(self._db, "serial = ? AND pending", outcome.serial):
                 done = replace(

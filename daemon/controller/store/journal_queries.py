@@ -38,7 +38,7 @@ def by_raw_id(db: sqlite3.Connection, jobs: Sequence[Job]) -> defaultdict[str, l
     return found
 
 
-class Feed:
+class NewDecisions:
     """Yields each decision once, when its outcome is known, from the moment that it is made."""
 
     def __init__(self, db: sqlite3.Connection) -> None:

@@ -32,7 +32,7 @@ _STORED = np.dtype("<f4")
 _bodies = msgspec.msgpack.Decoder(tuple[dict[str, bytes], Lulls])
 
 
-class Lessons:
+class PaceRunStore:
     """The caller commits."""
 
     def __init__(self, db: sqlite3.Connection) -> None:

@@ -11,7 +11,7 @@ _RELIST_S = 60.0
 _IN_FLIGHT = 32
 
 
-class Newcomers:
+class NewPids:
     """Offers each process twice, since at first it may not yet run its own program.
 
     Ids are handed out in order. Trying the new ones is cheaper than listing a large node's

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from lastlap.core.errors import LastlapError
 from lastlap.daemon.node.finders import cgroups
 from lastlap.daemon.node.finders.base import FoundJob
-from lastlap.daemon.node.finders.new_pids import Newcomers
+from lastlap.daemon.node.finders.new_pids import NewPids
 from lastlap.daemon.node.procfs import proc
 
 _CONTROLLERS = ("perf_event", cgroups.UNIFIED, "cpuacct", "memory", "cpuset", "freezer")
@@ -30,7 +30,7 @@ _RELIST_S = 30.0
 AS_ROOT = "run the daemon as root: `deploy/systemd/install.sh node-as-root`, and restart it"
 
 
-class Record(NamedTuple):
+class MomJob(NamedTuple):
     """What pbs_mom has saved about a job."""
 
     key: str
@@ -39,14 +39,14 @@ class Record(NamedTuple):
     sessions: frozenset[int]
 
 
-def parse_printjob(text: str) -> Record | None:
+def parse_printjob(text: str) -> MomJob | None:
     """Reads the output of `printjob -a`, which holds nothing that the user wrote."""
     key = re.search(r"^jobid:\s+(\S+)", text, re.MULTILINE)
     if key is None or not _JOB_ID.fullmatch(key[1]):
         return None
     uid = re.search(r"^\s+uid:?\s+([0-9]{1,10})\s*$", text, re.MULTILINE)
     tasks = re.findall(r"TI_STATE_RUNNING\s+sid:\s+([0-9]{1,10})\b", text)
-    return Record(key[1], int(uid[1]) if uid else None, frozenset(map(int, tasks)) - {0, 1})
+    return MomJob(key[1], int(uid[1]) if uid else None, frozenset(map(int, tasks)) - {0, 1})
 
 
 def settings() -> dict[str, str]:
@@ -69,9 +69,9 @@ class PbsFinder:
         self._mounts = cgroups.mounts() if mounts is None else mounts
         self._services: list[Path] = []
         self._services_due = 0.0
-        self._newcomers = Newcomers()
+        self._newcomers = NewPids()
         self._sessions: dict[int, int] = {}
-        self._records: dict[Path, tuple[object, Record | None]] = {}
+        self._records: dict[Path, tuple[object, MomJob | None]] = {}
         self._owners: dict[str, int] = {}
         self._keys: dict[str, str] = {}
 
@@ -147,7 +147,7 @@ class PbsFinder:
         if failure and not self._records:
             raise failure
 
-    def _read(self, path: Path) -> Record | None:
+    def _read(self, path: Path) -> MomJob | None:
         """printjob reads the file itself; it does not call the server."""
         try:
             done = subprocess.run(

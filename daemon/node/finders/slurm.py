@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from lastlap.daemon.node.finders import cgroups
 from lastlap.daemon.node.finders.base import FoundJob
-from lastlap.daemon.node.finders.new_pids import Newcomers
+from lastlap.daemon.node.finders.new_pids import NewPids
 from lastlap.daemon.node.procfs import proc
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ class SlurmFinder:
         self._node = node
         self._conf = os.environ.get("SLURM_CONF")
         self._mounts = cgroups.mounts() if mounts is None else mounts
-        self._newcomers = Newcomers()
+        self._newcomers = NewPids()
         self._steps: dict[int, Step] = {}
         self._jobs: dict[str, tuple[list[Step], float, FoundJob | None]] = {}
         self._other_nodes: set[str] = set()

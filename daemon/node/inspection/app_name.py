@@ -39,7 +39,7 @@ _VERSIONED = re.compile(r"(?:platform-)?(.*?)(?:[0-9][0-9.]*[a-z]?)?")
 _MAX_NAME = 100
 
 
-class Payload(NamedTuple):
+class AppName(NamedTuple):
     """A name for what a process runs."""
 
     name: str = ""
@@ -49,21 +49,21 @@ class Payload(NamedTuple):
     shell: bool = False
 
 
-def payload_of(program: str, arguments: Sequence[str]) -> Payload | None:
+def app_name_of(program: str, arguments: Sequence[str]) -> AppName | None:
     """None for a launcher, and for a shell that runs no script of its own name."""
     if program.startswith("ld-") and ".so" in program and len(arguments) > 1:
-        return payload_of(os.path.basename(arguments[1]), arguments[1:])
+        return app_name_of(os.path.basename(arguments[1]), arguments[1:])
     if not program or program in _LAUNCHERS:
         return None
     shell = program in SHELLS
     versioned = _VERSIONED.fullmatch(program)
     family = "sh" if shell else versioned[1] if versioned else program
     if family not in _INTERPRETERS:
-        return Payload(_clean(program))
+        return AppName(_clean(program))
     script = os.path.basename(_script(family, arguments[1:]).rstrip("/"))
     if script in _LAUNCHERS or (shell and (script in ("", "slurm_script") or script[-3:] == ".SC")):
         return None
-    return Payload(_clean(script or family), scripted=True, shell=shell)
+    return AppName(_clean(script or family), scripted=True, shell=shell)
 
 
 def _script(family: str, arguments: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 
-from lastlap.daemon.node.inspection.owner_view import Inspection, resolved
+from lastlap.daemon.node.inspection.owner_view import OwnerView, resolved
 from lastlap.daemon.node.procfs import proc
 
 #: Files remembered for one job, inputs and outputs each.
@@ -47,7 +47,7 @@ class File:
     #: It is some process's stdout or stderr.
     stream: bool = False
     #: The process and the entry of /proc that an output was last seen through.
-    holder: tuple[Inspection, str] | None = None
+    holder: tuple[OwnerView, str] | None = None
     #: The folder of an input. Another namespace may have another folder of the same name.
     folder: Inode | None = None
     #: How often an input was seen open at position 0. A mapping counts twice.
@@ -68,7 +68,7 @@ class Files:
         self._named: set[str] = set()
         self._verdicts: dict[str, bool] = {}
         self._checked = 0
-        self._namespaces: dict[str, Inspection] = {}
+        self._namespaces: dict[str, OwnerView] = {}
 
     def offset(self) -> int | None:
         """None if most of the input may be read by `pread` or `mmap`, which move no position."""
@@ -81,7 +81,7 @@ class Files:
         self._was_writing, self.writing = self.writing, {}
         self._namespaces = {}
 
-    def see_namespace(self, process: Inspection) -> None:
+    def see_namespace(self, process: OwnerView) -> None:
         if len(self._namespaces) < _MAX_NAMESPACES:
             self._namespaces.setdefault(process.link("ns/mnt"), process)
 
@@ -97,7 +97,7 @@ class Files:
         with self._found(self.outputs[inode], inode) as found:
             return read_span(found[0], start, count, inode) if found else b""
 
-    def see_open(self, process: Inspection, descriptor: int) -> Inode | None:
+    def see_open(self, process: OwnerView, descriptor: int) -> Inode | None:
         """None if it is no file of data: a pipe, a socket, a device or a library."""
         entry = f"fd/{descriptor}"
         path = process.own_path(process.link(entry))
@@ -146,7 +146,7 @@ class Files:
         if status := _regular(path):
             self._output(path, status, stream=True)
 
-    def see_mapped(self, process: Inspection) -> None:
+    def see_mapped(self, process: OwnerView) -> None:
         text = os.fsdecode(process.read("maps", proc.MAX_TEXT_BYTES))
         paths = dict.fromkeys(line[line.find("/") :] for line in text.split("\n") if "/" in line)
         with process.follow("root") as root:
@@ -154,7 +154,7 @@ class Files:
                 if root and (file := self._see_unopened(process, root + path, path)):
                     file.at_start += 2
 
-    def see_named(self, process: Inspection, arguments: Sequence[str]) -> None:
+    def see_named(self, process: OwnerView, arguments: Sequence[str]) -> None:
         folder = process.own_path(process.link("cwd") + "/")
         with process.follow("root") as root, process.follow("cwd") as cwd:
             for word in islice(_file_words(arguments[1:]), MAX_NAMED):
@@ -195,7 +195,7 @@ class Files:
                     return
         yield None
 
-    def _see_unopened(self, process: Inspection, handle: str, path: str) -> File | None:
+    def _see_unopened(self, process: OwnerView, handle: str, path: str) -> File | None:
         status = _regular(handle)
         if status is None or (status.st_mode & 0o111 and _is_program(handle)):
             return None
@@ -215,7 +215,7 @@ class Files:
     def _is_old(self, status: os.stat_result) -> bool:
         return status.st_mtime <= self._began
 
-    def _input(self, process: Inspection, path: str, status: os.stat_result) -> File | None:
+    def _input(self, process: OwnerView, path: str, status: os.stat_result) -> File | None:
         inode = _inode(status)
         fits = len(self.inputs) < MAX_FILES and inode not in self.outputs
         if fits and inode not in self.inputs and self._is_old(status):
@@ -231,7 +231,7 @@ class Files:
         path: str,
         status: os.stat_result,
         stream: bool,
-        holder: tuple[Inspection, str] | None = None,
+        holder: tuple[OwnerView, str] | None = None,
     ) -> None:
         inode = _inode(status)
         self.inputs.pop(inode, None)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from lastlap.daemon.node import syscalls
-from lastlap.daemon.node.inspection.processes import Findings, Survey
+from lastlap.daemon.node.inspection.processes import InspectionResult, ProcessInspection
 from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.procfs.proc import Identity, Stat
 
@@ -22,10 +22,10 @@ STALE_S = 2.0
 _threads = threading.BoundedSemaphore(2048)
 
 
-class Surveyor:
+class OwnerThread:
     """Asks for a look, and waits for it only briefly."""
 
-    def __init__(self, survey: Survey, uid: int) -> None:
+    def __init__(self, survey: ProcessInspection, uid: int) -> None:
         #: Why there will be no findings.
         self.trouble: str | None = None
         #: The CPU time that the looks have taken.
@@ -33,12 +33,12 @@ class Surveyor:
         self._survey = survey
         self._uid = uid
         self._requests: SimpleQueue[Sequence[tuple[int, Stat]] | None] = SimpleQueue()
-        self._answers: SimpleQueue[Findings] = SimpleQueue()
-        self._findings = Findings({})
+        self._answers: SimpleQueue[InspectionResult] = SimpleQueue()
+        self._findings = InspectionResult({})
         self._started = False
         self._asked_at: float | None = None
 
-    def look(self, living: Sequence[tuple[int, Stat]], written: float | None) -> Findings:
+    def look(self, living: Sequence[tuple[int, Stat]], written: float | None) -> InspectionResult:
         """`written` is the bytes that the job has written since the last call, if known."""
         idle = self._asked_at is None
         if idle and written is not None and (findings := self._survey.glance(living, written)):

@@ -17,7 +17,7 @@ _MAX_LINKS = 40
 T = TypeVar("T")
 
 
-class Inspection:
+class OwnerView:
     """One process, for the length of one look. What is closed to its owner reads as empty."""
 
     def __init__(self, pid: int, uid: int) -> None:

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 from lastlap.core import channels
 from lastlap.core.config.node import NodeConfig
 from lastlap.daemon.node.finders.base import FoundJob
-from lastlap.daemon.node.inspection.app_name import PROFILERS, Payload, payload_of
+from lastlap.daemon.node.inspection.app_name import PROFILERS, AppName, app_name_of
 from lastlap.daemon.node.inspection.files import File, Files, Inode
-from lastlap.daemon.node.inspection.owner_view import Inspection
+from lastlap.daemon.node.inspection.owner_view import OwnerView
 from lastlap.daemon.node.inspection.progress import Progress
 from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.procfs.proc import Stat
@@ -38,11 +38,11 @@ _CLOSED = (
 Consent = Literal["all", "software", "off"]
 
 
-class Findings(NamedTuple):
+class InspectionResult(NamedTuple):
     """The state of a survey."""
 
     values: dict[str, float | None]
-    payload: Payload = Payload()
+    payload: AppName = AppName()
     #: What the job lets us count: see LASTLAP_WATCH.
     consent: Consent = "all"
     #: Why the file gauges are missing.
@@ -53,7 +53,7 @@ class Findings(NamedTuple):
 class _Process:
     #: These change when the process runs another program.
     image: tuple[int, bytes, bytes] | None = None
-    payload: Payload | None = None
+    payload: AppName | None = None
     ticks: int = 0
     #: Whether its owner could inspect it at its last turn; None until that is known.
     is_open: bool | None = None
@@ -75,7 +75,7 @@ class _Tail:
     due: float = 0.0
 
 
-class Survey:
+class ProcessInspection:
     """All that is learned of one job beyond its counters."""
 
     def __init__(self, job: FoundJob, config: NodeConfig, began: float) -> None:
@@ -84,7 +84,7 @@ class Survey:
         self._files = Files(began)
         self._progress = Progress(config.progress_patterns) if config.progress else None
         self._processes: dict[int, _Process] = {}
-        self._ticks: Counter[Payload] = Counter()
+        self._ticks: Counter[AppName] = Counter()
         #: CPU time by whether its process could be inspected.
         self._ticks_by_openness: Counter[bool] = Counter()
         self._is_blind = True
@@ -96,7 +96,7 @@ class Survey:
         self._check_due = 0.0
         self._young_until = time.monotonic() + YOUNG_S - (time.time() - began)
 
-    def look(self, living: Sequence[tuple[int, Stat]]) -> Findings:
+    def look(self, living: Sequence[tuple[int, Stat]]) -> InspectionResult:
         now, files = time.monotonic(), self._files
         known = self._processes = {pid: self._processes.get(pid) or _Process() for pid, _ in living}
         files.begin_look()
@@ -120,7 +120,7 @@ class Survey:
             self._consent = "software"
         return self._findings()
 
-    def glance(self, living: Sequence[tuple[int, Stat]], written: float) -> Findings | None:
+    def glance(self, living: Sequence[tuple[int, Stat]], written: float) -> InspectionResult | None:
         """The same from /proc alone, with no need of the survey thread; None if it takes a look.
 
         `written` is how many bytes the job has written since the last look or glance.
@@ -154,7 +154,7 @@ class Survey:
             ticks = self._ticks_by_openness
             self._is_blind = True not in openness or ticks[False] > ticks[True] + _SETUP_TICKS
 
-    def _findings(self) -> Findings:
+    def _findings(self) -> InspectionResult:
         files, known = self._files, self._processes
         gauges: dict[str, float | None] = {
             channels.OPEN_FILES: sum(len(process.descriptors) for process in known.values()),
@@ -166,13 +166,13 @@ class Survey:
             channels.SIZE_HINT: self._size_hint,
             channels.PROGRESS: self._progress.share if self._progress else None,
         }
-        busiest = max(self._ticks, key=lambda p: (not p.shell, self._ticks[p]), default=Payload())
+        busiest = max(self._ticks, key=lambda p: (not p.shell, self._ticks[p]), default=AppName())
         closed = self._is_blind and False in self._ticks_by_openness
-        return Findings(values, busiest, self._consent, _CLOSED if closed else None)
+        return InspectionResult(values, busiest, self._consent, _CLOSED if closed else None)
 
     def _look_at(self, pid: int, stat: Stat, now: float, room: int) -> int:
         """Returns how many descriptors it looked at."""
-        process, seen = self._processes[pid], Inspection(pid, self._uid)
+        process, seen = self._processes[pid], OwnerView(pid, self._uid)
         process.looked_at = now
         if not seen.is_open:
             process.descriptors, process.data = [], {}
@@ -198,9 +198,9 @@ class Survey:
         process.data = {n: inode for n in wanted if (inode := self._files.see_open(seen, n))}
         return len(descriptors)
 
-    def _meet(self, seen: Inspection, process: _Process, arguments: list[str]) -> None:
+    def _meet(self, seen: OwnerView, process: _Process, arguments: list[str]) -> None:
         program = seen.ask(proc.program) or ""
-        process.payload = payload_of(program, arguments)
+        process.payload = app_name_of(program, arguments)
         self._files.see_named(seen, arguments)
         wishes = seen.ask(lambda pid: proc.variables(pid, "LASTLAP_WATCH", "LASTLAP_SIZE")) or {}
         wish = wishes.get("LASTLAP_WATCH", "").strip().lower()

@@ -13,7 +13,7 @@ from weakref import WeakSet
 
 from lastlap.core.mica import SAMPLE_S, SAMPLED_UNTIL, WHOLE_RUN
 from lastlap.core.wire.stream import Receiver, send
-from lastlap.daemon.node.mica.counts import Tally
+from lastlap.daemon.node.mica.counts import BurstCounts
 
 SAMPLE_BURSTS = 24
 FEWEST_BURSTS = 4
@@ -52,14 +52,14 @@ class _Worker:
         with suppress(BrokenPipeError):
             send(self._requests.fileno(), [count, others[-_MOST_PIDS:], uid])
 
-    def answer(self) -> tuple[Tally, str | None]:
+    def answer(self) -> tuple[BurstCounts, str | None]:
         """What has arrived, and any problem. Raises EOFError once the worker has gone."""
         try:
             reply = self._receiver.receive(0)
         except TimeoutError:
-            return Tally(), None
+            return BurstCounts(), None
         self.busy = False
-        return Tally(**reply["tally"]), reply["problem"]
+        return BurstCounts(**reply["tally"]), reply["problem"]
 
     def close(self) -> None:
         """Killing it is safe at any moment: the kernel frees the job and ends the copy."""
@@ -93,7 +93,7 @@ class Bursts:
         self._uid = os.geteuid() if uid is None else uid
         self._whole_run = whole_run
         self._spacing_s = sample_s * (1 - _START_UP) / SAMPLE_BURSTS
-        self._tally = Tally()
+        self._tally = BurstCounts()
         self._sample: dict[str, float] = {}
         self._asked = self._answered = 0
         self._age_s = 0.0

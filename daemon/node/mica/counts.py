@@ -8,7 +8,7 @@ BURST_INSTRUCTIONS = 500
 
 
 @dataclass
-class Tally:
+class BurstCounts:
     """Each metric is its hits over its trials."""
 
     bursts: int = 0
@@ -19,7 +19,7 @@ class Tally:
         self.hits[metric] += hit
         self.trials[metric] += 1
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "BurstCounts") -> None:
         self.bursts += other.bursts
         for metric in METRICS:
             self.hits[metric] += other.hits[metric]

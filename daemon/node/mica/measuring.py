@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from lastlap.core import mica
-from lastlap.daemon.node.mica.counts import Tally
+from lastlap.daemon.node.mica.counts import BurstCounts
 from lastlap.daemon.node.mica.decoding import Instruction
 from lastlap.daemon.node.mica.ptrace import Registers
 
@@ -16,8 +16,8 @@ BRANCH_HISTORY = 12
 Step = tuple[Instruction, Registers]
 
 
-def measure(steps: Sequence[Step]) -> Tally:
-    tally = Tally(bursts=1)
+def measure(steps: Sequence[Step]) -> BurstCounts:
+    tally = BurstCounts(bursts=1)
     for instruction, _ in steps:
         tally.count(mica.MULTIPLY_SHARE, instruction.multiplies)
     _count_dependences(steps, tally)
@@ -26,7 +26,7 @@ def measure(steps: Sequence[Step]) -> Tally:
     return tally
 
 
-def _count_dependences(steps: Sequence[Step], tally: Tally) -> None:
+def _count_dependences(steps: Sequence[Step], tally: BurstCounts) -> None:
     written: dict[int, int] = {}
     for now, (instruction, _) in enumerate(steps):
         # Any earlier, a register's producer could be near and yet before the burst.
@@ -37,7 +37,7 @@ def _count_dependences(steps: Sequence[Step], tally: Tally) -> None:
         written.update(dict.fromkeys(instruction.writes, now))
 
 
-def _count_branches(steps: Sequence[Step], tally: Tally) -> None:
+def _count_branches(steps: Sequence[Step], tally: BurstCounts) -> None:
     """Prediction by partial matching, with a history for each branch and one shared table."""
     histories: dict[int, str] = {}
     votes: dict[str, int] = {}
@@ -62,7 +62,7 @@ def _branches(steps: Sequence[Step]) -> Iterator[tuple[int, bool]]:
             yield before.rip, after.rip != instruction.falls_to
 
 
-def _count_memory(steps: Sequence[Step], tally: Tally) -> None:
+def _count_memory(steps: Sequence[Step], tally: BurstCounts) -> None:
     blocks: set[int] = set()
     earlier: dict[tuple[int, int], range] = {}
     last_load: range | None = None

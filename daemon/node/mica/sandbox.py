@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from lastlap.daemon.node.mica import ptrace
 from lastlap.daemon.node.mica.ptrace import PAGE
-from lastlap.daemon.node.mica.snapshot import Snapshot
+from lastlap.daemon.node.mica.snapshot import ThreadState
 from lastlap.daemon.node.syscalls import CAPABILITY_VERSION
 
 NOBODY = 65534
@@ -41,7 +41,7 @@ _FILTER = (
 )
 
 
-class StandIn:
+class Sandbox:
     """One process, emptied before each burst. The kernel kills it when its tracer dies."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class StandIn:
         self._blank.rip = _HOME
         self._give_up_privileges()
 
-    def run(self, snapshot: Snapshot) -> Iterator[ptrace.Registers]:
+    def run(self, snapshot: ThreadState) -> Iterator[ptrace.Registers]:
         """Yields the registers before each instruction, until a system call or a true fault."""
         self._call(_MUNMAP, 0, _HOME)
         self._call(_MUNMAP, _HOME + PAGE, _TOP - _HOME - PAGE)

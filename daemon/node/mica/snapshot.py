@@ -12,7 +12,7 @@ _INTERRUPTED = frozenset(2**64 - number for number in (4, 512, 513, 514, 516))
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ThreadState:
     tid: int
     registers: ptrace.Registers
     vector_state: bytes
@@ -36,7 +36,7 @@ def running_on(tid: int) -> int | None:
     return int(fields[36]) if fields[:1] == [b"R"] else None
 
 
-def take(tid: int) -> Snapshot | None:
+def take(tid: int) -> ThreadState | None:
     """Stops the thread, reads it and lets it go. Nothing is written to it.
 
     The kernel lets it go as well if this process dies at any point.
@@ -62,4 +62,4 @@ def take(tid: int) -> Snapshot | None:
     if registers.cs != _LONG_MODE or (in_call and registers.rax in _INTERRUPTED):
         return None
     registers.orig_rax = ptrace.NO_CALL
-    return Snapshot(tid, registers, vector_state)
+    return ThreadState(tid, registers, vector_state)

@@ -15,10 +15,10 @@ from select import PIPE_BUF
 
 from lastlap.core.wire.stream import Receiver, send
 from lastlap.daemon.node.mica import snapshot
-from lastlap.daemon.node.mica.counts import BURST_INSTRUCTIONS, Tally
+from lastlap.daemon.node.mica.counts import BURST_INSTRUCTIONS, BurstCounts
 from lastlap.daemon.node.mica.decoding import decode
 from lastlap.daemon.node.mica.measuring import measure
-from lastlap.daemon.node.mica.sandbox import StandIn
+from lastlap.daemon.node.mica.sandbox import Sandbox
 from lastlap.daemon.node.procfs import proc
 
 #: A burst that a system call or a fault ends sooner than this says too little.
@@ -26,7 +26,7 @@ _FEWEST_INSTRUCTIONS = 100
 _MOST_THREADS_TRIED = 256
 
 
-def burst(copy: StandIn, pids: Sequence[int], uid: int, cpus: set[int]) -> Tally:
+def burst(copy: Sandbox, pids: Sequence[int], uid: int, cpus: set[int]) -> BurstCounts:
     """Steps on from one running thread, chosen at random. Empty if none gave a burst."""
     tids = [tid for pid in pids for tid in proc.threads(pid)]
     for tid in random.sample(tids, min(len(tids), _MOST_THREADS_TRIED)):
@@ -34,14 +34,14 @@ def burst(copy: StandIn, pids: Sequence[int], uid: int, cpus: set[int]) -> Tally
         if cpu is not None and snapshot.is_open_to(tid, uid):
             break
     else:
-        return Tally()
+        return BurstCounts()
     try:
         taken = snapshot.take(tid)
     except (ProcessLookupError, ChildProcessError):
-        return Tally()
+        return BurstCounts()
     # It may have run a setuid program since it was chosen.
     if taken is None or not snapshot.is_open_to(tid, uid):
-        return Tally()
+        return BurstCounts()
     # Tracer and copy take turns, which is ten times as fast on one processor as on two.
     beside = {random.choice(sorted(cpus - {cpu} or cpus))}
     with suppress(OSError):
@@ -49,15 +49,15 @@ def burst(copy: StandIn, pids: Sequence[int], uid: int, cpus: set[int]) -> Tally
         os.sched_setaffinity(copy.pid, beside)
     states = list(islice(copy.run(taken), BURST_INSTRUCTIONS))
     if len(states) < _FEWEST_INSTRUCTIONS or not snapshot.is_open_to(tid, uid):
-        return Tally()
+        return BurstCounts()
     return measure([(decode(copy.code_at(state.rip), state.rip), state) for state in states])
 
 
 def serve() -> None:
     cpus = os.sched_getaffinity(0)
-    with closing(StandIn()) as copy:
+    with closing(Sandbox()) as copy:
         for count, pids, uid in Receiver(sys.stdin.fileno(), PIPE_BUF):
-            tally, problem = Tally(), None
+            tally, problem = BurstCounts(), None
             for _ in range(count):
                 try:
                     tally.add(burst(copy, pids, uid, cpus))
@@ -66,7 +66,7 @@ def serve() -> None:
             _reply(tally, problem)
 
 
-def _reply(tally: Tally, problem: str | None) -> None:
+def _reply(tally: BurstCounts, problem: str | None) -> None:
     send(sys.stdout.fileno(), {"tally": asdict(tally), "problem": problem})
 
 
@@ -74,6 +74,6 @@ if __name__ == "__main__":
     try:
         serve()
     except OSError as error:
-        _reply(Tally(), f"ptrace cannot step a copy here: {error.strerror or error}")
+        _reply(BurstCounts(), f"ptrace cannot step a copy here: {error.strerror or error}")
     # The daemon waits for this exit, and tearing the interpreter down would take longer.
     os._exit(0)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lastlap.core import channels
 from lastlap.daemon.node.perf import event_open
-from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.event_open import Event, Raw, Scaled, Target
 from lastlap.daemon.node.procfs import proc
 
@@ -19,7 +19,7 @@ _NS_PER_UNIT = {channels.TASK_CLOCK: 1e6, channels.CPU_CLOCK: 1e6}
 class Counters:
     """Totals that carry on when the events are opened anew."""
 
-    def __init__(self, events: Sequence[Event], budget: Budget) -> None:
+    def __init__(self, events: Sequence[Event], budget: DescriptorBudget) -> None:
         self.events = list(events)
         #: Why some or all events are not being counted.
         self.trouble: str | None = None

@@ -7,7 +7,7 @@ import threading
 _RESERVE_SHARE = 0.5
 
 
-class Budget:
+class DescriptorBudget:
     """Descriptors that may be held open."""
 
     def __init__(self, most: int) -> None:

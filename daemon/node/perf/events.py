@@ -99,14 +99,14 @@ _FROM_PROC = (channels.CONTEXT_SWITCHES, channels.CPU_MIGRATIONS)
 
 
 @dataclass(frozen=True)
-class Offer:
+class AvailableEvents:
     """The events that can be counted here, and why the others cannot."""
 
     events: tuple[Event, ...]
     absent: dict[str, str]
 
 
-def probe(wanted: Iterable[str]) -> Offer:
+def probe(wanted: Iterable[str]) -> AvailableEvents:
     """Tries each event, or set of events, on this process."""
     events, absent = [], {}
     for name in expanded(wanted):
@@ -123,7 +123,7 @@ def probe(wanted: Iterable[str]) -> Offer:
             absent["perf"] = f"{reason}; clocks and faults come from /proc"
         else:
             absent[name] = reason
-    return Offer(tuple(events), absent)
+    return AvailableEvents(tuple(events), absent)
 
 
 def expanded(wanted: Iterable[str]) -> list[str]:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
-from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.procfs.proc import Stat
 
@@ -30,10 +30,10 @@ class Member:
         self.held: dict[str, int] = {}
 
 
-class Tree:
+class ProcessTree:
     """The descendants of some roots. One that is orphaned stays a member."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: DescriptorBudget) -> None:
         #: Parents come before their children.
         self.members: dict[int, Member] = {}
         #: The members that the last refresh found gone.

@@ -4,7 +4,7 @@ import os
 
 from lastlap.core import channels
 from lastlap.daemon.node.procfs import proc
-from lastlap.daemon.node.procfs.tree import MAX_THREADS, Member, Tree
+from lastlap.daemon.node.procfs.tree import MAX_THREADS, Member, ProcessTree
 
 _IO = (channels.READ_BYTES, channels.WRITE_BYTES, channels.READ_CALLS, channels.WRITE_CALLS)
 _TICK_MS = proc.TICK_S * 1000
@@ -19,7 +19,7 @@ class Usage:
     that has gone are banked here, as last seen.
     """
 
-    def __init__(self, tree: Tree, uid: int) -> None:
+    def __init__(self, tree: ProcessTree, uid: int) -> None:
         self._tree = tree
         self._uid = uid
         self._last: dict[int, tuple[int, ...]] = {}

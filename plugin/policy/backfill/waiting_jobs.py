@@ -15,7 +15,7 @@ from lastlap.plugin.policy.backfill.estimate import (
     revise,
     starving,
 )
-from lastlap.plugin.policy.context import Intent, Situation, Step
+from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
 from lastlap.plugin.policy.reconcile import held, lapsed, release
 from lastlap.plugin.scheduler import Node
 
@@ -39,7 +39,7 @@ class Hole:
         return [job for _, blockers in self.planned for job in blockers]
 
 
-def front(situation: Situation) -> list[Job]:
+def queue_head(situation: CycleContext) -> list[Job]:
     """The waiting jobs whose forecasts are of use."""
     if situation.snapshot.abilities.isdisjoint(("estimate", "lift")):
         return []
@@ -52,7 +52,7 @@ def front(situation: Situation) -> list[Job]:
     ]
 
 
-def estimated(situation: Situation) -> list[Job]:
+def estimated(situation: CycleContext) -> list[Job]:
     """The jobs that carry an estimate of ours that can still be changed."""
     return [
         job
@@ -61,7 +61,7 @@ def estimated(situation: Situation) -> list[Job]:
     ]
 
 
-def proposals(situation: Situation, jobs: Sequence[Job]) -> Iterator[tuple[Job, Estimate]]:
+def proposals(situation: CycleContext, jobs: Sequence[Job]) -> Iterator[tuple[Job, Estimate]]:
     """The runtime to plan with for each waiting job."""
     settings = _settings(situation)
     starved = _starved(situation, jobs)
@@ -78,7 +78,7 @@ def proposals(situation: Situation, jobs: Sequence[Job]) -> Iterator[tuple[Job, 
             yield job, estimate(job, situation.forecast(job), settings, starved[job.partition])
 
 
-def _exceeds_a_maximum(situation: Situation, job: Job) -> bool:
+def _exceeds_a_maximum(situation: CycleContext, job: Job) -> bool:
     """Slurm's backfill checks the estimate against the maxima, then grants the whole limit."""
     snapshot = situation.snapshot
     if not snapshot.estimates_overrun:
@@ -94,7 +94,7 @@ def _exceeds_a_maximum(situation: Situation, job: Job) -> bool:
     return any(max_s is not None and max_s < (job.limit_s or math.inf) for max_s in maxima)
 
 
-def may_meet_reservation(situation: Situation, job: Job, nodes: frozenset[str] | None) -> bool:
+def may_meet_reservation(situation: CycleContext, job: Job, nodes: frozenset[str] | None) -> bool:
     """Whether, started on an estimate, its limit could reach into one, where it may be killed."""
     snapshot = situation.snapshot
     if not snapshot.estimates_overrun:
@@ -111,7 +111,7 @@ def may_meet_reservation(situation: Situation, job: Job, nodes: frozenset[str] |
     )
 
 
-def estimates(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
+def estimates(situation: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
     if "estimate" not in situation.snapshot.abilities:
         return
     for job, proposal in proposals(situation, [job for job in jobs if job.state == "pending"]):
@@ -124,7 +124,7 @@ def estimates(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
             yield _estimate(situation, job, longer or Estimate(job.estimate_s, "It still holds."))
 
 
-def holes(situation: Situation, jobs: Sequence[Job]) -> list[Hole]:
+def holes(situation: CycleContext, jobs: Sequence[Job]) -> list[Hole]:
     """One hole at most for each partition."""
     snapshot = situation.snapshot
     if (
@@ -142,7 +142,7 @@ def holes(situation: Situation, jobs: Sequence[Job]) -> list[Hole]:
     return [hole for each in open_ones if (hole := _hole(situation, each))]
 
 
-def lifts(situation: Situation, holes: Sequence[Hole]) -> Iterator[Step]:
+def lifts(situation: CycleContext, holes: Sequence[Hole]) -> Iterator[IntentGroup]:
     """Lifts the shortest job that fits. One a cycle, since its start changes every hole."""
     for hole in holes:
         openings = {job.id: _opening_s(situation, job, each) for job, each in hole.planned}
@@ -180,7 +180,7 @@ def lifts(situation: Situation, holes: Sequence[Hole]) -> Iterator[Step]:
         return
 
 
-def _settings(situation: Situation) -> BackfillSettings:
+def _settings(situation: CycleContext) -> BackfillSettings:
     return BackfillSettings(
         guard_wait_s=situation.config.backfill.guard, unit_s=situation.snapshot.unit_s
     )
@@ -190,7 +190,7 @@ def _overlap(a: frozenset[str] | None, b: frozenset[str] | None) -> bool:
     return a is None or b is None or not a.isdisjoint(b)
 
 
-def _starved(situation: Situation, jobs: Sequence[Job]) -> dict[str, Job | None]:
+def _starved(situation: CycleContext, jobs: Sequence[Job]) -> dict[str, Job | None]:
     """For each of these jobs' partitions, the job that has waited too long for its nodes."""
     snapshot, settings = situation.snapshot, _settings(situation)
     queues: dict[str, list[Job]] = {}
@@ -205,7 +205,7 @@ def _starved(situation: Situation, jobs: Sequence[Job]) -> dict[str, Job | None]
     return starved
 
 
-def _estimate(situation: Situation, job: Job, proposal: Estimate) -> Step:
+def _estimate(situation: CycleContext, job: Job, proposal: Estimate) -> IntentGroup:
     marker = situation.snapshot.markers.get(job.raw_id)
     hold = marker.hold if marker else None
     expiry_s = situation.config.backfill.expiry
@@ -239,7 +239,7 @@ def _estimate(situation: Situation, job: Job, proposal: Estimate) -> Step:
     return [Intent(decision, job)]
 
 
-def _hole(situation: Situation, jobs: Sequence[Job]) -> Hole | None:
+def _hole(situation: CycleContext, jobs: Sequence[Job]) -> Hole | None:
     """The scheduler picks the nodes, so every idle node of the partition must be safe to take."""
     snapshot, first = situation.snapshot, jobs[0]
     idle = [name for name in situation.usable_nodes(first) if snapshot.nodes[name].free]
@@ -272,7 +272,7 @@ def _fits(job: Job, idle: Sequence[Node], empty: Sequence[Node]) -> bool:
     return len(nodes) >= count and nodes[count - 1].free * count >= job.cores
 
 
-def _awaited(situation: Situation, planned: Job) -> list[Job]:
+def _awaited(situation: CycleContext, planned: Job) -> list[Job]:
     """The running jobs on its nodes whose limits fall before its planned start."""
     by_s = (planned.planned_start or 0.0) + situation.snapshot.plan_error_s - situation.now
     running = (job for node in planned.planned_nodes for job in situation.occupants.get(node, ()))
@@ -281,7 +281,7 @@ def _awaited(situation: Situation, planned: Job) -> list[Job]:
     )
 
 
-def _opening_s(situation: Situation, planned: Job, blockers: Sequence[Job]) -> float:
+def _opening_s(situation: CycleContext, planned: Job, blockers: Sequence[Job]) -> float:
     """How soon the planned job could really start, by the live forecasts of those it waits for."""
     ends_s = []
     for job in blockers:

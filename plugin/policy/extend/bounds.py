@@ -20,7 +20,7 @@ class Bound(NamedTuple):
     why: str
 
 
-class Surroundings:
+class ClusterBounds:
     """Reservations, maxima, draining nodes and planned starts, as one snapshot has them."""
 
     def __init__(self, snapshot: Snapshot, settings: ExtendConfig, now: float) -> None:

@@ -14,7 +14,7 @@ _LEAST_CHANCE = 0.02
 
 
 @dataclass(frozen=True)
-class Worth:
+class Gain:
     """The time to add now, which is zero for a refusal, and why."""
 
     grant_s: float
@@ -23,7 +23,7 @@ class Worth:
     reason: str
 
 
-def weigh(
+def expected_gain(
     forecast: Forecast,
     *,
     elapsed_s: float,
@@ -32,7 +32,7 @@ def weigh(
     room_s: float,
     step_s: float,
     waste_cost: float,
-) -> Worth:
+) -> Gain:
     """Grants one step if going on is expected to save more than it wastes.
 
     A rescue saves the time that the job has run. A failed one wastes the extra time, each second
@@ -43,12 +43,12 @@ def weigh(
     in_time = forecast.chance_within(left_s)
     chance = forecast.chance_within(left_s + room_s)
     if forecast.resting:
-        return Worth(0.0, chance, f"It is {forecast.activity}, so more time would not help.")
+        return Gain(0.0, chance, f"It is {forecast.activity}, so more time would not help.")
     if in_time is None or chance is None:
-        return Worth(0.0, None, f"There is no forecast: {forecast.doubt or 'no source answered'}.")
+        return Gain(0.0, None, f"There is no forecast: {forecast.doubt or 'no source answered'}.")
     needs = f"It needs about {format_duration(forecast.remaining_s() or 0.0)}"
     if in_time >= _SAFE:
-        return Worth(0.0, chance, f"{needs} more, and should finish within its limit.")
+        return Gain(0.0, chance, f"{needs} more, and should finish within its limit.")
 
     odds = (
         f"{needs} and has {format_duration(left_s)}; with the extra {format_duration(room_s)} "
@@ -62,8 +62,8 @@ def weigh(
         wasted_s = (1 - rescued) * min(max(offer_s, step_s), room_s)
         if rescued >= _LEAST_CHANCE and rescued * at_risk_s > waste_cost * wasted_s:
             surely_s = forecast.quantiles_s[LEVELS.index(0.05)] - left_s
-            return Worth(min(room_s, max(step_s, surely_s)), chance, f"{odds} {chance:.0%}.")
-    return Worth(0.0, chance, f"{odds} only {chance:.0%}.")
+            return Gain(min(room_s, max(step_s, surely_s)), chance, f"{odds} {chance:.0%}.")
+    return Gain(0.0, chance, f"{odds} only {chance:.0%}.")
 
 
 def hopeless(forecast: Forecast, within_s: float) -> str | None:

@@ -8,7 +8,7 @@ from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.plugin.policy.extend.bounds import Bound
-from lastlap.plugin.policy.extend.cost_benefit import weigh
+from lastlap.plugin.policy.extend.cost_benefit import expected_gain
 
 
 class Grant(NamedTuple):
@@ -73,7 +73,7 @@ def extension(
             "extend", step_s, "grace", f"It gets the site's grace for want of a forecast: {doubt}."
         )
 
-    worth = weigh(
+    worth = expected_gain(
         forecast,
         elapsed_s=elapsed_s,
         limit_s=limit_s + grace_s,

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from lastlap.core.decisions import Action, Order
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.context import Intent, Situation, Step
+from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
 from lastlap.plugin.policy.extend.bounds import Bound
 from lastlap.plugin.policy.extend.cost_benefit import hopeless
 from lastlap.plugin.policy.extend.grant import Grant, cap_bound, extension, lead_s, whole_units
-from lastlap.plugin.policy.job_record import same
-from lastlap.plugin.policy.reconcile import uncut_s
+from lastlap.plugin.policy.job_record import same_limit
+from lastlap.plugin.policy.reconcile import limit_before_estimate_s
 
 #: Failed trials after which an application gets no more.
 _TRIALS = 2
@@ -19,7 +19,7 @@ _TRIALS = 2
 _LAST_CYCLES = 4
 
 
-def near(situation: Situation) -> list[Job]:
+def due_jobs(situation: CycleContext) -> list[Job]:
     """The jobs to be decided on now or very soon, by deadline and then by work at risk."""
     cycle_s = situation.config.hook.cycle
     # Two cycles early, so that the nodes are sampling continuously by the time that we decide.
@@ -37,7 +37,7 @@ def near(situation: Situation) -> list[Job]:
     )
 
 
-def chargeable(situation: Situation, jobs: Sequence[Job], orders: Iterable[Order]) -> list[Job]:
+def chargeable(situation: CycleContext, jobs: Sequence[Job], orders: Iterable[Order]) -> list[Job]:
     """Those whose allocations must be read: these jobs, their other parts, and those ordered."""
     if not situation.snapshot.has_allocations:
         return []
@@ -46,7 +46,7 @@ def chargeable(situation: Situation, jobs: Sequence[Job], orders: Iterable[Order
     return [job for job in situation.running if job.raw_id in ids or job.leader in ids]
 
 
-def decide(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
+def decide(situation: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
     """One step at most for each of `jobs`, in their order, but with the endings last.
 
     An ending takes more calls than an extension, and no work is lost if it waits for a cycle.
@@ -62,7 +62,7 @@ def decide(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
         pressing = _deadline_s(situation, job) <= _LAST_CYCLES * settings.cycle
         if changes >= settings.max_writes and not pressing:
             break
-        if job.leader not in (None, job.raw_id) or uncut_s(situation, job):
+        if job.leader not in (None, job.raw_id) or limit_before_estimate_s(situation, job):
             continue
         extending = _extend(situation, job, wholes.get(job.raw_id, [job]))
         extended = any(intent.decision.action == "extend" for intent in extending)
@@ -74,7 +74,7 @@ def decide(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
     yield from endings
 
 
-def obey(situation: Situation, order: Order, job: Job) -> Intent:
+def manual_order(situation: CycleContext, order: Order, job: Job) -> Intent:
     """An administrator's order passes caps and budgets, but not what protects other people."""
     manual = {"cause": "manual", "by": order.by}
     if order.action == "exempt":
@@ -109,7 +109,7 @@ def _left_s(job: Job) -> float:
     return (job.limit_s or 0.0) - job.elapsed_s
 
 
-def _deadline_s(situation: Situation, job: Job) -> float:
+def _deadline_s(situation: CycleContext, job: Job) -> float:
     """How soon the scheduler may end it. A job with endless grace goes by its limit."""
     grace_s = situation.snapshot.partition(job).grace_s
     return _left_s(job) + (0.0 if math.isinf(grace_s) else grace_s)
@@ -119,14 +119,14 @@ def _overdue(job: Job) -> bool:
     return job.requested_s is not None and job.elapsed_s > job.requested_s
 
 
-def _lead_s(situation: Situation, job: Job) -> float:
+def _lead_s(situation: CycleContext, job: Job) -> float:
     config = situation.config
     return lead_s(
         config.extend, job.requested_s or 0, config.hook.cycle, situation.snapshot.notice_s
     )
 
 
-def _extend(situation: Situation, job: Job, parts: Sequence[Job]) -> Step:
+def _extend(situation: CycleContext, job: Job, parts: Sequence[Job]) -> IntentGroup:
     """The parts of a heterogeneous job go on together or not at all, on the leader's forecast."""
     snapshot, ledger = situation.snapshot, situation.ledger(job)
     grace_s = snapshot.partition(job).grace_s
@@ -173,7 +173,7 @@ def _extend(situation: Situation, job: Job, parts: Sequence[Job]) -> Step:
     ]
 
 
-def _barred(situation: Situation, leader: Job, job: Job) -> Grant | None:
+def _barred(situation: CycleContext, leader: Job, job: Job) -> Grant | None:
     terms = situation.terms(job)
     for barred, cause, reason in (
         (terms.never, "rule", f"Rule {terms.never} says that it is never extended."),
@@ -182,20 +182,20 @@ def _barred(situation: Situation, leader: Job, job: Job) -> Grant | None:
         (terms.self_timed, "rule", f"Rule {terms.self_timed} says that it stops by its own clock."),
         (job.fixed, "fixed", f"It cannot be extended: {job.fixed}."),
         (situation.ledger(job).exempt, "exempt", situation.ledger(job).exempt),
-        (not same(job.limit_s, leader.limit_s), "fixed", "Its parts have different limits."),
+        (not same_limit(job.limit_s, leader.limit_s), "fixed", "Its parts have different limits."),
     ):
         if barred:
             return Grant("refuse", 0.0, cause, reason)
     return None
 
 
-def _cap(situation: Situation, job: Job) -> Bound:
+def _cap(situation: CycleContext, job: Job) -> Bound:
     ledger = situation.ledger(job)
     cap_s = situation.terms(job).max_extension.of(ledger.base_s)
     return cap_bound(cap_s, ledger.used_s, situation.snapshot.unit_s)
 
 
-def _bounds(situation: Situation, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
+def _bounds(situation: CycleContext, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
     cores = sum(part.cores for part in parts)
     yield from _allocations(situation, parts, observed)
     for part in parts:
@@ -204,12 +204,12 @@ def _bounds(situation: Situation, parts: Sequence[Job], observed: bool) -> Itera
         yield from situation.purses[observed].bounds(part, situation.terms(part), cores)
 
 
-def _allocations(situation: Situation, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
+def _allocations(situation: CycleContext, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
     if situation.snapshot.has_allocations:
         yield from situation.allocations[observed].bounds(parts)
 
 
-def _on_trial(situation: Situation, job: Job, observed: bool) -> bool:
+def _on_trial(situation: CycleContext, job: Job, observed: bool) -> bool:
     """A trial that succeeds gives the application a completed run, so those counted have failed."""
     forecast = situation.forecast(job)
     return (
@@ -219,7 +219,7 @@ def _on_trial(situation: Situation, job: Job, observed: bool) -> bool:
     )
 
 
-def _may_end(situation: Situation, job: Job) -> bool:
+def _may_end(situation: CycleContext, job: Job) -> bool:
     """Whether readings were taken after its owner's walltime, and nobody has promised it more."""
     ran_s, terms = situation.forecast(job).ran_s, situation.terms(job)
     grants = situation.ledger(job).standing("extend", "inherit")
@@ -235,7 +235,7 @@ def _may_end(situation: Situation, job: Job) -> bool:
     )
 
 
-def _end(situation: Situation, job: Job) -> Step:
+def _end(situation: CycleContext, job: Job) -> IntentGroup:
     if not _may_end(situation, job):
         return []
     snapshot, ledger = situation.snapshot, situation.ledger(job)

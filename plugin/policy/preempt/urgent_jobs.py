@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from lastlap.core.decisions import Action
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.context import Intent, Situation, Step
+from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
 from lastlap.plugin.policy.preempt.victims import (
     Candidate,
-    Choice,
     PreemptSettings,
+    VictimChoice,
     choose,
     loss_core_s,
 )
@@ -25,7 +25,7 @@ _STEER_S = 300.0
 
 
 @dataclass(frozen=True)
-class Demand:
+class UrgentJob:
     """An urgent job, and the jobs that it may displace on each node that could suit it."""
 
     job: Job
@@ -36,7 +36,7 @@ class Demand:
         return list({job.raw_id: job for jobs in self.nodes.values() for job in jobs}.values())
 
 
-def exposed(situation: Situation) -> list[Job]:
+def preemptible(situation: CycleContext) -> list[Job]:
     """The running jobs that a shield could keep the scheduler's preemption off."""
     snapshot = situation.snapshot
     if "shield" not in snapshot.abilities:
@@ -44,7 +44,7 @@ def exposed(situation: Situation) -> list[Job]:
     return [job for job in situation.running if snapshot.partition(job).preemptible]
 
 
-def shields(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
+def shields(situation: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
     """Shields each nearly finished job, once. Slurm preempts too fast to wait for a preemptor."""
     settings = _settings(situation)
     for job in jobs:
@@ -79,7 +79,7 @@ def shields(situation: Situation, jobs: Sequence[Job]) -> Iterator[Step]:
         yield [Intent(decision, job)]
 
 
-def demand(situation: Situation) -> Demand | None:
+def urgent_job(situation: CycleContext) -> UrgentJob | None:
     """The first waiting job that outranks running ones and needs their cores."""
     action = _means(situation)
     tiers = [p.tier for p in situation.snapshot.partitions.values() if p.preemptible]
@@ -104,17 +104,20 @@ def demand(situation: Situation) -> Demand | None:
             continue
         nodes = _suitable(situation, job, action)
         if len(nodes) >= job.node_count:
-            return Demand(job, nodes)
+            return UrgentJob(job, nodes)
         if (tries := tries + 1) == _MOST_TRIES:
             break
     return None
 
 
-def make_room(situation: Situation, demand: Demand) -> Step:
-    urgent = demand.job
+def make_room(situation: CycleContext, urgent_job: UrgentJob) -> IntentGroup:
+    urgent = urgent_job.job
     waited_s = situation.now - (urgent.submit or 0.0)
     choices = sorted(
-        (_on_node(situation, urgent, node, jobs, waited_s) for node, jobs in demand.nodes.items()),
+        (
+            _on_node(situation, urgent, node, jobs, waited_s)
+            for node, jobs in urgent_job.nodes.items()
+        ),
         key=lambda choice: choice.loss_core_s,
     )[: urgent.node_count]
     victims = tuple({job.raw_id: job for each in choices for job in each.victims}.values())
@@ -153,11 +156,11 @@ def make_room(situation: Situation, demand: Demand) -> Step:
     ]
 
 
-def _settings(situation: Situation) -> PreemptSettings:
+def _settings(situation: CycleContext) -> PreemptSettings:
     return PreemptSettings(max_wait_s=situation.config.preempt.max_wait)
 
 
-def _means(situation: Situation) -> Action | None:
+def _means(situation: CycleContext) -> Action | None:
     abilities = situation.snapshot.abilities
     if "steer" in abilities:
         return "steer"
@@ -168,7 +171,7 @@ def _share(job: Job) -> int:
     return job.cores // max(len(job.nodes), 1)
 
 
-def _shortfall(situation: Situation, urgent: Job, node: str) -> int:
+def _shortfall(situation: CycleContext, urgent: Job, node: str) -> int:
     return situation.cores_wanted(urgent, node) - situation.snapshot.nodes[node].free
 
 
@@ -176,12 +179,12 @@ def _memory_mb(job: Job) -> float:
     return job.memory_mb / max(len(job.nodes) or job.node_count, 1)
 
 
-def _lacking_mb(situation: Situation, urgent: Job, node: str, leaving: Iterable[Job]) -> float:
+def _lacking_mb(situation: CycleContext, urgent: Job, node: str, leaving: Iterable[Job]) -> float:
     free_mb = situation.snapshot.nodes[node].free_mb + sum(map(_memory_mb, leaving))
     return _memory_mb(urgent) - free_mb
 
 
-def _suitable(situation: Situation, urgent: Job, action: Action) -> dict[str, list[Job]]:
+def _suitable(situation: CycleContext, urgent: Job, action: Action) -> dict[str, list[Job]]:
     """The nodes that preemption could clear for it, with the least work at stake first."""
     snapshot = situation.snapshot
     tier = snapshot.partition(urgent).tier
@@ -210,8 +213,8 @@ def _suitable(situation: Situation, urgent: Job, action: Action) -> dict[str, li
 
 
 def _on_node(
-    situation: Situation, urgent: Job, node: str, jobs: Sequence[Job], waited_s: float
-) -> Choice:
+    situation: CycleContext, urgent: Job, node: str, jobs: Sequence[Job], waited_s: float
+) -> VictimChoice:
     # A rule on the program can be checked only now that the forecasts have named it.
     steering = _means(situation) == "steer"
     candidates = [
@@ -237,5 +240,5 @@ def _on_node(
             )
     if not enough:
         reason = "Preempting every job that may be preempted would not free enough."
-        return Choice(awaited=tuple(jobs), loss_core_s=float("inf"), reason=reason)
+        return VictimChoice(awaited=tuple(jobs), loss_core_s=float("inf"), reason=reason)
     return choice

@@ -37,7 +37,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choice:
+class VictimChoice:
     """Preempt `victims` now, or else wait for `awaited` and choose again. Never both."""
 
     victims: tuple[Job, ...] = ()
@@ -65,14 +65,16 @@ def chance_of_ending(job: Job, forecast: Forecast, within_s: float) -> float:
 
 def choose(
     candidates: Sequence[Candidate], need: int, settings: PreemptSettings, waited_s: float = 0.0
-) -> Choice:
+) -> VictimChoice:
     """Frees `need` for a job that has already waited `waited_s`. Ask again in each cycle."""
     if need <= 0:
-        return Choice(reason="There is room already.")
+        return VictimChoice(reason="There is room already.")
     candidates = [candidate for candidate in candidates if candidate.frees > 0]
     sizes = [candidate.frees for candidate in candidates]
     if sum(sizes) < need:
-        return Choice(reason="Preempting every job that may be preempted would not free enough.")
+        return VictimChoice(
+            reason="Preempting every job that may be preempted would not free enough."
+        )
     losses = [loss_core_s(candidate.job, candidate.forecast) for candidate in candidates]
     chosen = _cheapest_cover(sizes, losses, need)
     loss = sum(losses[i] for i in chosen)
@@ -81,7 +83,7 @@ def choose(
     if waiting is not None and waiting.loss_core_s < loss:
         return waiting
     victims = tuple(candidates[i].job for i in chosen)
-    return Choice(
+    return VictimChoice(
         victims=victims,
         loss_core_s=loss,
         reason=f"Preempting {_named(victims)} frees enough at the least loss, "
@@ -95,7 +97,7 @@ def _by_waiting(
     need: int,
     patience_s: float,
     finish_chance: float,
-) -> Choice | None:
+) -> VictimChoice | None:
     """The best plan that lets some jobs finish, and preempts the rest when patience runs out."""
     chances = [chance_of_ending(each.job, each.forecast, patience_s) for each in candidates]
     chances = [chance if chance >= finish_chance else 0.0 for chance in chances]
@@ -109,7 +111,7 @@ def _by_waiting(
     awaited = tuple(candidates[i].job for i in chosen if chances[i])
     if not awaited:
         return None
-    return Choice(
+    return VictimChoice(
         awaited=awaited,
         loss_core_s=sum(later[i] for i in chosen),
         reason=f"Waiting up to {format_duration(patience_s)} for {_named(awaited)} to end "

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from lastlap.core.errors import LastlapError
 from lastlap.daemon.controller.store.database import open_database
-from lastlap.daemon.controller.store.history_table import PastJobs
+from lastlap.daemon.controller.store.history_table import HistoryTable
 from lastlap.daemon.node.finders.pbs import settings
 from lastlap.training.accounting.log import Log
 
@@ -57,7 +57,7 @@ def accounting(scheduler: str) -> Iterator[list[Path]]:
 def seed(state: Path, log: Log) -> int:
     """Returns how many attempts were added."""
     with open_database(state) as db:
-        past = PastJobs(db)
+        past = HistoryTable(db)
         return sum(len(past.add([job])) for job in log.jobs())
 
 

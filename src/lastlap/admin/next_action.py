@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from lastlap.core.config import Config
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
-from lastlap.core.wire.admin import Footing, JobRow
+from lastlap.core.wire.admin import JobRow, PolicyInputs
 from lastlap.plugin.policy.extend.grant import cap_bound, extension, lead_s
 from lastlap.plugin.policy.job_record import ledger
-from lastlap.plugin.policy.rules import Rules, Terms
+from lastlap.plugin.policy.rules import JobRules, Rules
 
 #: Slurm counts limits in minutes, and PBS in seconds.
 _UNIT_S = {"slurm": 60.0, "pbs": 1.0, "local": 0.01}
 
 
-class Next(NamedTuple):
+class NextAction(NamedTuple):
     """A decision that is foreseen, or one that has been made on the limit now in force."""
 
     action: Literal["extend", "refuse", "leave"]
@@ -31,12 +31,12 @@ class Next(NamedTuple):
     observed: bool
 
 
-def awaits_forecast(row: JobRow, footing: Footing | None) -> bool:
+def awaits_forecast(row: JobRow, footing: PolicyInputs | None) -> bool:
     """It has readings, but the controller has not yet made anything of them."""
     return footing is not None and footing.outdated and row.data_age_s is None
 
 
-class Standing:
+class NextActions:
     """The configuration, as it bears on the jobs of a listing."""
 
     def __init__(self, config: Config, paused: bool = False) -> None:
@@ -44,7 +44,7 @@ class Standing:
         self._paused = paused
         self._rules = Rules(config)
 
-    def terms(self, job: Job, app: str = "") -> Terms:
+    def terms(self, job: Job, app: str = "") -> JobRules:
         return self._rules.terms(job, app)
 
     def rule_numbers(self, job: Job, app: str) -> list[int]:
@@ -63,7 +63,7 @@ class Standing:
         budgets = {"user": terms.user_budget, "account": terms.account_budget}
         return budgets.get(payer, self._config.budgets.array)
 
-    def next(self, row: JobRow, footing: Footing | None) -> Next | None:
+    def next(self, row: JobRow, footing: PolicyInputs | None) -> NextAction | None:
         """`None` for a job that is not running under a limit, or where extension is off."""
         if footing is None or row.limit_s is None:
             return None
@@ -83,11 +83,11 @@ class Standing:
             (known.exempt, known.exempt),
         ):
             if barred:
-                return Next("refuse", reason, in_s, observed)
+                return NextAction("refuse", reason, in_s, observed)
         for made in reversed(known.decisions):
             on_this_limit = made.before_s == row.limit_s and not (made.by or made.error)
             if on_this_limit and made.action in ("extend", "refuse", "leave"):
-                return Next(made.action, made.reason, 0.0, made.observed)
+                return NextAction(made.action, made.reason, 0.0, made.observed)
         if awaits_forecast(row, footing):
             return None
         forecast = Forecast(doubt="it has no fresh one")
@@ -107,4 +107,4 @@ class Standing:
             unit_s=unit_s,
             bounds=[cap_bound(terms.max_extension.of(requested_s), used_s, unit_s)],
         )
-        return Next(grant.action, grant.reason, in_s, observed)
+        return NextAction(grant.action, grant.reason, in_s, observed)

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lastlap.admin.next_action import Standing
+from lastlap.admin.next_action import NextActions
 from lastlap.core.decisions import NOTES, Decision
 from lastlap.core.forecasts import Forecast
-from lastlap.core.wire.admin import Ending
+from lastlap.core.wire.admin import EndedJob
 
 #: The refusals that rest on the forecast. Any other is the site's or the owner's own bar.
 _JUDGEMENTS = ("forecast", "unknown", "stalled")
@@ -39,19 +39,19 @@ class Balance:
         self.wasted.add(extra_core_s, 1 - chance)
 
 
-class Case(NamedTuple):
+class ReportedJob(NamedTuple):
     """A job that reached its walltime. The serial number breaks ties."""
 
     core_s: float
     serial: int
-    ending: Ending
+    ending: EndedJob
     fate: str
 
 
-class Tally:
+class PeriodTotals:
     """Its size does not grow with the number of jobs."""
 
-    def __init__(self, standing: Standing) -> None:
+    def __init__(self, standing: NextActions) -> None:
         self._standing = standing
         self.ended = Amount()
         self.timed_out = Amount()
@@ -68,13 +68,13 @@ class Tally:
         self.others: Counter[tuple[str, bool]] = Counter()
         #: By level: how many forecasts could be checked, and how many jobs had ended by then.
         self.calibration = {level: [0, 0] for level in (0.1, 0.5, 0.9)}
-        self._largest: list[Case] = []
+        self._largest: list[ReportedJob] = []
 
     @property
-    def largest(self) -> list[Case]:
+    def largest(self) -> list[ReportedJob]:
         return sorted(self._largest, reverse=True)
 
-    def add(self, ending: Ending) -> None:
+    def add(self, ending: EndedJob) -> None:
         job = ending.job
         self.ended.add(job.cores * job.elapsed_s)
         self._calibrate(ending)
@@ -93,7 +93,7 @@ class Tally:
         elif any(grant.observed and not grant.by for grant in grants):
             self.needless.add(job.cores * job.elapsed_s)
 
-    def _reached(self, ending: Ending, requested_s: float, extended: bool) -> None:
+    def _reached(self, ending: EndedJob, requested_s: float, extended: bool) -> None:
         job = ending.job
         work_core_s, extra_s = job.cores * requested_s, max(job.elapsed_s - requested_s, 0.0)
         fate = _fate(ending, extended)
@@ -104,7 +104,7 @@ class Tally:
                 break
             stage.add(work_core_s)
         keep = heapq.heappush if len(self._largest) < _LARGEST else heapq.heappushpop
-        keep(self._largest, Case(work_core_s, int(self.ended.jobs), ending, fate))
+        keep(self._largest, ReportedJob(work_core_s, int(self.ended.jobs), ending, fate))
 
         cap_s = self._standing.terms(job, ending.app).max_extension.of(requested_s)
         if fate in ("saved", "extended"):
@@ -122,7 +122,7 @@ class Tally:
             self.would_extend.add(work_core_s)
             self.would_save.add(work_core_s, job.cores * used_s, chances[1])
 
-    def _calibrate(self, ending: Ending) -> None:
+    def _calibrate(self, ending: EndedJob) -> None:
         """Only instants within the job's limit count, since only there is the truth always seen."""
         job = ending.job
         if job.state not in ("completed", "timeout"):
@@ -136,11 +136,11 @@ class Tally:
                     counts[1] += job.state == "completed" and job.elapsed_s <= by_s
 
 
-def _on_limit(ending: Ending) -> list[Decision]:
+def _on_limit(ending: EndedJob) -> list[Decision]:
     return [d for d in ending.decisions if d.action in ("extend", "refuse", "leave")]
 
 
-def _was_forecast(ending: Ending) -> bool:
+def _was_forecast(ending: EndedJob) -> bool:
     """A job that a rule bars is refused without a look at its forecast."""
     decisions = _on_limit(ending)
     if any(decision.chance is not None for decision in decisions):
@@ -148,7 +148,7 @@ def _was_forecast(ending: Ending) -> bool:
     return bool(ending.quantiles_s) and not any(d.cause in ("unknown", "grace") for d in decisions)
 
 
-def _fate(ending: Ending, extended: bool) -> str:
+def _fate(ending: EndedJob, extended: bool) -> str:
     """In a word, why a job that reached its walltime ended as it did."""
     if extended:
         if any(d.action == "extend" and d.stands and d.by for d in ending.decisions):

@@ -17,7 +17,7 @@ from lastlap.training.rescue.benchmark import BenchmarkTerms, ReplayForecaster, 
 MOST_RUNS = 200
 
 
-class Rehearsal(NamedTuple):
+class SiteBenchmark(NamedTuple):
     """The scores, over all applications and for each."""
 
     runs: int
@@ -25,7 +25,7 @@ class Rehearsal(NamedTuple):
     apps: dict[str, Score]
 
 
-def rehearse(folder: Path, policy: ExtendConfig) -> Rehearsal:
+def run_site_benchmark(folder: Path, policy: ExtendConfig) -> SiteBenchmark:
     """Pace and history learn without each run's fold; the trained sources take no part.
 
     The combiner is the shipped one, since a site's own may have been fitted on these very runs.
@@ -38,4 +38,4 @@ def rehearse(folder: Path, policy: ExtendConfig) -> Rehearsal:
     runs = [run.using(combiner) for run in held_out_runs(profiles, "run")]
     terms = BenchmarkTerms(policy=policy)
     apps = benchmark.score_apps(runs, ReplayForecaster(opt_in_sources()), terms)
-    return Rehearsal(len(profiles), benchmark.averaged(apps.values()), apps)
+    return SiteBenchmark(len(profiles), benchmark.averaged(apps.values()), apps)

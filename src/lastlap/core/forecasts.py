@@ -12,7 +12,7 @@ Activity = Literal["working", "idle", "stalled", "unknown"]
 LEVELS = (0.01, 0.025, *(round(0.05 * i, 2) for i in range(1, 20)), 0.975, 0.99)
 
 
-class Testimony(Struct, frozen=True, kw_only=True):
+class SourceReport(Struct, frozen=True, kw_only=True):
     """What one source said, or why it abstained."""
 
     source: str
@@ -33,7 +33,7 @@ class Forecast(Struct, frozen=True, kw_only=True):
     doubt: str = ""
     last_phase: Verdict = "cannot say"
     activity: Activity = "unknown"
-    sources: tuple[Testimony, ...] = ()
+    sources: tuple[SourceReport, ...] = ()
     #: How old the newest reading is; `None` when no node has reported on the job.
     data_age_s: float | None = None
     #: How long the job had run at that reading, by its nodes' clocks, which nobody can set.

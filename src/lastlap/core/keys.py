@@ -41,7 +41,7 @@ class Credentials:
 
 
 @dataclass(frozen=True)
-class Holder:
+class KeyHolder:
     """Whose key a message came with."""
 
     role: Role
@@ -112,12 +112,12 @@ def keys_stamp(folder: Path) -> int:
     return hash(frozenset(changes))
 
 
-def load_holders(folder: Path) -> dict[bytes, Holder]:
+def load_holders(folder: Path) -> dict[bytes, KeyHolder]:
     """The accepted public keys. What cannot be read is left out, lest it hold up a revocation."""
     holders = {}
     for role, path in authorized(folder):
         try:
-            holders[read_key(path)] = Holder(role, path.stem.removesuffix(OLD))
+            holders[read_key(path)] = KeyHolder(role, path.stem.removesuffix(OLD))
         except LastlapError as error:
             log.warning("not accepted: %s", error)
     return holders

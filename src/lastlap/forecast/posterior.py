@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from lastlap.core.forecasts import LEVELS, Activity, Forecast, Testimony, Verdict
+from lastlap.core.forecasts import LEVELS, Activity, Forecast, SourceReport, Verdict
 from lastlap.forecast.activity import activity, lulls, silence
 from lastlap.forecast.combine import belief, information, remaining_quantiles, weighted_support
 from lastlap.forecast.combiner import Combiner
@@ -35,7 +35,7 @@ class Posterior:
     doubt: str = ""
     activity: Activity = "unknown"
     last_phase: Verdict = "cannot say"
-    sources: tuple[Testimony, ...] = ()
+    sources: tuple[SourceReport, ...] = ()
     #: What each source that answered said alone, trusted or not, for scoring it later.
     by_source: dict[str, Quantiles] = field(default_factory=dict)
     bundle: str = ""
@@ -123,11 +123,11 @@ def _beliefs(
 
 def _report(
     name: str, said: Answer | Abstention, by_source: dict[str, Quantiles], weights: dict[str, float]
-) -> Testimony:
+) -> SourceReport:
     if isinstance(said, Abstention):
-        return Testimony(source=name, answered=False, says=said.reason)
+        return SourceReport(source=name, answered=False, says=said.reason)
     ignored = "" if name in weights else "; ignored, having been wrong about this user's jobs"
-    return Testimony(
+    return SourceReport(
         source=name,
         answered=True,
         says=said.says + ignored,

@@ -22,7 +22,7 @@ from lastlap.daemon.controller.service import Controller, open_controller
 from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.service import NodeDaemon
 from lastlap.plugin.hook.cycle import Hook
-from lastlap.plugin.local.scheduler import NODE, LocalScheduler, Task
+from lastlap.plugin.local.scheduler import NODE, LocalJob, LocalScheduler
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +50,10 @@ class Cluster:
         self._controller = controller
         self._admin = admin
 
-    def explain(self, task: Task) -> Explanation:
+    def explain(self, task: LocalJob) -> Explanation:
         return self._admin.ask(AskExplanation(task.id), Explanation, 5.0)
 
-    def await_settled(self, task: Task) -> None:
+    def await_settled(self, task: LocalJob) -> None:
         """Waits until the controller has learned from an ended command."""
         attempt = self.scheduler.job(task).attempt
         deadline = time.monotonic() + _SETTLE_S

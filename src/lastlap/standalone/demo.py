@@ -16,7 +16,7 @@ from pathlib import Path
 from lastlap.core.durations import Cap
 from lastlap.core.errors import LastlapError
 from lastlap.core.wire.admin import Explanation
-from lastlap.plugin.local.scheduler import Task
+from lastlap.plugin.local.scheduler import LocalJob
 from lastlap.standalone import programs
 from lastlap.standalone.cluster import Cluster, local_cluster
 
@@ -28,7 +28,7 @@ _LOOK_S = 0.25
 
 
 @dataclass(frozen=True)
-class Scene:
+class DemoJob:
     """One program's larger run.
 
     Machines differ and drift, so its limit is set from its own speed: once it has read
@@ -45,24 +45,24 @@ class Scene:
 
 
 SCENES = (
-    Scene("compress", "slightly over its limit", 20.0, 0.7, 1 / 0.7 / 1.11),
-    Scene("sort", "far over its limit", 24.0, 0.6, 1.4),
-    Scene("sqlite", "stalled on a lock", 14.0, 0.6, 1 / 0.6, locked_out=True),
+    DemoJob("compress", "slightly over its limit", 20.0, 0.7, 1 / 0.7 / 1.11),
+    DemoJob("sort", "far over its limit", 24.0, 0.6, 1.4),
+    DemoJob("sqlite", "stalled on a lock", 14.0, 0.6, 1 / 0.6, locked_out=True),
 )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Glimpse:
+class DemoStatus:
     """A job as the controller sees it at one moment."""
 
-    scene: Scene
+    scene: DemoJob
     teaching: bool
     input_bytes: int
     over: bool
     seen: Explanation
 
 
-def play() -> Generator[Glimpse, None, None]:
+def play() -> Generator[DemoStatus, None, None]:
     """Runs every job in turn, and yields a few glimpses a second."""
     with tempfile.TemporaryDirectory(prefix="lastlap-demo-") as name:
         folder = Path(name)
@@ -83,8 +83,8 @@ def play() -> Generator[Glimpse, None, None]:
 
 
 def _run(
-    cluster: Cluster, folder: Path, scene: Scene, size: int, teaching: bool
-) -> Iterator[Glimpse]:
+    cluster: Cluster, folder: Path, scene: DemoJob, size: int, teaching: bool
+) -> Iterator[DemoStatus]:
     source, target = folder / "input.txt", folder / "output"
     target.unlink(missing_ok=True)
     _write_text(source, size)
@@ -92,9 +92,9 @@ def _run(
     command = [sys.executable, "-I", "-S", str(script), str(source), str(target)]
     task = cluster.scheduler.start(command, None, scene.program)
 
-    def glimpse(over: bool) -> Glimpse:
+    def glimpse(over: bool) -> DemoStatus:
         seen = cluster.explain(task)
-        return Glimpse(scene=scene, teaching=teaching, input_bytes=size, over=over, seen=seen)
+        return DemoStatus(scene=scene, teaching=teaching, input_bytes=size, over=over, seen=seen)
 
     with contextlib.ExitStack() as held:
         looked = time.monotonic() + _LOOK_S
@@ -131,7 +131,7 @@ def _write_text(path: Path, size: int) -> None:
     os.utime(path, (time.time() - 60,) * 2)
 
 
-def _bytes_read(task: Task, source: Path) -> int:
+def _bytes_read(task: LocalJob, source: Path) -> int:
     with contextlib.suppress(OSError):
         for link in Path(f"/proc/{task.pid}/fd").iterdir():
             if link.samefile(source):

@@ -13,7 +13,7 @@ from lastlap.core.durations import Cap
 from lastlap.core.errors import LastlapError, cause_of
 from lastlap.core.jobs import State
 from lastlap.daemon.controller.store.database import BusyError
-from lastlap.plugin.local.scheduler import LocalScheduler, Task
+from lastlap.plugin.local.scheduler import LocalJob, LocalScheduler
 from lastlap.standalone.cluster import Cluster, local_cluster
 from lastlap.standalone.signals import SignalRelay
 from lastlap.standalone.state import borrowed
@@ -84,7 +84,7 @@ def supervise(
     )
 
 
-def _await_end(scheduler: LocalScheduler, task: Task, relay: SignalRelay) -> None:
+def _await_end(scheduler: LocalScheduler, task: LocalJob, relay: SignalRelay) -> None:
     warned = False
     while task.status is None:
         try:

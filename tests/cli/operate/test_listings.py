@@ -9,7 +9,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from lastlap.admin.next_action import Standing
+from lastlap.admin.next_action import NextActions
 from lastlap.cli.common.formatting import peak
 from lastlap.core.wire.admin import AskJobs, JobRows
 from tests.cli.rig import HOSTILE, Rig
@@ -50,7 +50,7 @@ def test_jobs_gives_each_forecast_and_the_next_action(rig):
 def test_a_forecast_that_the_listing_had_no_time_for_is_not_shown_as_a_refusal(rig):
     answer = rig.admin.ask(AskJobs(partitions=frozenset({"long"})), JobRows)
     (row,), footing = answer.jobs, answer.footings["9_10"]
-    foresee = Standing(rig.config).next
+    foresee = NextActions(rig.config).next
     old, behind = replace(row, data_age_s=7200.0), replace(footing, outdated=True)
     assert (foresee(old, footing).action, foresee(old, behind).action) == ("refuse", "leave")
     assert foresee(replace(row, data_age_s=None), behind) is None

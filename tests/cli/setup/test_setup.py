@@ -14,7 +14,7 @@ from lastlap.admin import history_import
 from lastlap.cli.common import client
 from lastlap.cli.setup import init
 from lastlap.core.config import load_config
-from lastlap.core.keys import Holder, load_credentials, load_holders
+from lastlap.core.keys import KeyHolder, load_credentials, load_holders
 from tests import needs
 from tests.cli.rig import Rig, cli, initialised
 
@@ -86,7 +86,7 @@ def test_a_rotated_key_works_beside_the_old_until_that_is_revoked(path):
     assert cli("keys", "rotate", "node", "--config", path).status == 0
     new = load_credentials(keys, "node").public
     assert new != old and (keys / "node.secret").stat().st_mode & 0o777 == 0o640
-    assert load_holders(keys)[old] == load_holders(keys)[new] == Holder("node", "any")
+    assert load_holders(keys)[old] == load_holders(keys)[new] == KeyHolder("node", "any")
     assert "finish the last" in cli("keys", "rotate", "node", "--config", path).err
     cli("keys", "revoke", "node", "any@old", "--config", path)
     assert old not in load_holders(keys) and new in load_holders(keys)
@@ -98,7 +98,7 @@ def test_a_key_is_added_for_one_node_and_never_overwritten(path, tmp_path):
 
     assert add("n1", "a").status == 0
     holders = load_holders(load_config(path).keys)
-    assert holders[load_credentials(tmp_path / "a", "node").public] == Holder("node", "n1")
+    assert holders[load_credentials(tmp_path / "a", "node").public] == KeyHolder("node", "n1")
     assert "exists" in add("n1", "b").err and "exists" in add("n2", "a").err
     assert "not a key's name" in add("../admin/n3", "c").err
     assert len(json.loads(cli("keys", "list", "--json", "--config", path).out)["keys"]) == 4

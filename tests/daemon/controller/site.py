@@ -1,4 +1,4 @@
-"""A real `Desk` and database, with the test playing hook, nodes and clock."""
+"""A real `Dispatcher` and database, with the test playing hook, nodes and clock."""
 
 from contextlib import ExitStack
 
@@ -9,7 +9,7 @@ from lastlap.core.config.controller import ControllerConfig
 from lastlap.core.jobs import Job
 from lastlap.core.wire.hook import AskForecasts, SnapshotChunk
 from lastlap.core.wire.node import Report, Window, pack_readings
-from lastlap.daemon.controller.dispatch import Desk
+from lastlap.daemon.controller.dispatch import Dispatcher
 from lastlap.daemon.controller.store.compression import unpacked
 from lastlap.daemon.controller.store.database import open_database
 
@@ -57,7 +57,9 @@ class Site:
     def restart(self):
         self.close()
         self.db = self._stack.enter_context(open_database(self.config.state))
-        self.desk = Desk(self.config, self.db, lambda route, message: self.told.append(message))
+        self.desk = Dispatcher(
+            self.config, self.db, lambda route, message: self.told.append(message)
+        )
 
     def close(self):
         self._stack.close()

@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 
 from lastlap.core.decisions import Decision
-from lastlap.core.wire.hook import Lease, Outcome, Record, Settle
+from lastlap.core.wire.hook import AppendDecisions, CloseDecisions, Lease, Outcome
 from lastlap.daemon.controller.notifier import Notifier
 from lastlap.daemon.controller.store.journal import SCHEMA, Journal
-from lastlap.daemon.controller.store.journal_queries import Feed
+from lastlap.daemon.controller.store.journal_queries import NewDecisions
 from tests.plugin.stage import wait_for
 
 
@@ -23,11 +23,11 @@ def test_a_change_is_told_once_and_only_when_its_outcome_is_known():
         journal = Journal(db)
         journal.handle(Lease(holder="h", for_s=60), 0)
         before = (decision(action="refuse"), decision(pending=True))
-        journal.handle(Record(holder="h", decisions=before), 0)
-        feed = Feed(db)
-        journal.handle(Record(holder="h", decisions=before), 0)
+        journal.handle(AppendDecisions(holder="h", decisions=before), 0)
+        feed = NewDecisions(db)
+        journal.handle(AppendDecisions(holder="h", decisions=before), 0)
         assert [each.serial for each in feed.news()] == [3]
-        journal.handle(Settle(holder="h", outcomes=(Outcome(2), Outcome(4, "no"))), 0)
+        journal.handle(CloseDecisions(holder="h", outcomes=(Outcome(2), Outcome(4, "no"))), 0)
         assert [(each.serial, each.applied) for each in feed.news()] == [(2, True), (4, False)]
         assert not feed.news()
 

@@ -43,8 +43,8 @@ SAMPLES = {
         hook.Lease(holder="a", for_s=60),
         hook.SnapshotChunk(read_at=NOW, jobs=(JOB, ENDED)),
         hook.AskForecasts(attempts=(JOB.attempt,), near=True),
-        hook.Record(holder="a", decisions=(replace(INTENT, pending=True),), orders=(1,)),
-        hook.Settle(holder="a", outcomes=(hook.Outcome(1),)),
+        hook.AppendDecisions(holder="a", decisions=(replace(INTENT, pending=True),), orders=(1,)),
+        hook.CloseDecisions(holder="a", outcomes=(hook.Outcome(1),)),
         hook.AskLedger(raw_ids=("7",)),
         hook.AskStarted(),
         hook.AskSpent(payer="user", names=("ann",), window_s=60),
@@ -243,9 +243,13 @@ BAD = {
     "endless grant": (
         "hook",
         "format",
-        [hook.Record(holder="", decisions=(replace(INTENT, core_s=INF),))],
+        [hook.AppendDecisions(holder="", decisions=(replace(INTENT, core_s=INF),))],
     ),
-    "huge serial": ("hook", "format", [hook.Settle(holder="", outcomes=(hook.Outcome(2**63),))]),
+    "huge serial": (
+        "hook",
+        "format",
+        [hook.CloseDecisions(holder="", outcomes=(hook.Outcome(2**63),))],
+    ),
 }
 
 
@@ -365,8 +369,8 @@ def test_no_damaged_message_breaks_the_controller_or_what_it_has_stored(lines, r
 
 
 @pytest.mark.fuzz
-@given(damaged(codec.encode(hook.Standing(holder="a", pending=(INTENT,)))))
+@given(damaged(codec.encode(hook.LeaseState(holder="a", pending=(INTENT,)))))
 def test_a_damaged_answer_is_read_or_refused_in_one_line(frame):
     with suppress(LastlapError):
-        answer = codec.Reader(hook.Standing | Refusal).read(codec.open_envelope(frame)[1])
-        assert isinstance(answer, hook.Standing)
+        answer = codec.MessageReader(hook.LeaseState | Refusal).read(codec.open_envelope(frame)[1])
+        assert isinstance(answer, hook.LeaseState)

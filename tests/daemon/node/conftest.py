@@ -9,7 +9,7 @@ from lastlap.core.config.node import NodeConfig
 from lastlap.daemon.node.finders import cgroups
 from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.inspection import owner_thread
-from lastlap.daemon.node.perf.descriptor_budget import Budget
+from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.events import probe
 from lastlap.daemon.node.sensor import Sensor
 from tests.daemon.node.jobs import Processes
@@ -47,7 +47,7 @@ def sense(monkeypatch):
         def attach(pid, *, uid=None, cgroup=None, events=None, descriptors=4096, **settings):
             job = FoundJob("1", os.geteuid() if uid is None else uid, (pid,), cgroup=cgroup)
             events = probe(()).events if events is None else events
-            sensor = Sensor(job, NodeConfig(**settings), events, Budget(descriptors))
+            sensor = Sensor(job, NodeConfig(**settings), events, DescriptorBudget(descriptors))
             sensor.now = lambda: dict(zip(sensor.channels, sensor.read()[1], strict=True))
             return stack.enter_context(closing(sensor))
 

@@ -52,7 +52,7 @@ class Listener:
         self.socket.close()
 
 
-_REPORTS = codec.Reader(Report)
+_REPORTS = codec.MessageReader(Report)
 
 
 def until(condition, timeout_s=90):

@@ -18,7 +18,7 @@ from lastlap.core.wire.node import Cadence, Window
 from lastlap.daemon.node import cadence, outbox
 from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.inspection import owner_thread
-from lastlap.daemon.node.inspection.processes import Survey
+from lastlap.daemon.node.inspection.processes import ProcessInspection
 from lastlap.daemon.node.mica import Bursts
 from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.service import NodeDaemon
@@ -118,14 +118,14 @@ def test_a_cruising_job_is_sampled_when_asked_and_ends_at_once(folder, processes
 
 
 def test_a_job_whose_files_are_costly_to_look_at_gets_fewer_windows(folder, processes, monkeypatch):
-    def costly_look(self, living, look=Survey.look):
+    def costly_look(self, living, look=ProcessInspection.look):
         end = time.thread_time() + 0.03
         while time.thread_time() < end:
             pass
         return look(self, living)
 
-    monkeypatch.setattr(Survey, "look", costly_look)
-    monkeypatch.setattr(Survey, "glance", lambda *_: None)
+    monkeypatch.setattr(ProcessInspection, "look", costly_look)
+    monkeypatch.setattr(ProcessInspection, "glance", lambda *_: None)
     monkeypatch.setattr(owner_thread, "PATIENCE_S", 60)
     with running(folder, QUICK + 'cruise = "0s"') as (controller, finder, _):
         finder.add("7", processes.start(["cat"]))

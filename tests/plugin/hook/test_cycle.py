@@ -6,7 +6,13 @@ import pytest
 
 from lastlap.core.decisions import Order
 from lastlap.core.errors import LastlapError, UnreachableError
-from lastlap.core.wire.hook import AskForecasts, Lease, Record, Settle, SnapshotChunk
+from lastlap.core.wire.hook import (
+    AppendDecisions,
+    AskForecasts,
+    CloseDecisions,
+    Lease,
+    SnapshotChunk,
+)
 from lastlap.plugin.scheduler import RejectedError
 from tests.plugin.stage import RESTARTS, Crash, failing, needs
 
@@ -22,7 +28,7 @@ def sent(s):
 @pytest.mark.parametrize("markers", [True, False])
 @pytest.mark.parametrize("error", [Crash, UnreachableError])
 @pytest.mark.parametrize("skip", [0, 1])
-@pytest.mark.parametrize("point", [Record, "set_limit", Settle])
+@pytest.mark.parametrize("point", [AppendDecisions, "set_limit", CloseDecisions])
 def test_an_extension_takes_effect_once_wherever_it_is_cut_off(stage, point, skip, error, markers):
     s = stage()
     s.queue.keeps_markers = markers
@@ -65,7 +71,9 @@ def test_an_intent_whose_job_has_vanished_stays_charged(stage):
 def test_a_hook_that_was_stopped_after_journalling_sends_nothing_when_it_wakes(stage):
     s = stage()
     s.add("1", 3700, elapsed_s=3250)
-    s.controller.fault = lambda request: isinstance(request, Record) and s.queue.advance(100)
+    s.controller.fault = lambda request: (
+        isinstance(request, AppendDecisions) and s.queue.advance(100)
+    )
     s.run()
     assert (s.queue.changes, [d.error for d in s.decisions()]) == ([], ["it expired unsent"])
 

@@ -13,7 +13,7 @@ import pytest
 
 from lastlap.plugin.backends import default_config
 from lastlap.plugin.pbs.adapter import Pbs
-from lastlap.plugin.pbs.commands import Commands, pbs_programs
+from lastlap.plugin.pbs.commands import PbsCommands, pbs_programs
 from tests.plugin.pbs.stand_in import CORES, DEPLOY, StandIn
 from tests.plugin.stage import wait_for
 
@@ -55,7 +55,7 @@ class Server:
         return job_id
 
     def record(self, job_id):
-        return next(Commands(self.programs).finished([job_id])).records[job_id]
+        return next(PbsCommands(self.programs).finished([job_id])).records[job_id]
 
     def await_state(self, job_id, state, patience_s=60):
         def reached():
@@ -76,7 +76,9 @@ class Server:
     def clear(self):
         if self.submitted:
             self.programs.run("qdel", *self.submitted)
-            wait_for(lambda: not set(self.submitted) & set(Commands(self.programs).queue().records))
+            wait_for(
+                lambda: not set(self.submitted) & set(PbsCommands(self.programs).queue().records)
+            )
         self.submitted = []
 
 
@@ -104,8 +106,8 @@ def live_server(folder, cores=CORES):
 
 def _borrowed(folder, cores, user):
     programs = pbs_programs(60, os.environ)
-    site = Commands(programs).site()
-    assert len(site.vnodes) == 1 and not Commands(programs).queue().records, "PBS is in use"
+    site = PbsCommands(programs).site()
+    assert len(site.vnodes) == 1 and not PbsCommands(programs).queue().records, "PBS is in use"
     ((node, settings),) = site.vnodes.items()
     server = Server(programs, folder, user)
     server.qmgr("create queue urgent queue_type=e,enabled=true,started=true,Priority=150")

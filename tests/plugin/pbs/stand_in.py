@@ -16,7 +16,7 @@ from unittest import mock
 
 from lastlap.plugin.pbs.fields import array_of
 from lastlap.plugin.pbs.streaming import JobStream
-from lastlap.plugin.subprocesses import Programs, Reply
+from lastlap.plugin.subprocesses import Reply, Subprocesses
 
 DEPLOY = Path(__file__).parents[3] / "deploy" / "pbs"
 CORES = 64
@@ -100,7 +100,7 @@ def read_jobs(text, known=None, piece=1 << 16):
     return stream.finish()
 
 
-class Piecewise(Programs):
+class Piecewise(Subprocesses):
     """For a double that defines `run`: streams its replies in pieces that end anywhere."""
 
     def stream(self, take, program, *arguments):

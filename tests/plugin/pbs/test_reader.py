@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lastlap.core.errors import LastlapError, UnreachableError
-from lastlap.plugin.pbs.commands import Commands
+from lastlap.plugin.pbs.commands import PbsCommands
 from lastlap.plugin.pbs.formats import USED
-from lastlap.plugin.pbs.reader import Reader
-from lastlap.plugin.pbs.site import Site
+from lastlap.plugin.pbs.reader import QueueReader
+from lastlap.plugin.pbs.site import PbsSite
 from lastlap.plugin.subprocesses import Reply
 from tests.damage import damaged_text
 from tests.plugin.pbs.stand_in import read_jobs
@@ -29,12 +29,12 @@ VALUES = (
 )
 QUEUES = {"workq": {}}
 SITES = (
-    Site(queues=QUEUES),
-    Site(queues=QUEUES, stopped=frozenset(QUEUES)),
-    Site(queues=QUEUES, reserved_queues=frozenset(QUEUES)),
-    Site(queues=QUEUES, vnodes={"pbs1": {"resources_available.host": "other"}}),
-    Site(queues=QUEUES | {"urgent": {}}),
-    Site(),
+    PbsSite(queues=QUEUES),
+    PbsSite(queues=QUEUES, stopped=frozenset(QUEUES)),
+    PbsSite(queues=QUEUES, reserved_queues=frozenset(QUEUES)),
+    PbsSite(queues=QUEUES, vnodes={"pbs1": {"resources_available.host": "other"}}),
+    PbsSite(queues=QUEUES | {"urgent": {}}),
+    PbsSite(),
 )
 
 
@@ -43,7 +43,7 @@ class Qstat:
 
     def __init__(self):
         self.replay = Replay("")
-        self.reader = Reader(Commands(self.replay), lambda: 1798190000.0)
+        self.reader = QueueReader(PbsCommands(self.replay), lambda: 1798190000.0)
 
     def read(self, text, site=SITES[0]):
         self.replay.reply = Reply("qstat", 0, text, "")

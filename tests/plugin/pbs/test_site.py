@@ -8,12 +8,12 @@ import pytest
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.errors import FormatError, UnreachableError
 from lastlap.plugin.pbs.checks import is_listed, lacks
-from lastlap.plugin.pbs.commands import Commands
+from lastlap.plugin.pbs.commands import PbsCommands
 from lastlap.plugin.pbs.fields import size_mb
 from lastlap.plugin.pbs.formats import read_section, read_text
 from lastlap.plugin.pbs.sched_files import read_dedicated_time, read_policy
-from lastlap.plugin.pbs.site import Site, read_reservations
-from lastlap.plugin.policy.extend.bounds import Surroundings
+from lastlap.plugin.pbs.site import PbsSite, read_reservations
+from lastlap.plugin.policy.extend.bounds import ClusterBounds
 from lastlap.plugin.scheduler import Node, Reservation
 from tests.plugin.pbs.server import TOO_MANY
 from tests.plugin.pbs.stand_in import ctime
@@ -23,11 +23,11 @@ from tests.plugin.pbs.test_listings import captured
 def tightest(server, job_id):
     snapshot = server.adapter.snapshot()
     job = next(job for job in snapshot.jobs if job.id == job_id)
-    return min(Surroundings(snapshot, ExtendConfig(), job.start + job.elapsed_s).bounds(job))
+    return min(ClusterBounds(snapshot, ExtendConfig(), job.start + job.elapsed_s).bounds(job))
 
 
 def test_the_captured_site_is_read():
-    site = Site(
+    site = PbsSite(
         server=read_section(captured("server.json"), "Server")["pbs1"],
         queues=read_section(captured("queues.json"), "Queue"),
         vnodes=read_section(captured("pbsnodes_with_resv.json"), "nodes"),
@@ -43,14 +43,14 @@ def test_the_captured_site_is_read():
 
 @pytest.mark.parametrize("name", ["pbsnodes.json", "pbsnodes_av.json", "pbsnodes_down.json"])
 def test_a_node_that_is_down_is_not_offered(name):
-    nodes = Site(vnodes=read_section(captured(name), "nodes")).nodes
+    nodes = PbsSite(vnodes=read_section(captured(name), "nodes")).nodes
     assert list(nodes) == ([] if "down" in name else ["pbs1"])
 
 
 @pytest.mark.parametrize(("cores", "assigned", "free"), [(4, 7, 0), (4, -1, 4), (-1, 0, 0)])
 def test_free_cores_lie_between_none_and_all(cores, assigned, free):
     counts = {"resources_available.ncpus": str(cores), "resources_assigned.ncpus": str(assigned)}
-    assert Site(vnodes={"a": {"state": "free", **counts}}).nodes["a"].free == free
+    assert PbsSite(vnodes={"a": {"state": "free", **counts}}).nodes["a"].free == free
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_sizes_are_read_in_any_unit(text, mb):
 
 def test_vnodes_add_up_to_their_host():
     vnode = {"state": "free", "resources_available.host": "a", "resources_available.ncpus": "8"}
-    site = Site(vnodes={"a[0]": vnode, "a[1]": vnode | {"state": "offline"}})
+    site = PbsSite(vnodes={"a[0]": vnode, "a[1]": vnode | {"state": "offline"}})
     assert site.nodes == {"a": Node(cores=16, free=8, draining=True)}
     assert site.hosts("(a[0]:ncpus=1+a[1]:ncpus=2)+(b[3]:ncpus=1)") == ("a", "b")
 
@@ -139,7 +139,7 @@ def test_backfill_needs_strict_ordering(stand_in, text, on):
 
 
 def test_nobody_is_shielded_where_the_scheduler_ignores_lists_of_targets(stand_in):
-    site = Commands(stand_in.programs).site()
+    site = PbsCommands(stand_in.programs).site()
     assert not lacks(site)["shield"]
     site.schedulers["default"]["preempt_targets_enable"] = "False"
     assert "preempt_targets_enable" in lacks(site)["shield"] == lacks(site)["steer"]

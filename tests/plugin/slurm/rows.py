@@ -2,7 +2,7 @@
 
 from lastlap.plugin.slurm.adapter import Slurm
 from lastlap.plugin.slurm.jobs import FIELDS, row_of
-from lastlap.plugin.subprocesses import Programs, Reply
+from lastlap.plugin.subprocesses import Reply, Subprocesses
 
 CONFIG = """\
 Configuration data as of 1700000060
@@ -41,7 +41,7 @@ def row(**fields):
     return row_of(list((_RUNNING | fields).values()))
 
 
-class Canned(Programs):
+class Canned(Subprocesses):
     """Answers Slurm's queries from `texts` and `rows`, and notes any other command."""
 
     def __init__(self, rows=()):

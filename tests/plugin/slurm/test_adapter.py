@@ -10,7 +10,7 @@ from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.hook.release import release_holds
 from lastlap.plugin.scheduler import Marker, RejectedError
 from lastlap.plugin.slurm.accounting import Accounting
-from lastlap.plugin.slurm.commands import Commands
+from lastlap.plugin.slurm.commands import SlurmCommands
 from lastlap.plugin.slurm.jobs import read_job
 from lastlap.plugin.subprocesses import Reply
 from tests.plugin.slurm.accounting_programs import AccountingPrograms, captured
@@ -116,7 +116,7 @@ def test_a_refusal_is_told_from_an_outage(said, error):
     canned = Canned()
     canned.run = lambda program, *_: Reply(program, 1, "", said + "\n")
     with pytest.raises(error):
-        Commands(canned).update(read_job(row()), {"TimeLimit": 5})
+        SlurmCommands(canned).update(read_job(row()), {"TimeLimit": 5})
 
 
 def released(tmp_path, priority, comment, priorities="basic"):

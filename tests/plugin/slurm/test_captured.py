@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from lastlap.plugin.slurm.adapter import Slurm
-from lastlap.plugin.subprocesses import Programs, Reply
+from lastlap.plugin.subprocesses import Reply, Subprocesses
 from tests.plugin.stage import configured
 
 CAPTURED = Path(__file__).parent / "captured"
 
 
-class Replay(Programs):
+class Replay(Subprocesses):
     """Answers from the files. Like squeue, it refuses a field that its release lacks."""
 
     def __init__(self, series):

@@ -14,11 +14,11 @@ from lastlap.core.errors import FormatError, LastlapError
 from lastlap.plugin.markers import read_marker, with_marker
 from lastlap.plugin.scheduler import Marker
 from lastlap.plugin.slurm import pyslurm_worker, site
-from lastlap.plugin.slurm.commands import Commands
+from lastlap.plugin.slurm.commands import SlurmCommands
 from lastlap.plugin.slurm.fields import duration_s, hosts, limit_s
 from lastlap.plugin.slurm.jobs import read_job, row_of
-from lastlap.plugin.slurm.pyslurm_client import Library
-from lastlap.plugin.subprocesses import Programs
+from lastlap.plugin.slurm.pyslurm_client import PyslurmClient
+from lastlap.plugin.subprocesses import Subprocesses
 from tests.plugin.slurm.rows import CONFIG, row
 
 MARKER = Marker(requested_s=600, limit_s=660, hold="shield", until=99, was=1, value=2, reason="So.")
@@ -149,7 +149,7 @@ def test_the_maxima_of_users_associations_are_read_in_minutes():
 def programs(folder, script, timeout_s=60):
     (folder / "squeue").write_text(f"#!/bin/sh\n{script}\n")
     (folder / "squeue").chmod(0o755)
-    return Programs(timeout_s, {"PATH": f"{folder}:/usr/bin:/bin", "PYTHONPATH": str(folder)})
+    return Subprocesses(timeout_s, {"PATH": f"{folder}:/usr/bin:/bin", "PYTHONPATH": str(folder)})
 
 
 @pytest.mark.parametrize(
@@ -163,7 +163,7 @@ def programs(folder, script, timeout_s=60):
 )
 def test_a_failed_listing_is_not_an_empty_queue(tmp_path, script, timeout_s, complaint):
     with pytest.raises(LastlapError, match=complaint):
-        Commands(programs(tmp_path, script, timeout_s)).rows((22, 5))
+        SlurmCommands(programs(tmp_path, script, timeout_s)).rows((22, 5))
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_a_library_that_exits_or_hangs_costs_only_its_own_process(
 ):
     (tmp_path / "pyslurm.py").write_text(module)
     runner = programs(tmp_path, "", timeout_s)
-    with closing(Library(runner)) as library:
+    with closing(PyslurmClient(runner)) as library:
         with pytest.raises(LastlapError, match=complaint):
             library.rows((22, 5))
         (tmp_path / "pyslurm.py").write_text("print('noise'); __version__ = '22.5.3'")

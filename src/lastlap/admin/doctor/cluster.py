@@ -8,7 +8,7 @@ import zmq
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from lastlap import __version__
-from lastlap.admin.doctor.connectivity import Knock
+from lastlap.admin.doctor.connectivity import ConnectionProbe
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.durations import format_duration
@@ -18,7 +18,7 @@ from lastlap.core.wire.admin import (
     AskNodes,
     AskStatus,
     BundleRow,
-    Models,
+    ModelsStatus,
     NodeRow,
     Nodes,
     Status,
@@ -43,7 +43,7 @@ def checks(config: Config, parts: Collection[str], connect_s: float) -> Iterator
         }
         if not clients:
             return
-        deadline, knock = time.monotonic() + connect_s, Knock(config.address)
+        deadline, knock = time.monotonic() + connect_s, ConnectionProbe(config.address)
         # A socket can be written to only once its handshake has been accepted.
         refused = [
             role
@@ -70,7 +70,7 @@ def checks(config: Config, parts: Collection[str], connect_s: float) -> Iterator
             yield from hook(config, status)
             yield from daemons(nodes)
             yield clocks(own_skew_s, status, nodes)
-            yield from fit(admin.ask(AskModels(), Models, _ANSWER_S).bundles, nodes)
+            yield from fit(admin.ask(AskModels(), ModelsStatus, _ANSWER_S).bundles, nodes)
 
 
 def _settled_status(admin: Client, config: Config) -> Status:

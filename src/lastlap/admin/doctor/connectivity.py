@@ -10,7 +10,7 @@ _UNKNOWN = (
 )
 
 
-class Knock:
+class ConnectionProbe:
     """A plain connection, tried in the background, since a name lookup has no time-out."""
 
     def __init__(self, address: str) -> None:

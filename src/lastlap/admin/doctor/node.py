@@ -15,7 +15,7 @@ from lastlap.daemon.node.finders.choice import finder_for
 from lastlap.daemon.node.finders.pbs import AS_ROOT, PbsFinder
 from lastlap.daemon.node.finders.slurm import runs_steps
 from lastlap.daemon.node.perf import event_open
-from lastlap.daemon.node.perf.events import Offer, probe
+from lastlap.daemon.node.perf.events import AvailableEvents, probe
 from lastlap.daemon.node.procfs import proc
 
 #: What it takes to look at other users' processes and files.
@@ -46,7 +46,7 @@ def _perf(config: Config, who: str, held: int) -> Check:
     level, usable = event_open.paranoid_level(), held & syscalls.capabilities()[1]
     patched = level is not None and level > 2 and not held & _ADMIN
 
-    def try_events() -> Offer:
+    def try_events() -> AvailableEvents:
         syscalls.set_capabilities(usable, usable)
         return probe(config.node.events)
 

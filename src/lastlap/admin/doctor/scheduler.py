@@ -12,9 +12,9 @@ from lastlap.core.config.hook import HookConfig
 from lastlap.core.errors import LastlapError
 from lastlap.core.users import user_name
 from lastlap.plugin.backends import open_scheduler
-from lastlap.plugin.slurm.accounting import QOS_TERMS, Holder, read_limits, read_qos_terms
+from lastlap.plugin.slurm.accounting import QOS_TERMS, LimitOwner, read_limits, read_qos_terms
 from lastlap.plugin.slurm.site import read_settings
-from lastlap.plugin.subprocesses import Programs
+from lastlap.plugin.subprocesses import Subprocesses
 
 #: With whether no job can be extended without it.
 _PBS_SETTINGS = {
@@ -64,7 +64,7 @@ def pbs_settings(acts: bool, features: Mapping[str, str]) -> Iterator[Check]:
 
 
 def _slurm(config: Config) -> Iterator[Check]:
-    programs, uid = Programs(config.hook.timeout, os.environ), service_uid(config, "hook")
+    programs, uid = Subprocesses(config.hook.timeout, os.environ), service_uid(config, "hook")
     user = user_name(uid)
     settings = programs.output("scontrol", "show", "config")
     users = programs.run("scontrol", "-o", "show", "assoc_mgr", "flags=users", f"users={user}").out
@@ -87,12 +87,12 @@ def rate_limit(user: str, request_rate: float, hook: HookConfig) -> Check:
     return Check("rate limit", "warn", says, fix)
 
 
-def allocations(programs: Programs, safe: bool, acts: bool) -> Check:
+def allocations(programs: Subprocesses, safe: bool, acts: bool) -> Check:
     """Whether the accounting limits that bound extensions can be read, and who has any."""
     try:
         listing = programs.output("scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos")
         limits = read_limits(listing)
-        if Holder("root") not in limits:
+        if LimitOwner("root") not in limits:
             raise LastlapError("Slurm does not show this account every association")
         limited = [holder for holder, each in limits.items() if each.group_left or each.per_job]
         if limited:

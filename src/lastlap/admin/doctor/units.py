@@ -9,7 +9,7 @@ from pathlib import Path
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
-from lastlap.plugin.subprocesses import Programs
+from lastlap.plugin.subprocesses import Subprocesses
 
 _KEYS = Path("/etc/lastlap/keys")
 _TIMEOUT_S = 2.0
@@ -93,7 +93,7 @@ def _properties(config: Config, name: str) -> dict[str, str]:
     if config.keys != _KEYS:
         return {}
     try:
-        shown = Programs(_TIMEOUT_S, os.environ).output(
+        shown = Subprocesses(_TIMEOUT_S, os.environ).output(
             "systemctl", "show", _WANTED, f"lastlap-{name}"
         )
     except LastlapError:

@@ -37,7 +37,7 @@ def load_own_config(path: Path, urgent: bool = False) -> Config:
     return replace(config, keys=Path(keys)) if keys else config
 
 
-class Line:
+class AdminClient:
     """A connection, for a command that asks more than once or needs the configuration."""
 
     def __init__(self, config_path: Path, urgent: bool = False) -> None:
@@ -70,7 +70,7 @@ class Line:
             warn("the hook runs with other settings than this host's file; was it reloaded?")
         return status
 
-    def __enter__(self) -> "Line":
+    def __enter__(self) -> "AdminClient":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -78,5 +78,5 @@ class Line:
 
 
 def ask(config_path: Path, request: Message, kind: type[M]) -> M:
-    with Line(config_path) as line:
+    with AdminClient(config_path) as line:
         return line.ask(request, kind)

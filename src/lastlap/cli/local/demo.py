@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
-    from lastlap.standalone.demo import Glimpse
+    from lastlap.standalone.demo import DemoStatus
 
 _COLOURS = {"completed": "green", "timeout": "red", "extend": "green", "refuse": "red"}
 
@@ -34,7 +34,7 @@ def demo() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     console = Console(highlight=False, markup=False)
     console.print("Learning three programs from short runs", style="bold")
-    finished: list[Glimpse] = []
+    finished: list[DemoStatus] = []
     current, told = "", 0
     with Live(console=console, auto_refresh=False, transient=True) as live, closing(play()) as jobs:
         for glimpse in jobs:
@@ -59,7 +59,7 @@ def demo() -> None:
     console.print(_decisions(finished))
 
 
-def _status(glimpse: "Glimpse") -> "Text":
+def _status(glimpse: "DemoStatus") -> "Text":
     from rich.text import Text
 
     row = glimpse.seen.row
@@ -74,7 +74,7 @@ def _status(glimpse: "Glimpse") -> "Text":
     return Text(line, style="cyan")
 
 
-def _decisions(finished: "list[Glimpse]") -> "Table":
+def _decisions(finished: "list[DemoStatus]") -> "Table":
     from rich import box
     from rich.table import Table
     from rich.text import Text

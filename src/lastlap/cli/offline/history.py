@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from lastlap.cli.common.client import Line
+from lastlap.cli.common.client import AdminClient
 from lastlap.cli.common.formatting import UNKNOWN, span
 from lastlap.cli.common.options import config_option, csv_option, json_option
 from lastlap.cli.common.output import print_csv, print_json, print_table, warn
@@ -62,7 +62,7 @@ def show(log: Log, as_json: bool, as_csv: bool) -> None:
 def import_(log: Log, config_path: Path, as_json: bool) -> None:
     """Teach the running controller from logs. Importing a job again changes nothing."""
     added = known = 0
-    with Line(config_path) as line, reading(log) as advance:
+    with AdminClient(config_path) as line, reading(log) as advance:
         jobs = (job for job in log.jobs(advance) if _usable(job, log.problems))
         while chunk := tuple(islice(jobs, MAX_IMPORTED_JOBS)):
             answer = _send(line, chunk)
@@ -89,7 +89,7 @@ def _usable(job: Job, problems: ReadProblems) -> bool:
     return usable
 
 
-def _send(line: Line, jobs: Sequence[Job]) -> Imported:
+def _send(line: AdminClient, jobs: Sequence[Job]) -> Imported:
     request = ImportJobs(tuple(jobs))
     if len(codec.encode(request)) < codec.MAX_MESSAGE_BYTES - 16:
         return line.ask(request, Imported, _PATIENCE_S)

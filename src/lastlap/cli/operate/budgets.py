@@ -6,13 +6,13 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.admin.next_action import Standing
-from lastlap.cli.common.client import Line
+from lastlap.admin.next_action import NextActions
+from lastlap.cli.common.client import AdminClient
 from lastlap.cli.common.formatting import core_hours
 from lastlap.cli.common.options import config_option, csv_option, json_option
 from lastlap.cli.common.output import print_csv, print_json, print_table
 from lastlap.core.jobs import Job
-from lastlap.core.wire.admin import AskBudgets, Budgets, Drawn
+from lastlap.core.wire.admin import AskBudgets, Budgets, BudgetUseRow
 
 _AMOUNTS = ("spent_core_s", "observed_core_s", "budget_core_s", "left_core_s")
 
@@ -27,10 +27,10 @@ def budgets(config_path: Path, as_json: bool, as_csv: bool) -> None:
     OBSERVED is what `observe` mode would have drawn as well. A rule that also names a partition,
     a QOS or a program may set another budget for those jobs; `lastlap explain` shows it.
     """
-    with Line(config_path) as line:
+    with AdminClient(config_path) as line:
         window_s = float(line.config.budgets.window)
         drawn = line.ask(AskBudgets(window_s), Budgets).drawn
-    standing = Standing(line.config)
+    standing = NextActions(line.config)
     rows = [_row(each, standing) for each in drawn]
     rows.sort(key=lambda row: (-row["spent_core_s"], -row["observed_core_s"], row["name"]))
     if as_json:
@@ -46,7 +46,7 @@ def budgets(config_path: Path, as_json: bool, as_csv: bool) -> None:
         )
 
 
-def _row(drawn: Drawn, standing: Standing) -> dict[str, Any]:
+def _row(drawn: BudgetUseRow, standing: NextActions) -> dict[str, Any]:
     job = msgspec.structs.replace(
         Job(id="", raw_id="", state="running"), **{drawn.payer: drawn.name}
     )

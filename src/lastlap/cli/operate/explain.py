@@ -8,8 +8,8 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.admin.next_action import Next, Standing
-from lastlap.cli.common.client import Line
+from lastlap.admin.next_action import NextAction, NextActions
+from lastlap.cli.common.client import AdminClient
 from lastlap.cli.common.formatting import (
     UNKNOWN,
     action_of,
@@ -34,9 +34,9 @@ from lastlap.plugin.policy.budgets import payers
 @json_option
 def explain(job: str, config_path: Path, as_json: bool) -> None:
     """Show the evidence and the decisions for JOB, running or ended."""
-    with Line(config_path) as line:
+    with AdminClient(config_path) as line:
         answer = line.ask(AskExplanation(job.strip()), Explanation)
-        standing = Standing(line.config, line.check_hook().paused)
+        standing = NextActions(line.config, line.check_hook().paused)
         budgets = line.ask(AskBudgets(float(line.config.budgets.window)), Budgets)
     coming = standing.next(answer.row, answer.footing)
     terms = _terms(answer, standing, budgets)
@@ -98,7 +98,7 @@ def summary(answer: Explanation) -> dict[str, str]:
     }
 
 
-def _terms(answer: Explanation, standing: Standing, budgets: Budgets) -> dict[str, Any]:
+def _terms(answer: Explanation, standing: NextActions, budgets: Budgets) -> dict[str, Any]:
     job, app = answer.job, answer.row.app or ""
     terms = standing.terms(job, app)
     spent = {(each.payer, each.name): each.core_s for each in budgets.drawn}
@@ -118,7 +118,7 @@ def _terms(answer: Explanation, standing: Standing, budgets: Budgets) -> dict[st
     }
 
 
-def _policy(terms: dict[str, Any], coming: Next | None) -> dict[str, str]:
+def _policy(terms: dict[str, Any], coming: NextAction | None) -> dict[str, str]:
     rules = ", ".join(map(str, terms["rules"])) or "none matches"
     fields = {"Rules": f"{rules}; extension: {terms['mode']}, at most {span(terms['cap_s'])}"}
     if terms["budgets"]:

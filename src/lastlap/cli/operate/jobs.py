@@ -10,15 +10,15 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.admin.next_action import Next, Standing, awaits_forecast
-from lastlap.cli.common.client import Line
+from lastlap.admin.next_action import NextAction, NextActions, awaits_forecast
+from lastlap.cli.common.client import AdminClient
 from lastlap.cli.common.formatting import UNKNOWN, brief, counted, percent, span
 from lastlap.cli.common.options import DURATION, config_option, csv_option, json_option
 from lastlap.cli.common.output import natural, print_csv, print_json, print_table, warn
 from lastlap.cli.common.watch import watch
 from lastlap.core.wire.admin import MAX_NAMES, AskJobs, JobRow
 
-Listed = tuple[JobRow, Next | None]
+Listed = tuple[JobRow, NextAction | None]
 
 _HEADER = ("JOB", "USER", "APP", "ST", "TIME", "LIMIT", "LEFT", "RANGE", "FIN", "PHASE", "NEXT")
 _STATES = {
@@ -89,7 +89,7 @@ def jobs(
     request = AskJobs(
         users=_names(user), partitions=_names(partition), nodes=_hosts(node), ended_within_s=ended
     )
-    with Line(config_path) as line:
+    with AdminClient(config_path) as line:
 
         def show(most: int = sys.maxsize) -> None:
             answer = line.jobs(request)
@@ -97,7 +97,7 @@ def jobs(
             if new := sum(awaits_forecast(r, answer.footings.get(r.id)) for r in answer.jobs):
                 warn(f"no forecast has been made yet for {counted(new, 'job')}; list again")
             rows = _sorted([r for r in answer.jobs if not at_risk or _at_risk(r)], sort, reverse)
-            standing = Standing(line.config, answer.paused)
+            standing = NextActions(line.config, answer.paused)
             listed = [(row, standing.next(row, answer.footings.get(row.id))) for row in rows[:most]]
             if as_json:
                 state = {"queue_age_s": answer.queue_age_s, "paused": answer.paused}
@@ -118,7 +118,7 @@ def jobs(
             show()
 
 
-def job_fields(row: JobRow, coming: Next | None) -> dict[str, Any]:
+def job_fields(row: JobRow, coming: NextAction | None) -> dict[str, Any]:
     if row.state != "running":
         coming = None
     foreseen = {"next_action": coming and coming.action, "next_action_in_s": coming and coming.in_s}
@@ -168,7 +168,7 @@ def _print(listed: list[Listed]) -> None:
     print_table(_HEADER, (_cells(*each) for each in listed), ("USER", "APP"), colours)
 
 
-def _cells(row: JobRow, coming: Next | None) -> tuple[str, ...]:
+def _cells(row: JobRow, coming: NextAction | None) -> tuple[str, ...]:
     action = UNKNOWN
     if coming is not None and row.state == "running":
         action = f"({coming.action})" if coming.observed else coming.action

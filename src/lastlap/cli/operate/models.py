@@ -10,7 +10,7 @@ from lastlap.cli.common.client import ask
 from lastlap.cli.common.formatting import UNKNOWN, counted, percent
 from lastlap.cli.common.options import config_option, csv_option, json_option
 from lastlap.cli.common.output import print_csv, print_fields, print_json, print_table
-from lastlap.core.wire.admin import AskModels, BundleRow, Models, SourceScore
+from lastlap.core.wire.admin import AskModels, BundleRow, ModelsStatus, SourceScore
 
 #: A source has drifted when its recent error is this many times its usual one, and this large.
 _DRIFT_FACTOR, _DRIFT_ERROR = 2.0, 0.05
@@ -28,7 +28,7 @@ def models(config_path: Path, as_json: bool, as_csv: bool) -> None:
     median error in the share of a run that is done, and RECENT that of the latest fifth of the
     endings. --csv prints this table alone.
     """
-    answer = ask(config_path, AskModels(), Models)
+    answer = ask(config_path, AskModels(), ModelsStatus)
     sources = [_fields(score) for score in answer.sources]
     if as_json:
         print_json({"bundles": answer.bundles, "learned": answer.learned, "sources": sources})

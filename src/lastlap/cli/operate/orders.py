@@ -7,7 +7,7 @@ from typing import Literal
 
 import click
 
-from lastlap.cli.common.client import Line, ask
+from lastlap.cli.common.client import AdminClient, ask
 from lastlap.cli.common.formatting import action_of, reason_of
 from lastlap.cli.common.options import DURATION, config_option
 from lastlap.core.decisions import Decision
@@ -30,7 +30,7 @@ def pause(config_path: Path) -> None:
 
     The hook goes on as in `observe` mode. Extensions that were made stay.
     """
-    with Line(config_path, urgent=True) as line:
+    with AdminClient(config_path, urgent=True) as line:
         before = line.ask(SetPaused(True, _who()), Status)
     click.echo("Actions were paused already." if before.paused else "Actions are paused.")
 
@@ -72,7 +72,7 @@ def exempt(job: str, no_wait: bool, config_path: Path) -> None:
 def _order(
     config_path: Path, job: str, action: Literal["extend", "exempt"], extra_s: float, no_wait: bool
 ) -> None:
-    with Line(config_path) as line:
+    with AdminClient(config_path) as line:
         order = PlaceOrder(id=job.strip(), action=action, by=_who(), extra_s=extra_s)
         placed = line.ask(order, Ordered)
         line.check_hook()
@@ -88,7 +88,7 @@ def _order(
     click.echo(said)
 
 
-def _await(line: Line, placed: Ordered) -> Decision:
+def _await(line: AdminClient, placed: Ordered) -> Decision:
     settings = line.config.hook
     deadline = time.monotonic() + (2 + placed.ahead) * settings.cycle + settings.timeout
     while time.monotonic() < deadline:

@@ -7,7 +7,7 @@ import click
 
 from lastlap.cli.common.options import config_option, node_name_option
 from lastlap.cli.services.process import (
-    Succession,
+    RestartOnReload,
     allow_many_descriptors,
     reload_on_hangup,
     start_service,
@@ -30,7 +30,7 @@ def node(config_path: Path, name: str) -> None:
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     config = load_config(config_path)
     allow_many_descriptors()
-    daemons = Succession(NodeDaemon(config, name, finder_for(config.scheduler, name)))
+    daemons = RestartOnReload(NodeDaemon(config, name, finder_for(config.scheduler, name)))
     stop = start_service()
 
     def take(new: Config) -> None:

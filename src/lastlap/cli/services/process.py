@@ -100,7 +100,7 @@ class Service(Protocol):
 S = TypeVar("S", bound=Service)
 
 
-class Succession(Generic[S]):
+class RestartOnReload(Generic[S]):
     """Runs a service that cannot change its settings, and then whichever replaces it."""
 
     def __init__(self, first: S) -> None:

@@ -40,7 +40,7 @@ class JobRow(Struct, frozen=True, kw_only=True):
     data_age_s: float | None = None
 
 
-class Footing(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class PolicyInputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What it takes to work out a running job's next action."""
 
     job: Job
@@ -72,7 +72,7 @@ class JobRows(Message, frozen=True, kw_only=True):
     queue_age_s: float | None
     paused: bool = False
     #: By id, for the jobs that are running.
-    footings: dict[str, Footing] = {}
+    footings: dict[str, PolicyInputs] = {}
     #: Where this page left off, if there may be more.
     more_after: int | None = None
 
@@ -83,7 +83,7 @@ class AskExplanation(Message, frozen=True):
     id: Name
 
 
-class Outlook(Struct, frozen=True, array_like=True):
+class ForecastSample(Struct, frozen=True, array_like=True):
     """The time that a job was thought to need at one age: 10%, median and 90%."""
 
     age_s: float
@@ -102,8 +102,8 @@ class Explanation(Message, frozen=True, kw_only=True):
     decisions: tuple[Decision, ...]
     #: The main channels' rates (gauges' values) over equal spans of the job's life.
     rates: dict[str, tuple[float | None, ...]]
-    outlooks: tuple[Outlook, ...] = ()
-    footing: Footing | None = None
+    outlooks: tuple[ForecastSample, ...] = ()
+    footing: PolicyInputs | None = None
     #: Those that wait for the hook, oldest first.
     orders: tuple[Order, ...] = ()
 
@@ -146,10 +146,10 @@ class BundleRow(Struct, frozen=True, kw_only=True):
 
 
 class AskModels(Message, frozen=True):
-    """Answered with `Models`."""
+    """Answered with `ModelsStatus`."""
 
 
-class Models(Message, frozen=True, kw_only=True):
+class ModelsStatus(Message, frozen=True, kw_only=True, tag="Models"):
     """What forecasts are made from, and how they have done."""
 
     bundles: tuple[BundleRow, ...]
@@ -211,7 +211,7 @@ class AskBudgets(Message, frozen=True):
     window_s: Seconds
 
 
-class Drawn(Struct, frozen=True):
+class BudgetUseRow(Struct, frozen=True):
     """What one user, account or array has drawn, and what `observe` mode would have on top."""
 
     payer: Payer
@@ -223,7 +223,7 @@ class Drawn(Struct, frozen=True):
 class Budgets(Message, frozen=True):
     """One that has drawn nothing is left out."""
 
-    drawn: tuple[Drawn, ...]
+    drawn: tuple[BudgetUseRow, ...]
 
 
 class SetPaused(Message, frozen=True):
@@ -263,7 +263,7 @@ class AskEndings(Message, frozen=True, kw_only=True):
     after: Annotated[int, Meta(ge=0, le=2**62)] = 0
 
 
-class Ending(Struct, frozen=True, kw_only=True):
+class EndedJob(Struct, frozen=True, kw_only=True):
     """An ended attempt, with what was foreseen and decided."""
 
     job: Job
@@ -271,14 +271,14 @@ class Ending(Struct, frozen=True, kw_only=True):
     windows: int = 0
     #: The last forecast that was made while it ran.
     quantiles_s: tuple[float, ...] = ()
-    outlooks: tuple[Outlook, ...] = ()
+    outlooks: tuple[ForecastSample, ...] = ()
     decisions: tuple[Decision, ...] = ()
 
 
 class EndingsPage(Message, frozen=True):
     """Oldest first, and the request for the rest, if there is more."""
 
-    endings: tuple[Ending, ...]
+    endings: tuple[EndedJob, ...]
     rest: AskEndings | None
 
 

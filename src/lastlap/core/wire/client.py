@@ -12,7 +12,7 @@ import zmq
 from lastlap.core.errors import FormatError, LastlapError, UnreachableError
 from lastlap.core.keys import Credentials
 from lastlap.core.wire import codec
-from lastlap.core.wire.codec import Message, Reader, Refusal
+from lastlap.core.wire.codec import Message, MessageReader, Refusal
 
 M = TypeVar("M", bound=Message)
 
@@ -23,8 +23,8 @@ REDIAL_S = 15.0
 
 
 @cache
-def _reader(kind: Any) -> Reader[Any]:
-    return Reader(kind | Refusal)
+def _reader(kind: Any) -> MessageReader[Any]:
+    return MessageReader(kind | Refusal)
 
 
 class Client:

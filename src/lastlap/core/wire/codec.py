@@ -47,7 +47,7 @@ def open_envelope(frame: bytes | memoryview) -> tuple[int, msgspec.Raw]:
     return serial, body
 
 
-class Reader(Generic[T]):
+class MessageReader(Generic[T]):
     """Unpacks messages of one type or union of types, and refuses any other."""
 
     def __init__(self, kinds: Any) -> None:

@@ -97,7 +97,7 @@ class Forecasts(Message, frozen=True):
 
 
 class Lease(Message, frozen=True, kw_only=True):
-    """Asks to be the one hook that acts; `for_s` 0 gives that up. Answered with `Standing`."""
+    """Asks to be the one hook that acts; `for_s` 0 gives that up. Answered with `LeaseState`."""
 
     holder: Name
     for_s: Seconds
@@ -105,7 +105,7 @@ class Lease(Message, frozen=True, kw_only=True):
     replaces: Name = ""
 
 
-class Standing(Message, frozen=True, kw_only=True):
+class LeaseState(Message, frozen=True, kw_only=True, tag="Standing"):
     """Who holds the lease, and what waits for that hook."""
 
     holder: str
@@ -124,7 +124,7 @@ class AskLedger(Message, frozen=True, kw_only=True):
     raw_ids: Annotated[tuple[Name, ...], Meta(max_length=MAX_JOBS)]
 
 
-class Record(Message, frozen=True, kw_only=True):
+class AppendDecisions(Message, frozen=True, kw_only=True, tag="Record"):
     """Journals decisions, all or none. Answered with `Entries`, which have their serials."""
 
     holder: Name
@@ -146,7 +146,7 @@ class Outcome(Struct, frozen=True):
     error: Name = ""
 
 
-class Settle(Message, frozen=True, kw_only=True):
+class CloseDecisions(Message, frozen=True, kw_only=True, tag="Settle"):
     """Closes pending decisions. Answered with `Done`."""
 
     holder: Name
@@ -188,5 +188,5 @@ class Spent(Message, frozen=True):
     amounts: dict[str, float]
 
 
-JournalRequest = Lease | AskLedger | Record | Settle | Defer | AskSpent | AskTrials
+JournalRequest = Lease | AskLedger | AppendDecisions | CloseDecisions | Defer | AskSpent | AskTrials
 HookRequest = SnapshotChunk | AskStarted | AskForecasts | JournalRequest

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lastlap.core.durations import format_duration
-from lastlap.core.forecasts import LEVELS, Forecast, Testimony
+from lastlap.core.forecasts import LEVELS, Forecast, SourceReport
 from lastlap.core.jobs import ENDED, Job
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.likelihood import Answer, total_time_likelihood
@@ -159,7 +159,7 @@ def forecast_before_start(runtimes: Runtimes | Abstention) -> Forecast:
         return Forecast(doubt=runtimes.reason)
     says = f"it is set against {runtimes.own_jobs} of this user's jobs, and the site's"
     median_s = runtimes.quantile(0.5)
-    report = Testimony(source=NAME, answered=True, says=says, remaining_s=median_s, weight=1.0)
+    report = SourceReport(source=NAME, answered=True, says=says, remaining_s=median_s, weight=1.0)
     return Forecast(quantiles_s=runtimes.remaining_s(), sources=(report,))
 
 

@@ -15,7 +15,7 @@ from lastlap.core.wire.hook import AskForecasts, Lease, SnapshotChunk
 from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.api import jobs as inquiries
 from lastlap.daemon.controller.ingest import join, unmatched
-from lastlap.daemon.controller.ingest.readings import Readings
+from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.forecast.forecaster import Forecaster
 from lastlap.forecast.thinning import NEWEST, PAST
 from tests.daemon.controller.site import Site, reread, windows_of
@@ -244,13 +244,13 @@ def test_nothing_is_left_of_jobs_and_nodes_after_the_retention(site):
 @given(st.lists(st.integers(0, 400), min_size=1, max_size=120), st.sampled_from([1.0, 30.0]))
 def test_windows_in_any_order_leave_true_rising_readings_that_end_with_the_newest(order, apart_s):
     (sample, *_) = windows_of(paced(20), Job(id="1", raw_id="1", state="running"), 0.0)
-    part = Readings("n1", "1", 0.0, 0.0)
+    part = NodeReadings("n1", "1", 0.0, 0.0)
     for number in (*range(min(order)), *order):
         ages_s = tuple(apart_s * number + i / 5 for i in range(NEWEST))
         rows = tuple((7 * age_s,) for age_s in ages_s)
         window = reread(sample, ages_s, rows, channels=("task-clock",))
         part.add(window, ages_s[0], ages_s[-1], 0.0)
-    trace = Readings.restored(part.saved()).trace()
+    trace = NodeReadings.restored(part.saved()).trace()
     assert len(trace) <= PAST + NEWEST
     assert (np.diff(trace.ages_s) > 0).all()
     assert trace.ages_s[-NEWEST:] == pytest.approx(apart_s * max(order) + np.arange(NEWEST) / 5)

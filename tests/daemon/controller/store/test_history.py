@@ -3,7 +3,7 @@ import sqlite3
 import pytest
 
 from lastlap.core.jobs import Job
-from lastlap.daemon.controller.store.history import Past
+from lastlap.daemon.controller.store.history import HistoryStore
 from lastlap.daemon.controller.store.history_table import SCHEMA
 from lastlap.forecast.evidence import Abstention
 
@@ -37,26 +37,26 @@ def settled(past, now=NOW):
 
 
 def test_a_job_that_ends_counts_at_once_and_only_once(db):
-    past = Past(db)
+    past = HistoryStore(db)
     for _ in range(2):
         past.observe(job(1))
     assert past.history.distribution(job(0)).own_jobs == 1
 
 
 def test_history_returns_after_a_restart(db):
-    Past(db).observe(job(1))
-    assert settled(Past(db)).own_jobs == 1
+    HistoryStore(db).observe(job(1))
+    assert settled(HistoryStore(db)).own_jobs == 1
 
 
 def test_an_import_is_taken_in_once_it_has_gone_quiet(db):
-    past = Past(db)
+    past = HistoryStore(db)
     assert past.take_import([job(1), job(2)], NOW) == 2
     assert isinstance(settled(past, NOW + 1), Abstention)
     assert settled(past, NOW + 60).own_jobs == 2
 
 
 def test_old_jobs_imported_late_do_not_push_out_newer_ones(db):
-    past = Past(db)
+    past = HistoryStore(db)
     for number in range(100, 120):
         past.observe(job(number, 700.0))
     past.take_import([job(number) for number in range(1, 100)], NOW)
@@ -64,7 +64,7 @@ def test_old_jobs_imported_late_do_not_push_out_newer_ones(db):
 
 
 def test_a_job_that_ends_during_a_rebuild_is_not_lost(db):
-    past = Past(db)
+    past = HistoryStore(db)
     past.take_import([job(number, user="u2") for number in range(1, 2500)], NOW)
     assert past.catch_up(NOW + 60)
     past.observe(job(9000))

@@ -4,14 +4,14 @@ import pytest
 
 from lastlap.core.jobs import Job
 from lastlap.daemon.controller.store import history_table
-from lastlap.daemon.controller.store.history_table import SCHEMA, PastJobs
+from lastlap.daemon.controller.store.history_table import SCHEMA, HistoryTable
 
 
 @pytest.fixture
 def past():
     db = sqlite3.connect(":memory:")
     db.executescript(SCHEMA)
-    yield PastJobs(db)
+    yield HistoryTable(db)
     db.close()
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from lastlap.core.decisions import Decision
 from lastlap.core.wire.codec import Refusal
-from lastlap.core.wire.hook import AskSpent, Lease, Outcome, Record, Settle
+from lastlap.core.wire.hook import AppendDecisions, AskSpent, CloseDecisions, Lease, Outcome
 from lastlap.daemon.controller.store.journal import SCHEMA, Journal, select
 
 DAY = 86400.0
@@ -30,7 +30,7 @@ def kept(journal):
 def record(journal, now=0.0, holder="a", **fields):
     usual = {"action": "extend", "pending": True, "core_s": 60.0, "user": "o'hara"}
     decision = Decision(time=now, job="1", attempt="1@5", reason="So.", **usual | fields)
-    return journal.handle(Record(holder=holder, decisions=(decision,)), now)
+    return journal.handle(AppendDecisions(holder=holder, decisions=(decision,)), now)
 
 
 def test_an_intent_is_on_disk_and_charged_before_it_is_answered(journal, tmp_path):
@@ -43,7 +43,7 @@ def test_an_intent_is_on_disk_and_charged_before_it_is_answered(journal, tmp_pat
 def test_an_intent_is_settled_once(journal):
     (intent,) = record(journal, before_s=60, after_s=120).decisions
     for error in ("", "too late"):
-        journal.handle(Settle(holder="a", outcomes=(Outcome(intent.serial, error),)), 1)
+        journal.handle(CloseDecisions(holder="a", outcomes=(Outcome(intent.serial, error),)), 1)
     assert [(d.applied, d.error) for d in kept(journal)] == [(True, "")]
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from lastlap.daemon.node.finders.new_pids import Newcomers
+from lastlap.daemon.node.finders.new_pids import NewPids
 from lastlap.daemon.node.procfs import proc
 from tests.daemon.node.jobs import python
 
@@ -21,12 +21,12 @@ def machine(monkeypatch):
 
     monkeypatch.setattr(proc, "newest_pid", lambda: b"%d\n" % Machine.newest)
     monkeypatch.setattr(proc, "is_process", Machine.present.__contains__)
-    monkeypatch.setattr(Newcomers, "_list", listing)
+    monkeypatch.setattr(NewPids, "_list", listing)
     return Machine
 
 
 def settled():
-    newcomers = Newcomers()
+    newcomers = NewPids()
     newcomers.pids(), newcomers.pids()
     return newcomers
 

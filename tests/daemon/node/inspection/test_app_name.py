@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastlap.daemon.node.inspection.app_name import payload_of
+from lastlap.daemon.node.inspection.app_name import app_name_of
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ from lastlap.daemon.node.inspection.app_name import payload_of
     ],
 )
 def test_names(program, command, name, scripted):
-    assert payload_of(program, shlex.split(command))[:2] == (name, scripted)
+    assert app_name_of(program, shlex.split(command))[:2] == (name, scripted)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_names(program, command, name, scripted):
     ],
 )
 def test_launchers_have_no_name(program, command):
-    assert payload_of(program, shlex.split(command)) is None
+    assert app_name_of(program, shlex.split(command)) is None
 
 
 @pytest.mark.fuzz
@@ -52,5 +52,5 @@ def test_launchers_have_no_name(program, command):
     st.sampled_from(["python3", "R", "java", "bash", "a\udcff"]), st.lists(st.text("-mc/a=\udcff "))
 )
 def test_a_name_is_short_text_and_never_a_path(program, arguments):
-    if payload := payload_of(program, [program, *arguments]):
+    if payload := app_name_of(program, [program, *arguments]):
         assert 0 < len(payload.name.encode().decode()) <= 100 and "/" not in payload.name

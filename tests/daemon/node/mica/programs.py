@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from lastlap.core.wire.stream import Receiver, send
-from lastlap.daemon.node.mica.counts import Tally
+from lastlap.daemon.node.mica.counts import BurstCounts
 from tests import needs
 
 x86_64_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="bursts need x86-64")
@@ -63,12 +63,12 @@ def ask(worker, count, pid, uid=None):
 def answer(worker):
     reply = Receiver(worker.stdout.fileno(), 4096).receive()
     assert reply["problem"] is None
-    return Tally(**reply["tally"])
+    return BurstCounts(**reply["tally"])
 
 
 def tally_of(pid, count):
     """At least `count` bursts from the real worker, however busy the machine is."""
-    tally = Tally()
+    tally = BurstCounts()
     with start_worker() as worker:
         while tally.bursts < count:
             ask(worker, count - tally.bursts, pid)

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.core.forecasts import LEVELS, Forecast
-from lastlap.plugin.policy.extend.cost_benefit import hopeless, weigh
+from lastlap.plugin.policy.extend.cost_benefit import expected_gain, hopeless
 from tests.plugin.stage import needs
 
 TERMS = {"elapsed_s": 980, "limit_s": 1000, "requested_s": 1000, "room_s": 250, "step_s": 50}
@@ -12,7 +12,7 @@ forecasts = st.lists(st.floats(0, 1e4), min_size=len(LEVELS), max_size=len(LEVEL
 
 
 def grant(forecast, waste_cost=1.0, **terms):
-    return weigh(forecast, waste_cost=waste_cost, **TERMS | terms).grant_s
+    return expected_gain(forecast, waste_cost=waste_cost, **TERMS | terms).grant_s
 
 
 def test_a_job_that_needs_a_little_more_gets_a_step():
@@ -28,7 +28,7 @@ def test_a_job_far_from_its_end_and_one_that_will_make_it_get_nothing():
 
 
 def test_the_reason_sets_the_need_against_the_time_left_and_the_offer():
-    granted, refused = (weigh(needs(s), waste_cost=1, **TERMS).reason for s in (60, 1200))
+    granted, refused = (expected_gain(needs(s), waste_cost=1, **TERMS).reason for s in (60, 1200))
     offer = "and has 20s; with the extra 4m10s on offer, its chance of finishing is"
     assert granted == f"It needs about 1m {offer} 99%."
     assert refused == f"It needs about 20m {offer} only 0%."

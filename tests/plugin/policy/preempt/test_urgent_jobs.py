@@ -1,6 +1,6 @@
 import pytest
 
-from lastlap.core.wire.hook import Record
+from lastlap.core.wire.hook import AppendDecisions
 from lastlap.plugin.scheduler import Node, Partition
 from tests.plugin.stage import needs
 
@@ -136,7 +136,9 @@ def test_victims_must_free_the_memory_too(full, memory_mb, victims):
 def test_nobody_is_requeued_for_a_job_that_has_started_meanwhile(full):
     s = full("requeue", "preempt.requeue = true")
     urgent(s)
-    s.controller.fault = lambda request: isinstance(request, Record) and s.queue.start("urgent")
+    s.controller.fault = lambda request: (
+        isinstance(request, AppendDecisions) and s.queue.start("urgent")
+    )
     s.run(30)
     assert (s.queue.changes, s.decisions("young")[0].error) == ([], "it no longer waits")
 

@@ -9,9 +9,9 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.admin.next_action import Standing
-from lastlap.admin.report_totals import Tally
-from lastlap.cli.common.client import Line
+from lastlap.admin.next_action import NextActions
+from lastlap.admin.report_totals import PeriodTotals
+from lastlap.cli.common.client import AdminClient
 from lastlap.cli.common.options import PATH, config_option
 from lastlap.cli.operate.explain import summary
 from lastlap.cli.operate.report import charts
@@ -26,7 +26,7 @@ from lastlap.core.wire.admin import (
     AskModels,
     EndingsPage,
     Explanation,
-    Models,
+    ModelsStatus,
 )
 
 _MOST_REPLAY_BYTES = 1 << 20
@@ -104,15 +104,15 @@ def report(
 
 
 def _period(config_path: Path, since: float, until: float, profiles: Path | None) -> str:
-    with Line(config_path) as line:
-        tally = Tally(Standing(line.config))
+    with AdminClient(config_path) as line:
+        tally = PeriodTotals(NextActions(line.config))
         request: AskEndings | None = AskEndings(since=since, until=until)
         while request is not None:
             page = line.ask(request, EndingsPage)
             for ending in page.endings:
                 tally.add(ending)
             request = page.rest
-        sources = line.ask(AskModels(), Models).sources
+        sources = line.ask(AskModels(), ModelsStatus).sources
     return render(
         "period",
         since=since,
@@ -126,10 +126,12 @@ def _period(config_path: Path, since: float, until: float, profiles: Path | None
 
 def _rehearsal(config: Config, profiles: Path | None) -> dict[str, Any]:
     """The rest of the report is worth having without it, unless it was asked for by name."""
-    from lastlap.admin.site_benchmark import rehearse
+    from lastlap.admin.site_benchmark import run_site_benchmark
 
     try:
-        return {"rehearsal": rehearse(profiles or config.state / "profiles", config.extend)}
+        return {
+            "rehearsal": run_site_benchmark(profiles or config.state / "profiles", config.extend)
+        }
     except (LastlapError, OSError) as error:
         if profiles:
             raise
@@ -137,7 +139,7 @@ def _rehearsal(config: Config, profiles: Path | None) -> dict[str, Any]:
 
 
 def _job(config_path: Path, job: str) -> str:
-    with Line(config_path) as line:
+    with AdminClient(config_path) as line:
         answer = line.ask(AskExplanation(job.strip()), Explanation)
     return render(
         "job",
