@@ -61,12 +61,12 @@ def prepare(folder, cluster, now):
     cluster.write_bundle(folder / "bundle")
     summary = cache(lambda recording: PaceRun.of(recording.trace))
     with open_database(config.state) as db:
-        desk = Dispatcher(config, db, lambda *_: None)
+        dispatcher = Dispatcher(config, db, lambda *_: None)
         for slot in {slot.user: slot for slot in cluster.slots}.values():
             for turn, recording in enumerate(cluster.apps[slot.app][:RUNS], 1):
-                desk.lessons.learn(slot.app, slot.user, summary(recording), now)
-                desk.past.observe(cluster.job(slot, -turn, now))
-        Hook(cluster, lambda request, _: desk.answer(request, now)).tell(now)
+                dispatcher.lessons.learn(slot.app, slot.user, summary(recording), now)
+                dispatcher.past.observe(cluster.job(slot, -turn, now))
+        Hook(cluster, lambda request, _: dispatcher.answer(request, now)).tell(now)
         for slot in cluster.slots:
             age_s = now - slot.start(0)
             newest_s = age_s - BACK_S
@@ -75,8 +75,8 @@ def prepare(folder, cluster, now):
             windows = [cluster.window(slot, 0, ages_s) for ages_s in halves_s]
             for node in slot.nodes:
                 report = Report(node=node, sent_at=now, windows=windows, machine=cluster.machine)
-                desk.intake.take(report, b"", now)
-                desk.intake.work(now, len(windows))
+                dispatcher.joiner.take(report, b"", now)
+                dispatcher.joiner.work(now, len(windows))
     (folder / "epoch").write_text(str(now))
 
 

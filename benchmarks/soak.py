@@ -106,7 +106,7 @@ def main():
             print(
                 f"{hour:4}{soak.ended:12}{memory:11.1f}{database:13.1f}{history:18.2f}", flush=True
             )
-        print("windows:", dict(soak.controller.desk.intake.counts))
+        print("windows:", dict(soak.controller.dispatcher.joiner.counts))
     for name, half, end, most in zip(
         ("memory", "the database"), sizes[hours // 2 - 1], sizes[-1], GROWTH, strict=True
     ):

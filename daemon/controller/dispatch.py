@@ -67,14 +67,16 @@ class Dispatcher:
         self.trust = SourceScores(db)
         self.queue = QueueSync(self.attempts, self.archive)
         self.phases = LastPhaseStream(self.models)
-        self.intake = WindowJoiner(self.attempts, self.archive, self.phases)
+        self.joiner = WindowJoiner(self.attempts, self.archive, self.phases)
         self.endings = CompletionHandler(config, self.archive, self.lessons, self.past, self.trust)
         self.forecasting = ForecastCache(
             self.attempts, self.models, self.lessons, self.past, self.trust
         )
-        self.inquiries = JobQueries(db, self.attempts, self.archive, self.forecasting, self.journal)
-        self.oversight = ClusterQueries(
-            db, self.attempts, self.archive, self.queue, self.intake, self.journal, self.inquiries
+        self.job_queries = JobQueries(
+            db, self.attempts, self.archive, self.forecasting, self.journal
+        )
+        self.cluster_queries = ClusterQueries(
+            db, self.attempts, self.archive, self.queue, self.joiner, self.journal, self.job_queries
         )
         #: The attempt that was closed last; `run` waits for its own to be.
         self.last_settled = ""
@@ -94,23 +96,23 @@ class Dispatcher:
                 if message.last:
                     if not synced.wants_full:
                         self._compare_clocks(now)
-                    self.intake.retry(now)
+                    self.joiner.retry(now)
                     self.settle(now)
                     # The next hook tells an administrator's change by the limits stored here.
                     self.commit()
                 else:
-                    self.intake.retry(now, (node for job in message.jobs for node in job.nodes))
+                    self.joiner.retry(now, (node for job in message.jobs for node in job.nodes))
                 return synced
             case AskStarted():
                 return self.queue.started(message.after, now)
             case AskForecasts():
                 return self._forecasts(message, now)
             case AskJobs():
-                return self.inquiries.jobs(message, now, self.queue.heard_at)
+                return self.job_queries.jobs(message, now, self.queue.heard_at)
             case AskExplanation():
-                return self.inquiries.explain(message.id, now)
+                return self.job_queries.explain(message.id, now)
             case AskDecisions():
-                return self.inquiries.decisions(message, now)
+                return self.job_queries.decisions(message, now)
             case AskModels():
                 return ModelsStatus(
                     bundles=self.models.rows(),
@@ -122,7 +124,7 @@ class Dispatcher:
                 self.commit()
                 return Imported(added, len(message.jobs) - added)
         if isinstance(message, OversightRequest):
-            return self.oversight.answer(message, now)
+            return self.cluster_queries.answer(message, now)
         if isinstance(message, JournalRequest):
             return self._journalled(message, now)
         return Refusal(f"{type(message).__name__} is not a request")
@@ -158,7 +160,7 @@ class Dispatcher:
         # Waiting jobs are not stored, so only the hook can tell whose decisions are still needed.
         if self.queue.heard_at is not None:
             self.journal.prune(now, retention_s, [attempt.job.raw_id for attempt in self.attempts])
-        self.intake.forget_nodes(now - min(retention_s, _NODE_KEPT_S))
+        self.joiner.forget_nodes(now - min(retention_s, _NODE_KEPT_S))
         self.past.jobs.prune(self.record_clock.earliest(now) - max(retention_s, _HISTORY_S))
         self.lessons.prune(dated)
 
@@ -178,11 +180,11 @@ class Dispatcher:
     def _forecasts(self, ask: AskForecasts, now: float) -> Forecasts:
         asked = {name: found for name in ask.attempts if (found := self.attempts.get(name))}
         if ask.near:
-            self._quicken(list(asked.values()), ask.near_s, now)
+            self._request_dense_sampling(list(asked.values()), ask.near_s, now)
         self.forecasting.assess(asked.values())
         return Forecasts({name: self.forecasting.forecast(a, now) for name, a in asked.items()})
 
-    def _quicken(self, attempts: list[Attempt], for_s: float, now: float) -> None:
+    def _request_dense_sampling(self, attempts: list[Attempt], for_s: float, now: float) -> None:
         """Tells the jobs' nodes to sample continuously, and reminds them before that lapses."""
         keys: defaultdict[str, set[str]] = defaultdict(set)
         for attempt in attempts:
@@ -193,5 +195,5 @@ class Dispatcher:
                 for part in attempt.parts.values():
                     keys[part.node].add(part.key)
         for name, wanted in keys.items():
-            if node := self.intake.nodes.get(name):
+            if node := self.joiner.nodes.get(name):
                 self._tell(node.route, Cadence(keys=tuple(wanted), for_s=for_s))

@@ -57,16 +57,19 @@ class Metrics:
         return self._latest
 
     def _cluster(self, now: float) -> Iterator[Metric]:
-        desk = self._controller.desk
-        status, states = desk.oversight.status(now), desk.oversight.node_counts(now)
+        dispatcher = self._controller.dispatcher
+        status, states = (
+            dispatcher.cluster_queries.status(now),
+            dispatcher.cluster_queries.node_counts(now),
+        )
         running = watched = forecast = 0
-        for attempt in desk.attempts:
+        for attempt in dispatcher.attempts:
             if attempt.job.state == "running":
                 running += 1
                 watched += attempt.windows > 0
                 forecast += attempt.log is not None and attempt.log.forecasts
         jobs = {"running": running, "watched": watched, "forecast": forecast}
-        windows = {fate: desk.intake.counts[fate] for fate in FATES}
+        windows = {fate: dispatcher.joiner.counts[fate] for fate in FATES}
         refused = {cause: self._controller.server.refused[cause] for cause in CAUSES}
         yield _family("build_info", "The controller's release.", {__version__: 1}, "version")
         yield _family("measured_timestamp_seconds", "When these were measured.", now)
@@ -77,15 +80,17 @@ class Metrics:
         yield _family(
             "quiet_jobs",
             "Jobs held back for going quiet together.",
-            desk.forecasting.quiet_together,
+            dispatcher.forecasting.quiet_together,
         )
         yield _family("windows_total", "Windows by what became of them.", windows, "fate")
-        yield _family("classified_total", "Near windows with a verdict.", desk.phases.classified)
+        yield _family(
+            "classified_total", "Near windows with a verdict.", dispatcher.phases.classified
+        )
         yield _family("refused_messages_total", "Messages turned away.", refused, "cause")
 
     def _models(self) -> Iterator[Metric]:
-        desk = self._controller.desk
-        bundles, scores = desk.models.rows(), desk.trust.summary()
+        dispatcher = self._controller.dispatcher
+        bundles, scores = dispatcher.models.rows(), dispatcher.trust.summary()
         stuck = sum(bundle.problem is not None for bundle in bundles)
         yield _family("bundle_info", "Bundles in use.", {b.version: 1 for b in bundles}, "version")
         yield _family("bundle_problems", "Bundles whose new version cannot be loaded.", stuck)
@@ -99,7 +104,7 @@ class Metrics:
             yield _family(f"forecast_{name}", text, values, "source")
 
     def _hook(self) -> Iterator[Metric]:
-        counts = msgspec.structs.asdict(self._controller.desk.queue.status or HookStatus())
+        counts = msgspec.structs.asdict(self._controller.dispatcher.queue.status or HookStatus())
         yield _family("hook_unreadable_jobs", "Jobs that it could not read.", counts["unreadable"])
         for name, text in _HOOK_COUNTS.items():
             yield _family(f"hook_{name}_total", text, counts[name])

@@ -30,8 +30,8 @@ class Monitoring:
         ProcessCollector(registry=self._registry)
         self._server: WSGIServer | None = None
         self._address = ""
-        controller.add_chore(0.5, self._follow)
-        controller.add_chore(MEASURE_S, self._measure)
+        controller.add_periodic(0.5, self._follow)
+        controller.add_periodic(MEASURE_S, self._measure)
 
     def close(self) -> None:
         self._notifier.close()

@@ -49,31 +49,37 @@ class Controller:
     ) -> None:
         self.db = db
         self.server = server
-        self.desk = desk = Dispatcher(config, db, server.send)
+        self.dispatcher = dispatcher = Dispatcher(config, db, server.send)
         self._clock = clock
         self._asked_at = 0.0
         self._failures: Counter[tuple[str, type]] = Counter()
-        self._chores = [
-            _PeriodicTask(0.1, desk.past.catch_up),
-            _PeriodicTask(0.2, desk.settle),
+        self._periodic = [
+            _PeriodicTask(0.1, dispatcher.past.catch_up),
+            _PeriodicTask(0.2, dispatcher.settle),
             _PeriodicTask(
-                0.05, lambda now: None if desk.intake.backlog else desk.phases.classify(now)
+                0.05,
+                lambda now: None if dispatcher.joiner.backlog else dispatcher.phases.classify(now),
             ),
             _PeriodicTask(
-                1, lambda _: None if desk.intake.backlog else desk.forecasting.assess_unasked()
+                1,
+                lambda _: (
+                    None if dispatcher.joiner.backlog else dispatcher.forecasting.assess_unasked()
+                ),
             ),
-            _PeriodicTask(1, lambda _: desk.commit()),
-            _PeriodicTask(5, lambda _: desk.models.refresh()),
-            _PeriodicTask(5, lambda now: desk.endings.read_inbox(desk.record_clock.at(now))),
-            _PeriodicTask(15, lambda _: desk.forecasting.look_for_stall()),
+            _PeriodicTask(1, lambda _: dispatcher.commit()),
+            _PeriodicTask(5, lambda _: dispatcher.models.refresh()),
+            _PeriodicTask(
+                5, lambda now: dispatcher.endings.read_inbox(dispatcher.record_clock.at(now))
+            ),
+            _PeriodicTask(15, lambda _: dispatcher.forecasting.look_for_stall()),
             _PeriodicTask(5, lambda _: server.follow_keys()),
-            _PeriodicTask(60, desk.record_clock.save),
-            _PeriodicTask(3600, desk.prune, due=clock() + 3600),
+            _PeriodicTask(60, dispatcher.record_clock.save),
+            _PeriodicTask(3600, dispatcher.prune, due=clock() + 3600),
             _PeriodicTask(3600, lambda _: self._failures.clear()),
         ]
 
-    def add_chore(self, every_s: float, do: Callable[[float], object]) -> None:
-        self._chores.append(_PeriodicTask(every_s, do))
+    def add_periodic(self, every_s: float, do: Callable[[float], object]) -> None:
+        self._periodic.append(_PeriodicTask(every_s, do))
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -82,15 +88,15 @@ class Controller:
 
     def turn(self, wait_s: float) -> bool:
         """Does the chores that are due, then serves what is waiting. True if it has caught up."""
-        for chore in self._chores:
-            if (now := self._clock()) >= chore.due:
+        for task in self._periodic:
+            if (now := self._clock()) >= task.due:
                 try:
-                    chore.do(now)
+                    task.do(now)
                 except Exception as error:
                     self._survive("a chore", error)
-                chore.due = self._clock() + chore.every_s
-        intake = self.desk.intake
-        for request in self.server.requests(0 if intake.backlog else wait_s, _READ_S):
+                task.due = self._clock() + task.every_s
+        joiner = self.dispatcher.joiner
+        for request in self.server.requests(0 if joiner.backlog else wait_s, _READ_S):
             if isinstance(request.message, Report):
                 self._take(request, request.message)
             else:
@@ -98,17 +104,17 @@ class Controller:
                 self.server.send(request.route, self._answer(request), request.serial)
                 self._asked_at = self._clock()
         self._join(_JOINED if self.server.drained else _JOINED_IF_BEHIND)
-        return self.server.drained and not intake.backlog
+        return self.server.drained and not joiner.backlog
 
     def _take(self, request: Request, report: Report) -> None:
         try:
-            self.desk.intake.take(report, request.route, self._clock())
+            self.dispatcher.joiner.take(report, request.route, self._clock())
         except LastlapError as error:
             self.server.refuse(request.route, "format", f"{report.node}: {error}", request.serial)
 
     def _join(self, most: int) -> None:
         try:
-            self.desk.intake.work(self._clock(), most)
+            self.dispatcher.joiner.work(self._clock(), most)
         except Exception as error:
             self._survive("keeping a window", error)
 
@@ -118,7 +124,7 @@ class Controller:
             # The asker's word for who they are is not proof; the name of their key is.
             message = replace(message, by=f"{request.holder.name} ({message.by})")
         try:
-            return self.desk.answer(message, self._clock())
+            return self.dispatcher.answer(message, self._clock())
         except LastlapError as error:
             return Refusal(str(error))
         except Exception as error:
@@ -130,7 +136,7 @@ class Controller:
     def _survive(self, what: str, error: Exception) -> None:
         """One odd job or a full disk must neither stop the rest nor flood the log."""
         if isinstance(error, sqlite3.Error):
-            self.desk.roll_back()
+            self.dispatcher.roll_back()
         self._failures[what, type(error)] += 1
         if (count := self._failures[what, type(error)]).bit_count() == 1:
             foreseen = isinstance(error, sqlite3.Error | OSError | LastlapError)

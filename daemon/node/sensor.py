@@ -61,7 +61,7 @@ class Sensor:
         self._usage = Usage(self.tree, job.uid)
         # Start times are rounded down to a tick.
         survey = ProcessInspection(job, config, self.began + (0 if began_s else proc.TICK_S))
-        self._surveyor = OwnerThread(survey, job.uid)
+        self._owner_thread = OwnerThread(survey, job.uid)
         self._inherited = counters is not None
         self._attach_due = not self._inherited
         self._missed_ms = 0.0
@@ -73,7 +73,7 @@ class Sensor:
 
     def cpu_s(self) -> float:
         """The CPU time of the calling thread and of the job's survey thread."""
-        return time.thread_time() + self._surveyor.cpu_s
+        return time.thread_time() + self._owner_thread.cpu_s
 
     @property
     def partial(self) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ class Sensor:
     @property
     def absent(self) -> dict[str, str]:
         """What is not being measured of this job, and why."""
-        files = self._surveyor.trouble or self.findings.trouble
+        files = self._owner_thread.trouble or self.findings.trouble
         reasons = {"perf": self.counters.trouble, "files": files, **self.counters.uncounted()}
         if len(self.tree.members) >= MAX_PROCESSES:
             reasons["processes"] = f"only the first {MAX_PROCESSES} are followed"
@@ -105,7 +105,7 @@ class Sensor:
         living = self.tree.living()
         written, before = totals[channels.WRITE_BYTES], self._latest.get(channels.WRITE_BYTES)
         written = None if written is None or before is None else written - before
-        self.findings = self._surveyor.look([(m.pid, m.stat) for m in living], written)
+        self.findings = self._owner_thread.look([(m.pid, m.stat) for m in living], written)
         if self.findings.consent != "all" or self._lock_is_the_owners():
             self.counters.release_hardware()
         if living and (self._attach_due or _escaped(totals, counted)):
@@ -131,7 +131,7 @@ class Sensor:
         return age_s, tuple(map(values.get, self.channels))
 
     def close(self) -> None:
-        self._surveyor.close()
+        self._owner_thread.close()
         self.counters.close()
         self.tree.close()
 

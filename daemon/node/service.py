@@ -47,7 +47,7 @@ class NodeDaemon:
         self._watches: dict[str, Watch] = {}
         self._leaving: list[Watch] = []
         self._outbox = Outbox()
-        self._bell = Wakeup()
+        self._wakeup = Wakeup()
         self._scan_due = self._beat_due = self._awake_until = 0.0
         self._stuck_since: float | None = None
         self._problems: dict[str, str] = {}
@@ -55,14 +55,14 @@ class NodeDaemon:
     def wake(self) -> None:
         """Looks for new jobs at once. Any thread or signal handler may call it."""
         self._scan_due, self._awake_until = 0.0, time.monotonic() + _WAKE_S
-        self._bell.ring()
+        self._wakeup.ring()
 
     def run(self, stop: threading.Event) -> None:
         """Serves until `stop` is set."""
 
         def relay_stop() -> None:
             stop.wait()
-            self._bell.ring()
+            self._wakeup.ring()
 
         threading.Thread(target=relay_stop, name="stop", daemon=True).start()
         if "perf" in self._offer.absent:
@@ -77,7 +77,7 @@ class NodeDaemon:
                     self._wait(client, self._send(client))
             finally:
                 self._stop_watches()
-                self._bell.close()
+                self._wakeup.close()
             self._send(client)
 
     def _scan(self) -> None:
@@ -124,7 +124,7 @@ class NodeDaemon:
 
     def _publish(self, window: Window) -> None:
         self._outbox.put(window)
-        self._bell.ring()
+        self._wakeup.ring()
 
     def _send(self, client: Client) -> bool:
         """True if nothing is left waiting."""
@@ -167,12 +167,12 @@ class NodeDaemon:
     def _wait(self, client: Client, all_sent: bool) -> None:
         due = min(self._scan_due, self._beat_due if all_sent else math.inf)
         wanted = zmq.POLLIN if all_sent else zmq.POLLIN | zmq.POLLOUT
-        bell = self._bell.fileno()
+        wakeup = self._wakeup.fileno()
         wait_ms = math.ceil(max(0.0, due - time.monotonic()) * 1000)
-        ready = dict(zmq.zmq_poll([(client.socket, wanted), (bell, zmq.POLLIN)], wait_ms))
-        if bell in ready:
-            self._bell.hush()
-        if any(events & zmq.POLLIN for source, events in ready.items() if source != bell):
+        ready = dict(zmq.zmq_poll([(client.socket, wanted), (wakeup, zmq.POLLIN)], wait_ms))
+        if wakeup in ready:
+            self._wakeup.hush()
+        if any(events & zmq.POLLIN for source, events in ready.items() if source != wakeup):
             try:
                 self._obey(client.receive(Cadence))
             except LastlapError as error:

@@ -54,9 +54,9 @@ class Watch:
         self._hurry_until = math.inf if throughout else 0.0
         self._left = self._stopped = self._saw_the_end = False
         self._bursts: Bursts | None = None
-        self._bell = Wakeup()
+        self._wakeup = Wakeup()
         self._waiting = select.poll()
-        self._waiting.register(self._bell, select.POLLIN)
+        self._waiting.register(self._wakeup, select.POLLIN)
         self._exit = _ExitSign(self._waiting)
         self.thread = threading.Thread(target=self._run, name="watch", daemon=True)
         self.thread.start()
@@ -66,7 +66,7 @@ class Watch:
         if job.pids != self.job.pids:
             self._arrivals.extend(set(job.pids) - set(self.job.pids))
             self.job = job
-            self._bell.ring()
+            self._wakeup.ring()
 
     def is_outlived_by(self, job: FoundJob) -> bool:
         """The job has come back after its end: it was requeued, or runs another step here."""
@@ -75,22 +75,22 @@ class Watch:
     def hurry(self, for_s: float) -> None:
         """Samples continuously for a while."""
         self._hurry_until = max(self._hurry_until, time.monotonic() + for_s)
-        self._bell.ring()
+        self._wakeup.ring()
 
     def leave(self) -> None:
         """The job has gone: publish its totals."""
         self._left = True
-        self._bell.ring()
+        self._wakeup.ring()
 
     def stop(self) -> None:
         """The daemon is going, and the job is not."""
         self._stopped = True
-        self._bell.ring()
+        self._wakeup.ring()
 
     def _run(self) -> None:
         try:
             with ExitStack() as stack:
-                stack.callback(self._bell.close)
+                stack.callback(self._wakeup.close)
                 stack.callback(self._exit.follow, None)
                 sensor = Sensor(self.job, self._config, self._events, self._budget)
                 stack.callback(sensor.close)
@@ -143,7 +143,7 @@ class Watch:
             self._exit.follow(min(self._roots, default=None))
             if not self._waiting.poll(math.ceil((due - now) * 1000)):
                 return due
-            self._bell.hush()
+            self._wakeup.hush()
             self._exit.follow(None)
             self._roots = {pid for pid in self._roots if (stat := proc.stat(pid)) and stat.alive}
 

@@ -62,8 +62,8 @@ class Hook:
         self._client = client
         self._clock = clock
         self._rules = Rules(config)
-        self._books = JournalClient(client, clock)
-        self._mirror = QueueSender(client)
+        self._journal = JournalClient(client, clock)
+        self._queue_sender = QueueSender(client)
         self._counts: Counter[str] = Counter()
         self._scheduler_failures = 0
         self._looked_at: dict[str, float] = {}
@@ -99,7 +99,7 @@ class Hook:
                 pause_s *= min(self._scheduler_failures, _MOST_BACKOFF)
             self._rest(stop, max(pause_s - (time.monotonic() - began), pause_s / 10))
         with contextlib.suppress(LastlapError):
-            self._books.give_up_lease()
+            self._journal.give_up_lease()
 
     def _rest(self, stop: threading.Event, for_s: float) -> None:
         until = time.monotonic() + for_s
@@ -111,52 +111,52 @@ class Hook:
         """Runs one cycle, and returns the decisions that it journalled or settled."""
         self._counts["cycles"] += 1
         settings = self._config.hook
-        standing = self._books.take_lease(3 * settings.cycle + 2 * settings.timeout)
+        standing = self._journal.take_lease(3 * settings.cycle + 2 * settings.timeout)
         self._scheduler_failures += 1
         snapshot = self._scheduler.snapshot()
         self._scheduler_failures = 0
         now = self._clock()
-        self._books.follow({job.raw_id for job in snapshot.jobs})
-        self._mirror.recall(standing.term, now)
+        self._journal.follow({job.raw_id for job in snapshot.jobs})
+        self._queue_sender.recall(standing.term, now)
 
-        situation = self._situation(snapshot, standing, now)
-        made = self._catch_up(situation, standing)
+        context = self._context(snapshot, standing, now)
+        made = self._catch_up(context, standing)
         if made:
-            situation = self._situation(snapshot, standing, now)
+            context = self._context(snapshot, standing, now)
         status = HookStatus(
             unreadable=snapshot.unreadable,
             scheduler_calls=self._scheduler.calls,
             settings=self._config.digest,
             **self._counts,
         )
-        self._mirror.send(situation.snapshot, now, status)
+        self._queue_sender.send(context.snapshot, now, status)
 
-        agenda = CyclePlan(situation, self._looked_at)
-        others = agenda.others
-        self._ask_forecasts(situation, agenda.near, near=True)
-        self._ask_forecasts(situation, others, near=False)
-        self._books.fill_purses(situation, agenda.near + others)
-        if chargeable := near_limit.chargeable(situation, agenda.near, standing.orders):
-            situation.charges.update(self._scheduler.charges(chargeable))
-        steps = [*self._orders(situation, standing.orders), *agenda.steps()]
-        made += self._take(situation, self._admitted(situation, steps), stop)
-        self._leave_estimates(agenda, now)
+        plan = CyclePlan(context, self._looked_at)
+        others = plan.others
+        self._ask_forecasts(context, plan.near, near=True)
+        self._ask_forecasts(context, others, near=False)
+        self._journal.fetch_budget_use(context, plan.near + others)
+        if chargeable := near_limit.chargeable(context, plan.near, standing.orders):
+            context.charges.update(self._scheduler.charges(chargeable))
+        steps = [*self._orders(context, standing.orders), *plan.steps()]
+        made += self._take(context, self._admitted(context, steps), stop)
+        self._leave_estimates(plan, now)
         return made
 
-    def _leave_estimates(self, agenda: CyclePlan, now: float) -> None:
+    def _leave_estimates(self, plan: CyclePlan, now: float) -> None:
         """A file that cannot be written expires by itself, and is no reason to fail the cycle."""
         settings, trouble = self._config.backfill, ""
         try:
             if settings.estimates_file:
-                write_estimates(settings.estimates_file, agenda.estimates(), now, settings.expiry)
+                write_estimates(settings.estimates_file, plan.estimates(), now, settings.expiry)
         except LastlapError as error:
             trouble = str(error)
         if trouble and trouble != self._estimates_trouble:
             log.warning("new jobs get no estimates: %s", trouble)
         self._estimates_trouble = trouble
 
-    def _situation(self, snapshot: Snapshot, standing: LeaseState, now: float) -> CycleContext:
-        entries, markers = self._books.entries, snapshot.markers
+    def _context(self, snapshot: Snapshot, standing: LeaseState, now: float) -> CycleContext:
+        entries, markers = self._journal.entries, snapshot.markers
         jobs, ledgers = [], {}
         for job in snapshot.jobs:
             requested_s = job.limit_s
@@ -173,50 +173,50 @@ class Hook:
             paused=standing.paused,
         )
 
-    def _catch_up(self, situation: CycleContext, standing: LeaseState) -> list[Decision]:
+    def _catch_up(self, context: CycleContext, standing: LeaseState) -> list[Decision]:
         """Brings the journal level with the queue. Open intents come first: the rest reads them."""
-        resolved = [(intent, reconcile.resolve(situation, intent)) for intent in standing.pending]
-        made = self._books.settle([(d, end) for d, end in resolved if isinstance(end, Outcome)])
+        resolved = [(intent, reconcile.resolve(context, intent)) for intent in standing.pending]
+        made = self._journal.settle([(d, end) for d, end in resolved if isinstance(end, Outcome)])
         retries = [intent for _, intent in resolved if isinstance(intent, Intent)]
-        made += self._apply(situation, retries[: self._config.hook.max_writes])
+        made += self._apply(context, retries[: self._config.hook.max_writes])
 
         # A cut must be in the journal before the mirror forgets the limit that it replaced.
-        lowered = self._mirror.lowered(situation.snapshot.jobs)
-        notes = [intent.decision for step in reconcile.notes(situation, lowered) for intent in step]
-        missed = list(reconcile.missed(situation, standing.deferred))
-        made += self._books.record(notes + missed)
+        lowered = self._queue_sender.lowered(context.snapshot.jobs)
+        notes = [intent.decision for step in reconcile.notes(context, lowered) for intent in step]
+        missed = list(reconcile.missed(context, standing.deferred))
+        made += self._journal.record(notes + missed)
         self._counts["missed_deadlines"] += len(missed)
         _tell(made)
         return made
 
-    def _ask_forecasts(self, situation: CycleContext, jobs: Sequence[Job], near: bool) -> None:
+    def _ask_forecasts(self, context: CycleContext, jobs: Sequence[Job], near: bool) -> None:
         near_s = 3 * self._config.hook.cycle + 2
         for batch in batched([job.attempt for job in jobs], FORECASTS_AT_ONCE):
             request = AskForecasts(attempts=batch, near=near, near_s=near_s)
-            situation.forecasts |= self._client.ask(request, Forecasts, PATIENCE_S).forecasts
+            context.forecasts |= self._client.ask(request, Forecasts, PATIENCE_S).forecasts
 
-    def _orders(self, situation: CycleContext, orders: Iterable[Order]) -> Iterator[IntentGroup]:
+    def _orders(self, context: CycleContext, orders: Iterable[Order]) -> Iterator[IntentGroup]:
         for order in orders:
-            if self._mirror.may_be_unreadable(order.attempt):
+            if self._queue_sender.may_be_unreadable(order.attempt):
                 continue
-            job = situation.by_raw_id.get(order.raw_id)
+            job = context.by_raw_id.get(order.raw_id)
             if job is None or order.attempt not in (job.attempt, f"{job.raw_id}@0"):
                 reason = f"{order.by} asked to {order.action} it, but it has left the queue."
                 job = Job(id=order.raw_id, raw_id=order.raw_id, state="unknown")
                 details = {"cause": "manual", "by": order.by, "attempt": order.attempt}
-                decision = situation.decide(job, "refuse", reason, observed=False, **details)
+                decision = context.decide(job, "refuse", reason, observed=False, **details)
                 yield [Intent(replace(decision, order=order.serial), job)]
-            elif not any(decision.pending for decision in situation.ledger(job).decisions):
-                decision = near_limit.manual_order(situation, order, job).decision
+            elif not any(decision.pending for decision in context.ledger(job).decisions):
+                decision = near_limit.manual_order(context, order, job).decision
                 yield [Intent(replace(decision, order=order.serial), job)]
 
     def _admitted(
-        self, situation: CycleContext, steps: Iterable[IntentGroup]
+        self, context: CycleContext, steps: Iterable[IntentGroup]
     ) -> Iterator[IntentGroup]:
         """Leaves out repeated refusals, and a second change to one job."""
         changed: set[str] = set()
         for step in steps:
-            if not step or not all(_is_news(situation, intent) for intent in step):
+            if not step or not all(_is_news(context, intent) for intent in step):
                 continue
             if any(intent.job.raw_id in changed for intent in step):
                 continue
@@ -224,7 +224,7 @@ class Hook:
             yield step
 
     def _take(
-        self, situation: CycleContext, steps: Iterable[IntentGroup], stop: threading.Event | None
+        self, context: CycleContext, steps: Iterable[IntentGroup], stop: threading.Event | None
     ) -> list[Decision]:
         """Journals each change just before it is made, until the cycle's writes or time are up."""
         settings = self._config.hook
@@ -247,32 +247,32 @@ class Hook:
                 writes += changes
                 intents = self._record(step)
                 made += [intent.decision for intent in intents if not intent.decision.pending]
-                tried = self._apply(situation, [i for i in intents if i.decision.pending])
+                tried = self._apply(context, [i for i in intents if i.decision.pending])
                 unconfirmed = unconfirmed + 1 if tried[-1].pending else 0
                 made += tried
         made += [intent.decision for batch in batched(notes) for intent in self._record(batch)]
         self._scheduler.flush()
-        self._books.defer(deferred)
+        self._journal.defer(deferred)
         _tell(made)
         return made
 
     def _record(self, intents: Sequence[Intent]) -> list[Intent]:
-        decisions = self._books.record([intent.decision for intent in intents])
+        decisions = self._journal.record([intent.decision for intent in intents])
         return [dataclasses.replace(i, decision=d) for i, d in zip(intents, decisions, strict=True)]
 
-    def _apply(self, situation: CycleContext, intents: Sequence[Intent]) -> list[Decision]:
+    def _apply(self, context: CycleContext, intents: Sequence[Intent]) -> list[Decision]:
         """An intent whose fate is unknown stays open, for the next cycle to look into."""
         settled, unknown = [], []
         for intent in intents:
             decision = intent.decision
             # If we were stopped for a while, the rules were checked too long ago.
-            if abs(self._clock() - situation.now) > self._config.hook.stale:
-                expired = UNCONFIRMED if decision.time < situation.now else "it expired unsent"
+            if abs(self._clock() - context.now) > self._config.hook.stale:
+                expired = UNCONFIRMED if decision.time < context.now else "it expired unsent"
                 settled.append((decision, Outcome(decision.serial, expired)))
                 continue
-            self._books.keep_lease()
+            self._journal.keep_lease()
             self._counts["writes"] += 1
-            marker = situation.snapshot.markers.get(intent.job.raw_id)
+            marker = context.snapshot.markers.get(intent.job.raw_id)
             try:
                 carry_out(self._scheduler, intent, marker)
                 settled.append((decision, Outcome(decision.serial)))
@@ -283,16 +283,16 @@ class Hook:
                 log.warning("job %s: %s is unconfirmed: %s", decision.job, decision.action, error)
                 unknown.append(decision)
             self._counts["failed_writes"] += 1
-        return self._books.settle(settled) + unknown
+        return self._journal.settle(settled) + unknown
 
 
-def _is_news(situation: CycleContext, intent: Intent) -> bool:
+def _is_news(context: CycleContext, intent: Intent) -> bool:
     decision = intent.decision
     if decision.action not in ("refuse", "leave") or decision.order:
         return True
     earlier = [
         (each.action, each.cause)
-        for each in situation.ledger(intent.job).decisions
+        for each in context.ledger(intent.job).decisions
         if each.action in ("refuse", "leave") and each.before_s == decision.before_s
     ]
     return len(earlier) < _MOST_REFUSALS and earlier[-1:] != [(decision.action, decision.cause)]

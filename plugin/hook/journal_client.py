@@ -124,27 +124,27 @@ class JournalClient:
         if limits_s != self._deferred:
             self._client.ask(Defer(holder=self.holder, limits_s=limits_s), Done, PATIENCE_S)
 
-    def fill_purses(self, situation: CycleContext, jobs: Collection[Job]) -> None:
+    def fetch_budget_use(self, context: CycleContext, jobs: Collection[Job]) -> None:
         """Fetches what these jobs' users, accounts and arrays have drawn."""
         names: dict[Payer, set[str]] = {}
         apps: dict[str, set[str]] = {}
         for job in jobs:
             for payer, name in payers(job):
                 names.setdefault(payer, set()).add(name)
-            if situation.config.extend.trial and situation.forecast(job).always_times_out:
-                apps.setdefault(job.user, set()).add(situation.app(job))
-        window_s = float(situation.config.budgets.window)
-        for observed, purse in situation.purses.items():
+            if context.config.extend.trial and context.forecast(job).always_times_out:
+                apps.setdefault(job.user, set()).add(context.app(job))
+        window_s = float(context.config.budgets.window)
+        for observed, budget_use in context.budget_uses.items():
             for payer, each in names.items():
                 for batch in batched(list(each)):
                     ask = AskSpent(payer=payer, names=batch, window_s=window_s, observed=observed)
                     for name, core_s in self._client.ask(ask, Spent, PATIENCE_S).amounts.items():
-                        purse.spent[payer, name] = core_s
+                        budget_use.spent[payer, name] = core_s
             for user, each in apps.items():
                 for batch in batched(list(each)):
                     trials = AskTrials(user=user, apps=batch, observed=observed)
                     for app, count in self._client.ask(trials, Spent, PATIENCE_S).amounts.items():
-                        purse.trials[user, app] = count
+                        budget_use.trials[user, app] = count
 
     def _keep(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:

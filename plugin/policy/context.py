@@ -41,7 +41,7 @@ IntentGroup = list[Intent]
 
 @dataclass(kw_only=True)
 class CycleContext:
-    """The hook fills in `forecasts`, `purses` and `charges` for the jobs that the policy names."""
+    """The hook fills in `forecasts`, `budget_uses` and `charges` for the jobs that the policy names."""
 
     now: float
     config: Config
@@ -56,7 +56,7 @@ class CycleContext:
     charges: dict[str, Sequence[Charge]] = field(default_factory=dict)
 
     @cached_property
-    def purses(self) -> dict[bool, BudgetUse]:
+    def budget_uses(self) -> dict[bool, BudgetUse]:
         """By whether the decision is only observed: those draw on a purse of their own."""
         return {observed: BudgetUse(self.config.budgets) for observed in (False, True)}
 
@@ -66,7 +66,7 @@ class CycleContext:
         return {observed: Allocations(self.charges) for observed in (False, True)}
 
     @cached_property
-    def surroundings(self) -> ClusterBounds:
+    def cluster_bounds(self) -> ClusterBounds:
         return ClusterBounds(self.snapshot, self.config.extend, self.now)
 
     @cached_property
@@ -174,9 +174,9 @@ class CycleContext:
             restarts=job.restarts,
         )
         decision = replace(decision, **details)
-        for purse in (self.purses[True],) if observed else self.purses.values():
-            purse.draw(job, decision.core_s)
-            purse.trials[job.user, decision.app] += decision.cause == "trial"
+        for budget_use in (self.budget_uses[True],) if observed else self.budget_uses.values():
+            budget_use.draw(job, decision.core_s)
+            budget_use.trials[job.user, decision.app] += decision.cause == "trial"
         if action == "extend":
             for kind in {True, observed}:
                 self.allocations[kind].draw(job, (decision.after_s or 0.0) - (job.limit_s or 0.0))

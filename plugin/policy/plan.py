@@ -17,20 +17,20 @@ _SHIELD_LOOKS = 500
 class CyclePlan:
     """One cycle's business. `looked_at` outlives it: when each exposed attempt was last weighed."""
 
-    def __init__(self, situation: CycleContext, looked_at: dict[str, float]) -> None:
-        self._situation = situation
-        self.near = near_limit.due_jobs(situation)
-        self._demand = urgent_jobs.urgent_job(situation)
-        self._exposed = _in_turn(urgent_jobs.preemptible(situation), looked_at, situation.now)
-        self._front = waiting_jobs.queue_head(situation)
-        self._holes = waiting_jobs.holes(situation, self._front)
-        self._estimable = _distinct(self._front + waiting_jobs.estimated(situation))
+    def __init__(self, context: CycleContext, looked_at: dict[str, float]) -> None:
+        self._context = context
+        self.near = near_limit.due_jobs(context)
+        self._urgent = urgent_jobs.urgent_job(context)
+        self._preemptible = _in_turn(urgent_jobs.preemptible(context), looked_at, context.now)
+        self._head = waiting_jobs.queue_head(context)
+        self._holes = waiting_jobs.holes(context, self._head)
+        self._estimable = _distinct(self._head + waiting_jobs.estimated(context))
 
     @property
     def others(self) -> list[Job]:
         """The jobs beyond `near` whose forecasts are needed."""
-        jobs = self._exposed + (self._demand.candidates if self._demand else [])
-        if "estimate" in self._situation.snapshot.abilities:
+        jobs = self._preemptible + (self._urgent.candidates if self._urgent else [])
+        if "estimate" in self._context.snapshot.abilities:
             jobs += self._estimable
         for hole in self._holes:
             jobs += hole.fitting + hole.blockers
@@ -38,29 +38,29 @@ class CyclePlan:
         return [job for job in _distinct(jobs) if job.raw_id not in near]
 
     def steps(self) -> Iterator[IntentGroup]:
-        situation = self._situation
-        yield from reconcile.repairs(situation)
-        yield from near_limit.decide(situation, self.near)
-        yield from reconcile.restores(situation)
-        yield from reconcile.releases(situation)
-        if self._demand:
-            yield urgent_jobs.make_room(situation, self._demand)
-        yield from urgent_jobs.shields(situation, self._exposed)
-        yield from waiting_jobs.lifts(situation, self._holes)
-        yield from waiting_jobs.estimates(situation, self._estimable)
+        context = self._context
+        yield from reconcile.repairs(context)
+        yield from near_limit.decide(context, self.near)
+        yield from reconcile.restores(context)
+        yield from reconcile.releases(context)
+        if self._urgent:
+            yield urgent_jobs.make_room(context, self._urgent)
+        yield from urgent_jobs.shields(context, self._preemptible)
+        yield from waiting_jobs.lifts(context, self._holes)
+        yield from waiting_jobs.estimates(context, self._estimable)
 
     def estimates(self) -> list[tuple[Job, float]]:
         """For jobs yet to be submitted that are like those now waiting."""
-        situation = self._situation
-        if "estimate" not in situation.snapshot.abilities:
+        context = self._context
+        if "estimate" not in context.snapshot.abilities:
             return []
         return [
             (job, proposal.runtime_s)
-            for job, proposal in waiting_jobs.proposals(situation, self._front)
+            for job, proposal in waiting_jobs.proposals(context, self._head)
             if proposal.runtime_s is not None
-            and not situation.observed(job, "backfill")
+            and not context.observed(job, "backfill")
             # The next such job may be sent to any partition.
-            and not waiting_jobs.may_meet_reservation(situation, job, None)
+            and not waiting_jobs.may_meet_reservation(context, job, None)
         ]
 
 

@@ -22,33 +22,33 @@ _FEATURES: dict[Hold, Feature] = {
 }
 
 
-def resolve(situation: CycleContext, intent: Decision) -> Outcome | Intent | None:
+def resolve(context: CycleContext, intent: Decision) -> Outcome | Intent | None:
     """What became of an intent left open by a crash or a time-out; `None` if it is too soon to say.
 
     One that never landed is closed, not repeated: the policy then looks at the job afresh. It is
     sent again only where the scheduler shows a limit that may not be in force.
     """
-    job = situation.by_raw_id.get(intent.raw_id)
-    expired = abs(situation.now - intent.time) > INTENT_LIFE_S
-    if job is None and situation.snapshot.unreadable and not expired:
+    job = context.by_raw_id.get(intent.raw_id)
+    expired = abs(context.now - intent.time) > INTENT_LIFE_S
+    if job is None and context.snapshot.unreadable and not expired:
         return None
     if job is None or job.user != intent.user:
         return Outcome(intent.serial, UNCONFIRMED)
-    marker = situation.snapshot.markers.get(job.raw_id)
+    marker = context.snapshot.markers.get(job.raw_id)
     if _overwritten(intent, job, marker):
         return Outcome(intent.serial)
     if not _landed(intent, job, marker):
         return Outcome(intent.serial, "it did not reach the scheduler")
-    if situation.snapshot.reading_confirms or intent.action not in LIMITS or job.start is None:
+    if context.snapshot.reading_confirms or intent.action not in LIMITS or job.start is None:
         return Outcome(intent.serial)
     if (
         expired
         or intent.action != "extend"
         or (job.attempt, job.state) != (intent.attempt, "running")
-        or situation.observed(job, "extend")
-        or situation.terms(job).never
-        or situation.ledger(job).exempt
-        or any(b.room_s < 0 or b.cause == "draining" for b in situation.surroundings.bounds(job))
+        or context.observed(job, "extend")
+        or context.terms(job).never
+        or context.ledger(job).exempt
+        or any(b.room_s < 0 or b.cause == "draining" for b in context.cluster_bounds.bounds(job))
     ):
         return Outcome(intent.serial, UNCONFIRMED)
     return Intent(intent, job)
@@ -76,24 +76,24 @@ def _landed(intent: Decision, job: Job, marker: Marker | None) -> bool:
     return (marker and marker.hold) == (None if intent.action == "release" else intent.action)
 
 
-def notes(situation: CycleContext, lowered: Iterable[Job]) -> Iterator[IntentGroup]:
+def notes(context: CycleContext, lowered: Iterable[Job]) -> Iterator[IntentGroup]:
     """Journals the limits that changed without us, before anything is decided on them."""
     for job in lowered:
-        if not situation.ledger(job).exempt and not _has_our_limit(situation, job):
+        if not context.ledger(job).exempt and not _has_our_limit(context, job):
             reason = "Someone else has lowered its limit, so it is left alone."
-            yield [Intent(situation.decide(job, "exempt", reason, cause="changed"), job)]
-    for raw_id, ledger in situation.ledgers.items():
-        job = situation.by_raw_id[raw_id]
+            yield [Intent(context.decide(job, "exempt", reason, cause="changed"), job)]
+    for raw_id, ledger in context.ledgers.items():
+        job = context.by_raw_id[raw_id]
         if ledger.overruled and job.state not in (*ENDED, "completing"):
             # Were this not remembered, a later change back to our value would pass for ours.
-            yield [Intent(situation.decide(job, "exempt", ledger.exempt, cause="changed"), job)]
+            yield [Intent(context.decide(job, "exempt", ledger.exempt, cause="changed"), job)]
         if job.start is None or job.limit_s is None or job.requested_s is None:
             continue
         grants = [d.after_s or 0 for d in ledger.standing("extend", "inherit")]
         charged_s = max([job.requested_s, *grants])
         if job.limit_s > charged_s and not same_limit(job.limit_s, charged_s):
             extra_s = job.limit_s - charged_s
-            decision = situation.decide(
+            decision = context.decide(
                 job,
                 "inherit",
                 f"It has {format_duration(extra_s)} from an earlier extension, which counts "
@@ -106,55 +106,55 @@ def notes(situation: CycleContext, lowered: Iterable[Job]) -> Iterator[IntentGro
             yield [Intent(decision, job)]
 
 
-def _has_our_limit(situation: CycleContext, job: Job) -> bool:
-    marker = situation.snapshot.markers.get(job.raw_id)
-    ours_s = [d.after_s for d in situation.ledger(job).standing(*LIMITS)[-1:]]
+def _has_our_limit(context: CycleContext, job: Job) -> bool:
+    marker = context.snapshot.markers.get(job.raw_id)
+    ours_s = [d.after_s for d in context.ledger(job).standing(*LIMITS)[-1:]]
     ours_s += [marker.limit_s] if marker else []
     return any(same_limit(job.limit_s, each) for each in ours_s) or bool(
-        limit_before_estimate_s(situation, job)
+        limit_before_estimate_s(context, job)
     )
 
 
-def missed(situation: CycleContext, deferred: Mapping[str, float]) -> Iterator[Decision]:
+def missed(context: CycleContext, deferred: Mapping[str, float]) -> Iterator[Decision]:
     """`deferred` has the limits, by raw id, of the jobs whose extension had to wait."""
     for raw_id, limit_s in deferred.items():
-        job = situation.by_raw_id.get(raw_id)
+        job = context.by_raw_id.get(raw_id)
         if (
             job is not None
             and job.state in ("timeout", "completing")
             and same_limit(job.limit_s, limit_s)
             and job.elapsed_s >= limit_s
-            and not any(d.cause == "missed" for d in situation.ledger(job).decisions)
+            and not any(d.cause == "missed" for d in context.ledger(job).decisions)
         ):
             reason = "It reached its limit while its extension waited behind others."
-            yield situation.decide(job, "refuse", reason, cause="missed")
+            yield context.decide(job, "refuse", reason, cause="missed")
 
 
-def limit_before_estimate_s(situation: CycleContext, job: Job) -> float | None:
+def limit_before_estimate_s(context: CycleContext, job: Job) -> float | None:
     """The owner's limit, if the scheduler has started the job with our estimate in its place."""
-    if not situation.snapshot.estimates_cut or job.start is None or job.estimate_s is None:
+    if not context.snapshot.estimates_cut or job.start is None or job.estimate_s is None:
         return None
-    ours = situation.ledger(job).standing("estimate", *LIMITS)
+    ours = context.ledger(job).standing("estimate", *LIMITS)
     whole_s = ours[-1].before_s if ours and ours[-1].action == "estimate" else None
     return whole_s if (job.limit_s or 0) < (whole_s or 0) else None
 
 
-def repairs(situation: CycleContext) -> Iterator[IntentGroup]:
+def repairs(context: CycleContext) -> Iterator[IntentGroup]:
     """Undoes such cuts in any mode, since they are our doing."""
-    for raw_id, ledger in situation.ledgers.items():
-        job = situation.by_raw_id[raw_id]
+    for raw_id, ledger in context.ledgers.items():
+        job = context.by_raw_id[raw_id]
         if (
             job.state in ("running", "suspended")
-            and (whole_s := limit_before_estimate_s(situation, job))
+            and (whole_s := limit_before_estimate_s(context, job))
             and not ledger.exempt
-            and not ledger.backing_off("restore", situation.now, situation.config.hook.cycle)
-            and not (situation.paused and ledger.has("restore", observed=True))
+            and not ledger.backing_off("restore", context.now, context.config.hook.cycle)
+            and not (context.paused and ledger.has("restore", observed=True))
         ):
-            decision = situation.decide(
+            decision = context.decide(
                 job,
                 "restore",
                 "It was started with our estimate as its limit, so it has its owner's again.",
-                observed=situation.paused,
+                observed=context.paused,
                 cause="estimate",
                 requested_s=whole_s,
                 after_s=whole_s,
@@ -162,19 +162,19 @@ def repairs(situation: CycleContext) -> Iterator[IntentGroup]:
             yield [Intent(decision, job)]
 
 
-def restores(situation: CycleContext) -> Iterator[IntentGroup]:
+def restores(context: CycleContext) -> Iterator[IntentGroup]:
     """Gives requeued jobs their owners' limits again."""
-    for raw_id, ledger in situation.ledgers.items():
-        job = situation.by_raw_id[raw_id]
-        observed = situation.observed(job, "extend")
+    for raw_id, ledger in context.ledgers.items():
+        job = context.by_raw_id[raw_id]
+        observed = context.observed(job, "extend")
         if (
             job.state == "pending"
             and not same_limit(job.limit_s, job.requested_s)
-            and situation.may(job, "extend", "restore")
+            and context.may(job, "extend", "restore")
             and not ledger.has("restore", observed)
         ):
             reason = "It was requeued, so it has its owner's limit again."
-            decision = situation.decide(
+            decision = context.decide(
                 job, "restore", reason, observed=observed, cause="requeue", after_s=job.requested_s
             )
             yield [Intent(decision, job)]
@@ -195,29 +195,29 @@ def lapsed(marker: Marker, now: float) -> bool:
     return marker.until is None or marker.until <= now
 
 
-def release(situation: CycleContext, job: Job, reason: str) -> IntentGroup:
+def release(context: CycleContext, job: Job, reason: str) -> IntentGroup:
     """Undoing is allowed in every mode, since it only brings back the scheduler's own behaviour."""
-    if situation.ledger(job).backing_off("release", situation.now, situation.config.hook.cycle):
+    if context.ledger(job).backing_off("release", context.now, context.config.hook.cycle):
         return []
-    return [Intent(situation.decide(job, "release", reason, cause="upkeep"), job)]
+    return [Intent(context.decide(job, "release", reason, cause="upkeep"), job)]
 
 
-def releases(situation: CycleContext) -> Iterator[IntentGroup]:
-    config = situation.config
+def releases(context: CycleContext) -> Iterator[IntentGroup]:
+    config = context.config
     # A hold that lasts longer than any that we give was dated by a clock that has been set back.
-    furthest = situation.now + max(config.backfill.expiry, config.preempt.max_wait) + INTENT_LIFE_S
-    for job, marker in held(situation.snapshot):
+    furthest = context.now + max(config.backfill.expiry, config.preempt.max_wait) + INTENT_LIFE_S
+    for job, marker in held(context.snapshot):
         hold = marker.hold or "shield"
-        if lapsed(marker, situation.now) or (marker.until or 0) > furthest:
+        if lapsed(marker, context.now) or (marker.until or 0) > furthest:
             why = "has expired"
         elif hold != "estimate" and (hold == "shield") == (job.state == "pending"):
             why = "has served its purpose"
         elif (
-            hold not in situation.snapshot.abilities
-            or situation.observed(job, _FEATURES[hold])
-            or situation.ledger(job).exempt
+            hold not in context.snapshot.abilities
+            or context.observed(job, _FEATURES[hold])
+            or context.ledger(job).exempt
         ):
             why = "is no longer allowed"
         else:
             continue
-        yield release(situation, job, f"Its {hold} {why}.")
+        yield release(context, job, f"Its {hold} {why}.")

@@ -62,7 +62,7 @@ def test_it_finds_missing_daemons_wrong_clocks_foreign_hardware_and_a_pause(rig)
     rig.hook.cycle()
     rig.report(node="n7", ahead_s=60)
     rig.cli("pause")
-    wait_for(lambda: rig.controller.desk.intake.nodes, pause_s=0.01)
+    wait_for(lambda: rig.controller.dispatcher.joiner.nodes, pause_s=0.01)
     found = problems(rig.path, "admin")
     assert "n[2-3]" in found["nodes", "warn"] and "n7" in found["clocks", "warn"]
     assert "n7" in found["bundle fit", "warn"] and ("pause", "warn") in found

@@ -57,7 +57,7 @@ class Hosts(ExitStack):
         self.hook = Hook(self.config, self.queue, self, lambda: self.queue.now + self.hook_ahead_s)
 
     def ask(self, request, kind=None, timeout_s=None):
-        return self.controller.desk.answer(request, self.now())
+        return self.controller.dispatcher.answer(request, self.now())
 
     def wait(self, seconds):
         """The controller does its chores, which after an hour include pruning."""
@@ -83,8 +83,8 @@ class Hosts(ExitStack):
         self.queue.advance(10)
         for window in windows_of(paced(10), job, self.now() - 10):
             report = Report(node="n1", sent_at=self.now(), windows=(window,))
-            self.controller.desk.intake.take(report, b"n1", self.now())
-            self.controller.desk.intake.work(self.now(), 1)
+            self.controller.dispatcher.joiner.take(report, b"n1", self.now())
+            self.controller.dispatcher.joiner.work(self.now(), 1)
         self.queue.edit(job.id, state="completed", end=self.queue.now)
         self.wait(0)
         self.wait(15)

@@ -22,16 +22,16 @@ class ReplayBudgets:
             name = job.partition.partition(",")[0]
             longest[name] = max(longest.get(name, 0.0), job.requested_s or 0.0)
         self.partitions = {name: Partition(max_s=max_s) for name, max_s in longest.items()}
-        self._purse = BudgetUse(config.budgets)
+        self._use = BudgetUse(config.budgets)
         self._draws: deque[tuple[float, Job, float]] = deque()
 
     def budgets(self, job: Job, now: float) -> list[Bound]:
         """For how long each of the job's budgets could pay for its cores."""
         while self._draws and self._draws[0][0] < now - self.config.budgets.window:
             _, payer, core_s = self._draws.popleft()
-            self._purse.draw(payer, -core_s)
-        return list(self._purse.bounds(job, self.terms(job), job.cores))
+            self._use.draw(payer, -core_s)
+        return list(self._use.bounds(job, self.terms(job), job.cores))
 
     def draw(self, job: Job, for_s: float, now: float) -> None:
-        self._purse.draw(job, for_s * job.cores)
+        self._use.draw(job, for_s * job.cores)
         self._draws.append((now, job, for_s * job.cores))

@@ -77,7 +77,7 @@ class Easy:
         #: The running jobs as (planned end, serial, task), soonest first.
         self.plan: list[tuple[float, int, Task]] = []
         self.waits = Waits()
-        self.imitation = predictor.imitation
+        self.scheduler_model = predictor.scheduler_model
         self._predictor = predictor
         self._shortest_first = shortest_first
         self._hindsight = hindsight
@@ -139,7 +139,7 @@ class Easy:
     def _await_cycle(self, cause: Task) -> None:
         """Only the hook's first cycle after a change is replayed; the others find nothing new."""
         if self._unseen and self._next_cycle <= self.now:
-            cycle_s = self.imitation.cycle_s
+            cycle_s = self.scheduler_model.cycle_s
             self._next_cycle = (self.now // cycle_s + 1) * cycle_s
             heappush(self._events, (self._next_cycle, _CYCLE, next(self._serials), cause))
 
@@ -158,7 +158,7 @@ class Easy:
             self._schedule()
 
     def _enqueue(self, task: Task) -> None:
-        if self.imitation.cycle_s and self._predictor.foreign:
+        if self.scheduler_model.cycle_s and self._predictor.foreign:
             task.plan_s = task.limit_s
             self._unseen.add(task)
             self._await_cycle(task)

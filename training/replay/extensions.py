@@ -82,10 +82,10 @@ class ByHistory(NoGrace):
         if terms.never or terms.self_timed or terms.extend == "off":
             self._causes[task] = "rule"
             return 0.0
-        unit_s = easy.imitation.unit_s
+        unit_s = easy.scheduler_model.unit_s
         bounds = [
             cap_bound(self._cap_s(task), task.limit_s - task.request_s, unit_s),
-            *self._surroundings(task, easy).bounds(job),
+            *self._cluster_bounds(task, easy).bounds(job),
             *self._site.budgets(job, easy.now),
         ]
         grant = extension(
@@ -106,7 +106,7 @@ class ByHistory(NoGrace):
     def _forecast(self, task: Task) -> Forecast:
         return task.forecast_at(task.limit_s)
 
-    def _surroundings(self, task: Task, easy: Easy) -> ClusterBounds:
+    def _cluster_bounds(self, task: Task, easy: Easy) -> ClusterBounds:
         planned = [
             replace(waiting.job, planned_start=start, planned_nodes=_POOL)
             for waiting, start in _planned_on(task, easy)
@@ -129,7 +129,7 @@ def _planned_on(task: Task, easy: Easy) -> Iterator[tuple[Task, float]]:
     start, spare = easy.shadow()
     if task.cores > spare:
         yield easy.queue[0], start
-    if easy.imitation.plans_deep:
+    if easy.scheduler_model.plans_deep:
         for waiting in easy.queue:
             passes = waiting.plan_s <= start - easy.now or waiting.cores <= spare
             if passes and easy.free < waiting.cores <= easy.free + task.cores:

@@ -38,7 +38,7 @@ class SchedulerModel:
     plans_deep: bool = False
 
 
-IMITATIONS = {
+SCHEDULER_MODELS = {
     "ideal": SchedulerModel("an ideal scheduler, which takes and revises any estimate at once"),
     "slurm": SchedulerModel(
         "Slurm with estimates as TimeMin", 60.0, 15.0, _halve_the_rest, plans_deep=True
@@ -59,16 +59,16 @@ class Predictor:
     #: Whether its estimates have to pass through the hook.
     foreign = False
 
-    def __init__(self, imitation: SchedulerModel, site: ReplayBudgets) -> None:
-        self.imitation = imitation
+    def __init__(self, scheduler_model: SchedulerModel, site: ReplayBudgets) -> None:
+        self.scheduler_model = scheduler_model
         #: How many waiting jobs the hook looks at.
         self.depth = site.config.backfill.depth
         self._site = site
         settings = BackfillSettings(guard_wait_s=site.config.backfill.guard)
         self._settings = (
             replace(settings, level=backfill.LIFT_LEVEL)
-            if imitation.lifts
-            else replace(settings, unit_s=imitation.unit_s)
+            if scheduler_model.lifts
+            else replace(settings, unit_s=scheduler_model.unit_s)
         )
 
     def submitted(self, task: Task) -> None:
@@ -81,7 +81,7 @@ class Predictor:
 
     def outlived_s(self, task: Task, now: float) -> float:
         """The next estimate for a job that has just outlived one."""
-        correction = self.imitation.correction if self.foreign else None
+        correction = self.scheduler_model.correction if self.foreign else None
         task.revisions += 1
         return self._fitted(task, correction(task) if correction else self._next_s(task, now))
 
@@ -121,8 +121,8 @@ class LastTwo(Predictor):
     foreign = True
     _LADDER_S = tuple(60 * m for m in (1, 5, 15, 30, 60, 120, 300, 600, 1200, 3000, 6000))
 
-    def __init__(self, imitation: SchedulerModel, site: ReplayBudgets) -> None:
-        super().__init__(imitation, site)
+    def __init__(self, scheduler_model: SchedulerModel, site: ReplayBudgets) -> None:
+        super().__init__(scheduler_model, site)
         self._last: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=2))
 
     def ended(self, job: Job) -> None:
@@ -163,7 +163,7 @@ class Lastlap(Predictor):
     def _first_s(self, task: Task) -> float:
         terms = self._site.terms(task.job)
         # A program that stops by its own clock could read an estimate, but not a lift.
-        misled = (terms.self_timed or terms.unsure) and not self.imitation.lifts
+        misled = (terms.self_timed or terms.unsure) and not self.scheduler_model.lifts
         if terms.backfill == "off" or misled:
             return task.limit_s
         task.forecast = task.forecast_at(0.0)

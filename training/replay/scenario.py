@@ -12,7 +12,7 @@ from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.extensions import EXTENDERS
 from lastlap.training.replay.lifts import ShortestThatFits
 from lastlap.training.replay.overruns import Overrun
-from lastlap.training.replay.predictors import IMITATIONS, PREDICTORS, Hindsight
+from lastlap.training.replay.predictors import PREDICTORS, SCHEDULER_MODELS, Hindsight
 from lastlap.training.replay.preemption import PREEMPTORS
 from lastlap.training.replay.workload import Task, Workload
 
@@ -22,7 +22,7 @@ _HOUR_S = 3600
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """The names are those of `PREDICTORS`, `IMITATIONS`, `EXTENDERS` and `PREEMPTORS`."""
+    """The names are those of `PREDICTORS`, `SCHEDULER_MODELS`, `EXTENDERS` and `PREEMPTORS`."""
 
     predictor: str = "requested"
     order: str = "fcfs"
@@ -69,8 +69,8 @@ def replay(
     """`advance` is told of jobs as they are submitted."""
     config = scenario.config
     site = ReplayBudgets(config, workload.jobs)
-    predictor = PREDICTORS[scenario.predictor](IMITATIONS[scenario.scheduler], site)
-    lifts = predictor.foreign and predictor.imitation.lifts
+    predictor = PREDICTORS[scenario.predictor](SCHEDULER_MODELS[scenario.scheduler], site)
+    lifts = predictor.foreign and predictor.scheduler_model.lifts
     extender = EXTENDERS[scenario.extend](site)
     preempt = "youngest" if config.preempt.mode == "off" else scenario.preempt
     preemptor = PREEMPTORS[preempt](PreemptSettings(max_wait_s=config.preempt.max_wait))

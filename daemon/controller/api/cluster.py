@@ -53,17 +53,17 @@ class ClusterQueries:
         attempts: Attempts,
         archive: Archive,
         queue: QueueSync,
-        intake: WindowJoiner,
+        joiner: WindowJoiner,
         journal: Journal,
-        inquiries: JobQueries,
+        job_queries: JobQueries,
     ) -> None:
         self._db = db
         self._attempts = attempts
         self._archive = archive
         self._queue = queue
-        self._intake = intake
+        self._joiner = joiner
         self._journal = journal
-        self._inquiries = inquiries
+        self._job_queries = job_queries
 
     def answer(self, request: OversightRequest, now: float) -> Message:
         match request:
@@ -97,7 +97,7 @@ class ClusterQueries:
 
     def node_counts(self, now: float) -> dict[str, int]:
         """How many of `nodes` are in each state, at a small part of the cost."""
-        known = self._intake.nodes
+        known = self._joiner.nodes
         up = sum(now - node.heard_at < SILENT_S for node in known.values())
         missing = len(self._attempts.busy_nodes(known.keys()))
         return {"up": up, "silent": len(known) - up, "missing": missing}
@@ -116,8 +116,8 @@ class ClusterQueries:
             if now - part.heard_at < SILENT_S
         }
         rows = []
-        for name in self._intake.nodes.keys() | running.keys():
-            node, jobs = self._intake.nodes.get(name), running.get(name, ())
+        for name in self._joiner.nodes.keys() | running.keys():
+            node, jobs = self._joiner.nodes.get(name), running.get(name, ())
             row = NodeRow(
                 name=name,
                 state="missing",
@@ -168,7 +168,7 @@ class ClusterQueries:
         )
 
     def _order(self, request: PlaceOrder, now: float) -> Ordered:
-        found = self._inquiries.find(request.id)
+        found = self._job_queries.find(request.id)
         job = found.job
         if not isinstance(found, Attempt) or found in self._queue.leaving:
             raise LastlapError(f"job {job.id} has ended")

@@ -64,7 +64,7 @@ class WindowJoiner:
         self.nodes: dict[str, NodeState] = {}
         #: Windows by which of the `FATES` they met.
         self.counts: Counter[str] = Counter()
-        self._unclaimed = UnmatchedWindows(self.counts)
+        self._unmatched = UnmatchedWindows(self.counts)
 
     @property
     def backlog(self) -> int:
@@ -100,7 +100,7 @@ class WindowJoiner:
     def retry(self, now: float, nodes: Iterable[str] | None = None) -> None:
         """Offers again the windows that no job claimed, from these nodes or from all."""
         names = None if nodes is None else map(short_name, nodes)
-        self._unclaimed.offer(self._join, now, names)
+        self._unmatched.offer(self._join, now, names)
 
     def forget_nodes(self, silent_since: float) -> None:
         """A cloud's nodes come and go under ever new names."""
@@ -147,7 +147,7 @@ class WindowJoiner:
 
     def _offer(self, arrival: Arrival) -> None:
         if not self._join(arrival):
-            self._unclaimed.keep(arrival)
+            self._unmatched.keep(arrival)
 
     def _join(self, arrival: Arrival) -> bool:
         """False if no attempt claims the window."""

@@ -39,48 +39,46 @@ class Hole:
         return [job for _, blockers in self.planned for job in blockers]
 
 
-def queue_head(situation: CycleContext) -> list[Job]:
+def queue_head(context: CycleContext) -> list[Job]:
     """The waiting jobs whose forecasts are of use."""
-    if situation.snapshot.abilities.isdisjoint(("estimate", "lift")):
+    if context.snapshot.abilities.isdisjoint(("estimate", "lift")):
         return []
     return [
         job
-        for job in situation.waiting[: situation.config.backfill.depth]
-        if job.limit_s is not None
-        and job.leader is None
-        and situation.mode(job, "backfill") != "off"
+        for job in context.waiting[: context.config.backfill.depth]
+        if job.limit_s is not None and job.leader is None and context.mode(job, "backfill") != "off"
     ]
 
 
-def estimated(situation: CycleContext) -> list[Job]:
+def estimated(context: CycleContext) -> list[Job]:
     """The jobs that carry an estimate of ours that can still be changed."""
     return [
         job
-        for job, marker in held(situation.snapshot)
-        if marker.hold == "estimate" and not lapsed(marker, situation.now)
+        for job, marker in held(context.snapshot)
+        if marker.hold == "estimate" and not lapsed(marker, context.now)
     ]
 
 
-def proposals(situation: CycleContext, jobs: Sequence[Job]) -> Iterator[tuple[Job, Estimate]]:
+def proposals(context: CycleContext, jobs: Sequence[Job]) -> Iterator[tuple[Job, Estimate]]:
     """The runtime to plan with for each waiting job."""
-    settings = _settings(situation)
-    starved = _starved(situation, jobs)
+    settings = _settings(context)
+    starved = _starved(context, jobs)
     for job in jobs:
-        terms = situation.terms(job)
+        terms = context.terms(job)
         # Slurm tells such a program that the estimate is its end.
         if job.firm or terms.self_timed or terms.unsure or terms.backfill == "off":
             yield job, Estimate(None, "It may stop by its own clock, or a rule excludes it.")
-        elif _exceeds_a_maximum(situation, job):
+        elif _exceeds_a_maximum(context, job):
             yield job, Estimate(None, "On an estimate it might start where its limit is too long.")
-        elif may_meet_reservation(situation, job, situation.snapshot.partition(job).nodes):
+        elif may_meet_reservation(context, job, context.snapshot.partition(job).nodes):
             yield job, Estimate(None, "On an estimate it might start too close to a reservation.")
         else:
-            yield job, estimate(job, situation.forecast(job), settings, starved[job.partition])
+            yield job, estimate(job, context.forecast(job), settings, starved[job.partition])
 
 
-def _exceeds_a_maximum(situation: CycleContext, job: Job) -> bool:
+def _exceeds_a_maximum(context: CycleContext, job: Job) -> bool:
     """Slurm's backfill checks the estimate against the maxima, then grants the whole limit."""
-    snapshot = situation.snapshot
+    snapshot = context.snapshot
     if not snapshot.estimates_overrun:
         return False
     names = job.partition.split(",")
@@ -94,39 +92,39 @@ def _exceeds_a_maximum(situation: CycleContext, job: Job) -> bool:
     return any(max_s is not None and max_s < (job.limit_s or math.inf) for max_s in maxima)
 
 
-def may_meet_reservation(situation: CycleContext, job: Job, nodes: frozenset[str] | None) -> bool:
+def may_meet_reservation(context: CycleContext, job: Job, nodes: frozenset[str] | None) -> bool:
     """Whether, started on an estimate, its limit could reach into one, where it may be killed."""
-    snapshot = situation.snapshot
+    snapshot = context.snapshot
     if not snapshot.estimates_overrun:
         return False
     if snapshot.reservations is None or job.reservation:
         return True
-    latest_start = situation.now + situation.config.backfill.expiry
+    latest_start = context.now + context.config.backfill.expiry
     gone = latest_start + (job.limit_s or 0.0) + snapshot.partition(job).grace_s + snapshot.late_s
     return any(
         # One that is in force may recur, but until it ends no job starts on its nodes.
-        (each.start < gone if each.start > situation.now else each.end < latest_start)
+        (each.start < gone if each.start > context.now else each.end < latest_start)
         and ("," in job.partition or _overlap(each.nodes, nodes))
         for each in snapshot.reservations
     )
 
 
-def estimates(situation: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
-    if "estimate" not in situation.snapshot.abilities:
+def estimates(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
+    if "estimate" not in context.snapshot.abilities:
         return
-    for job, proposal in proposals(situation, [job for job in jobs if job.state == "pending"]):
-        yield _estimate(situation, job, proposal)
-    lead_s = 2 * situation.config.hook.cycle
+    for job, proposal in proposals(context, [job for job in jobs if job.state == "pending"]):
+        yield _estimate(context, job, proposal)
+    lead_s = 2 * context.config.hook.cycle
     for job in jobs:
         if job.state == "running" and job.estimate_s is not None:
-            forecast = situation.forecast(job)
-            longer = revise(job, forecast, _settings(situation), lead_s)
-            yield _estimate(situation, job, longer or Estimate(job.estimate_s, "It still holds."))
+            forecast = context.forecast(job)
+            longer = revise(job, forecast, _settings(context), lead_s)
+            yield _estimate(context, job, longer or Estimate(job.estimate_s, "It still holds."))
 
 
-def holes(situation: CycleContext, jobs: Sequence[Job]) -> list[Hole]:
+def holes(context: CycleContext, jobs: Sequence[Job]) -> list[Hole]:
     """One hole at most for each partition."""
-    snapshot = situation.snapshot
+    snapshot = context.snapshot
     if (
         "lift" not in snapshot.abilities
         or "estimate" in snapshot.abilities
@@ -137,52 +135,52 @@ def holes(situation: CycleContext, jobs: Sequence[Job]) -> list[Hole]:
     for job in jobs:
         if not (job.particular or job.gpus or job.reservation or "," in job.partition):
             by_partition.setdefault(job.partition, []).append(job)
-    starved = _starved(situation, jobs)
+    starved = _starved(context, jobs)
     open_ones = (each for name, each in by_partition.items() if starved[name] is None)
-    return [hole for each in open_ones if (hole := _hole(situation, each))]
+    return [hole for each in open_ones if (hole := _hole(context, each))]
 
 
-def lifts(situation: CycleContext, holes: Sequence[Hole]) -> Iterator[IntentGroup]:
+def lifts(context: CycleContext, holes: Sequence[Hole]) -> Iterator[IntentGroup]:
     """Lifts the shortest job that fits. One a cycle, since its start changes every hole."""
     for hole in holes:
-        openings = {job.id: _opening_s(situation, job, each) for job, each in hole.planned}
+        openings = {job.id: _opening_s(context, job, each) for job, each in hole.planned}
         fits = []
         for job in hole.fitting:
-            runtime_s = situation.forecast(job).remaining_s(LIFT_LEVEL)
+            runtime_s = context.forecast(job).remaining_s(LIFT_LEVEL)
             ahead = [(openings[other.id], other.id) for other, _ in hole.planned if other != job]
-            observed = situation.observed(job, "backfill")
+            observed = context.observed(job, "backfill")
             if (
                 runtime_s is not None
                 and runtime_s <= min(ahead)[0] < (job.limit_s or 0)
-                and situation.may(job, "backfill", "lift")
-                and situation.purses[observed].affords(job, situation.terms(job), runtime_s)
+                and context.may(job, "backfill", "lift")
+                and context.budget_uses[observed].affords(job, context.terms(job), runtime_s)
             ):
                 fits.append((runtime_s, min(ahead), job))
         if not fits:
             continue
         runtime_s, (hole_s, planned), job = min(fits, key=lambda fit: fit[0])
-        decision = situation.decide(
+        decision = context.decide(
             job,
             "lift",
             f"It should end within {format_duration(runtime_s)}, and job {planned} cannot use "
             f"the idle cores for about {format_duration(hole_s)}.",
-            observed=situation.observed(job, "backfill"),
+            observed=context.observed(job, "backfill"),
             cause="backfill",
-            chance=situation.forecast(job).chance_within(hole_s),
-            until=situation.now + _LIFT_S,
+            chance=context.forecast(job).chance_within(hole_s),
+            until=context.now + _LIFT_S,
             core_s=runtime_s * job.cores,
         )
-        tier = situation.snapshot.partition(job).tier
+        tier = context.snapshot.partition(job).tier
         # A job that has a plan is ahead, whatever reason the scheduler gives for its wait.
-        rivals = (*situation.waiting, *(each for each, _ in hole.planned))
-        top = max(r.priority for r in rivals if situation.snapshot.partition(r).tier == tier)
+        rivals = (*context.waiting, *(each for each, _ in hole.planned))
+        top = max(r.priority for r in rivals if context.snapshot.partition(r).tier == tier)
         yield [Intent(decision, job, priority=top + 1)]
         return
 
 
-def _settings(situation: CycleContext) -> BackfillSettings:
+def _settings(context: CycleContext) -> BackfillSettings:
     return BackfillSettings(
-        guard_wait_s=situation.config.backfill.guard, unit_s=situation.snapshot.unit_s
+        guard_wait_s=context.config.backfill.guard, unit_s=context.snapshot.unit_s
     )
 
 
@@ -190,31 +188,31 @@ def _overlap(a: frozenset[str] | None, b: frozenset[str] | None) -> bool:
     return a is None or b is None or not a.isdisjoint(b)
 
 
-def _starved(situation: CycleContext, jobs: Sequence[Job]) -> dict[str, Job | None]:
+def _starved(context: CycleContext, jobs: Sequence[Job]) -> dict[str, Job | None]:
     """For each of these jobs' partitions, the job that has waited too long for its nodes."""
-    snapshot, settings = situation.snapshot, _settings(situation)
+    snapshot, settings = context.snapshot, _settings(context)
     queues: dict[str, list[Job]] = {}
-    for job in situation.waiting if jobs else ():
+    for job in context.waiting if jobs else ():
         queues.setdefault(job.partition, []).append(job)
-    oldest = [one for each in queues.values() if (one := starving(each, situation.now, settings))]
+    oldest = [one for each in queues.values() if (one := starving(each, context.now, settings))]
     starved = {}
     for name, job in {job.partition: job for job in jobs}.items():
         nodes = snapshot.partition(job).nodes
         rivals = (each for each in oldest if _overlap(snapshot.partition(each).nodes, nodes))
-        starved[name] = starving(rivals, situation.now, settings)
+        starved[name] = starving(rivals, context.now, settings)
     return starved
 
 
-def _estimate(situation: CycleContext, job: Job, proposal: Estimate) -> IntentGroup:
-    marker = situation.snapshot.markers.get(job.raw_id)
+def _estimate(context: CycleContext, job: Job, proposal: Estimate) -> IntentGroup:
+    marker = context.snapshot.markers.get(job.raw_id)
     hold = marker.hold if marker else None
-    expiry_s = situation.config.backfill.expiry
-    observed = situation.observed(job, "backfill")
-    ledger = situation.ledger(job)
+    expiry_s = context.config.backfill.expiry
+    observed = context.observed(job, "backfill")
+    ledger = context.ledger(job)
     if proposal.runtime_s is None:
-        return release(situation, job, proposal.reason) if hold == "estimate" else []
+        return release(context, job, proposal.reason) if hold == "estimate" else []
     if marker is not None and hold == "estimate":
-        due = (marker.until or 0) - situation.now < expiry_s / 10
+        due = (marker.until or 0) - context.now < expiry_s / 10
         # One that was given at submission is written again, so that the journal has its limit.
         due |= job.state == "pending" and not ledger.has("estimate", observed)
         if not due and (job.state == "pending" or proposal.runtime_s == job.estimate_s):
@@ -225,31 +223,31 @@ def _estimate(situation: CycleContext, job: Job, proposal: Estimate) -> IntentGr
         or (observed and ledger.has("estimate", observed))
     ):
         return []
-    if not situation.may(job, "backfill", "estimate"):
+    if not context.may(job, "backfill", "estimate"):
         return []
-    decision = situation.decide(
+    decision = context.decide(
         job,
         "estimate",
         proposal.reason,
         observed=observed,
         cause="backfill",
         after_s=proposal.runtime_s,
-        until=situation.now + expiry_s,
+        until=context.now + expiry_s,
     )
     return [Intent(decision, job)]
 
 
-def _hole(situation: CycleContext, jobs: Sequence[Job]) -> Hole | None:
+def _hole(context: CycleContext, jobs: Sequence[Job]) -> Hole | None:
     """The scheduler picks the nodes, so every idle node of the partition must be safe to take."""
-    snapshot, first = situation.snapshot, jobs[0]
-    idle = [name for name in situation.usable_nodes(first) if snapshot.nodes[name].free]
-    plans = {job.raw_id: job for name in idle for job in situation.surroundings.plans.get(name, ())}
+    snapshot, first = context.snapshot, jobs[0]
+    idle = [name for name in context.usable_nodes(first) if snapshot.nodes[name].free]
+    plans = {job.raw_id: job for name in idle for job in context.cluster_bounds.plans.get(name, ())}
     planned = sorted(plans.values(), key=lambda job: job.planned_start or 0.0)[:_MOST_PLANS]
     tier = snapshot.partition(first).tier
     if not planned or any(snapshot.partition(job).tier > tier for job in planned):
         return None
     head = max(planned, key=lambda job: job.priority)
-    soonest_s = (planned[0].planned_start or 0.0) - situation.now
+    soonest_s = (planned[0].planned_start or 0.0) - context.now
     roomiest = sorted((snapshot.nodes[name] for name in idle), key=lambda node: -node.free)
     empty = [node for node in roomiest if node.free == node.cores]
     fitting = [
@@ -259,10 +257,10 @@ def _hole(situation: CycleContext, jobs: Sequence[Job]) -> Hole | None:
         and job.raw_id != head.raw_id
         # The scheduler needs no help with a job whose whole limit fits.
         and (job.limit_s or 0) > soonest_s
-        and not situation.ledger(job).has("lift", situation.observed(job, "backfill"))
+        and not context.ledger(job).has("lift", context.observed(job, "backfill"))
         and _fits(job, roomiest, empty)
     ]
-    return Hole(fitting, [(job, _awaited(situation, job)) for job in planned]) if fitting else None
+    return Hole(fitting, [(job, _awaited(context, job)) for job in planned]) if fitting else None
 
 
 def _fits(job: Job, idle: Sequence[Node], empty: Sequence[Node]) -> bool:
@@ -272,21 +270,21 @@ def _fits(job: Job, idle: Sequence[Node], empty: Sequence[Node]) -> bool:
     return len(nodes) >= count and nodes[count - 1].free * count >= job.cores
 
 
-def _awaited(situation: CycleContext, planned: Job) -> list[Job]:
+def _awaited(context: CycleContext, planned: Job) -> list[Job]:
     """The running jobs on its nodes whose limits fall before its planned start."""
-    by_s = (planned.planned_start or 0.0) + situation.snapshot.plan_error_s - situation.now
-    running = (job for node in planned.planned_nodes for job in situation.occupants.get(node, ()))
+    by_s = (planned.planned_start or 0.0) + context.snapshot.plan_error_s - context.now
+    running = (job for node in planned.planned_nodes for job in context.occupants.get(node, ()))
     return list(
         {j.raw_id: j for j in running if (j.limit_s or math.inf) - j.elapsed_s <= by_s}.values()
     )
 
 
-def _opening_s(situation: CycleContext, planned: Job, blockers: Sequence[Job]) -> float:
+def _opening_s(context: CycleContext, planned: Job, blockers: Sequence[Job]) -> float:
     """How soon the planned job could really start, by the live forecasts of those it waits for."""
     ends_s = []
     for job in blockers:
         left_s = (job.limit_s or 0.0) - job.elapsed_s
-        likely_s = situation.forecast(job).remaining_s(HOLE_LEVEL)
+        likely_s = context.forecast(job).remaining_s(HOLE_LEVEL)
         ends_s.append(left_s if likely_s is None else min(likely_s, left_s))
-    by_plan_s = (planned.planned_start or 0.0) - situation.now
+    by_plan_s = (planned.planned_start or 0.0) - context.now
     return min(max(ends_s, default=by_plan_s), by_plan_s)

@@ -36,21 +36,21 @@ class UrgentJob:
         return list({job.raw_id: job for jobs in self.nodes.values() for job in jobs}.values())
 
 
-def preemptible(situation: CycleContext) -> list[Job]:
+def preemptible(context: CycleContext) -> list[Job]:
     """The running jobs that a shield could keep the scheduler's preemption off."""
-    snapshot = situation.snapshot
+    snapshot = context.snapshot
     if "shield" not in snapshot.abilities:
         return []
-    return [job for job in situation.running if snapshot.partition(job).preemptible]
+    return [job for job in context.running if snapshot.partition(job).preemptible]
 
 
-def shields(situation: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
+def shields(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
     """Shields each nearly finished job, once. Slurm preempts too fast to wait for a preemptor."""
-    settings = _settings(situation)
+    settings = _settings(context)
     for job in jobs:
-        observed = situation.observed(job, "preempt")
-        forecast = situation.forecast(job)
-        marker = situation.snapshot.markers.get(job.raw_id)
+        observed = context.observed(job, "preempt")
+        forecast = context.forecast(job)
+        marker = context.snapshot.markers.get(job.raw_id)
         # Nobody waits for longer than the work that the wait saves.
         for_s = min(settings.max_wait_s, job.elapsed_s)
         chance = forecast.chance_within(min(for_s, (job.limit_s or 1e18) - job.elapsed_s))
@@ -60,12 +60,12 @@ def shields(situation: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGrou
             or forecast.resting
             or job.leader is not None
             or (marker is not None and marker.hold in ("shield", "lift"))
-            or not situation.may(job, "preempt", "shield")
-            or situation.ledger(job).has("shield", observed)
-            or not situation.purses[observed].affords(job, situation.terms(job), for_s)
+            or not context.may(job, "preempt", "shield")
+            or context.ledger(job).has("shield", observed)
+            or not context.budget_uses[observed].affords(job, context.terms(job), for_s)
         ):
             continue
-        decision = situation.decide(
+        decision = context.decide(
             job,
             "shield",
             f"It has a {chance:.0%} chance of finishing within {format_duration(for_s)}, "
@@ -73,36 +73,36 @@ def shields(situation: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGrou
             observed=observed,
             cause="forecast",
             chance=chance,
-            until=situation.now + for_s,
+            until=context.now + for_s,
             core_s=for_s * job.cores,
         )
         yield [Intent(decision, job)]
 
 
-def urgent_job(situation: CycleContext) -> UrgentJob | None:
+def urgent_job(context: CycleContext) -> UrgentJob | None:
     """The first waiting job that outranks running ones and needs their cores."""
-    action = _means(situation)
-    tiers = [p.tier for p in situation.snapshot.partitions.values() if p.preemptible]
+    action = _means(context)
+    tiers = [p.tier for p in context.snapshot.partitions.values() if p.preemptible]
     if action is None or not tiers:
         return None
     partitions, tries = set(), 0
-    for job in situation.waiting[:_DEPTH]:
-        if situation.snapshot.partition(job).tier <= min(tiers):
+    for job in context.waiting[:_DEPTH]:
+        if context.snapshot.partition(job).tier <= min(tiers):
             break
         # Cores freed for a job that is not first in its partition would go to the one that is.
         if action == "requeue" and job.partition in partitions:
             continue
         partitions.add(job.partition)
-        earlier = [d for d in situation.ledger(job).decisions if d.action == "admit"]
-        if earlier and abs(situation.now - earlier[-1].time) < _ADMISSION_S:
+        earlier = [d for d in context.ledger(job).decisions if d.action == "admit"]
+        if earlier and abs(context.now - earlier[-1].time) < _ADMISSION_S:
             break
         # Only cores and memory are counted, so a job may still not start. Nobody pays twice.
         if earlier or job.particular or job.gpus or job.reservation or job.leader is not None:
             continue
-        marker = situation.snapshot.markers.get(job.raw_id)
-        if situation.mode(job, "preempt") == "off" or (marker is not None and marker.hold):
+        marker = context.snapshot.markers.get(job.raw_id)
+        if context.mode(job, "preempt") == "off" or (marker is not None and marker.hold):
             continue
-        nodes = _suitable(situation, job, action)
+        nodes = _suitable(context, job, action)
         if len(nodes) >= job.node_count:
             return UrgentJob(job, nodes)
         if (tries := tries + 1) == _MOST_TRIES:
@@ -110,45 +110,45 @@ def urgent_job(situation: CycleContext) -> UrgentJob | None:
     return None
 
 
-def make_room(situation: CycleContext, urgent_job: UrgentJob) -> IntentGroup:
+def make_room(context: CycleContext, urgent_job: UrgentJob) -> IntentGroup:
     urgent = urgent_job.job
-    waited_s = situation.now - (urgent.submit or 0.0)
+    waited_s = context.now - (urgent.submit or 0.0)
     choices = sorted(
         (
-            _on_node(situation, urgent, node, jobs, waited_s)
+            _on_node(context, urgent, node, jobs, waited_s)
             for node, jobs in urgent_job.nodes.items()
         ),
         key=lambda choice: choice.loss_core_s,
     )[: urgent.node_count]
     victims = tuple({job.raw_id: job for each in choices for job in each.victims}.values())
     patient = next((choice for choice in choices if choice.awaited), None)
-    observed = any(situation.observed(job, "preempt") for job in (urgent, *victims))
+    observed = any(context.observed(job, "preempt") for job in (urgent, *victims))
     loss = f"about {sum(choice.loss_core_s for choice in choices) / 3600:.3g} core-hours"
     reason = f"Preempting {len(victims)} running for it frees enough at the least loss, {loss}."
-    if _means(situation) == "steer":
+    if _means(context) == "steer":
         if (
             not (victims or patient)
-            or not situation.may(urgent, "preempt", "steer")
-            or (observed and situation.ledger(urgent).has("steer", observed))
+            or not context.may(urgent, "preempt", "steer")
+            or (observed and context.ledger(urgent).has("steer", observed))
         ):
             return []
-        patience_s = situation.config.preempt.max_wait - waited_s
-        decision = situation.decide(
+        patience_s = context.config.preempt.max_wait - waited_s
+        decision = context.decide(
             urgent,
             "steer",
             patient.reason if patient else reason,
             observed=observed,
             cause="preemption",
-            until=situation.now + (min(patience_s, _STEER_S) if patient else _STEER_S),
+            until=context.now + (min(patience_s, _STEER_S) if patient else _STEER_S),
         )
         return [Intent(decision, urgent, victims=() if patient else victims)]
     if patient or not victims:
         return []
-    admit = situation.decide(urgent, "admit", reason, observed=observed, cause="preemption")
+    admit = context.decide(urgent, "admit", reason, observed=observed, cause="preemption")
     reason = f"Job {urgent.id} outranks it, and no other choice of victims loses less work."
     return [Intent(admit, urgent)] + [
         Intent(
-            situation.decide(job, "requeue", reason, observed=observed, cause="preemption"),
+            context.decide(job, "requeue", reason, observed=observed, cause="preemption"),
             job,
             urgent=urgent,
         )
@@ -156,56 +156,56 @@ def make_room(situation: CycleContext, urgent_job: UrgentJob) -> IntentGroup:
     ]
 
 
-def _settings(situation: CycleContext) -> PreemptSettings:
-    return PreemptSettings(max_wait_s=situation.config.preempt.max_wait)
+def _settings(context: CycleContext) -> PreemptSettings:
+    return PreemptSettings(max_wait_s=context.config.preempt.max_wait)
 
 
-def _means(situation: CycleContext) -> Action | None:
-    abilities = situation.snapshot.abilities
+def _means(context: CycleContext) -> Action | None:
+    abilities = context.snapshot.abilities
     if "steer" in abilities:
         return "steer"
-    return "requeue" if situation.config.preempt.requeue and "requeue" in abilities else None
+    return "requeue" if context.config.preempt.requeue and "requeue" in abilities else None
 
 
 def _share(job: Job) -> int:
     return job.cores // max(len(job.nodes), 1)
 
 
-def _shortfall(situation: CycleContext, urgent: Job, node: str) -> int:
-    return situation.cores_wanted(urgent, node) - situation.snapshot.nodes[node].free
+def _shortfall(context: CycleContext, urgent: Job, node: str) -> int:
+    return context.cores_wanted(urgent, node) - context.snapshot.nodes[node].free
 
 
 def _memory_mb(job: Job) -> float:
     return job.memory_mb / max(len(job.nodes) or job.node_count, 1)
 
 
-def _lacking_mb(situation: CycleContext, urgent: Job, node: str, leaving: Iterable[Job]) -> float:
-    free_mb = situation.snapshot.nodes[node].free_mb + sum(map(_memory_mb, leaving))
+def _lacking_mb(context: CycleContext, urgent: Job, node: str, leaving: Iterable[Job]) -> float:
+    free_mb = context.snapshot.nodes[node].free_mb + sum(map(_memory_mb, leaving))
     return _memory_mb(urgent) - free_mb
 
 
-def _suitable(situation: CycleContext, urgent: Job, action: Action) -> dict[str, list[Job]]:
+def _suitable(context: CycleContext, urgent: Job, action: Action) -> dict[str, list[Job]]:
     """The nodes that preemption could clear for it, with the least work at stake first."""
-    snapshot = situation.snapshot
+    snapshot = context.snapshot
     tier = snapshot.partition(urgent).tier
     lower = {name for name, p in snapshot.partitions.items() if p.preemptible and p.tier < tier}
 
     def yields(job: Job) -> bool:
         # Steering only narrows what the scheduler would do; a requeue is our own act.
         return action == "steer" or (
-            job.requeueable and job.leader is None and situation.may(job, "preempt", action)
+            job.requeueable and job.leader is None and context.may(job, "preempt", action)
         )
 
     stakes = []
-    for node in situation.usable_nodes(urgent):
-        need = _shortfall(situation, urgent, node)
-        full = need > 0 or _lacking_mb(situation, urgent, node, ()) > 0
-        jobs = [job for job in situation.occupants.get(node, ()) if full and job.partition in lower]
+    for node in context.usable_nodes(urgent):
+        need = _shortfall(context, urgent, node)
+        full = need > 0 or _lacking_mb(context, urgent, node, ()) > 0
+        jobs = [job for job in context.occupants.get(node, ()) if full and job.partition in lower]
         stakes.append((sum([job.cores * job.elapsed_s for job in jobs]), node, need, jobs))
     nodes: dict[str, list[Job]] = {}
     for _, node, need, jobs in sorted(stakes):
         jobs = list(filter(yields, jobs))
-        if sum(map(_share, jobs)) >= need and _lacking_mb(situation, urgent, node, jobs) <= 0:
+        if sum(map(_share, jobs)) >= need and _lacking_mb(context, urgent, node, jobs) <= 0:
             nodes[node] = jobs
             if len(nodes) == urgent.node_count + _SPARE_NODES:
                 break
@@ -213,24 +213,24 @@ def _suitable(situation: CycleContext, urgent: Job, action: Action) -> dict[str,
 
 
 def _on_node(
-    situation: CycleContext, urgent: Job, node: str, jobs: Sequence[Job], waited_s: float
+    context: CycleContext, urgent: Job, node: str, jobs: Sequence[Job], waited_s: float
 ) -> VictimChoice:
     # A rule on the program can be checked only now that the forecasts have named it.
-    steering = _means(situation) == "steer"
+    steering = _means(context) == "steer"
     candidates = [
-        Candidate(job, situation.forecast(job), _share(job))
+        Candidate(job, context.forecast(job), _share(job))
         for job in jobs
-        if steering or not (situation.mode(job, "preempt") == "off" or situation.terms(job).unsure)
+        if steering or not (context.mode(job, "preempt") == "off" or context.terms(job).unsure)
     ]
-    need = _shortfall(situation, urgent, node)
-    choice = choose(candidates, need, _settings(situation), waited_s)
+    need = _shortfall(context, urgent, node)
+    choice = choose(candidates, need, _settings(context), waited_s)
     if choice.awaited:
         return choice
     # Victims that free the cores but not the memory would be lost for nothing.
     others = [each for each in candidates if each.job not in choice.victims and each.job.memory_mb]
     others.sort(key=lambda each: -loss_core_s(each.job, each.forecast) / _memory_mb(each.job))
     enough = need <= 0 or bool(choice.victims)
-    while enough and _lacking_mb(situation, urgent, node, choice.victims) > 0:
+    while enough and _lacking_mb(context, urgent, node, choice.victims) > 0:
         if enough := bool(others):
             extra = others.pop()
             choice = replace(

@@ -50,7 +50,7 @@ def rig(tmp_path_factory):
         rig.end("10", "completed", elapsed_s=3850.0)
         rig.end("11", "timeout", elapsed_s=3660.0)
         rig.end("12", "timeout", elapsed_s=3600.0)
-        wait_for(lambda: not len(rig.controller.desk.attempts), pause_s=0.02)
+        wait_for(lambda: not len(rig.controller.dispatcher.attempts), pause_s=0.02)
         yield rig
 
 
@@ -77,7 +77,7 @@ def test_in_observe_mode_the_report_leads_with_what_would_have_been_saved(tmp_pa
         rig.start("10", 4000, 0.9, limit_s=3720.0, cores=30)
         rig.hook.cycle()
         rig.end("10", "timeout", elapsed_s=3720.0)
-        wait_for(lambda: not len(rig.controller.desk.attempts), pause_s=0.02)
+        wait_for(lambda: not len(rig.controller.dispatcher.attempts), pause_s=0.02)
         page = written(rig, tmp_path)
     assert 20 < float(page.figure("would-save")) <= 31 and 'id="jobs-saved"' not in page.html
     assert re.search("<h2>(.*?)<", page.html)[1] == "What observe mode would have done"

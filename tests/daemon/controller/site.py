@@ -57,7 +57,7 @@ class Site:
     def restart(self):
         self.close()
         self.db = self._stack.enter_context(open_database(self.config.state))
-        self.desk = Dispatcher(
+        self.dispatcher = Dispatcher(
             self.config, self.db, lambda route, message: self.told.append(message)
         )
 
@@ -65,7 +65,7 @@ class Site:
         self._stack.close()
 
     def ask(self, message):
-        return self.desk.answer(message, self.now)
+        return self.dispatcher.answer(message, self.now)
 
     def show(self, *jobs, **chunk):
         return self.ask(SnapshotChunk(read_at=self.now, jobs=jobs, **chunk))
@@ -80,8 +80,8 @@ class Site:
         for window in windows:
             self.now = max(self.now, window.began - ahead_s + window.ages_s[-1])
             report = Report(node=node, sent_at=self.now + ahead_s, windows=(window,))
-            self.desk.intake.take(report, node.encode(), self.now)
-            self.desk.intake.work(self.now, 1)
+            self.dispatcher.joiner.take(report, node.encode(), self.now)
+            self.dispatcher.joiner.work(self.now, 1)
 
     def start(self, profile, share, **fields):
         job = self.new_job(**fields)
@@ -92,7 +92,7 @@ class Site:
     def end(self, job, state="completed"):
         self.show(replace(job, state=state, end=self.now, elapsed_s=self.now - job.start))
         self.now += 60
-        self.desk.settle(self.now)
+        self.dispatcher.settle(self.now)
 
     def teach(self, *profiles, state="completed", **fields):
         for profile in profiles:
@@ -102,4 +102,4 @@ class Site:
         return self.ask(AskForecasts(attempts=(job.attempt,), **asking)).forecasts[job.attempt]
 
     def windows(self, job):
-        return self.desk.attempts.get(job.attempt).windows
+        return self.dispatcher.attempts.get(job.attempt).windows

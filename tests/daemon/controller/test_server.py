@@ -72,7 +72,7 @@ class Door(ExitStack):
         self.config = Config(scheduler="slurm", state=folder, keys=self.keys, controller=settings)
         self.now = NOW
         self.controller = self.enter_context(open_controller(self.config, lambda: self.now))
-        self.refused, self.desk = self.controller.server.refused, self.controller.desk
+        self.refused, self.dispatcher = self.controller.server.refused, self.controller.dispatcher
         self.controller.turn(0)
 
     def until(self, condition):
@@ -113,9 +113,9 @@ def test_an_unknown_key_is_refused_until_it_is_accepted(door, tmp_path, monkeypa
     line = door.dial("node", tmp_path / "n1")
     door.until(lambda: door.refused["key"])
     assert not line.send(SAMPLES["node"][0])
-    assert not door.desk.intake.nodes
+    assert not door.dispatcher.joiner.nodes
     door.now += 60
-    door.until(lambda: line.send(SAMPLES["node"][0]) and door.desk.intake.nodes)
+    door.until(lambda: line.send(SAMPLES["node"][0]) and door.dispatcher.joiner.nodes)
 
 
 def test_a_folder_of_keys_that_cannot_be_read_does_not_hold_up_a_revocation(door, caplog):
@@ -126,15 +126,15 @@ def test_a_folder_of_keys_that_cannot_be_read_does_not_hold_up_a_revocation(door
     revoke_key(door.keys, "admin", "any")
     door.now += 60
     door.send(line, admin.SetPaused(True, "revoked"))
-    door.until(lambda: door.refused["key"] or door.desk.journal.paused)
-    assert not door.desk.journal.paused and "cannot read the node keys" in caplog.text
+    door.until(lambda: door.refused["key"] or door.dispatcher.journal.paused)
+    assert not door.dispatcher.journal.paused and "cannot read the node keys" in caplog.text
 
     nodes.unlink()
     (door.keys / "aside").rename(nodes)
     door.now += 60
     door.controller.turn(0)
     door.send(door.dial("node"), SAMPLES["node"][0])
-    door.until(lambda: door.desk.intake.nodes)
+    door.until(lambda: door.dispatcher.joiner.nodes)
 
 
 def test_a_client_without_encryption_is_not_heard(door):
@@ -145,7 +145,7 @@ def test_a_client_without_encryption_is_not_heard(door):
         ended = zmq.EVENT_DISCONNECTED
         door.until(lambda: events.poll(0) and parse(events.recv_multipart())["event"] == ended)
         plain.disable_monitor()
-    assert not door.desk.journal.paused
+    assert not door.dispatcher.journal.paused
 
 
 def test_a_revoked_key_is_cut_off_in_mid_connection(door):
@@ -156,13 +156,13 @@ def test_a_revoked_key_is_cut_off_in_mid_connection(door):
     door.controller.turn(0)
     door.send(line, admin.SetPaused(True, "former staff"))
     door.until(lambda: door.refused["key"])
-    assert not door.desk.journal.paused
+    assert not door.dispatcher.journal.paused
 
 
 def test_a_revocation_is_logged_and_the_node_is_told(door, caplog):
     line = door.dial("node")
     door.send(line, SAMPLES["node"][0])
-    door.until(lambda: door.desk.intake.nodes)
+    door.until(lambda: door.dispatcher.joiner.nodes)
     revoke_key(door.keys, "node", "any")
     door.now += 6
     door.controller.turn(0)
@@ -178,9 +178,9 @@ def test_a_key_can_send_only_its_own_roles_messages(door, role):
         assert f"the {role} key any" in door.refusal(line, message)
     assert door.refused == {"format": len(others)}
     assert not (
-        door.desk.answer(admin.AskDecisions(), NOW).decisions
-        or len(door.desk.attempts)
-        or door.desk.intake.nodes
+        door.dispatcher.answer(admin.AskDecisions(), NOW).decisions
+        or len(door.dispatcher.attempts)
+        or door.dispatcher.joiner.nodes
     )
 
 
@@ -191,10 +191,10 @@ def test_a_node_cannot_report_on_a_job_that_it_does_not_hold(door, tmp_path):
     line, (report,) = door.dial("node", tmp_path / "n2"), SAMPLES["node"]
     assert "it spoke for n1" in door.refusal(line, report)
     door.send(line, replace(report, node="n2"))
-    door.until(lambda: "n2" in door.desk.intake.nodes)
-    assert door.desk.attempts.get(JOB.attempt).windows == 0
+    door.until(lambda: "n2" in door.dispatcher.joiner.nodes)
+    assert door.dispatcher.attempts.get(JOB.attempt).windows == 0
     door.send(door.dial("node"), report)
-    door.until(lambda: door.desk.attempts.get(JOB.attempt).windows)
+    door.until(lambda: door.dispatcher.attempts.get(JOB.attempt).windows)
 
 
 def report_with(**fields):
@@ -259,7 +259,7 @@ def test_a_bad_message_is_refused_and_counted_and_the_next_is_served(door, role,
     assert len(door.refusal(line, *frames)) < 300
     assert door.refused == {cause: 1}
     door.send(line, SAMPLES[role][0])
-    door.until(lambda: door.desk.intake.nodes or line.socket.poll(0))
+    door.until(lambda: door.dispatcher.joiner.nodes or line.socket.poll(0))
     assert door.refused == {cause: 1}
 
 
@@ -269,7 +269,7 @@ def test_a_far_oversized_message_is_not_even_read(door):
         door.send(line, b"x" * (server.CUT_OFF_BYTES + 1))
         door.until(lambda: events.poll(0))
         line.socket.disable_monitor()
-    door.until(lambda: line.send(SAMPLES["node"][0]) and door.desk.intake.nodes)
+    door.until(lambda: line.send(SAMPLES["node"][0]) and door.dispatcher.joiner.nodes)
 
 
 def test_a_flooding_node_is_held_to_its_rate_and_starves_nobody(door, monkeypatch):
@@ -283,11 +283,11 @@ def test_a_flooding_node_is_held_to_its_rate_and_starves_nobody(door, monkeypatc
             flooder.socket.send(frame)
             floods += 1
         door.send(honest, Report(node="n1", sent_at=NOW, windows=(window,)))
-        door.until(lambda: door.desk.attempts.get(JOB.attempt).windows == count)  # noqa: B023
+        door.until(lambda: door.dispatcher.attempts.get(JOB.attempt).windows == count)  # noqa: B023
         assert door.ask(asker, SAMPLES["hook"][0])["type"] == "Standing"
     allowed = server.RATE_BYTES // (server.WINDOW_BYTES * MAX_WINDOWS)
     door.until(lambda: door.refused["rate"] == floods - allowed)
-    assert door.desk.intake.counts["dropped"] == 0
+    assert door.dispatcher.joiner.counts["dropped"] == 0
 
 
 def test_a_nodes_own_key_has_one_rate_for_all_its_connections(door, tmp_path, monkeypatch):
@@ -364,8 +364,8 @@ def test_no_damaged_message_breaks_the_controller_or_what_it_has_stored(lines, r
             lambda: line.socket.poll(0) and codec.open_envelope(line.socket.recv())[0] == 2**40
         )
         for request in (SAMPLES["hook"][0], admin.AskJobs(), admin.AskDecisions(limit=5)):
-            door.desk.answer(request, door.now)
-        list(door.desk.archive.unsettled())
+            door.dispatcher.answer(request, door.now)
+        list(door.dispatcher.archive.unsettled())
 
 
 @pytest.mark.fuzz

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from lastlap.core.jobs import Job
 from lastlap.training.replay.budgets import ReplayBudgets
-from lastlap.training.replay.predictors import IMITATIONS, PREDICTORS
+from lastlap.training.replay.predictors import PREDICTORS, SCHEDULER_MODELS
 from lastlap.training.replay.scenario import Scenario, replay
 from lastlap.training.replay.workload import workload
 
@@ -44,7 +44,7 @@ def config(**tables):
 
 
 def predictor(name, scheduler="ideal", **tables):
-    return PREDICTORS[name](IMITATIONS[scheduler], ReplayBudgets(config(**tables), []))
+    return PREDICTORS[name](SCHEDULER_MODELS[scheduler], ReplayBudgets(config(**tables), []))
 
 
 def run(jobs, cores=4, tables=None, **choices):

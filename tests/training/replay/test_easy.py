@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lastlap.training.accounting.log import Log
 from lastlap.training.replay.easy import Easy
-from lastlap.training.replay.predictors import IMITATIONS, PREDICTORS, Hindsight
+from lastlap.training.replay.predictors import PREDICTORS, SCHEDULER_MODELS, Hindsight
 from lastlap.training.replay.scenario import Scenario, replay
 from lastlap.training.replay.workload import Task, workload
 from tests.training.replay.jobs import job, predictor, random_jobs, run
@@ -94,7 +94,9 @@ def test_every_job_starts_when_the_rules_say(name, jobs, spread, shortest_first)
     assert [task.start for task in tasks] == plain_easy(jobs, name, shortest_first)
 
 
-@given(st.sampled_from(list(PREDICTORS)), st.sampled_from(list(IMITATIONS)), st.integers(0, 999))
+@given(
+    st.sampled_from(list(PREDICTORS)), st.sampled_from(list(SCHEDULER_MODELS)), st.integers(0, 999)
+)
 def test_no_job_starts_before_it_is_submitted_or_on_cores_in_use(name, scheduler, seed):
     tasks = [Task(each) for each in workload(random_jobs(seed, 40), CORES).jobs]
     easy = Easy(CORES, predictor(name, scheduler), hindsight=Hindsight())

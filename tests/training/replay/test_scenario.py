@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from lastlap.training.replay import summary
 from lastlap.training.replay.extensions import EXTENDERS
-from lastlap.training.replay.predictors import IMITATIONS, PREDICTORS
+from lastlap.training.replay.predictors import PREDICTORS, SCHEDULER_MODELS
 from lastlap.training.replay.preemption import PREEMPTORS
 from lastlap.training.replay.scenario import Scenario, replay
 from lastlap.training.replay.workload import workload
@@ -14,7 +14,7 @@ scenarios = st.builds(
     Scenario,
     predictor=st.sampled_from(list(PREDICTORS)),
     order=st.sampled_from(["fcfs", "sjbf"]),
-    scheduler=st.sampled_from(list(IMITATIONS)),
+    scheduler=st.sampled_from(list(SCHEDULER_MODELS)),
     extend=st.sampled_from(list(EXTENDERS)),
     preempt=st.sampled_from(list(PREEMPTORS)),
     urgent=st.sampled_from([0, 0.2]),

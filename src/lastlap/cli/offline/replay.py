@@ -23,7 +23,7 @@ from lastlap.training.replay import scenario as scenarios
 from lastlap.training.replay import summary
 from lastlap.training.replay.extensions import EXTENDERS
 from lastlap.training.replay.overruns import Overrun
-from lastlap.training.replay.predictors import IMITATIONS, PREDICTORS
+from lastlap.training.replay.predictors import PREDICTORS, SCHEDULER_MODELS
 from lastlap.training.replay.preemption import PREEMPTORS
 from lastlap.training.replay.scenario import Figures, Scenario
 from lastlap.training.replay.workload import Workload, workload
@@ -44,7 +44,7 @@ _WRITERS = {"jobcomp": "slurm", "sacct": "slurm", "pbs": "pbs"}
 )
 @click.option(
     "--scheduler",
-    type=click.Choice(IMITATIONS),
+    type=click.Choice(SCHEDULER_MODELS),
     help="Use estimates only as this scheduler allows.  [default: that of --config; else the "
     "log's in a summary, and ideal for one case]",
 )
@@ -107,7 +107,7 @@ def replay(
     tell_problems(problems, len(jobs))
     work = workload(jobs, procs or problems.cores, marks_timeouts=problems.format != "swf")
     del jobs
-    scheduler = scheduler or _imitation(config, "" if single else problems.format)
+    scheduler = scheduler or _scheduler_model(config, "" if single else problems.format)
     case = replace(case, config=config, scheduler=scheduler)
 
     with progress("Replaying", len(work.jobs) * (1 if single else len(summary.CASES))) as advance:
@@ -126,7 +126,7 @@ def replay(
     _report(rows or {f"{case.predictor}, extend {case.extend}": figures}, figures, assumptions)
 
 
-def _imitation(config: Config, log_format: str) -> str:
+def _scheduler_model(config: Config, log_format: str) -> str:
     """How lastlap would drive the configured scheduler, or else the one that wrote the log."""
     scheduler = _WRITERS.get(log_format) if config.scheduler == "local" else config.scheduler
     if scheduler == "slurm" and not config.backfill.time_min:
@@ -164,7 +164,7 @@ def _assumptions(case: Scenario, work: Workload, *, guessed: bool) -> list[str]:
         f"{case.overrun} (--overrun)",
         f"No job gets over {case.config.extend.max_extension} more (--max-extension), and the "
         "longest request in a partition is its maximum.",
-        f"It imitates {IMITATIONS[case.scheduler].says} (--scheduler {case.scheduler}).",
+        f"It imitates {SCHEDULER_MODELS[case.scheduler].says} (--scheduler {case.scheduler}).",
         f"One queue, EASY backfilling in {case.order} order, on one pool of {work.cores:,} "
         f"cores{size}. There are no priorities or reservations, so compare the waits with each "
         "other and not with the real ones.",

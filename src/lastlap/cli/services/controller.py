@@ -56,15 +56,15 @@ def controller(config_path: Path) -> None:
                 new, outcome = offers.get()
                 try:
                     service.server.reload_keys()
-                    service.desk.reconfigure(new)
+                    service.dispatcher.reconfigure(new)
                 except Exception as error:
                     outcome.set_exception(error)
                 else:
                     monitoring.settings = new.controller
                     outcome.set_result(None)
 
-        service.add_chore(0.2, take_over)
-        versions = ", ".join(row.version for row in service.desk.models.rows())
+        service.add_periodic(0.2, take_over)
+        versions = ", ".join(row.version for row in service.dispatcher.models.rows())
         logging.info("listening on %s, with bundle %s", config.controller.listen, versions)
         tell_ready()
         service.run(stop)

@@ -24,7 +24,7 @@ for name in sys.argv[1:]:
 
 
 def whole(site, job):
-    (part,) = site.desk.attempts.get(job.attempt).parts.values()
+    (part,) = site.dispatcher.attempts.get(job.attempt).parts.values()
     return part.trace()
 
 
@@ -101,7 +101,7 @@ def restarted(site, share):
 def test_a_late_restart_does_not_name_the_job_after_its_last_program(site, share, renamed):
     job, later = restarted(site, share)
     site.report(later)
-    assert (site.desk.attempts.get(job.attempt).app == "tar") == renamed
+    assert (site.dispatcher.attempts.get(job.attempt).app == "tar") == renamed
 
 
 def test_the_new_daemon_is_told_of_a_near_decision(site):

@@ -13,7 +13,7 @@ from lastlap.core.machine import Machine
 from lastlap.core.wire.admin import AskExplanation, AskJobs, AskModels, AskNodes
 from lastlap.core.wire.hook import AskForecasts, Lease, SnapshotChunk
 from lastlap.core.wire.node import Report
-from lastlap.daemon.controller.api import jobs as inquiries
+from lastlap.daemon.controller.api import jobs as job_queries
 from lastlap.daemon.controller.ingest import join, unmatched
 from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.forecast.forecaster import Forecaster
@@ -33,11 +33,11 @@ def started(site, **fields):
 def arrive(site, *windows, node="n1", sent_at=None, route=None, **fields):
     """Received, and not yet worked on."""
     report = Report(node=node, sent_at=sent_at or site.now, windows=windows, **fields)
-    site.desk.intake.take(report, route or node.encode(), site.now)
+    site.dispatcher.joiner.take(report, route or node.encode(), site.now)
 
 
 def parts(site, job):
-    return list(site.desk.attempts.get(job.attempt).parts.values())
+    return list(site.dispatcher.attempts.get(job.attempt).parts.values())
 
 
 def test_under_overload_far_windows_are_dropped_and_counted_but_not_near_or_final_ones(
@@ -49,11 +49,11 @@ def test_under_overload_far_windows_are_dropped_and_counted_but_not_near_or_fina
     site.forecast(near, near=True, near_s=600)
     site.now += 60
     arrive(site, endings[-1], *nears[1:], *fars[:-1])
-    site.desk.intake.work(site.now, 0)
+    site.dispatcher.joiner.work(site.now, 0)
     assert [site.windows(job) for job in (near, ending, far)] == [20, 1, 0]
-    site.desk.intake.work(site.now, 100)
+    site.dispatcher.joiner.work(site.now, 100)
     assert parts(site, far)[0].age_s == fars[-2].ages_s[-1]
-    assert site.desk.intake.counts == {"joined": 26, "dropped": 14}
+    assert site.dispatcher.joiner.counts == {"joined": 26, "dropped": 14}
 
 
 def test_large_windows_fill_the_line_sooner(site, monkeypatch):
@@ -61,7 +61,7 @@ def test_large_windows_fill_the_line_sooner(site, monkeypatch):
     _, windows = started(site)
     names = tuple(f"{number:0128}" for number in range(128))
     arrive(site, *[replace(windows[0], partial=names)] * 100)
-    assert 30 < site.desk.intake.backlog < 50
+    assert 30 < site.dispatcher.joiner.backlog < 50
 
 
 def test_what_nodes_say_of_themselves_is_bounded_over_all_names(site, monkeypatch):
@@ -70,22 +70,22 @@ def test_what_nodes_say_of_themselves_is_bounded_over_all_names(site, monkeypatc
 
     def describe(name):
         report = Report(node=name, sent_at=site.now, machine=Machine(), absent=absent)
-        site.desk.intake.take(report, b"route", site.now)
+        site.dispatcher.joiner.take(report, b"route", site.now)
 
     for _ in range(100):
         describe("n1")
     with pytest.raises(LastlapError, match="descriptions pass 1 MiB"):
         for number in range(20):
             describe(f"m{number}")
-    site.desk.intake.forget_nodes(site.now + 1)
+    site.dispatcher.joiner.forget_nodes(site.now + 1)
     describe("n2")
 
 
 def test_a_far_window_that_has_waited_too_long_is_dropped(site):
     _, windows = started(site)
     arrive(site, windows[0])
-    site.desk.intake.work(site.now + join.WAIT_S + 1, 100)
-    assert site.desk.intake.counts == {"dropped": 1}
+    site.dispatcher.joiner.work(site.now + join.WAIT_S + 1, 100)
+    assert site.dispatcher.joiner.counts == {"dropped": 1}
 
 
 def test_a_node_that_floods_with_unknown_jobs_displaces_only_its_own_early_windows(
@@ -96,12 +96,12 @@ def test_a_node_that_floods_with_unknown_jobs_displaces_only_its_own_early_windo
     windows = windows_of(RUN, job, job.start, 0.2)
     site.report(windows)
     site.report([replace(windows[0], key="9")] * 100, "n2")
-    assert site.desk.intake.counts["unmatched"] > 80
+    assert site.dispatcher.joiner.counts["unmatched"] > 80
     site.show(replace(job, elapsed_s=site.now - job.start))
     assert site.windows(job) == len(windows)
     site.now += unmatched.HOLD_S
     site.show()
-    assert site.desk.intake.counts["unmatched"] == 100
+    assert site.dispatcher.joiner.counts["unmatched"] == 100
 
 
 def test_a_window_that_was_held_up_on_the_way_does_not_pass_for_fresh(site):
@@ -110,7 +110,7 @@ def test_a_window_that_was_held_up_on_the_way_does_not_pass_for_fresh(site):
     sent_at = job.start + windows[5].ages_s[-1]
     site.now = sent_at + 200
     arrive(site, windows[5], sent_at=sent_at)
-    site.desk.intake.work(site.now, 1)
+    site.dispatcher.joiner.work(site.now, 1)
     assert site.forecast(job).data_age_s == pytest.approx(200, abs=1)
 
 
@@ -120,7 +120,7 @@ def test_a_node_that_was_frozen_and_then_had_its_clock_set_is_fresh_again(site):
     sent_at = job.start + windows[5].ages_s[-1]
     site.now = sent_at + 200
     arrive(site, windows[5], sent_at=sent_at, stepped_s=200)
-    site.desk.intake.work(site.now, 1)
+    site.dispatcher.joiner.work(site.now, 1)
     assert site.forecast(job).data_age_s == 0
     assert site.ask(AskNodes()).nodes[0].skew_s == pytest.approx(0, abs=1)
 
@@ -132,7 +132,7 @@ def test_a_daemon_restarted_under_another_clock_does_not_count_the_job_twice(sit
     again = windows_of(RUN, job, job.start + ahead_s)[8]
     site.now = job.start + again.ages_s[-1]
     arrive(site, again, sent_at=site.now + ahead_s, route=b"new")
-    site.desk.intake.work(site.now, 1)
+    site.dispatcher.joiner.work(site.now, 1)
     assert [part.age_s for part in parts(site, job)] == [again.ages_s[-1]]
 
 
@@ -221,7 +221,7 @@ def test_the_whole_queue_is_wanted_again_when_another_hook_has_held_the_lease(si
 
 
 def test_a_long_queue_is_listed_in_pages_that_miss_nothing_as_jobs_leave(site, monkeypatch):
-    monkeypatch.setattr(inquiries, "_PAGE", 2)
+    monkeypatch.setattr(job_queries, "_PAGE", 2)
     jobs = [site.new_job(state="pending", start=None, nodes=()) for _ in range(5)]
     site.show(*jobs)
     listed, after = [], 0
@@ -235,7 +235,7 @@ def test_a_long_queue_is_listed_in_pages_that_miss_nothing_as_jobs_leave(site, m
 def test_nothing_is_left_of_jobs_and_nodes_after_the_retention(site):
     site.teach(RUN, RUN)
     site.now += site.config.controller.retention + 1
-    site.desk.prune(site.now)
+    site.dispatcher.prune(site.now)
     assert site.ask(AskNodes()).nodes == ()
     for table in ("attempts", "readings", "samples"):
         assert site.db.execute(f"SELECT count(*) FROM {table}").fetchone() == (0,)
@@ -281,7 +281,7 @@ def test_any_readings_that_the_wire_lets_through_can_be_forecast_learned_and_rea
     job, (window, *_) = started(site, user=f"user{site.now}")
     site.now += 9
     arrive(site, reread(window, ages_s, rows, final=True))
-    site.desk.intake.work(site.now, 1)
+    site.dispatcher.joiner.work(site.now, 1)
     forecast = site.forecast(job)
     assert msgspec.json.decode(msgspec.json.encode(forecast), type=type(forecast)) == forecast
     site.end(job)

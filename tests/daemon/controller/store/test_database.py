@@ -74,10 +74,10 @@ def test_after_a_failed_write_the_queue_is_stored_anew_and_no_readings_are_left_
     site.show(full=True)
     site.start(paced(60), 0.5)
     site.db.execute("DELETE FROM attempts")
-    site.desk.commit()
-    site.desk.roll_back()
+    site.dispatcher.commit()
+    site.dispatcher.roll_back()
     assert site.show().wants_full
-    site.desk.prune(site.now)
+    site.dispatcher.prune(site.now)
     assert site.db.execute("SELECT count(*) FROM samples").fetchone() == (0,)
 
 
@@ -101,7 +101,7 @@ def test_a_database_of_format_1_becomes_like_a_new_one_and_its_jobs_expire(site)
     site.restart()
     assert layout() == new
     for days, kept in ((0, True), (91, False)):
-        site.desk.prune(site.now + days * DAY)
+        site.dispatcher.prune(site.now + days * DAY)
         assert bool(site.db.execute("SELECT 1 FROM attempts WHERE settled").fetchone()) == kept
 
 
