@@ -13,8 +13,7 @@ from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.jobs import Job
 from lastlap.plugin.markers import with_marker
-from lastlap.plugin.pbs import checks, targets
-from lastlap.plugin.pbs import markers as holds
+from lastlap.plugin.pbs import checks, markers, targets
 from lastlap.plugin.pbs.commands import PbsCommands, pbs_programs
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.pbs.reader import QueueReader, Seen, see
@@ -131,10 +130,10 @@ class Pbs(Scheduler):
         hold = fresh.marker and fresh.marker.hold
         if fresh.job.state != "pending" or hold not in (None, "steer"):
             raise RejectedError("only a waiting job with no other hold can be steered")
-        if holds.is_narrowed(fresh.record, self._site) and hold is None:
+        if markers.is_narrowed(fresh.record, self._site) and hold is None:
             raise RejectedError("someone else has set its preempt_targets")
         entries = ",".join(dict.fromkeys(self._tags[victim.id] for victim in victims)) or "NONE"
-        marker = dataclasses.replace(marker, hold="steer", value=holds.fingerprint(entries))
+        marker = dataclasses.replace(marker, hold="steer", value=markers.fingerprint(entries))
         self._hold(fresh, {"preempt_targets": entries}, marker)
 
     def shield(self, job: Job, marker: Marker) -> None:
@@ -165,7 +164,7 @@ class Pbs(Scheduler):
                 raise RejectedError("the queues could not be read")
             resources["preempt_targets"] = ",".join(everyone)
         if fresh.job.state == "pending":
-            resources[holds.HOLD] = ""
+            resources[markers.HOLD] = ""
         rest = Marker(requested_s=held.requested_s, limit_s=held.limit_s)
         self._alter(fresh, resources, rest if held.limit_s else None)
         self._shields.pop(job.id, None)
@@ -193,14 +192,14 @@ class Pbs(Scheduler):
             if each.marker and each.marker.hold == "shield"
         }
         shielding = any(until > self._clock() for until in self._shields.values())
-        markers = {}
+        found = {}
         for each in seen:
             if marker := each.marker:
                 if marker.hold == "steer" and each.spares and not shielding:
                     # Nobody is left to spare, so the list has lapsed early.
                     marker = dataclasses.replace(marker, until=0.0)
-                markers[each.job.raw_id] = marker
-        return markers
+                found[each.job.raw_id] = marker
+        return found
 
     def _targets(self, shielded: Sequence[str]) -> list[str]:
         return targets.targets(self._running, self._tags, shielded, self._site.open_queues())
@@ -208,7 +207,7 @@ class Pbs(Scheduler):
     def _publish(self) -> None:
         if checks.lacks(self._site)["shield"]:
             return
-        folder, now = Path(self._site.server[holds.FOLDER]), self._clock()
+        folder, now = Path(self._site.server[markers.FOLDER]), self._clock()
         shields = {job_id: until for job_id, until in self._shields.items() if until > now}
         entries = self._targets(list(shields)) if shields else []
         if not shields or len(entries) > targets.MOST_TARGETS:
@@ -256,7 +255,7 @@ class Pbs(Scheduler):
         self._wants_cycle = True
         # qalter takes all that follows `preempt_targets=` as its value, so each has its own -l.
         self._commands.alter(
-            fresh.job.id, {holds.HOLD: holds.hold_value(marker), **resources}, None
+            fresh.job.id, {markers.HOLD: markers.hold_value(marker), **resources}, None
         )
 
     def _alter(self, fresh: _Fresh, resources: Mapping[str, str], marker: Marker | None) -> None:

@@ -41,7 +41,7 @@ IntentGroup = list[Intent]
 
 @dataclass(kw_only=True)
 class CycleContext:
-    """The hook fills in `forecasts`, `budget_uses` and `charges` for the jobs that the policy names."""
+    """The hook fills in `forecasts`, `budget_uses` and `charges` for the jobs that matter."""
 
     now: float
     config: Config

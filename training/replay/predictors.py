@@ -7,8 +7,13 @@ from dataclasses import dataclass, replace
 
 from lastlap.core.jobs import Job
 from lastlap.forecast.sources.history import History, Runtimes
-from lastlap.plugin.policy.backfill import estimate as backfill
-from lastlap.plugin.policy.backfill.estimate import BackfillSettings
+from lastlap.plugin.policy.backfill.estimate import (
+    LIFT_LEVEL,
+    BackfillSettings,
+    estimate,
+    revise,
+    starving,
+)
 from lastlap.training.replay.budgets import ReplayBudgets
 from lastlap.training.replay.workload import Task
 
@@ -66,7 +71,7 @@ class Predictor:
         self._site = site
         settings = BackfillSettings(guard_wait_s=site.config.backfill.guard)
         self._settings = (
-            replace(settings, level=backfill.LIFT_LEVEL)
+            replace(settings, level=LIFT_LEVEL)
             if scheduler_model.lifts
             else replace(settings, unit_s=scheduler_model.unit_s)
         )
@@ -147,8 +152,8 @@ class Lastlap(Predictor):
     def waiting_s(self, task: Task) -> float:
         if self._starved is None:
             return task.hope_s
-        estimate = backfill.estimate(task.job, task.forecast, self._settings, self._starved)
-        return estimate.runtime_s or task.limit_s
+        proposal = estimate(task.job, task.forecast, self._settings, self._starved)
+        return proposal.runtime_s or task.limit_s
 
     def guard(self, queue: Sequence[Task], now: float) -> bool:
         # The queue is in order of arrival, but for the urgent jobs at its front.
@@ -157,7 +162,7 @@ class Lastlap(Predictor):
             oldest = next((task for task in queue if not task.urgent), oldest)
         if self._starved is None and now - oldest.submit <= self._settings.guard_wait_s:
             return False  # Nearly every pass ends here, which spares the policy a call.
-        before, self._starved = self._starved, backfill.starving((oldest.job,), now, self._settings)
+        before, self._starved = self._starved, starving((oldest.job,), now, self._settings)
         return (before is None) != (self._starved is None)
 
     def _first_s(self, task: Task) -> float:
@@ -167,12 +172,12 @@ class Lastlap(Predictor):
         if terms.backfill == "off" or misled:
             return task.limit_s
         task.forecast = task.forecast_at(0.0)
-        return backfill.estimate(task.job, task.forecast, self._settings).runtime_s or task.limit_s
+        return estimate(task.job, task.forecast, self._settings).runtime_s or task.limit_s
 
     def _next_s(self, task: Task, now: float) -> float:
         job = task.running(now)
         # The lead only absorbs rounding in the job's age.
-        revised = backfill.revise(job, task.forecast_at(job.elapsed_s), self._settings, lead_s=1.0)
+        revised = revise(job, task.forecast_at(job.elapsed_s), self._settings, lead_s=1.0)
         return (revised.runtime_s if revised else None) or task.limit_s
 
 

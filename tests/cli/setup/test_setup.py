@@ -209,7 +209,8 @@ from lastlap.cli import lastlap
 from lastlap.cli.commands import COMMANDS
 for name in COMMANDS.keys() - {"train", "evaluate"}:
     lastlap.get_command(click.Context(lastlap), name)
-import lastlap.admin.site_benchmark, lastlap.admin.history_import, lastlap.daemon.controller.monitoring
+import lastlap.admin.site_benchmark, lastlap.admin.history_import
+import lastlap.daemon.controller.monitoring
 print(*sys.modules.keys() & {"tensorflow", "keras", "sklearn", "matplotlib", "joblib", "onnx"})
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
