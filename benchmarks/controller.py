@@ -64,8 +64,8 @@ def prepare(folder, cluster, now):
         dispatcher = Dispatcher(config, db, lambda *_: None)
         for slot in {slot.user: slot for slot in cluster.slots}.values():
             for turn, recording in enumerate(cluster.apps[slot.app][:RUNS], 1):
-                dispatcher.lessons.learn(slot.app, slot.user, summary(recording), now)
-                dispatcher.past.observe(cluster.job(slot, -turn, now))
+                dispatcher.pace_runs.learn(slot.app, slot.user, summary(recording), now)
+                dispatcher.history.observe(cluster.job(slot, -turn, now))
         Hook(cluster, lambda request, _: dispatcher.answer(request, now)).tell(now)
         for slot in cluster.slots:
             age_s = now - slot.start(0)
@@ -80,24 +80,24 @@ def prepare(folder, cluster, now):
     (folder / "epoch").write_text(str(now))
 
 
-def play(cluster, names, config, clock, tally, meeting, aging):
+def run_nodes(cluster, names, config, clock, sent, barrier, heartbeat):
     """One process's share of the nodes, each on a connection of its own."""
     zmq.Context.instance().max_sockets = len(names)
     credentials = load_credentials(config.keys, "node")
-    lines = {name: Client(config.address, credentials) for name in names}
-    for line in lines.values():
-        line.socket.poll(None, zmq.POLLOUT)
+    clients = {name: Client(config.address, credentials) for name in names}
+    for client in clients.values():
+        client.socket.poll(None, zmq.POLLOUT)
     # Once to say that all are connected, and once for the word to begin.
-    meeting.wait()
-    meeting.wait()
-    nodes = Nodes(cluster, lines, clock())
+    barrier.wait()
+    barrier.wait()
+    nodes = Nodes(cluster, clients, clock())
     while True:
         nodes.send_until(clock(), clock)
-        tally[:] = nodes.windows, nodes.near, nodes.unsent
-        if aging.acquire(timeout=0.001):
-            for name, line in lines.items():
-                line.send(Report(node=name, sent_at=clock()), wait_s=PATIENCE_S)
-            meeting.wait()
+        sent[:] = nodes.windows, nodes.near, nodes.unsent
+        if heartbeat.acquire(timeout=0.001):
+            for name, client in clients.items():
+                client.send(Report(node=name, sent_at=clock()), wait_s=PATIENCE_S)
+            barrier.wait()
 
 
 def receive(config):
@@ -137,7 +137,7 @@ class Trial(ExitStack):
         super().__init__()
         self.cluster, self.path = cluster, folder / "lastlap.toml"
         self.config = load_config(self.path)
-        self._tallies, self._aging = [], []
+        self._sent, self._heartbeats = [], []
         self._behind_s = multiprocessing.RawValue("d")
 
     def clock(self):
@@ -163,33 +163,33 @@ class Trial(ExitStack):
         self.admin, self.hook = self.ask_as("admin"), Hook(self.cluster, self.ask_as("hook"))
         self.admin(AskStatus(), Status)
         spent_s = cpu_s(self.controller.pid)
-        say("restart", f"{time.monotonic() - began:.1f} s, of which {spent_s:.1f} CPU-seconds")
+        show("restart", f"{time.monotonic() - began:.1f} s, of which {spent_s:.1f} CPU-seconds")
 
         names = self.cluster.nodes
         shares = [
             names[at : at + NODES_PER_PROCESS] for at in range(0, len(names), NODES_PER_PROCESS)
         ]
-        self._meeting = multiprocessing.Barrier(len(shares) + 1)
+        self._barrier = multiprocessing.Barrier(len(shares) + 1)
         for share in shares:
-            self._tallies.append(multiprocessing.RawArray("q", 3))
-            self._aging.append(multiprocessing.Semaphore(0))
-            shared = (self._tallies[-1], self._meeting, self._aging[-1])
-            self.fork(play, self.cluster, share, self.config, self.clock, *shared)
+            self._sent.append(multiprocessing.RawArray("q", 3))
+            self._heartbeats.append(multiprocessing.Semaphore(0))
+            shared = (self._sent[-1], self._barrier, self._heartbeats[-1])
+            self.fork(run_nodes, self.cluster, share, self.config, self.clock, *shared)
         self.hook.tell(self.cluster.epoch)
         near, nearing = self.hook.near(self.cluster.epoch)
         list(self.hook.forecasts(near + nearing, near=True))
-        self._meeting.wait(600)
+        self._barrier.wait(600)
         spent_s = cpu_s(self.controller.pid) - spent_s
-        say("connections, queue and forecasts", f"{spent_s:.1f} CPU-seconds")
+        show("connections, queue and forecasts", f"{spent_s:.1f} CPU-seconds")
 
     def begin(self):
         self._behind_s.value = steady_time() - self.cluster.epoch
-        self._meeting.wait(600)
+        self._barrier.wait(600)
         self.hook.tell(self.clock())
 
     def spent(self, pid, work):
         def meters():
-            sent = map(sum, zip(*self._tallies, strict=True))
+            sent = map(sum, zip(*self._sent, strict=True))
             return time.monotonic(), cpu_s(pid), waited_s(pid), written_mb(pid), *sent
 
         before = meters()
@@ -214,7 +214,7 @@ class Trial(ExitStack):
                 answers.extend((f, came - read, asked_at - read) for f, read, came in taken)
                 if whole:
                     list(self.hook.forecasts(nearing, near=True))
-                    list(self.hook.forecasts(self.hook.front()))
+                    list(self.hook.forecasts(self.hook.queue_head()))
                 time.sleep(max(now + every_s - self.clock(), 0))
 
         return self.spent(self.controller.pid, work), answers
@@ -232,14 +232,14 @@ class Trial(ExitStack):
         found += re.findall(r"(?m)^lastlap_(classified|measured)_\w+ (\S+)", text)
         return Counter({name: float(count) for name, count in found})
 
-    def beat(self, rounds, pause_s):
+    def send_heartbeats(self, rounds, pause_s):
         """Extra heartbeats from every node; with no pause, faster than the controller reads."""
         for count in range(rounds):
             if count % 32 == 0:
                 self.hook.tell(self.clock())
-            for aging in self._aging:
-                aging.release()
-            self._meeting.wait(600)
+            for heartbeat in self._heartbeats:
+                heartbeat.release()
+            self._barrier.wait(600)
             time.sleep(pause_s)
         self.admin(AskStatus(), Status)
 
@@ -260,7 +260,7 @@ class Trial(ExitStack):
         return self.spent(pid, partial(time.sleep, for_s))
 
 
-def say(what, figures):
+def show(what, figures):
     print(f"  {what:38}{figures}", flush=True)
 
 
@@ -272,14 +272,14 @@ def phase(trial, what, every_s, for_s):
     counts.subtract(before)
     classified, span_s = counts.pop("classified"), counts.pop("measured")
     near = spent.near / spent.windows
-    say(what, spent.speed(counts["joined"] / span_s))
-    say("  kept waiting for a core", f"{spent.waited_s / spent.wall_s:.0%} of the time")
-    say("  written", f"{spent.written_mb / spent.wall_s:.1f} MB a second")
+    show(what, spent.speed(counts["joined"] / span_s))
+    show("  kept waiting for a core", f"{spent.waited_s / spent.wall_s:.0%} of the time")
+    show("  written", f"{spent.written_mb / spent.wall_s:.1f} MB a second")
     rate = f"{spent.windows / spent.wall_s:,.0f} windows a second"
-    say("  load", f"{rate}, {near:.1%} near a decision, {spent.unsent:.0f} unsent")
-    say("  windows", ", ".join(f"{count:,.0f} {fate}" for fate, count in counts.items()))
+    show("  load", f"{rate}, {near:.1%} near a decision, {spent.unsent:.0f} unsent")
+    show("  windows", ", ".join(f"{count:,.0f} {fate}" for fate, count in counts.items()))
     verdicts, forecasts = classified / (near * counts.total()), len(answers) / spent.near
-    say(
+    show(
         "  of the near windows", f"{verdicts:.0%} classified as they came, {forecasts:.0%} forecast"
     )
     return answers
@@ -291,25 +291,25 @@ def measure(trial, seconds, brief):
     answers = phase(trial, "a forecast in each cycle", trial.config.hook.cycle, seconds)
     _, *both = zip(*answers, strict=True)
     for what, ages_s in zip(("age of a near forecast", "  once all are in"), both, strict=True):
-        say(what, "median {:.2f} s, 99% {:.2f} s".format(*np.percentile(ages_s, [50, 99])))
+        show(what, "median {:.2f} s, 99% {:.2f} s".format(*np.percentile(ages_s, [50, 99])))
     for source in ("last phase", "pace"):
         heard = [any(s.answered for s in f.sources if s.source == source) for f, *_ in answers]
-        say(f"  {source} answered in", f"{statistics.fmean(heard):.0%} of {len(answers)}")
-    say("peak memory so far", trial.peak())
+        show(f"  {source} answered in", f"{statistics.fmean(heard):.0%} of {len(answers)}")
+    show("peak memory so far", trial.peak())
     if brief:
         return
     phase(trial, "a forecast each second", 1.0, 15)
     for slots in batched(trial.cluster.slots, 2000):
         trial.hook.tell(trial.clock())
         list(trial.hook.forecasts(trial.hook.attempts(slots)))
-    say("listing every job", trial.listing())
-    say("  with every job forecast", trial.peak())
+    show("listing every job", trial.listing())
+    show("  with every job forecast", trial.peak())
     # ZeroMQ touches a queue's memory only as it is used, which takes half an hour's messages.
-    trial.beat(QUEUE_SLOTS, 0.4)
-    say("  and every connection's queue used", trial.peak())
-    trial.beat(100, 0)
-    say("  and after a flood from every node", trial.peak())
-    say("bare ZeroMQ", trial.bare(10).speed())
+    trial.send_heartbeats(QUEUE_SLOTS, 0.4)
+    show("  and every connection's queue used", trial.peak())
+    trial.send_heartbeats(100, 0)
+    show("  and after a flood from every node", trial.peak())
+    show("bare ZeroMQ", trial.bare(10).speed())
 
 
 @contextmanager

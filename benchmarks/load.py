@@ -1,7 +1,7 @@
 """Plays a cluster's nodes and hook over the real wire, from recorded profiles.
 
 Each slot of the cluster runs one job after another. What it runs at any instant follows from the
-epoch alone, so that several processes can play the same cluster without talking to each other.
+epoch alone, so that several processes can run_nodes the same cluster without talking to each other.
 """
 
 import heapq
@@ -202,13 +202,15 @@ class Cluster:
 class Nodes:
     """Sends what these nodes' daemons would, at their default settings: a report for a window."""
 
-    def __init__(self, cluster, lines, now):
-        self._cluster, self._lines = cluster, lines
+    def __init__(self, cluster, clients, now):
+        self._cluster, self._clients = cluster, clients
         self.windows = self.near = self.unsent = 0
         # When, which node, which slot (-1 for a heartbeat), and which of its jobs.
-        self._due = [(now + n % 97 / 97 * HEARTBEAT_S, node, -1, 0) for n, node in enumerate(lines)]
+        self._due = [
+            (now + n % 97 / 97 * HEARTBEAT_S, node, -1, 0) for n, node in enumerate(clients)
+        ]
         for slot in cluster.slots:
-            for node in lines.keys() & slot.nodes:
+            for node in clients.keys() & slot.nodes:
                 turn = slot.turn_at(now)
                 span_s = self._next(slot, turn, now) - now
                 due = now + span_s * (slot.number * 0.4142135624 % 1)
@@ -232,7 +234,7 @@ class Nodes:
                 news = {"windows": (window,)}
             heapq.heapreplace(self._due, (due, node, number, turn))
             report = Report(node=node, sent_at=clock(), **news)
-            self.unsent += not self._lines[node].send(report, wait_s=wait_s)
+            self.unsent += not self._clients[node].send(report, wait_s=wait_s)
 
     def _next(self, slot, turn, now):
         length_s, age_s = slot.recording.length_s, now - slot.start(turn)
@@ -289,7 +291,7 @@ class Hook:
         turns = ((slot, self._turns[slot.number]) for slot in slots)
         return [f"{self._cluster.raw_id(slot, turn)}@{slot.start(turn)}" for slot, turn in turns]
 
-    def front(self):
+    def queue_head(self):
         slots = self._cluster.slots[: min(FRONT, len(self._cluster.nodes) // 10)]
         return [f"{self._cluster.raw_id(slot, self._turns[slot.number] + 1)}@0" for slot in slots]
 

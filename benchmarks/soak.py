@@ -42,10 +42,10 @@ class Soak(ExitStack):
         cluster = Cluster(NODES, APPS, self.now, STRETCH)
         cluster.write_bundle(folder / "bundle")
         self.controller = self.enter_context(open_controller(self.config, lambda: self.now))
-        self._line = self._dial("hook")
+        self._client = self._connect("hook")
         self._hook = Hook(cluster, self._ask)
-        self._lines = {name: self._dial("node") for name in cluster.nodes}
-        self._nodes = Nodes(cluster, self._lines, self.now)
+        self._clients = {name: self._connect("node") for name in cluster.nodes}
+        self._nodes = Nodes(cluster, self._clients, self.now)
         self._slots = cycle(cluster.slots)
         self.ended = 0
 
@@ -55,8 +55,8 @@ class Soak(ExitStack):
         while not self.controller.turn(0.002):
             pass
         # Left unread, these would pile up in this process and pass for the controller's.
-        for line in self._lines.values():
-            while line.receive(Cadence):
+        for client in self._clients.values():
+            while client.receive(Cadence):
                 pass
         self._hook.tell(self.now)
         near, nearing = self._hook.near(self.now)
@@ -78,15 +78,15 @@ class Soak(ExitStack):
         (whole,) = db.execute("SELECT * FROM pragma_page_count, pragma_page_size").fetchall()
         return memory_mb(os.getpid(), "VmRSS"), whole[0] * whole[1] / 1e6, history / 1e6
 
-    def _dial(self, role):
-        line = Client(self.config.address, load_credentials(self.config.keys, role))
-        while not line.socket.poll(0, zmq.POLLOUT):
+    def _connect(self, role):
+        client = Client(self.config.address, load_credentials(self.config.keys, role))
+        while not client.socket.poll(0, zmq.POLLOUT):
             self.controller.turn(0.002)
-        return self.enter_context(line)
+        return self.enter_context(client)
 
     def _ask(self, request, kind):
-        self._line.send(request, 1)
-        while (answer := self._line.receive(kind, serial=1)) is None:
+        self._client.send(request, 1)
+        while (answer := self._client.receive(kind, serial=1)) is None:
             self.controller.turn(0.001)
         return answer
 

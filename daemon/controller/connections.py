@@ -31,7 +31,7 @@ _CONNECTION_BYTES = 82 << 10
 _MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
 #: So many fill half of the host's memory at worst.
 MOST_CONNECTIONS = _MEMORY_BYTES // 2 // (_CONNECTION_BYTES + ALLOWED_BYTES)
-_LOOK_MS = 20
+_POLL_MS = 20
 #: CURVE adds this to each frame, and ZMTP a header of 2 bytes, or of 9 past a length of 255.
 _CURVE_BYTES = 33
 #: Where `tcpi_bytes_received` is in Linux's `struct tcp_info`, in words of 8 bytes.
@@ -73,7 +73,7 @@ class Connections:
         with Path("/proc/self/statm").open("rb", buffering=0) as statm:
             least, due = _MEMORY_BYTES, 0.0
             while True:
-                if self._events.poll(_LOOK_MS if self._addresses else None):
+                if self._events.poll(_POLL_MS if self._addresses else None):
                     event = recv_monitor_message(self._events)
                     if event["event"] == zmq.EVENT_MONITOR_STOPPED:
                         return

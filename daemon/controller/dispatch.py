@@ -43,7 +43,7 @@ from lastlap.daemon.controller.store.record_clock import RecordClock
 
 #: History is kept at least this long, since sites import a year or more of it.
 _HISTORY_S = 3 * 365 * 86400
-_SETTLED_AT_ONCE = 20
+_CLOSED_AT_ONCE = 20
 _NODE_KEPT_S = 7 * 86400
 
 
@@ -51,41 +51,41 @@ class Dispatcher:
     """The controller without its socket or its clock."""
 
     def __init__(
-        self, config: Config, db: sqlite3.Connection, tell: Callable[[bytes, Message], None]
+        self, config: Config, db: sqlite3.Connection, send: Callable[[bytes, Message], None]
     ) -> None:
         self._config = config
         self._db = db
-        self._tell = tell
+        self._send = send
         self._term = ""
-        self.models = BundleSet(config.controller)
+        self.bundles = BundleSet(config.controller)
         self.attempts = Attempts()
         self.archive = Archive(db)
         self.record_clock = RecordClock(db)
         self.journal = Journal(db, self.record_clock.at)
-        self.lessons = PaceRunStore(db)
-        self.past = HistoryStore(db)
-        self.trust = SourceScores(db)
+        self.pace_runs = PaceRunStore(db)
+        self.history = HistoryStore(db)
+        self.source_scores = SourceScores(db)
         self.queue = QueueSync(self.attempts, self.archive)
-        self.phases = LastPhaseStream(self.models)
-        self.joiner = WindowJoiner(self.attempts, self.archive, self.phases)
-        self.endings = CompletionHandler(config, self.archive, self.lessons, self.past, self.trust)
-        self.forecasting = ForecastCache(
-            self.attempts, self.models, self.lessons, self.past, self.trust
+        self.last_phase = LastPhaseStream(self.bundles)
+        self.joiner = WindowJoiner(self.attempts, self.archive, self.last_phase)
+        self.completion = CompletionHandler(
+            config, self.archive, self.pace_runs, self.history, self.source_scores
         )
-        self.job_queries = JobQueries(
-            db, self.attempts, self.archive, self.forecasting, self.journal
+        self.forecasts = ForecastCache(
+            self.attempts, self.bundles, self.pace_runs, self.history, self.source_scores
         )
+        self.job_queries = JobQueries(db, self.attempts, self.archive, self.forecasts, self.journal)
         self.cluster_queries = ClusterQueries(
             db, self.attempts, self.archive, self.queue, self.joiner, self.journal, self.job_queries
         )
         #: The attempt that was closed last; `run` waits for its own to be.
-        self.last_settled = ""
+        self.last_closed = ""
         self.queue.restore()
 
     def reconfigure(self, config: Config) -> None:
         """Takes new settings, or raises and keeps the old."""
-        self.models.reconfigure(config.controller)
-        self.endings.reconfigure(config)
+        self.bundles.reconfigure(config.controller)
+        self.completion.reconfigure(config)
         self._config = config
 
     def answer(self, message: Message, now: float) -> Message:
@@ -97,7 +97,7 @@ class Dispatcher:
                     if not synced.wants_full:
                         self._compare_clocks(now)
                     self.joiner.retry(now)
-                    self.settle(now)
+                    self.close_ended(now)
                     # The next hook tells an administrator's change by the limits stored here.
                     self.commit()
                 else:
@@ -115,12 +115,12 @@ class Dispatcher:
                 return self.job_queries.decisions(message, now)
             case AskModels():
                 return ModelsStatus(
-                    bundles=self.models.rows(),
-                    learned=self.lessons.runs.counts(),
-                    sources=self.trust.summary(),
+                    bundles=self.bundles.rows(),
+                    learned=self.pace_runs.runs.counts(),
+                    sources=self.source_scores.summary(),
                 )
             case ImportJobs():
-                added = self.past.take_import(message.jobs, now)
+                added = self.history.take_import(message.jobs, now)
                 self.commit()
                 return Imported(added, len(message.jobs) - added)
         if isinstance(message, OversightRequest):
@@ -136,9 +136,9 @@ class Dispatcher:
         """After a failed write. Memory is still whole, and the queue is stored anew."""
         with suppress(sqlite3.Error):
             self._db.rollback()
-        self.queue.distrust()
+        self.queue.request_full_snapshot()
 
-    def settle(self, now: float) -> None:
+    def close_ended(self, now: float) -> None:
         """Closes the attempts that have left the queue, once their last windows are in."""
         leaving = self.queue.leaving
         ready = [
@@ -146,23 +146,23 @@ class Dispatcher:
             for attempt, since in leaving.items()
             if (attempt.ended and has_left(attempt)) or abs(now - since) > LINGER_S
         ]
-        for attempt in ready[:_SETTLED_AT_ONCE]:
+        for attempt in ready[:_CLOSED_AT_ONCE]:
             del leaving[attempt]
             self.attempts.remove(attempt)
-            self.phases.forget(attempt)
-            self.endings.settle(attempt, now, self.record_clock.at(now))
-            self.last_settled = attempt.job.attempt
+            self.last_phase.forget(attempt)
+            self.completion.close(attempt, now, self.record_clock.at(now))
+            self.last_closed = attempt.job.attempt
 
     def prune(self, now: float) -> None:
         retention_s, dated = self._config.controller.retention, self.record_clock.at(now)
-        for records in (self.archive, self.trust):
+        for records in (self.archive, self.source_scores):
             records.prune(dated - retention_s)
         # Waiting jobs are not stored, so only the hook can tell whose decisions are still needed.
         if self.queue.heard_at is not None:
             self.journal.prune(now, retention_s, [attempt.job.raw_id for attempt in self.attempts])
         self.joiner.forget_nodes(now - min(retention_s, _NODE_KEPT_S))
-        self.past.jobs.prune(self.record_clock.earliest(now) - max(retention_s, _HISTORY_S))
-        self.lessons.prune(dated)
+        self.history.table.prune(self.record_clock.earliest(now) - max(retention_s, _HISTORY_S))
+        self.pace_runs.prune(dated)
 
     def _compare_clocks(self, now: float) -> None:
         if outage_s := self.record_clock.compare(self.attempts, now):
@@ -174,26 +174,26 @@ class Dispatcher:
         if isinstance(answer, LeaseState) and answer.term not in ("", self._term):
             # A hook sends what changed since its own last word, and another may have spoken since.
             self._term = answer.term
-            self.queue.distrust()
+            self.queue.request_full_snapshot()
         return answer
 
     def _forecasts(self, ask: AskForecasts, now: float) -> Forecasts:
         asked = {name: found for name in ask.attempts if (found := self.attempts.get(name))}
         if ask.near:
             self._request_dense_sampling(list(asked.values()), ask.near_s, now)
-        self.forecasting.assess(asked.values())
-        return Forecasts({name: self.forecasting.forecast(a, now) for name, a in asked.items()})
+        self.forecasts.assess(asked.values())
+        return Forecasts({name: self.forecasts.forecast(a, now) for name, a in asked.items()})
 
     def _request_dense_sampling(self, attempts: list[Attempt], for_s: float, now: float) -> None:
         """Tells the jobs' nodes to sample continuously, and reminds them before that lapses."""
         keys: defaultdict[str, set[str]] = defaultdict(set)
         for attempt in attempts:
-            if attempt.parts and not 0.5 * for_s < attempt.near_until - now <= for_s:
+            if attempt.node_readings and not 0.5 * for_s < attempt.near_until - now <= for_s:
                 if attempt.near_until <= now:
                     attempt.verdicts = b""
                 attempt.near_until = now + for_s
-                for part in attempt.parts.values():
+                for part in attempt.node_readings.values():
                     keys[part.node].add(part.key)
         for name, wanted in keys.items():
             if node := self.joiner.nodes.get(name):
-                self._tell(node.route, Cadence(keys=tuple(wanted), for_s=for_s))
+                self._send(node.route, Cadence(keys=tuple(wanted), for_s=for_s))

@@ -10,7 +10,7 @@ from prometheus_client import Metric
 from lastlap import __version__
 from lastlap.core.decisions import Action, Decision
 from lastlap.core.wire.hook import HookStatus
-from lastlap.daemon.controller.ingest.join import FATES
+from lastlap.daemon.controller.ingest.join import WINDOW_OUTCOMES
 from lastlap.daemon.controller.notifier import outcome_of
 from lastlap.daemon.controller.server import CAUSES
 from lastlap.daemon.controller.service import Controller
@@ -69,7 +69,7 @@ class Metrics:
                 watched += attempt.windows > 0
                 forecast += attempt.log is not None and attempt.log.forecasts
         jobs = {"running": running, "watched": watched, "forecast": forecast}
-        windows = {fate: dispatcher.joiner.counts[fate] for fate in FATES}
+        windows = {fate: dispatcher.joiner.counts[fate] for fate in WINDOW_OUTCOMES}
         refused = {cause: self._controller.server.refused[cause] for cause in CAUSES}
         yield _family("build_info", "The controller's release.", {__version__: 1}, "version")
         yield _family("measured_timestamp_seconds", "When these were measured.", now)
@@ -80,17 +80,17 @@ class Metrics:
         yield _family(
             "quiet_jobs",
             "Jobs held back for going quiet together.",
-            dispatcher.forecasting.quiet_together,
+            dispatcher.forecasts.quiet_together,
         )
         yield _family("windows_total", "Windows by what became of them.", windows, "fate")
         yield _family(
-            "classified_total", "Near windows with a verdict.", dispatcher.phases.classified
+            "classified_total", "Near windows with a verdict.", dispatcher.last_phase.classified
         )
         yield _family("refused_messages_total", "Messages turned away.", refused, "cause")
 
     def _models(self) -> Iterator[Metric]:
         dispatcher = self._controller.dispatcher
-        bundles, scores = dispatcher.models.rows(), dispatcher.trust.summary()
+        bundles, scores = dispatcher.bundles.rows(), dispatcher.source_scores.summary()
         stuck = sum(bundle.problem is not None for bundle in bundles)
         yield _family("bundle_info", "Bundles in use.", {b.version: 1 for b in bundles}, "version")
         yield _family("bundle_problems", "Bundles whose new version cannot be loaded.", stuck)

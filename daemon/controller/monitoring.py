@@ -38,7 +38,7 @@ class Monitoring:
         self._stop_serving()
 
     def _follow(self, _: float) -> None:
-        for decision in self._feed.news():
+        for decision in self._feed.poll():
             self._metrics.count(decision)
             if self.settings.on_decision:
                 self._notifier.tell(self.settings.on_decision, decision)

@@ -13,6 +13,7 @@ from zmq.utils import z85
 
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.keys import ANY, KeyHolder, Role, keys_stamp, load_holders, read_key
+from lastlap.core.machine import short_name
 from lastlap.core.wire import codec
 from lastlap.core.wire.admin import AdminRequest
 from lastlap.core.wire.codec import Message, MessageReader, Refusal
@@ -20,7 +21,6 @@ from lastlap.core.wire.history import ImportJobs
 from lastlap.core.wire.hook import HookRequest
 from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.connections import Connections
-from lastlap.daemon.controller.jobs.attempts import short_name
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +68,8 @@ class Server:
         self._period_ends = 0.0
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         # Without this listener, a CURVE server would accept any client's key.
-        self._gate = self._context.socket(zmq.REP)
-        self._gate.bind("inproc://zeromq.zap.01")
+        self._auth = self._context.socket(zmq.REP)
+        self._auth.bind("inproc://zeromq.zap.01")
         self._router = self._context.socket(zmq.ROUTER)
         options: dict[int, int | bytes] = {
             zmq.CURVE_SERVER: True,
@@ -90,7 +90,7 @@ class Server:
             self.close()
             raise LastlapError(f"cannot listen on {listen}: {error.strerror}") from None
         self._poller = zmq.Poller()
-        self._poller.register(self._gate, zmq.POLLIN)
+        self._poller.register(self._auth, zmq.POLLIN)
         self._poller.register(self._router, zmq.POLLIN)
 
     def reload_keys(self) -> None:
@@ -111,12 +111,12 @@ class Server:
 
     def requests(self, wait_s: float, for_s: float) -> Iterator[Request]:
         """The messages that are waiting or arrive within `wait_s`, for `for_s` at most."""
-        knocking = self._gate in dict(self._poller.poll(int(wait_s * 1000)))
+        handshake_waits = self._auth in dict(self._poller.poll(int(wait_s * 1000)))
         now = time.monotonic()
         while self._connections.closed:
             self._count(*self._connections.closed.popleft())
-        if knocking:
-            self._admit(now + for_s)
+        if handshake_waits:
+            self._authenticate(now + for_s)
         if now >= self._period_ends:
             self._spent, self._period_ends = {}, now + RATE_S
         until, self.drained = time.monotonic() + for_s, False
@@ -179,15 +179,15 @@ class Server:
         self.refuse(route, cause, f"{peer}{_at(frame)}: {problem}", serial)
         return None
 
-    def _admit(self, until: float) -> None:
+    def _authenticate(self, until: float) -> None:
         """Answers ZeroMQ's authentication requests (RFC 27)."""
-        while self._gate.poll(0) and time.monotonic() < until:
-            version, number, _, address, _, mechanism, *credentials = self._gate.recv_multipart()
+        while self._auth.poll(0) and time.monotonic() < until:
+            version, number, _, address, _, mechanism, *credentials = self._auth.recv_multipart()
             key = z85.encode(credentials[0]) if mechanism == b"CURVE" else b""
             known = key.decode() in self._holders
             if not known:
                 self._count("key", f"{address.decode(errors='replace')} has an unknown key")
-            self._gate.send_multipart((version, number, b"200" if known else b"400", b"", key, b""))
+            self._auth.send_multipart((version, number, b"200" if known else b"400", b"", key, b""))
 
     def _count(self, cause: str, reason: str) -> None:
         self.refused[cause] += 1

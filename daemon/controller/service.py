@@ -1,4 +1,4 @@
-"""The controller's loop: serves messages, and does its chores between them."""
+"""The controller's loop: serves messages, and does its periodic tasks between them."""
 
 import logging
 import sqlite3
@@ -31,7 +31,7 @@ _READ_S = 0.02
 _JOINED, _JOINED_IF_BEHIND = 400, 50
 #: Waking for each report costs more than serving it, so they are left to gather for this long,
 #: unless someone who waits for answers has asked lately.
-_GATHER_S, _CONVERSATION_S = 0.04, 0.5
+_GATHER_S, _RECENT_REQUEST_S = 0.04, 0.5
 
 
 @dataclass
@@ -54,24 +54,26 @@ class Controller:
         self._asked_at = 0.0
         self._failures: Counter[tuple[str, type]] = Counter()
         self._periodic = [
-            _PeriodicTask(0.1, dispatcher.past.catch_up),
-            _PeriodicTask(0.2, dispatcher.settle),
+            _PeriodicTask(0.1, dispatcher.history.catch_up),
+            _PeriodicTask(0.2, dispatcher.close_ended),
             _PeriodicTask(
                 0.05,
-                lambda now: None if dispatcher.joiner.backlog else dispatcher.phases.classify(now),
+                lambda now: (
+                    None if dispatcher.joiner.backlog else dispatcher.last_phase.classify(now)
+                ),
             ),
             _PeriodicTask(
                 1,
                 lambda _: (
-                    None if dispatcher.joiner.backlog else dispatcher.forecasting.assess_unasked()
+                    None if dispatcher.joiner.backlog else dispatcher.forecasts.assess_unasked()
                 ),
             ),
             _PeriodicTask(1, lambda _: dispatcher.commit()),
-            _PeriodicTask(5, lambda _: dispatcher.models.refresh()),
+            _PeriodicTask(5, lambda _: dispatcher.bundles.refresh()),
             _PeriodicTask(
-                5, lambda now: dispatcher.endings.read_inbox(dispatcher.record_clock.at(now))
+                5, lambda now: dispatcher.completion.read_inbox(dispatcher.record_clock.at(now))
             ),
-            _PeriodicTask(15, lambda _: dispatcher.forecasting.look_for_stall()),
+            _PeriodicTask(15, lambda _: dispatcher.forecasts.detect_shared_stall()),
             _PeriodicTask(5, lambda _: server.follow_keys()),
             _PeriodicTask(60, dispatcher.record_clock.save),
             _PeriodicTask(3600, dispatcher.prune, due=clock() + 3600),
@@ -83,17 +85,17 @@ class Controller:
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
-            if self.turn(_POLL_S) and self._clock() - self._asked_at > _CONVERSATION_S:
+            if self.turn(_POLL_S) and self._clock() - self._asked_at > _RECENT_REQUEST_S:
                 time.sleep(_GATHER_S)
 
     def turn(self, wait_s: float) -> bool:
-        """Does the chores that are due, then serves what is waiting. True if it has caught up."""
+        """Does the tasks that are due, then serves what is waiting. True if it has caught up."""
         for task in self._periodic:
             if (now := self._clock()) >= task.due:
                 try:
                     task.do(now)
                 except Exception as error:
-                    self._survive("a chore", error)
+                    self._log_failure("a periodic task", error)
                 task.due = self._clock() + task.every_s
         joiner = self.dispatcher.joiner
         for request in self.server.requests(0 if joiner.backlog else wait_s, _READ_S):
@@ -116,7 +118,7 @@ class Controller:
         try:
             self.dispatcher.joiner.work(self._clock(), most)
         except Exception as error:
-            self._survive("keeping a window", error)
+            self._log_failure("keeping a window", error)
 
     def _answer(self, request: Request) -> Message:
         message = request.message
@@ -128,12 +130,12 @@ class Controller:
         except LastlapError as error:
             return Refusal(str(error))
         except Exception as error:
-            self._survive("a request", error)
+            self._log_failure("a request", error)
             if isinstance(error, sqlite3.Error):
                 return Refusal(f"the controller cannot use its database: {error}")
             return Refusal("the controller could not serve this; its log says why")
 
-    def _survive(self, what: str, error: Exception) -> None:
+    def _log_failure(self, what: str, error: Exception) -> None:
         """One odd job or a full disk must neither stop the rest nor flood the log."""
         if isinstance(error, sqlite3.Error):
             self.dispatcher.roll_back()

@@ -11,6 +11,7 @@ from lastlap.core.clock import stepped_s
 from lastlap.core.decisions import Order
 from lastlap.core.durations import format_duration
 from lastlap.core.errors import LastlapError
+from lastlap.core.machine import short_name
 from lastlap.core.wire.admin import (
     AskBudgets,
     AskEndings,
@@ -32,7 +33,7 @@ from lastlap.core.wire.codec import Message
 from lastlap.core.wire.hook import Payer
 from lastlap.daemon.controller.api.jobs import JobQueries
 from lastlap.daemon.controller.ingest.join import WindowJoiner
-from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts, short_name
+from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
 from lastlap.daemon.controller.jobs.queue_sync import QueueSync
 from lastlap.daemon.controller.store import journal_queries
 from lastlap.daemon.controller.store.archive import Archive
@@ -72,7 +73,7 @@ class ClusterQueries:
             case AskNodes():
                 return Nodes(self.nodes(now))
             case AskBudgets():
-                return Budgets(self._drawn(self._journal.dated(now) - request.window_s))
+                return Budgets(self._budget_use(self._journal.dated(now) - request.window_s))
             case AskEndings():
                 return self._endings(request)
             case SetPaused():
@@ -112,7 +113,7 @@ class ClusterQueries:
         seen = {
             (part.node, attempt)
             for attempt in self._attempts
-            for part in attempt.parts.values()
+            for part in attempt.node_readings.values()
             if now - part.heard_at < SILENT_S
         }
         rows = []
@@ -136,7 +137,7 @@ class ClusterQueries:
             rows.append(row)
         return tuple(rows)
 
-    def _drawn(self, since: float) -> tuple[BudgetUseRow, ...]:
+    def _budget_use(self, since: float) -> tuple[BudgetUseRow, ...]:
         rows = []
         for payer in get_args(Payer):
             real = self._journal.spent(payer, since)

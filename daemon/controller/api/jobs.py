@@ -11,6 +11,7 @@ from lastlap.core.decisions import LIMITS, Decision
 from lastlap.core.errors import LastlapError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
+from lastlap.core.machine import short_name
 from lastlap.core.wire.admin import (
     AskDecisions,
     AskJobs,
@@ -22,7 +23,7 @@ from lastlap.core.wire.admin import (
 from lastlap.core.wire.hook import Entries
 from lastlap.daemon.controller.forecasts.cache import ForecastCache, is_outdated
 from lastlap.daemon.controller.forecasts.evidence import rates_of, whole_trace
-from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts, short_name
+from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
 from lastlap.daemon.controller.store import journal_queries
 from lastlap.daemon.controller.store.archive import Archive, ArchivedAttempt
 from lastlap.daemon.controller.store.journal import Journal
@@ -43,13 +44,13 @@ class JobQueries:
         db: sqlite3.Connection,
         attempts: Attempts,
         archive: Archive,
-        forecasting: ForecastCache,
+        forecasts: ForecastCache,
         journal: Journal,
     ) -> None:
         self._db = db
         self._attempts = attempts
         self._archive = archive
-        self._forecasting = forecasting
+        self._forecasts = forecasts
         self._journal = journal
 
     def jobs(self, ask: AskJobs, now: float, heard_at: float | None) -> JobRows:
@@ -63,7 +64,7 @@ class JobQueries:
         for first in range(0, len(outdated), _BATCH):
             if (first or ask.after) and time.monotonic() > deadline:
                 break
-            self._forecasting.assess(outdated[first : first + _BATCH])
+            self._forecasts.assess(outdated[first : first + _BATCH])
         ended = self._archive.settled_between(
             now - ask.ended_within_s, now, 0 if ask.after else MOST_ENDED
         )
@@ -79,7 +80,7 @@ class JobQueries:
             queue_age_s=None if heard_at is None else now - heard_at,
             paused=self._journal.paused,
             footings={
-                r.job.id: _footing(r, decisions[r.job.raw_id], r.job.raw_id in behind)
+                r.job.id: _policy_inputs(r, decisions[r.job.raw_id], r.job.raw_id in behind)
                 for r in running
             },
             more_after=present[-1].serial if full else None,
@@ -89,7 +90,7 @@ class JobQueries:
         found = self.find(job_id)
         decisions = self.decisions(AskDecisions(id=job_id), now).decisions
         if isinstance(found, Attempt):
-            self._forecasting.assess([found])
+            self._forecasts.assess([found])
             rates = rates_of(whole_trace(found))
             outlooks = found.log.samples() if found.log else ()
             record = replace(self._record(found, now, decisions), rates=rates, outlooks=outlooks)
@@ -102,7 +103,7 @@ class JobQueries:
             decisions=decisions,
             rates=record.rates,
             outlooks=record.outlooks,
-            footing=_footing(record, decisions) if record.job.state == "running" else None,
+            footing=_policy_inputs(record, decisions) if record.job.state == "running" else None,
             orders=tuple(self._journal.orders(record.job.raw_id)),
         )
 
@@ -133,7 +134,7 @@ class JobQueries:
             read_at=now,
             app=attempt.app,
             windows=attempt.windows,
-            forecast=self._forecasting.forecast(attempt, now) if live else attempt.forecast,
+            forecast=self._forecasts.forecast(attempt, now) if live else attempt.forecast,
         )
 
 
@@ -168,7 +169,7 @@ def _own(job: Job, decisions: Sequence[Decision]) -> list[Decision]:
     ]
 
 
-def _footing(
+def _policy_inputs(
     record: ArchivedAttempt, decisions: Sequence[Decision], outdated: bool = False
 ) -> PolicyInputs:
     return PolicyInputs(

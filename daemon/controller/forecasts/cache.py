@@ -26,7 +26,7 @@ from lastlap.forecast.sources.inputs import SourceInputs
 log = logging.getLogger(__name__)
 
 #: This many jobs, and this share of all watched, going quiet together suggests a shared cause.
-_CROWD, _CROWD_SHARE = 5, 0.3
+_STALL_JOBS, _STALL_SHARE = 5, 0.3
 #: Jobs that nobody asks about are assessed in turn, so that listings stay quick and every source
 #: is scored: a few at each call, or enough to reach them all in so many calls.
 _FEWEST_UNASKED, _CALLS_FOR_ALL = 2, 7200
@@ -38,16 +38,16 @@ class ForecastCache:
     def __init__(
         self,
         attempts: Attempts,
-        models: BundleSet,
-        lessons: PaceRunStore,
-        past: HistoryStore,
-        trust: SourceScores,
+        bundles: BundleSet,
+        pace_runs: PaceRunStore,
+        history: HistoryStore,
+        source_scores: SourceScores,
     ) -> None:
         self._attempts = attempts
-        self._models = models
-        self._lessons = lessons
-        self._past = past
-        self._trust = trust
+        self._bundles = bundles
+        self._pace_runs = pace_runs
+        self._history = history
+        self._source_scores = source_scores
         self._unasked: list[Attempt] = []
         self._unasked_at_once = _FEWEST_UNASKED
         self._failures = 0
@@ -61,10 +61,10 @@ class ForecastCache:
             attempt.assessed_windows = attempt.windows
             evidence = evidence_of(attempt)
             if isinstance(evidence, Abstention):
-                age_s = max(part.age_s for part in attempt.parts.values())
+                age_s = max(part.age_s for part in attempt.node_readings.values())
                 _note(attempt, Posterior(age_s=age_s, doubt=evidence.reason))
             elif evidence is not None:
-                batches[self._models.fitting(evidence)].append(
+                batches[self._bundles.fitting(evidence)].append(
                     (attempt, self._inputs(attempt, evidence))
                 )
         for forecaster, batch in batches.items():
@@ -83,9 +83,13 @@ class ForecastCache:
     def forecast(self, attempt: Attempt, now: float) -> Forecast:
         """From the latest posterior, moved on to now."""
         if attempt.job.state == "pending":
-            return forecast_before_start(self._past.history.distribution(attempt.job))
+            return forecast_before_start(self._history.source.distribution(attempt.job))
         if attempt.log is None:
-            doubt = "it has only just been seen" if attempt.parts else "no node has reported on it"
+            doubt = (
+                "it has only just been seen"
+                if attempt.node_readings
+                else "no node has reported on it"
+            )
             return Forecast(doubt=doubt, app=attempt.app)
         # Readings from the future were saved before a clock was set back, and are not fresh.
         forecast = attempt.log.latest().forecast(abs(now - attempt.assessed_at))
@@ -94,25 +98,25 @@ class ForecastCache:
         if self.quiet_together and _is_quiet(attempt):
             doubt = f"{self.quiet_together} jobs are quiet together, as when a filesystem stalls"
             forecast = replace(forecast, quantiles_s=(), activity="unknown", doubt=doubt)
-        times_out = not forecast.quantiles_s and self._lessons.always_times_out(
+        times_out = not forecast.quantiles_s and self._pace_runs.always_times_out(
             attempt.app, attempt.job.user
         )
         return replace(forecast, app=attempt.app, always_times_out=times_out)
 
-    def look_for_stall(self) -> None:
-        watched = [a for a in self._attempts if a.parts and a.job.state == "running"]
+    def detect_shared_stall(self) -> None:
+        watched = [a for a in self._attempts if a.node_readings and a.job.state == "running"]
         quiet = list(filter(_is_quiet, watched))
         # One array's tasks go quiet together because they are one program.
         apart = len({attempt.job.array or attempt.job.id for attempt in quiet})
-        crowd = apart >= _CROWD and len(quiet) >= _CROWD_SHARE * len(watched)
-        self.quiet_together = len(quiet) if crowd else 0
+        stalled = apart >= _STALL_JOBS and len(quiet) >= _STALL_SHARE * len(watched)
+        self.quiet_together = len(quiet) if stalled else 0
 
     def _assessed(self, forecaster: Forecaster, jobs: Sequence[SourceInputs]) -> list[Posterior]:
         """A job whose readings break a model must not cost its whole batch their forecasts."""
         try:
             with np.errstate(all="ignore"):
                 posteriors = forecaster.assess(jobs)
-            if not all(map(_is_sound, posteriors)):
+            if not all(map(_is_finite, posteriors)):
                 raise ArithmeticError("a forecast is not a number")
         except Exception:
             if half := len(jobs) // 2:
@@ -129,10 +133,10 @@ class ForecastCache:
         job = attempt.job
         return SourceInputs(
             evidence=evidence,
-            runs=self._lessons.runs.comparable(attempt.app, job.user, attempt.scripted),
-            history=self._past.history.distribution(job, natural=True),
+            runs=self._pace_runs.runs.comparable(attempt.app, job.user, attempt.scripted),
+            history=self._history.source.distribution(job, natural=True),
             requested_s=job.requested_s,
-            distrusted=self._trust.distrusted(job),
+            distrusted=self._source_scores.distrusted(job),
         )
 
 
@@ -142,7 +146,7 @@ def is_outdated(attempt: Attempt) -> bool:
 
 def _is_quiet(attempt: Attempt) -> bool:
     present = False
-    for part in attempt.parts.values():
+    for part in attempt.node_readings.values():
         if not part.final:
             if not part.gone_quiet():
                 return False
@@ -150,7 +154,7 @@ def _is_quiet(attempt: Attempt) -> bool:
     return present
 
 
-def _is_sound(posterior: Posterior) -> bool:
+def _is_finite(posterior: Posterior) -> bool:
     total = sum(source.weight + (source.remaining_s or 0.0) for source in posterior.sources)
     return math.isfinite(total if posterior.chances is None else total + posterior.chances.sum())
 

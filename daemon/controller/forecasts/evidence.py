@@ -19,8 +19,8 @@ _SHOWN = (ch.TASK_CLOCK, ch.INSTRUCTIONS, ch.READ_BYTES, ch.WRITE_BYTES, ch.RSS_
 
 def evidence_of(attempt: Attempt) -> Evidence | Abstention | None:
     """`None` until there is a reading after age zero."""
-    silent = silent_parts(attempt)
-    heard = [part for part in attempt.parts.values() if part.age_s > 0]
+    silent = silent_nodes(attempt)
+    heard = [part for part in attempt.node_readings.values() if part.age_s > 0]
     if not heard:
         return None
     if len(silent) > _SILENT_SHARE * len(heard):
@@ -37,21 +37,23 @@ def evidence_of(attempt: Attempt) -> Evidence | Abstention | None:
     )
 
 
-def silent_parts(attempt: Attempt) -> set[NodeReadings]:
+def silent_nodes(attempt: Attempt) -> set[NodeReadings]:
     """The nodes that the job has not left, and that have stopped reporting while others go on."""
     since = heard_at(attempt) - _SILENT_S
     return {
-        p for p in attempt.parts.values() if p.age_s > 0 and not p.final and p.heard_at <= since
+        p
+        for p in attempt.node_readings.values()
+        if p.age_s > 0 and not p.final and p.heard_at <= since
     }
 
 
 def heard_at(attempt: Attempt) -> float:
     """When its newest reading was taken."""
-    return max((part.heard_at for part in attempt.parts.values()), default=0.0)
+    return max((part.heard_at for part in attempt.node_readings.values()), default=0.0)
 
 
 def whole_trace(attempt: Attempt) -> Trace | None:
-    parts = [part.trace() for part in attempt.parts.values() if part.age_s > 0]
+    parts = [part.trace() for part in attempt.node_readings.values() if part.age_s > 0]
     return summed(parts) if parts else None
 
 

@@ -20,7 +20,7 @@ from lastlap.forecast.forecaster import Forecaster
 from lastlap.forecast.sources import lastphase
 
 #: The most nodes' windows in one call. A wider job is classified only when it is asked about.
-MOST_PARTS = 64
+MOST_NODES_IN_BATCH = 64
 #: An application's jobs gather for this long, a little under the time between a job's windows.
 #: Most of a network's cost is in fetching its weights, which a batch does once.
 GATHER_S = 0.7
@@ -30,8 +30,8 @@ VERDICTS_KEPT = 30
 class LastPhaseStream:
     """Jobs wait their turn, and a window is skipped if its node's next has come by then."""
 
-    def __init__(self, models: BundleSet) -> None:
-        self._models = models
+    def __init__(self, bundles: BundleSet) -> None:
+        self._bundles = bundles
         #: By application: since when its jobs have been waiting, and their parts with new windows.
         self._due: dict[str, tuple[float, dict[Attempt, set[NodeReadings]]]] = {}
         #: How many nodes' windows have had a verdict.
@@ -39,7 +39,7 @@ class LastPhaseStream:
 
     def expect(self, attempt: Attempt, part: NodeReadings, now: float) -> None:
         """That part of it has a new window."""
-        if len(attempt.parts) <= MOST_PARTS:
+        if len(attempt.node_readings) <= MOST_NODES_IN_BATCH:
             self._due.setdefault(attempt.app, (now, {}))[1].setdefault(attempt, set()).add(part)
 
     def forget(self, attempt: Attempt) -> None:
@@ -54,7 +54,7 @@ class LastPhaseStream:
         batches: defaultdict[Forecaster, dict[Attempt, Evidence]] = defaultdict(dict)
         for attempt in due:
             if isinstance(evidence := evidence_of(attempt), Evidence):
-                batches[self._models.fitting(evidence)][attempt] = evidence
+                batches[self._bundles.fitting(evidence)][attempt] = evidence
         for forecaster, batch in batches.items():
             with np.errstate(all="ignore"):
                 answers = forecaster.classify(list(batch.values()))
@@ -70,12 +70,12 @@ class LastPhaseStream:
     def _next(self, now: float) -> Iterator[tuple[Attempt, set[NodeReadings]]]:
         parts = 0
         for app, (since, waiting) in list(self._due.items()):
-            if parts >= MOST_PARTS or now - since < GATHER_S:
+            if parts >= MOST_NODES_IN_BATCH or now - since < GATHER_S:
                 return
             del self._due[app]
-            while waiting and parts < MOST_PARTS:
+            while waiting and parts < MOST_NODES_IN_BATCH:
                 attempt = next(iter(waiting))
-                parts += len(attempt.parts)
+                parts += len(attempt.node_readings)
                 yield attempt, waiting.pop(attempt)
             if waiting:
                 # To the back of the line, or one large array would hold up all the others.

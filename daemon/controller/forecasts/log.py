@@ -17,10 +17,10 @@ _FORECAST_SPACING, _MOST_FORECASTS = 1.04, 32
 _SOURCE_SPACING, _MOST_BY_SOURCE = 1.1, 8
 _ABSTAINED = (math.nan,) * 3
 
-_Said = tuple[str, bool, str, float | None, float]
+_PackedReport = tuple[str, bool, str, float | None, float]
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(
-    tuple[float, bytes, str, Activity, Verdict, str, list[_Said]]
+    tuple[float, bytes, str, Activity, Verdict, str, list[_PackedReport]]
 ).decode
 
 

@@ -10,17 +10,17 @@ from operator import lt
 import numpy as np
 
 from lastlap.core.errors import FormatError
-from lastlap.core.machine import Machine
+from lastlap.core.machine import Machine, short_name
 from lastlap.core.wire.node import MAX_AMOUNT, MAX_READINGS, Report, Window
 from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
 from lastlap.daemon.controller.ingest.readings import NodeReadings
-from lastlap.daemon.controller.ingest.unmatched import Arrival, UnmatchedWindows
-from lastlap.daemon.controller.jobs.attempts import SLACK_S, Attempt, Attempts, short_name
+from lastlap.daemon.controller.ingest.unmatched import ReceivedWindow, UnmatchedWindows
+from lastlap.daemon.controller.jobs.attempts import SLACK_S, Attempt, Attempts
 from lastlap.daemon.controller.jobs.interning import intern
 from lastlap.daemon.controller.store.archive import Archive
 from lastlap.daemon.controller.store.compression import STORED
 
-FATES = ("joined", "late", "unmatched", "dropped")
+WINDOW_OUTCOMES = ("joined", "late", "unmatched", "dropped")
 MOST_NODES = 100_000
 #: What all nodes together may say of their hardware; a usual one says under 2 kB.
 DESCRIPTION_BYTES = 128 << 20
@@ -30,7 +30,7 @@ _MACHINE_CHARS = 512
 WAITING_BYTES = 36 << 20
 WAIT_S = 5.0
 #: Without cgroups a job reaches a node anew with each step; this bounds how often on average.
-_VISITS_PER_NODE = 16
+_STEPS_PER_NODE = 16
 #: How fast two steady clocks may drift apart.
 _DRIFT = 1e-3
 
@@ -54,15 +54,15 @@ class NodeState:
 class WindowJoiner:
     """Accepts a window only from a node that the job holds, and only for the job's owner."""
 
-    def __init__(self, attempts: Attempts, archive: Archive, phases: LastPhaseStream) -> None:
+    def __init__(self, attempts: Attempts, archive: Archive, last_phase: LastPhaseStream) -> None:
         self._attempts = attempts
         self._archive = archive
-        self._phases = phases
-        self._urgent: deque[Arrival] = deque()
-        self._waiting: deque[Arrival] = deque()
+        self._last_phase = last_phase
+        self._urgent: deque[ReceivedWindow] = deque()
+        self._waiting: deque[ReceivedWindow] = deque()
         self._waiting_bytes = self._description_bytes = 0
         self.nodes: dict[str, NodeState] = {}
-        #: Windows by which of the `FATES` they met.
+        #: Windows by which of the `WINDOW_OUTCOMES` they met.
         self.counts: Counter[str] = Counter()
         self._unmatched = UnmatchedWindows(self.counts)
 
@@ -74,28 +74,28 @@ class WindowJoiner:
         """Checks a report, and leaves its windows for `work`."""
         checked = [(window, _checked_ages(window)) for window in report.windows]
         name = short_name(report.node)
-        skew_s = self._heard(name, report, route, now).skew_s
+        skew_s = self._update_node(name, report, route, now).skew_s
         for window, ages_s in checked:
             names = "".join((*window.channels, *window.partial, *window.coverage, *window.mica))
             count = len(window.channels) + len(window.partial) + len(window.coverage)
             size = len(window.readings) + _text_bytes(names, count + len(window.mica) + 8)
-            arrival = Arrival(name, window, ages_s, window.began + skew_s, now, size)
+            received = ReceivedWindow(name, window, ages_s, window.began + skew_s, now, size)
             if self._attempts.is_near(window.key, name, now):
-                self._urgent.append(arrival)
+                self._urgent.append(received)
             else:
-                self._waiting.append(arrival)
+                self._waiting.append(received)
                 self._waiting_bytes += size
         while self._waiting_bytes > WAITING_BYTES:
-            self._shed()
+            self._drop_oldest()
 
     def work(self, now: float, most: int) -> None:
         """Joins every window of the jobs that are near a decision, and `most` of the others."""
         while self._waiting and now - self._waiting[0].heard_at > WAIT_S:
-            self._shed()
+            self._drop_oldest()
         while self._urgent:
-            self._offer(self._urgent.popleft())
+            self._join_or_hold(self._urgent.popleft())
         for _ in range(min(most, len(self._waiting))):
-            self._offer(self._next_waiting())
+            self._join_or_hold(self._next_waiting())
 
     def retry(self, now: float, nodes: Iterable[str] | None = None) -> None:
         """Offers again the windows that no job claimed, from these nodes or from all."""
@@ -107,7 +107,7 @@ class WindowJoiner:
         self.nodes = {name: n for name, n in self.nodes.items() if n.heard_at >= silent_since}
         self._description_bytes = sum(node.size for node in self.nodes.values())
 
-    def _heard(self, name: str, report: Report, route: bytes, now: float) -> NodeState:
+    def _update_node(self, name: str, report: Report, route: bytes, now: float) -> NodeState:
         skew_s, node = now - report.sent_at, self.nodes.get(name)
         if node is None:
             if len(self.nodes) >= MOST_NODES:
@@ -132,45 +132,47 @@ class WindowJoiner:
         self._description_bytes += size - node.size
         node.machine, node.absent, node.size = intern(machine), absent, size
 
-    def _next_waiting(self) -> Arrival:
-        arrival = self._waiting.popleft()
-        self._waiting_bytes -= arrival.size
-        return arrival
+    def _next_waiting(self) -> ReceivedWindow:
+        received = self._waiting.popleft()
+        self._waiting_bytes -= received.size
+        return received
 
-    def _shed(self) -> None:
+    def _drop_oldest(self) -> None:
         """Counters are running totals, so only a job's last window cannot be made up for."""
-        arrival = self._next_waiting()
-        if arrival.window.final:
-            self._urgent.append(arrival)
+        received = self._next_waiting()
+        if received.window.final:
+            self._urgent.append(received)
         else:
             self.counts["dropped"] += 1
 
-    def _offer(self, arrival: Arrival) -> None:
-        if not self._join(arrival):
-            self._unmatched.keep(arrival)
+    def _join_or_hold(self, received: ReceivedWindow) -> None:
+        if not self._join(received):
+            self._unmatched.keep(received)
 
-    def _join(self, arrival: Arrival) -> bool:
+    def _join(self, received: ReceivedWindow) -> bool:
         """False if no attempt claims the window."""
-        window = arrival.window
-        attempt = self._attempts.owner_of(window, arrival.node, arrival.began)
+        window = received.window
+        attempt = self._attempts.owner_of(window, received.node, received.began)
         if attempt is None:
             return False
         if attempt.job.state == "suspended":
             self.counts["late"] += 1
             return True
-        part = attempt.parts.get((arrival.node, window.began)) or _other_part(attempt, arrival)
+        part = attempt.node_readings.get((received.node, window.began)) or _readings_for(
+            attempt, received
+        )
         if part is None:
             self.counts["unmatched"] += 1
             return True
         offset_s, before_s = part.shift_s - attempt.suspended_s, part.age_s
-        first_s, last_s = arrival.ages_s[0], arrival.ages_s[-1]
+        first_s, last_s = received.ages_s[0], received.ages_s[-1]
         restarted = part.is_from_new_daemon(window)
         if not part.add(window, first_s, last_s, offset_s):
             self.counts["late"] += 1
             return True
         self.counts["joined"] += 1
-        part.heard_at = min(arrival.began + last_s, arrival.heard_at)
-        if node := self.nodes.get(arrival.node):
+        part.heard_at = min(received.began + last_s, received.heard_at)
+        if node := self.nodes.get(received.node):
             part.machine = node.machine or part.machine
         attempt.windows += 1
         if restarted:
@@ -183,8 +185,8 @@ class WindowJoiner:
             attempt.mica = window.mica
         if window.final:
             attempt.coverage = window.coverage
-        if attempt.near_until > arrival.heard_at:
-            self._phases.expect(attempt, part, arrival.heard_at)
+        if attempt.near_until > received.heard_at:
+            self._last_phase.expect(attempt, part, received.heard_at)
         self._archive.keep_window(attempt, part, first_s + offset_s, before_s)
         return True
 
@@ -194,21 +196,21 @@ def _text_bytes(joined: str, count: int) -> int:
     return sys.getsizeof(joined) + 72 * count
 
 
-def _other_part(attempt: Attempt, arrival: Arrival) -> NodeReadings | None:
+def _readings_for(attempt: Attempt, received: ReceivedWindow) -> NodeReadings | None:
     """Where a window goes that names an instant of beginning not met before."""
-    node, window = arrival.node, arrival.window
-    late_s = arrival.began - attempt.start
+    node, window = received.node, received.window
+    late_s = received.began - attempt.start
     shift_s = late_s if late_s > SLACK_S else 0.0
-    for earlier in attempt.parts.values():
+    for earlier in attempt.node_readings.values():
         # A restarted daemon works out that instant again, perhaps by a clock that has been set.
         if earlier.node == node and not earlier.final:
             apart_s = min(abs(earlier.began - window.began), abs(earlier.shift_s - shift_s))
             if apart_s < SLACK_S:
                 return earlier
-    if len(attempt.parts) >= _VISITS_PER_NODE * len(attempt.job.nodes):
+    if len(attempt.node_readings) >= _STEPS_PER_NODE * len(attempt.job.nodes):
         return None
     part = NodeReadings(node, window.key, window.began, shift_s)
-    attempt.parts[part.node, part.began] = part
+    attempt.node_readings[part.node, part.began] = part
     return part
 
 

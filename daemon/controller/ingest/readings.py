@@ -62,7 +62,7 @@ class NodeReadings:
         self.unsaved = b""
         #: Packed as on the wire.
         self.newest = b""
-        #: The older rows are most of the controller's memory and seldom change, so are squeezed.
+        #: The older rows are most of the controller's memory and seldom change, so are compressed.
         self._past = b""
         #: A window that begins before this age would displace only the newest readings.
         self._crowded_until_s = -1.0

@@ -12,7 +12,7 @@ HOLD_S = 180.0
 NODE_BYTES, ALL_BYTES = 2 << 20, 72 << 20
 
 
-class Arrival(Struct, frozen=True, gc=False):
+class ReceivedWindow(Struct, frozen=True, gc=False):
     """A window, with when its job began there and when it came, by the controller's clock."""
 
     node: str
@@ -29,36 +29,36 @@ class UnmatchedWindows:
 
     def __init__(self, counts: Counter[str]) -> None:
         self._counts = counts
-        self._held: dict[str, deque[Arrival]] = {}
+        self._held: dict[str, deque[ReceivedWindow]] = {}
         self._sizes: Counter[str] = Counter()
         self._size = 0
 
-    def keep(self, arrival: Arrival) -> None:
-        held = self._held.setdefault(arrival.node, deque())
-        held.append(arrival)
-        self._weigh(arrival, +1)
-        while self._sizes[arrival.node] > NODE_BYTES or self._size > ALL_BYTES:
-            self._weigh(held.popleft(), -1)
+    def keep(self, received: ReceivedWindow) -> None:
+        held = self._held.setdefault(received.node, deque())
+        held.append(received)
+        self._count_bytes(received, +1)
+        while self._sizes[received.node] > NODE_BYTES or self._size > ALL_BYTES:
+            self._count_bytes(held.popleft(), -1)
             self._counts["unmatched"] += 1
 
     def offer(
-        self, join: Callable[[Arrival], bool], now: float, nodes: Iterable[str] | None = None
+        self, join: Callable[[ReceivedWindow], bool], now: float, nodes: Iterable[str] | None = None
     ) -> None:
         """Lets go of those that `join` takes, and of those that have waited too long."""
         for node in list(self._held) if nodes is None else self._held.keys() & nodes:
             held = self._held[node]
             for _ in range(len(held)):
-                arrival = held.popleft()
-                self._weigh(arrival, -1)
-                if join(arrival):
+                received = held.popleft()
+                self._count_bytes(received, -1)
+                if join(received):
                     continue
-                if now - arrival.heard_at < HOLD_S:
-                    self.keep(arrival)
+                if now - received.heard_at < HOLD_S:
+                    self.keep(received)
                 else:
                     self._counts["unmatched"] += 1
             if not held:
                 del self._held[node], self._sizes[node]
 
-    def _weigh(self, arrival: Arrival, sign: int) -> None:
-        self._sizes[arrival.node] += sign * arrival.size
-        self._size += sign * arrival.size
+    def _count_bytes(self, received: ReceivedWindow, sign: int) -> None:
+        self._sizes[received.node] += sign * received.size
+        self._size += sign * received.size

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import ENDED, Job
+from lastlap.core.machine import short_name
 from lastlap.core.wire.node import Window
 from lastlap.daemon.controller.forecasts.log import ForecastLog
 from lastlap.daemon.controller.ingest.readings import NodeReadings
@@ -41,7 +42,7 @@ class Attempt:
     scripted: bool = False
     windows: int = 0
     #: By node and the instant at which the job began there.
-    parts: dict[tuple[str, float], NodeReadings] = field(default_factory=dict)
+    node_readings: dict[tuple[str, float], NodeReadings] = field(default_factory=dict)
     mica: dict[str, float] = field(default_factory=lambda: _NONE)
     coverage: dict[str, float] = field(default_factory=lambda: _NONE)
     #: Its forecasts. The latest is out of date once `assessed_windows` is behind `windows`.
@@ -117,14 +118,14 @@ class Attempts:
         elif not job.nodes:
             # A scheduler may stop listing the nodes of an ended job before its last windows come.
             job = replace(job, nodes=attempt.job.nodes)
-        self._unplace(attempt)
+        self._unindex_nodes(attempt)
         attempt.job, attempt.read_at, attempt.skew_s = job, read_at, skew_s
         for node in job.nodes:
             self._by_node[short_name(node)].add(attempt)
         return attempt
 
     def remove(self, attempt: Attempt) -> None:
-        self._unplace(attempt)
+        self._unindex_nodes(attempt)
         del self._by_name[attempt.job.attempt]
         self._by_raw_id[attempt.job.raw_id].remove(attempt)
         if not self._by_raw_id[attempt.job.raw_id]:
@@ -145,7 +146,7 @@ class Attempts:
         owned = []
         for attempt in named or (() if window.key[:1].isdigit() else held):
             if attempt in held and attempt.job.uid in (None, window.uid):
-                part = attempt.parts.get((node, window.began))
+                part = attempt.node_readings.get((node, window.began))
                 if part is not None and part.key == window.key:
                     return attempt
                 owned.append(attempt)
@@ -158,13 +159,8 @@ class Attempts:
         launched = [a for a in owned if a.ran_at(began, SLACK_S) and began < a.start + _LAUNCH_S]
         return launched[0] if len(launched) == 1 else None
 
-    def _unplace(self, attempt: Attempt) -> None:
+    def _unindex_nodes(self, attempt: Attempt) -> None:
         for node in map(short_name, attempt.job.nodes):
             self._by_node[node].discard(attempt)
             if not self._by_node[node]:
                 del self._by_node[node]
-
-
-def short_name(node: str) -> str:
-    """Schedulers and hosts disagree on whether a name includes the domain."""
-    return node if node[:1].isdigit() else node.partition(".")[0]

@@ -8,7 +8,7 @@ from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.profile_files import profile_paths, read_profile
-from lastlap.daemon.controller.forecasts.evidence import rates_of, silent_parts, whole_trace
+from lastlap.daemon.controller.forecasts.evidence import rates_of, silent_nodes, whole_trace
 from lastlap.daemon.controller.forecasts.source_scores import SourceScores
 from lastlap.daemon.controller.jobs.attempts import SLACK_S, Attempt
 from lastlap.daemon.controller.store.archive import Archive, ArchivedAttempt
@@ -36,20 +36,20 @@ class CompletionHandler:
         self,
         config: Config,
         archive: Archive,
-        lessons: PaceRunStore,
-        past: HistoryStore,
-        trust: SourceScores,
+        pace_runs: PaceRunStore,
+        history: HistoryStore,
+        source_scores: SourceScores,
     ) -> None:
         self._config = config
         self._archive = archive
-        self._lessons = lessons
-        self._past = past
-        self._trust = trust
+        self._pace_runs = pace_runs
+        self._history = history
+        self._source_scores = source_scores
 
     def reconfigure(self, config: Config) -> None:
         self._config = config
 
-    def settle(self, attempt: Attempt, now: float, dated: float) -> None:
+    def close(self, attempt: Attempt, now: float, dated: float) -> None:
         """`dated` is `now` by the record clock, by which all that is learned ages."""
         job, trace = attempt.job, whole_trace(attempt)
         record = ArchivedAttempt(
@@ -62,7 +62,7 @@ class CompletionHandler:
             outlooks=attempt.log.samples() if attempt.log else (),
         )
         try:
-            self._past.observe(job)
+            self._history.observe(job)
             if trace is not None and attempt.ended:
                 self._learn(attempt, trace, dated)
         finally:
@@ -79,8 +79,8 @@ class CompletionHandler:
                 continue
             run = PaceRun.of(Evidence.of(profile).whole) if profile.outcome == "completed" else None
             if run is not None:
-                self._lessons.learn(profile.app, profile.user, run, now)
-                self._lessons.commit()
+                self._pace_runs.learn(profile.app, profile.user, run, now)
+                self._pace_runs.commit()
             path.unlink()
 
     def _learn(self, attempt: Attempt, trace: Trace, now: float) -> None:
@@ -91,18 +91,18 @@ class CompletionHandler:
         extended = job.limit_s != job.requested_s and job.elapsed_s > (job.requested_s or 0.0)
         natural = job.state == "completed" and (extended or not reached_limit(job))
         if attempt.log:
-            self._trust.score(job, attempt.log.source_samples(), ran_s, natural, now)
+            self._source_scores.score(job, attempt.log.source_samples(), ran_s, natural, now)
         if not attempt.app:
             return
         if job.state == "timeout":
-            self._lessons.note_timeout(attempt.app, job.user, now)
+            self._pace_runs.note_timeout(attempt.app, job.user, now)
         # Without some node's share, the totals would teach that the work is smaller than it is.
         run = (
-            PaceRun.of(trace) if natural and watched_to_end and not silent_parts(attempt) else None
+            PaceRun.of(trace) if natural and watched_to_end and not silent_nodes(attempt) else None
         )
         if run is None:
             return
-        self._lessons.learn(attempt.app, job.user, run, now)
+        self._pace_runs.learn(attempt.app, job.user, run, now)
         most = self._config.controller.profiles_per_app
         try:
             if most and (profile := profile_of(attempt, self._archive)):
@@ -123,4 +123,6 @@ def _last_forecast(attempt: Attempt, trace: Trace | None) -> Forecast | None:
 
 def has_left(attempt: Attempt) -> bool:
     """Whether every node that reported on it has sent its last window."""
-    return bool(attempt.parts) and all(part.final for part in attempt.parts.values())
+    return bool(attempt.node_readings) and all(
+        part.final for part in attempt.node_readings.values()
+    )

@@ -23,7 +23,7 @@ class QueueSync:
         self._archive = archive
         self._synced = False
         #: During a full snapshot: the attempts that it has not named yet.
-        self._unnamed: set[str] | None = None
+        self._unlisted: set[str] | None = None
         #: Attempts that ended or vanished and are not settled, with when we learned of it.
         self.leaving: dict[Attempt, float] = {}
         self.heard_at: float | None = None
@@ -35,7 +35,7 @@ class QueueSync:
         """How far the controller's clock is ahead of the hook's."""
         return min(self._skews_s, default=None)
 
-    def distrust(self) -> None:
+    def request_full_snapshot(self) -> None:
         """Has the hook send the whole queue again."""
         self._synced = False
 
@@ -66,18 +66,18 @@ class QueueSync:
         skew_s = min(self._skews_s)
         if chunk.first:
             self._synced |= chunk.full
-            self._unnamed = {a.job.attempt for a in self._attempts} if chunk.full else None
+            self._unlisted = {a.job.attempt for a in self._attempts} if chunk.full else None
         for job in chunk.jobs:
-            if self._unnamed is not None:
-                self._unnamed.discard(job.attempt)
+            if self._unlisted is not None:
+                self._unlisted.discard(job.attempt)
             self._update(job, chunk.read_at + skew_s, skew_s, now)
         gone = list(chunk.gone)
         if chunk.last:
-            gone += self._unnamed or ()
-            self._unnamed = None
+            gone += self._unlisted or ()
+            self._unlisted = None
             self.heard_at = now
         for attempt in filter(None, map(self._attempts.get, gone)):
-            self._vanish(attempt, now)
+            self._mark_gone(attempt, now)
         self.status = chunk.status or self.status
         return Synced(wants_full=not self._synced)
 
@@ -94,7 +94,7 @@ class QueueSync:
             record = ArchivedAttempt(job=attempt.job, read_at=read_at, skew_s=skew_s)
             self._archive.keep(record)
 
-    def _vanish(self, attempt: Attempt, now: float) -> None:
+    def _mark_gone(self, attempt: Attempt, now: float) -> None:
         if attempt.job.state == "pending":
             self._attempts.remove(attempt)
         elif attempt not in self.leaving:

@@ -121,7 +121,7 @@ class Archive:
                 part = NodeReadings.restored(saved.part)
             except (ValueError, IndexError) as error:
                 raise sqlite3.DatabaseError(f"job {attempt.job.id}'s readings: {error}") from None
-            attempt.parts[part.node, part.began] = part
+            attempt.node_readings[part.node, part.began] = part
             attempt.windows += part.windows
             attempt.app, attempt.scripted = intern(saved.app) or attempt.app, saved.scripted
             attempt.mica = saved.mica or attempt.mica

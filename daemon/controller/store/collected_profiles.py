@@ -22,7 +22,7 @@ _FEWEST_DENSE = 2 * ch.WINDOW_SAMPLES
 
 def profile_of(attempt: Attempt, archive: Archive) -> Profile | None:
     """The run as a profile, if its ending was sampled continuously."""
-    parts = attempt.parts.values()
+    parts = attempt.node_readings.values()
     if len({part.node for part in parts}) < len(parts):
         # It left a node and came back, where its totals began again.
         return None

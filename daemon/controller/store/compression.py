@@ -1,4 +1,4 @@
-"""Holds tables of readings as bytes: plain as on the wire, or squeezed without loss."""
+"""Holds tables of readings as bytes: plain as on the wire, or compressed without loss."""
 
 import threading
 

@@ -16,7 +16,7 @@ from lastlap.daemon.controller.store import archive, history_table, journal, pac
 DATABASE_VERSION = 2
 FILE_NAME = "lastlap.db"
 _APPLICATION_ID = int.from_bytes(b"llap")
-_PARTS = (archive, journal, pace_runs, history_table, record_clock, source_scores)
+_MODULES = (archive, journal, pace_runs, history_table, record_clock, source_scores)
 #: Format 1 dated all by the time of day. The record clock goes on from the hook's last request,
 #: and a grant that is dated after that was made under a wrong clock.
 _FROM_1 = f"""
@@ -74,7 +74,7 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
     # Room for the indexes of 50,000 running jobs.
     db.execute(f"PRAGMA cache_size = {-12 << 10}")
     db.execute(f"PRAGMA journal_size_limit = {64 << 20}")
-    tables = (_FROM_1 if version == 1 else "") + "".join(part.SCHEMA for part in _PARTS)
+    tables = (_FROM_1 if version == 1 else "") + "".join(module.SCHEMA for module in _MODULES)
     db.executescript(
         f"BEGIN; {tables}; PRAGMA application_id = {_APPLICATION_ID};"
         f"PRAGMA user_version = {DATABASE_VERSION}; COMMIT;"

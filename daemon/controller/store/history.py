@@ -10,28 +10,28 @@ from lastlap.forecast.sources.history import History
 
 _QUIET_S = 3.0
 #: Jobs taken in at a time during a rebuild, so that the controller keeps answering.
-_SLICE = 2000
+_REBUILT_AT_ONCE = 2000
 
 
 class HistoryStore:
     """The caller commits."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
-        self.jobs = HistoryTable(db)
-        self.history = History()
+        self.table = HistoryTable(db)
+        self.source = History()
         self._imported_at: float | None = 0.0
         self._rebuilding: tuple[History, Iterator[Job]] | None = None
         self._ended_meanwhile: list[Job] = []
 
     def observe(self, job: Job) -> None:
-        for new in self.jobs.add([job]):
-            self.history.observe(new)
+        for new in self.table.add([job]):
+            self.source.observe(new)
             if self._rebuilding is not None:
                 self._ended_meanwhile.append(new)
 
     def take_import(self, jobs: Iterable[Job], now: float) -> int:
         """Returns how many were new. They may be older than live ones, so all are read again."""
-        added = len(self.jobs.add(jobs))
+        added = len(self.table.add(jobs))
         if added:
             self._imported_at, self._rebuilding = now, None
         return added
@@ -40,13 +40,13 @@ class HistoryStore:
         """Does a slice of the rebuild that follows a start or an import; true if more remains."""
         if self._imported_at is not None and abs(now - self._imported_at) > _QUIET_S:
             self._imported_at, self._ended_meanwhile = None, []
-            self._rebuilding = History(), self.jobs.recent(KEPT)
+            self._rebuilding = History(), self.table.recent(KEPT)
         if self._rebuilding is None:
             return False
         history, jobs = self._rebuilding
-        batch = list(islice(jobs, _SLICE))
+        batch = list(islice(jobs, _REBUILT_AT_ONCE))
         for job in batch or self._ended_meanwhile:
             history.observe(job)
         if not batch:
-            self.history, self._rebuilding = history, None
+            self.source, self._rebuilding = history, None
         return bool(batch)

@@ -59,7 +59,7 @@ class HistoryTable:
         accounting shows only the limit as we left it. One too old to be kept is not new.
         """
         cursor = self._db.cursor()
-        fresh = (job for job in jobs if _sound(job) and _end(job) >= self._oldest_end)
+        fresh = (job for job in jobs if _is_storable(job) and _end(job) >= self._oldest_end)
         return [job for job in fresh if cursor.execute(_ADD, _row(job)).rowcount]
 
     def recent(self, limit: int) -> Iterator[Job]:
@@ -88,7 +88,7 @@ class HistoryTable:
         return float(row[0]) if row else -math.inf
 
 
-def _sound(job: Job) -> bool:
+def _is_storable(job: Job) -> bool:
     return (
         job.state in ENDED
         and job.start is not None

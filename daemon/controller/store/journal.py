@@ -168,7 +168,7 @@ class Journal:
         return (
             self._record(message, now)
             if isinstance(message, AppendDecisions)
-            else self._settle(message)
+            else self._close(message)
         )
 
     def _lease(self, request: Lease, now: float) -> LeaseState:
@@ -201,7 +201,7 @@ class Journal:
         )
         return Entries(tuple(self._insert(decision, now) for decision in request.decisions))
 
-    def _settle(self, request: CloseDecisions) -> Done:
+    def _close(self, request: CloseDecisions) -> Done:
         for outcome in request.outcomes:
             for intent in select(self._db, "serial = ? AND pending", outcome.serial):
                 done = replace(

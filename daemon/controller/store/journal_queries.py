@@ -46,7 +46,7 @@ class NewDecisions:
         (self._latest,) = db.execute("SELECT coalesce(max(serial), 0) FROM decisions").fetchone()
         self._open = {decision.serial for decision in select(db, "pending")}
 
-    def news(self) -> list[Decision]:
+    def poll(self) -> list[Decision]:
         fresh = select(self._db, "serial > ? ORDER BY serial LIMIT 2000", self._latest)
         self._latest = fresh[-1].serial if fresh else self._latest
         known = [d for serial in sorted(self._open) for d in select(self._db, "serial = ?", serial)]

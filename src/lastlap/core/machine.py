@@ -20,5 +20,10 @@ class Machine(Struct, frozen=True, kw_only=True):
         return f"{self.arch} {self.cpu}".strip() or "unknown"
 
 
+def short_name(node: str) -> str:
+    """Schedulers and hosts disagree on whether a name includes the domain."""
+    return node if node[:1].isdigit() else node.partition(".")[0]
+
+
 def short_host_name() -> str:
     return os.uname().nodename.partition(".")[0]

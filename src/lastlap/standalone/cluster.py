@@ -57,7 +57,7 @@ class Cluster:
         """Waits until the controller has learned from an ended command."""
         attempt = self.scheduler.job(task).attempt
         deadline = time.monotonic() + _SETTLE_S
-        while self._controller.dispatcher.last_settled != attempt and time.monotonic() < deadline:
+        while self._controller.dispatcher.last_closed != attempt and time.monotonic() < deadline:
             time.sleep(0.01)
 
 

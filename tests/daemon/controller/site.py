@@ -92,7 +92,7 @@ class Site:
     def end(self, job, state="completed"):
         self.show(replace(job, state=state, end=self.now, elapsed_s=self.now - job.start))
         self.now += 60
-        self.dispatcher.settle(self.now)
+        self.dispatcher.close_ended(self.now)
 
     def teach(self, *profiles, state="completed", **fields):
         for profile in profiles:

@@ -45,7 +45,7 @@ def test_a_run_whose_ending_was_not_seen_teaches_nothing(site):
 def test_a_job_that_vanishes_has_an_unknown_outcome(site):
     job = site.start(LARGE, 1.0)
     site.show(gone=(job.attempt,))
-    site.dispatcher.settle(site.now + 60)
+    site.dispatcher.close_ended(site.now + 60)
     assert site.ask(AskExplanation(job.id)).job.state == "unknown"
     assert learned(site) == {}
 
@@ -66,7 +66,7 @@ def test_a_job_that_ends_between_two_snapshots_is_still_learned_once(site):
     assert len(site.dispatcher.attempts) == 0
 
 
-def test_lessons_and_running_jobs_survive_a_restart(site):
+def test_pace_runs_and_running_jobs_survive_a_restart(site):
     site.teach(*MERGING)
     job = site.start(LARGE, 0.75)
     before = site.forecast(job).remaining_s()
@@ -135,7 +135,7 @@ def test_what_is_kept_of_a_long_job_is_bounded_and_evenly_spread(site):
     site.show(job)
     window = windows_of(paced(20), job, job.start)[0]
     site.report(reread(window, [age_s + 30 * n for age_s in window.ages_s]) for n in range(3000))
-    (part,) = site.dispatcher.attempts.get(job.attempt).parts.values()
+    (part,) = site.dispatcher.attempts.get(job.attempt).node_readings.values()
     ages_s = part.trace().ages_s
     assert len(ages_s) == PAST + NEWEST
     assert max(ages_s[1:] - ages_s[:-1]) < ages_s[-1] / 15
@@ -156,10 +156,10 @@ def test_many_jobs_going_quiet_together_holds_decisions_on_them(site):
     site.teach(*MERGING)
     hung = paced(60, reads_until=0.01, hangs_at=0.5)
     jobs = [site.start(hung, 0.8) for _ in range(4)]
-    site.dispatcher.forecasting.look_for_stall()
+    site.dispatcher.forecasts.detect_shared_stall()
     assert site.forecast(jobs[-1]).activity == "stalled"
     jobs.append(site.start(hung, 0.8))
-    site.dispatcher.forecasting.look_for_stall()
+    site.dispatcher.forecasts.detect_shared_stall()
     forecast = site.forecast(jobs[-1])
     assert (forecast.quantiles_s, forecast.activity) == ((), "unknown")
     assert "quiet together" in forecast.doubt
@@ -218,7 +218,7 @@ def test_profiles_left_in_the_inbox_teach_pace_and_a_bad_one_is_set_aside(site):
     inbox = site.config.state / "inbox"
     write_profile(MERGING[0], inbox)
     (inbox / "bad.profile.csv.gz").write_text("nonsense")
-    site.dispatcher.endings.read_inbox(site.now)
+    site.dispatcher.completion.read_inbox(site.now)
     assert learned(site) == {"packer": 1}
     assert [path.name for path in inbox.iterdir()] == ["bad.profile.csv.gz.unread"]
 

@@ -56,11 +56,11 @@ def test_past_its_backlog_decisions_are_dropped_and_counted():
         assert notifier.counts["dropped"] >= 7
 
 
-@pytest.mark.parametrize(("quiet_s", "lines"), [(0.0, 5), (3600.0, 1)])
-def test_each_failure_is_logged_unless_another_just_was(monkeypatch, caplog, quiet_s, lines):
+@pytest.mark.parametrize(("quiet_s", "clients"), [(0.0, 5), (3600.0, 1)])
+def test_each_failure_is_logged_unless_another_just_was(monkeypatch, caplog, quiet_s, clients):
     monkeypatch.setattr("lastlap.daemon.controller.notifier._QUIET_S", quiet_s)
     with closing(Notifier()) as notifier:
         for command in ("false",) * 5 + ("true",):
             notifier.tell([command], decision())
         wait_for(lambda: notifier.counts["ok"], pause_s=0.01)
-    assert caplog.text.count("on_decision failed") == lines
+    assert caplog.text.count("on_decision failed") == clients

@@ -21,7 +21,7 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
 from lastlap.core.keys import add_key, create_keys, load_credentials, revoke_key
 from lastlap.core.machine import Machine
-from lastlap.core.wire import admin, client, codec, hook
+from lastlap.core.wire import admin, codec, hook
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import Refusal
 from lastlap.core.wire.history import ImportJobs
@@ -61,7 +61,7 @@ SAMPLES = {
 }
 
 
-class Door(ExitStack):
+class Listener(ExitStack):
     """A controller that turns only when the test waits for something."""
 
     def __init__(self, folder):
@@ -81,120 +81,120 @@ class Door(ExitStack):
             assert time.monotonic() < deadline, "it never happened"
             self.controller.turn(0.001)
 
-    def dial(self, role, keys=None):
+    def connect(self, role, keys=None):
         credentials = load_credentials(keys or self.keys, role)
         return self.enter_context(Client(self.config.address, credentials))
 
-    def send(self, line, *frames):
-        self.until(lambda: line.socket.poll(0, zmq.POLLOUT))
-        line.socket.send_multipart(
+    def send(self, client, *frames):
+        self.until(lambda: client.socket.poll(0, zmq.POLLOUT))
+        client.socket.send_multipart(
             [frame if isinstance(frame, bytes) else codec.encode(frame) for frame in frames]
         )
 
-    def ask(self, line, *frames):
+    def ask(self, client, *frames):
         """The answer, untyped."""
-        self.send(line, *frames)
-        self.until(lambda: line.socket.poll(0))
-        return msgspec.msgpack.decode(line.socket.recv())[2]
+        self.send(client, *frames)
+        self.until(lambda: client.socket.poll(0))
+        return msgspec.msgpack.decode(client.socket.recv())[2]
 
-    def refusal(self, line, *frames):
-        return msgspec.convert(self.ask(line, *frames), Refusal).reason
+    def refusal(self, client, *frames):
+        return msgspec.convert(self.ask(client, *frames), Refusal).reason
 
 
 @pytest.fixture
-def door(tmp_path):
-    with Door(tmp_path) as door:
-        yield door
+def listener(tmp_path):
+    with Listener(tmp_path) as listener:
+        yield listener
 
 
-def test_an_unknown_key_is_refused_until_it_is_accepted(door, tmp_path, monkeypatch):
-    monkeypatch.setattr(client, "REDIAL_S", 0.5)
-    add_key(door.keys, "node", "n1", tmp_path / "n1")
-    line = door.dial("node", tmp_path / "n1")
-    door.until(lambda: door.refused["key"])
-    assert not line.send(SAMPLES["node"][0])
-    assert not door.dispatcher.joiner.nodes
-    door.now += 60
-    door.until(lambda: line.send(SAMPLES["node"][0]) and door.dispatcher.joiner.nodes)
+def test_an_unknown_key_is_refused_until_it_is_accepted(listener, tmp_path, monkeypatch):
+    monkeypatch.setattr("lastlap.core.wire.client.REDIAL_S", 0.5)
+    add_key(listener.keys, "node", "n1", tmp_path / "n1")
+    client = listener.connect("node", tmp_path / "n1")
+    listener.until(lambda: listener.refused["key"])
+    assert not client.send(SAMPLES["node"][0])
+    assert not listener.dispatcher.joiner.nodes
+    listener.now += 60
+    listener.until(lambda: client.send(SAMPLES["node"][0]) and listener.dispatcher.joiner.nodes)
 
 
-def test_a_folder_of_keys_that_cannot_be_read_does_not_hold_up_a_revocation(door, caplog):
-    line, nodes = door.dial("admin"), door.keys / "authorized/node"
-    door.ask(line, admin.AskStatus())
-    nodes.rename(door.keys / "aside")
+def test_a_folder_of_keys_that_cannot_be_read_does_not_hold_up_a_revocation(listener, caplog):
+    client, nodes = listener.connect("admin"), listener.keys / "authorized/node"
+    listener.ask(client, admin.AskStatus())
+    nodes.rename(listener.keys / "aside")
     nodes.touch()
-    revoke_key(door.keys, "admin", "any")
-    door.now += 60
-    door.send(line, admin.SetPaused(True, "revoked"))
-    door.until(lambda: door.refused["key"] or door.dispatcher.journal.paused)
-    assert not door.dispatcher.journal.paused and "cannot read the node keys" in caplog.text
+    revoke_key(listener.keys, "admin", "any")
+    listener.now += 60
+    listener.send(client, admin.SetPaused(True, "revoked"))
+    listener.until(lambda: listener.refused["key"] or listener.dispatcher.journal.paused)
+    assert not listener.dispatcher.journal.paused and "cannot read the node keys" in caplog.text
 
     nodes.unlink()
-    (door.keys / "aside").rename(nodes)
-    door.now += 60
-    door.controller.turn(0)
-    door.send(door.dial("node"), SAMPLES["node"][0])
-    door.until(lambda: door.dispatcher.joiner.nodes)
+    (listener.keys / "aside").rename(nodes)
+    listener.now += 60
+    listener.controller.turn(0)
+    listener.send(listener.connect("node"), SAMPLES["node"][0])
+    listener.until(lambda: listener.dispatcher.joiner.nodes)
 
 
-def test_a_client_without_encryption_is_not_heard(door):
+def test_a_client_without_encryption_is_not_heard(listener):
     with zmq.Context.instance().socket(zmq.DEALER) as plain, plain.get_monitor_socket() as events:
         plain.linger = 0
-        plain.connect(door.config.address)
+        plain.connect(listener.config.address)
         plain.send(codec.encode(admin.SetPaused(True, "nobody")), zmq.NOBLOCK)
         ended = zmq.EVENT_DISCONNECTED
-        door.until(lambda: events.poll(0) and parse(events.recv_multipart())["event"] == ended)
+        listener.until(lambda: events.poll(0) and parse(events.recv_multipart())["event"] == ended)
         plain.disable_monitor()
-    assert not door.dispatcher.journal.paused
+    assert not listener.dispatcher.journal.paused
 
 
-def test_a_revoked_key_is_cut_off_in_mid_connection(door):
-    line = door.dial("admin")
-    assert door.ask(line, admin.AskStatus())["type"] == "Status"
-    revoke_key(door.keys, "admin", "any")
-    door.now += 60
-    door.controller.turn(0)
-    door.send(line, admin.SetPaused(True, "former staff"))
-    door.until(lambda: door.refused["key"])
-    assert not door.dispatcher.journal.paused
+def test_a_revoked_key_is_cut_off_in_mid_connection(listener):
+    client = listener.connect("admin")
+    assert listener.ask(client, admin.AskStatus())["type"] == "Status"
+    revoke_key(listener.keys, "admin", "any")
+    listener.now += 60
+    listener.controller.turn(0)
+    listener.send(client, admin.SetPaused(True, "former staff"))
+    listener.until(lambda: listener.refused["key"])
+    assert not listener.dispatcher.journal.paused
 
 
-def test_a_revocation_is_logged_and_the_node_is_told(door, caplog):
-    line = door.dial("node")
-    door.send(line, SAMPLES["node"][0])
-    door.until(lambda: door.dispatcher.joiner.nodes)
-    revoke_key(door.keys, "node", "any")
-    door.now += 6
-    door.controller.turn(0)
+def test_a_revocation_is_logged_and_the_node_is_told(listener, caplog):
+    client = listener.connect("node")
+    listener.send(client, SAMPLES["node"][0])
+    listener.until(lambda: listener.dispatcher.joiner.nodes)
+    revoke_key(listener.keys, "node", "any")
+    listener.now += 6
+    listener.controller.turn(0)
     assert "the node key any is no longer accepted" in caplog.text
-    assert "has been revoked" in door.refusal(line, SAMPLES["node"][0])
+    assert "has been revoked" in listener.refusal(client, SAMPLES["node"][0])
 
 
 @pytest.mark.parametrize("role", SAMPLES)
-def test_a_key_can_send_only_its_own_roles_messages(door, role):
-    line = door.dial(role)
+def test_a_key_can_send_only_its_own_roles_messages(listener, role):
+    client = listener.connect(role)
     others = [message for other in SAMPLES if other != role for message in SAMPLES[other]]
     for message in others:
-        assert f"the {role} key any" in door.refusal(line, message)
-    assert door.refused == {"format": len(others)}
+        assert f"the {role} key any" in listener.refusal(client, message)
+    assert listener.refused == {"format": len(others)}
     assert not (
-        door.dispatcher.answer(admin.AskDecisions(), NOW).decisions
-        or len(door.dispatcher.attempts)
-        or door.dispatcher.joiner.nodes
+        listener.dispatcher.answer(admin.AskDecisions(), NOW).decisions
+        or len(listener.dispatcher.attempts)
+        or listener.dispatcher.joiner.nodes
     )
 
 
-def test_a_node_cannot_report_on_a_job_that_it_does_not_hold(door, tmp_path):
-    add_key(door.keys, "node", "n2", tmp_path / "n2")
-    door.controller.server.reload_keys()
-    door.ask(door.dial("hook"), hook.SnapshotChunk(read_at=NOW, jobs=(JOB,)))
-    line, (report,) = door.dial("node", tmp_path / "n2"), SAMPLES["node"]
-    assert "it spoke for n1" in door.refusal(line, report)
-    door.send(line, replace(report, node="n2"))
-    door.until(lambda: "n2" in door.dispatcher.joiner.nodes)
-    assert door.dispatcher.attempts.get(JOB.attempt).windows == 0
-    door.send(door.dial("node"), report)
-    door.until(lambda: door.dispatcher.attempts.get(JOB.attempt).windows)
+def test_a_node_cannot_report_on_a_job_that_it_does_not_hold(listener, tmp_path):
+    add_key(listener.keys, "node", "n2", tmp_path / "n2")
+    listener.controller.server.reload_keys()
+    listener.ask(listener.connect("hook"), hook.SnapshotChunk(read_at=NOW, jobs=(JOB,)))
+    client, (report,) = listener.connect("node", tmp_path / "n2"), SAMPLES["node"]
+    assert "it spoke for n1" in listener.refusal(client, report)
+    listener.send(client, replace(report, node="n2"))
+    listener.until(lambda: "n2" in listener.dispatcher.joiner.nodes)
+    assert listener.dispatcher.attempts.get(JOB.attempt).windows == 0
+    listener.send(listener.connect("node"), report)
+    listener.until(lambda: listener.dispatcher.attempts.get(JOB.attempt).windows)
 
 
 def report_with(**fields):
@@ -254,61 +254,65 @@ BAD = {
 
 
 @pytest.mark.parametrize(("role", "cause", "frames"), BAD.values(), ids=BAD)
-def test_a_bad_message_is_refused_and_counted_and_the_next_is_served(door, role, cause, frames):
-    line = door.dial(role)
-    assert len(door.refusal(line, *frames)) < 300
-    assert door.refused == {cause: 1}
-    door.send(line, SAMPLES[role][0])
-    door.until(lambda: door.dispatcher.joiner.nodes or line.socket.poll(0))
-    assert door.refused == {cause: 1}
+def test_a_bad_message_is_refused_and_counted_and_the_next_is_served(listener, role, cause, frames):
+    client = listener.connect(role)
+    assert len(listener.refusal(client, *frames)) < 300
+    assert listener.refused == {cause: 1}
+    listener.send(client, SAMPLES[role][0])
+    listener.until(lambda: listener.dispatcher.joiner.nodes or client.socket.poll(0))
+    assert listener.refused == {cause: 1}
 
 
-def test_a_far_oversized_message_is_not_even_read(door):
-    line = door.dial("node")
-    with line.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as events:
-        door.send(line, b"x" * (server.CUT_OFF_BYTES + 1))
-        door.until(lambda: events.poll(0))
-        line.socket.disable_monitor()
-    door.until(lambda: line.send(SAMPLES["node"][0]) and door.dispatcher.joiner.nodes)
+def test_a_far_oversized_message_is_not_even_read(listener):
+    client = listener.connect("node")
+    with client.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as events:
+        listener.send(client, b"x" * (server.CUT_OFF_BYTES + 1))
+        listener.until(lambda: events.poll(0))
+        client.socket.disable_monitor()
+    listener.until(lambda: client.send(SAMPLES["node"][0]) and listener.dispatcher.joiner.nodes)
 
 
-def test_a_flooding_node_is_held_to_its_rate_and_starves_nobody(door, monkeypatch):
+def test_a_flooding_node_is_held_to_its_rate_and_starves_nobody(listener, monkeypatch):
     monkeypatch.setattr(server, "RATE_S", 3600)
-    flooder, honest, asker = door.dial("node"), door.dial("node"), door.dial("hook")
-    door.ask(asker, hook.SnapshotChunk(read_at=NOW, jobs=(JOB,)))
+    flooder, honest, asker = (
+        listener.connect("node"),
+        listener.connect("node"),
+        listener.connect("hook"),
+    )
+    listener.ask(asker, hook.SnapshotChunk(read_at=NOW, jobs=(JOB,)))
     flood = Report(node="n2", sent_at=NOW, windows=(replace(WINDOWS[0], key="9"),) * MAX_WINDOWS)
     frame, floods = codec.encode(flood), 0
     for count, window in enumerate(WINDOWS[:5], 1):
         while flooder.socket.poll(0, zmq.POLLOUT):
             flooder.socket.send(frame)
             floods += 1
-        door.send(honest, Report(node="n1", sent_at=NOW, windows=(window,)))
-        door.until(lambda: door.dispatcher.attempts.get(JOB.attempt).windows == count)  # noqa: B023
-        assert door.ask(asker, SAMPLES["hook"][0])["type"] == "Standing"
+        listener.send(honest, Report(node="n1", sent_at=NOW, windows=(window,)))
+        listener.until(lambda: listener.dispatcher.attempts.get(JOB.attempt).windows == count)  # noqa: B023
+        assert listener.ask(asker, SAMPLES["hook"][0])["type"] == "Standing"
     allowed = server.RATE_BYTES // (server.WINDOW_BYTES * MAX_WINDOWS)
-    door.until(lambda: door.refused["rate"] == floods - allowed)
-    assert door.dispatcher.joiner.counts["dropped"] == 0
+    listener.until(lambda: listener.refused["rate"] == floods - allowed)
+    assert listener.dispatcher.joiner.counts["dropped"] == 0
 
 
-def test_a_nodes_own_key_has_one_rate_for_all_its_connections(door, tmp_path, monkeypatch):
+def test_a_nodes_own_key_has_one_rate_for_all_its_connections(listener, tmp_path, monkeypatch):
     monkeypatch.setattr(server, "RATE_S", 3600)
     monkeypatch.setattr(server, "RATE_BYTES", 3 * server.WINDOW_BYTES)
-    add_key(door.keys, "node", "n1", tmp_path / "n1")
-    door.controller.server.reload_keys()
+    add_key(listener.keys, "node", "n1", tmp_path / "n1")
+    listener.controller.server.reload_keys()
     for _ in range(5):
-        door.send(door.dial("node", tmp_path / "n1"), Report(node="n1", sent_at=NOW))
-    door.until(lambda: door.refused["rate"] == 2)
+        listener.send(listener.connect("node", tmp_path / "n1"), Report(node="n1", sent_at=NOW))
+    listener.until(lambda: listener.refused["rate"] == 2)
 
 
-def test_a_node_that_goes_while_its_reports_are_held_back_sends_no_ping_to_abort_on(door):
-    line, (report,) = door.dial("node"), SAMPLES["node"]
+def test_a_node_that_goes_while_its_reports_are_held_back_sends_no_ping_to_abort_on(listener):
+    client, (report,) = listener.connect("node"), SAMPLES["node"]
     # Pings would come only after many seconds, and the abort would take pytest with it.
-    assert line.socket.heartbeat_ivl == 0
-    door.until(lambda: line.send(report))
-    while line.send(report):
+    assert client.socket.heartbeat_ivl == 0
+    listener.until(lambda: client.send(report))
+    while client.send(report):
         pass
-    line.close()
-    assert door.ask(door.dial("admin"), admin.AskStatus())["type"] == "Status"
+    client.close()
+    assert listener.ask(listener.connect("admin"), admin.AskStatus())["type"] == "Status"
 
 
 def test_a_second_controller_on_the_same_port_says_so(tmp_path):
@@ -320,9 +324,9 @@ def test_a_second_controller_on_the_same_port_says_so(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def lines(tmp_path_factory):
-    with Door(tmp_path_factory.mktemp("fuzz")) as door:
-        yield door, {role: door.dial(role) for role in SAMPLES}
+def clients(tmp_path_factory):
+    with Listener(tmp_path_factory.mktemp("fuzz")) as listener:
+        yield listener, {role: listener.connect(role) for role in SAMPLES}
 
 
 _VALUES = st.recursive(
@@ -352,20 +356,20 @@ def altered(draw, message):
 @pytest.mark.fuzz
 @pytest.mark.parametrize("role", SAMPLES)
 @given(data=st.data())
-def test_no_damaged_message_breaks_the_controller_or_what_it_has_stored(lines, role, data):
-    door, line = lines[0], lines[1][role]
+def test_no_damaged_message_breaks_the_controller_or_what_it_has_stored(clients, role, data):
+    listener, client = clients[0], clients[1][role]
     message = data.draw(st.sampled_from(SAMPLES[role]))
-    door.now += 1
-    with mock.patch.object(door.controller, "_survive", side_effect=AssertionError):
-        door.send(line, data.draw(altered(message) | damaged(codec.encode(message))))
+    listener.now += 1
+    with mock.patch.object(listener.controller, "_survive", side_effect=AssertionError):
+        listener.send(client, data.draw(altered(message) | damaged(codec.encode(message))))
         # The refusal of a marked message shows that all before it have been dealt with.
-        door.send(line, codec.encode(codec.Done(), 2**40))
-        door.until(
-            lambda: line.socket.poll(0) and codec.open_envelope(line.socket.recv())[0] == 2**40
+        listener.send(client, codec.encode(codec.Done(), 2**40))
+        listener.until(
+            lambda: client.socket.poll(0) and codec.open_envelope(client.socket.recv())[0] == 2**40
         )
         for request in (SAMPLES["hook"][0], admin.AskJobs(), admin.AskDecisions(limit=5)):
-            door.dispatcher.answer(request, door.now)
-        list(door.dispatcher.archive.unsettled())
+            listener.dispatcher.answer(request, listener.now)
+        list(listener.dispatcher.archive.unsettled())
 
 
 @pytest.mark.fuzz

@@ -64,7 +64,7 @@ def controller(config_path: Path) -> None:
                     outcome.set_result(None)
 
         service.add_periodic(0.2, take_over)
-        versions = ", ".join(row.version for row in service.dispatcher.models.rows())
+        versions = ", ".join(row.version for row in service.dispatcher.bundles.rows())
         logging.info("listening on %s, with bundle %s", config.controller.listen, versions)
         tell_ready()
         service.run(stop)

@@ -24,7 +24,7 @@ def watched(site, windows_left, near=True):
 def follow(site, windows):
     for window in windows:
         site.report([window])
-        site.dispatcher.phases.classify(site.now + last_phase_stream.GATHER_S)
+        site.dispatcher.last_phase.classify(site.now + last_phase_stream.GATHER_S)
 
 
 def tally(site, job):
@@ -38,13 +38,13 @@ def test_each_window_of_a_near_job_is_classified_and_explain_shows_the_run(site)
     job, windows = watched(site, 8)
     follow(site, windows)
     yes, of = tally(site, job)
-    assert 0 < yes < of == site.dispatcher.phases.classified == 8
+    assert 0 < yes < of == site.dispatcher.last_phase.classified == 8
 
 
 def test_a_far_job_is_classified_only_on_demand(site):
     job, windows = watched(site, 8, near=False)
     follow(site, windows)
-    assert site.dispatcher.phases.classified == 0
+    assert site.dispatcher.last_phase.classified == 0
     assert tally(site, job) is None
     assert site.forecast(job).last_phase == "yes"
 
@@ -52,9 +52,9 @@ def test_a_far_job_is_classified_only_on_demand(site):
 def test_a_forecast_that_is_behind_carries_the_newest_verdict(site):
     job, windows = watched(site, 8)
     attempt = site.dispatcher.attempts.get(job.attempt)
-    assert site.dispatcher.forecasting.forecast(attempt, site.now).last_phase == "no"
+    assert site.dispatcher.forecasts.forecast(attempt, site.now).last_phase == "no"
     follow(site, windows)
-    assert site.dispatcher.forecasting.forecast(attempt, site.now).last_phase == "yes"
+    assert site.dispatcher.forecasts.forecast(attempt, site.now).last_phase == "yes"
 
 
 def test_an_older_verdict_does_not_replace_a_forecasts(site):
@@ -65,15 +65,15 @@ def test_an_older_verdict_does_not_replace_a_forecasts(site):
     site.report([last])
     attempt = site.dispatcher.attempts.get(job.attempt)
     assert attempt.verdicts == b"\0"
-    assert site.dispatcher.forecasting.forecast(attempt, site.now).last_phase == "yes"
+    assert site.dispatcher.forecasts.forecast(attempt, site.now).last_phase == "yes"
 
 
 def test_a_job_that_has_ended_no_longer_waits(site):
     job, windows = watched(site, 2)
     site.report(windows)
     site.end(job)
-    site.dispatcher.phases.classify(site.now)
-    assert site.dispatcher.phases.classified == 0
+    site.dispatcher.last_phase.classify(site.now)
+    assert site.dispatcher.last_phase.classified == 0
 
 
 def test_the_run_starts_anew_when_a_job_is_near_again(site):
@@ -91,17 +91,17 @@ def test_an_applications_jobs_gather_into_one_batch(site):
     site.now = began
     _, (second, _) = watched(site, 2)
     site.report([first])
-    site.dispatcher.phases.classify(site.now)
-    assert site.dispatcher.phases.classified == 0
+    site.dispatcher.last_phase.classify(site.now)
+    assert site.dispatcher.last_phase.classified == 0
     site.now += 0.5
     site.report([second])
-    site.dispatcher.phases.classify(site.now + 0.3)
-    assert site.dispatcher.phases.classified == 2
+    site.dispatcher.last_phase.classify(site.now + 0.3)
+    assert site.dispatcher.last_phase.classified == 2
 
 
 @pytest.mark.parametrize("calls", [1, 2, 3])
 def test_with_too_many_near_jobs_each_call_is_bounded_and_they_take_turns(site, monkeypatch, calls):
-    monkeypatch.setattr(last_phase_stream, "MOST_PARTS", 2)
+    monkeypatch.setattr(last_phase_stream, "MOST_NODES_IN_BATCH", 2)
     began, started = site.now, []
     for _ in range(5):
         site.now = began
@@ -109,7 +109,7 @@ def test_with_too_many_near_jobs_each_call_is_bounded_and_they_take_turns(site, 
     for call in range(calls):
         if call < 2:
             site.report(windows[call] for _, windows in started)
-        site.dispatcher.phases.classify(site.now + last_phase_stream.GATHER_S)
+        site.dispatcher.last_phase.classify(site.now + last_phase_stream.GATHER_S)
     counts = [len(site.dispatcher.attempts.get(job.attempt).verdicts) for job, _ in started]
     assert sum(counts) == 2 * calls
     assert max(counts) - min(counts) == 1

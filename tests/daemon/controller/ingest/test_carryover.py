@@ -24,7 +24,7 @@ for name in sys.argv[1:]:
 
 
 def whole(site, job):
-    (part,) = site.dispatcher.attempts.get(job.attempt).parts.values()
+    (part,) = site.dispatcher.attempts.get(job.attempt).node_readings.values()
     return part.trace()
 
 

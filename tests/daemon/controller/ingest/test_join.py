@@ -36,8 +36,8 @@ def arrive(site, *windows, node="n1", sent_at=None, route=None, **fields):
     site.dispatcher.joiner.take(report, route or node.encode(), site.now)
 
 
-def parts(site, job):
-    return list(site.dispatcher.attempts.get(job.attempt).parts.values())
+def node_readings(site, job):
+    return list(site.dispatcher.attempts.get(job.attempt).node_readings.values())
 
 
 def test_under_overload_far_windows_are_dropped_and_counted_but_not_near_or_final_ones(
@@ -52,7 +52,7 @@ def test_under_overload_far_windows_are_dropped_and_counted_but_not_near_or_fina
     site.dispatcher.joiner.work(site.now, 0)
     assert [site.windows(job) for job in (near, ending, far)] == [20, 1, 0]
     site.dispatcher.joiner.work(site.now, 100)
-    assert parts(site, far)[0].age_s == fars[-2].ages_s[-1]
+    assert node_readings(site, far)[0].age_s == fars[-2].ages_s[-1]
     assert site.dispatcher.joiner.counts == {"joined": 26, "dropped": 14}
 
 
@@ -133,7 +133,7 @@ def test_a_daemon_restarted_under_another_clock_does_not_count_the_job_twice(sit
     site.now = job.start + again.ages_s[-1]
     arrive(site, again, sent_at=site.now + ahead_s, route=b"new")
     site.dispatcher.joiner.work(site.now, 1)
-    assert [part.age_s for part in parts(site, job)] == [again.ages_s[-1]]
+    assert [part.age_s for part in node_readings(site, job)] == [again.ages_s[-1]]
 
 
 @pytest.mark.parametrize("ahead_s", [3600, -3600])
@@ -145,7 +145,7 @@ def test_jobs_old_and_new_stay_joined_when_the_schedulers_clock_jumps(site, ahea
     site.ask(SnapshotChunk(read_at=site.now + ahead_s, jobs=(moved, new)))
     site.report(windows_of(RUN, new, began, 0.25))
     site.report(windows[5:10])
-    assert [parts(site, job)[0].age_s for job in (old, new)] == pytest.approx([30, 15])
+    assert [node_readings(site, job)[0].age_s for job in (old, new)] == pytest.approx([30, 15])
 
 
 def test_a_snapshot_that_was_slow_to_come_does_not_move_a_requeued_jobs_start(site):

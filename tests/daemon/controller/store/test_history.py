@@ -30,43 +30,43 @@ def job(number, ran_s=100.0, user="u1"):
     )
 
 
-def settled(past, now=NOW):
-    while past.catch_up(now):
+def rebuilt(store, now=NOW):
+    while store.catch_up(now):
         pass
-    return past.history.distribution(job(0))
+    return store.source.distribution(job(0))
 
 
 def test_a_job_that_ends_counts_at_once_and_only_once(db):
-    past = HistoryStore(db)
+    store = HistoryStore(db)
     for _ in range(2):
-        past.observe(job(1))
-    assert past.history.distribution(job(0)).own_jobs == 1
+        store.observe(job(1))
+    assert store.source.distribution(job(0)).own_jobs == 1
 
 
 def test_history_returns_after_a_restart(db):
     HistoryStore(db).observe(job(1))
-    assert settled(HistoryStore(db)).own_jobs == 1
+    assert rebuilt(HistoryStore(db)).own_jobs == 1
 
 
 def test_an_import_is_taken_in_once_it_has_gone_quiet(db):
-    past = HistoryStore(db)
-    assert past.take_import([job(1), job(2)], NOW) == 2
-    assert isinstance(settled(past, NOW + 1), Abstention)
-    assert settled(past, NOW + 60).own_jobs == 2
+    store = HistoryStore(db)
+    assert store.take_import([job(1), job(2)], NOW) == 2
+    assert isinstance(rebuilt(store, NOW + 1), Abstention)
+    assert rebuilt(store, NOW + 60).own_jobs == 2
 
 
 def test_old_jobs_imported_late_do_not_push_out_newer_ones(db):
-    past = HistoryStore(db)
+    store = HistoryStore(db)
     for number in range(100, 120):
-        past.observe(job(number, 700.0))
-    past.take_import([job(number) for number in range(1, 100)], NOW)
-    assert settled(past, NOW + 60).quantile(0.5) == 700
+        store.observe(job(number, 700.0))
+    store.take_import([job(number) for number in range(1, 100)], NOW)
+    assert rebuilt(store, NOW + 60).quantile(0.5) == 700
 
 
 def test_a_job_that_ends_during_a_rebuild_is_not_lost(db):
-    past = HistoryStore(db)
-    past.take_import([job(number, user="u2") for number in range(1, 2500)], NOW)
-    assert past.catch_up(NOW + 60)
-    past.observe(job(9000))
+    store = HistoryStore(db)
+    store.take_import([job(number, user="u2") for number in range(1, 2500)], NOW)
+    assert store.catch_up(NOW + 60)
+    store.observe(job(9000))
     db.commit()
-    assert settled(past, NOW + 60).own_jobs == 1
+    assert rebuilt(store, NOW + 60).own_jobs == 1
