@@ -1,0 +1,94 @@
+"""Guesses, on a first run, which stated number a counter is heading for, from their names."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from lastlap.progress.belief import Belief, has_stalled
+from lastlap.progress.names import TIME
+from lastlap.progress.pairs import Pair, believe
+from lastlap.progress.record import Counter, Record, Stated
+
+_MAX_TOTALS = 16
+_PLACES = ("output", "input", "arguments")
+#: Programs use these for each other.
+_STEPS = ("step", "iteration", "cycle", "sweep", "update")
+
+
+def named_total(record: Record, unit: str, age_s: float) -> Stated | None:
+    totals = [each for each in _totals(record.stated_at(age_s)) if each.unit == unit]
+    return totals[0] if totals else None
+
+
+def guess(record: Record, age_s: float) -> Belief | None:
+    found = best_named(record, age_s)
+    return found[1] if found else None
+
+
+def best_named(record: Record, age_s: float) -> tuple[Pair, Belief] | None:
+    stated = record.stated_at(age_s)
+    totals = _totals(stated)
+    dt = next((each for each in stated.values() if each.role == "dt"), None)
+    best: dict[str, tuple[tuple[float, ...], Pair, Belief]] = {}
+    for counter in record.counters if totals else ():
+        if not _is_plausible(counter, age_s):
+            continue
+        for fit, pair, total in _pairs(counter, totals, dt):
+            belief = believe("guessed", pair, counter, stated, age_s)
+            # A total that the counter began beyond is some other number.
+            if belief is None or (pair.total(stated) or 0) <= counter.origin:
+                continue
+            cap = total.role == "limit"
+            rank = (fit, not cap, _PLACES.index(total.place), belief.total, belief.share)
+            if total.unit not in best or rank > best[total.unit][0]:
+                source = f"{belief.source}, going by the name"
+                best[total.unit] = rank, pair, replace(belief, source=source, cap=cap)
+    if not best:
+        return None
+    # Given both a last step and an end time, a run stops at whichever comes first.
+    _, pair, belief = max(best.values(), key=lambda each: (*each[0][:2], each[2].share))
+    return pair, belief
+
+
+def _totals(stated: Mapping[int, Stated]) -> list[Stated]:
+    totals = [
+        each
+        for each in stated.values()
+        if each.role in ("total", "limit")
+        and (each.unit == TIME or (each.value > 1 and float(each.value).is_integer()))
+    ]
+    return sorted(totals, key=lambda each: -_PLACES.index(each.place))[:_MAX_TOTALS]
+
+
+def _is_plausible(counter: Counter, age_s: float) -> bool:
+    """It has a name or a telling place, and is neither an inner loop nor the wall clock."""
+    if counter.at(age_s) is None or any(restart_s <= age_s for restart_s in counter.restarts_s):
+        return False
+    readings = [reading for reading in counter.readings if reading[0] <= age_s]
+    began_s, moved_s = readings[0][0], readings[-1][0]
+    if counter.unit == TIME and counter.is_clock(age_s):
+        return False
+    # Any table has a rising first column, so one with no name must rise at several moments.
+    named = bool(counter.unit) or (counter.leading and len(readings) >= 3)
+    return named and not has_stalled(began_s, moved_s, age_s)
+
+
+def _pairs(
+    counter: Counter, totals: list[Stated], dt: Stated | None
+) -> Iterator[tuple[int, Pair, Stated]]:
+    """With how well the names fit, from 0 to 3."""
+    for total in totals:
+        # A closing summary repeats the count.
+        if total.line > counter.line:
+            continue
+        plain = Pair(counter.slot, total.slot)
+        if counter.unit == total.unit:
+            yield 3, plain, total
+        elif counter.unit in _STEPS and total.unit in _STEPS:
+            yield 2, plain, total
+        elif dt and counter.unit == TIME and total.unit == "step":
+            yield 1, Pair(counter.slot, total.slot, "*", dt.slot), total
+        elif dt and counter.unit == "step" and total.unit == TIME:
+            yield 1, Pair(counter.slot, total.slot, "/", dt.slot), total
+        elif not counter.unit and total.unit != TIME and total.role == "total":
+            yield 0, plain, total

@@ -1,0 +1,21 @@
+"""Reads the line by which a job reports its own progress."""
+
+import re
+
+from lastlap.progress.belief import Belief, share_of
+
+_NUMBER = r"([0-9]{1,18}(?:\.[0-9]{0,18})?(?:[eE][-+]?[0-9]{1,3})?)"
+#: A launcher or a logger may put its own words first.
+_LINE = re.compile(rf"LASTLAP_PROGRESS[ \t]+{_NUMBER}[ \t]+{_NUMBER}(?!\S)")
+
+
+def reported(done: float, total: float) -> Belief | None:
+    share = share_of(done, total)
+    return None if share is None else Belief(share, done, total, "reported", "the job's own report")
+
+
+def last_reported(lines: list[str]) -> Belief | None:
+    for done, total in reversed(_LINE.findall("\n".join(lines))):
+        if belief := reported(float(done), float(total)):
+            return belief
+    return None
