@@ -147,6 +147,16 @@ def test_a_summary_a_start_up_count_and_a_settling_value_teach_nothing():
     assert run("sim 300", "", "", lambda k: f"T {300 - 200 / 2**k}", 20)[2] == Lesson()
 
 
+def test_a_match_among_many_numbers_must_hold_at_a_second_total():
+    def crowded(total, looks, lesson=None):
+        header = "".join(f"{'x' * n} {97 + 7 * n}\n" for n in range(1, 40))
+        return run("", "", f"goal {total}\n{header}", "at {}0".format, looks, lesson)
+
+    course, _, lesson = crowded(120, 12, crowded(200, 20)[2])
+    assert set(shares(course)) == {None}
+    assert crowded(160, 8, lesson)[0][-1].best.share == 0.5
+
+
 def test_elapsed_seconds_are_not_paired_with_a_banner():
     assert run("", "", "built on day 20\n", "took {} s".format, 20)[2] == Lesson()
 

@@ -39,6 +39,8 @@ class Taught(Struct, frozen=True, array_like=True):
     shift: int = 0
     relative: bool = False
     after_s: float | None = None
+    #: Chance could well have given it, so it is not used until it holds at a second total.
+    doubtful: bool = False
 
     @property
     def rank(self) -> tuple[bool, float]:
@@ -63,13 +65,14 @@ def teach(
     """
     stated = record.stated_at(duration_s)
     found: dict[Pair, Taught] = {}
-    for counter in record.counters if completed else ():
-        if _spans_the_run(counter, duration_s):
-            for taught in _matches(counter, stated, duration_s):
-                if taught.pair not in found or taught.merit > found[taught.pair].merit:
-                    found[taught.pair] = taught
+    counters = [each for each in record.counters if completed and _spans_the_run(each, duration_s)]
+    ends = len({counter.readings[-1][1] for counter in counters})
+    for counter in counters:
+        for taught in _matches(counter, stated, duration_s, ends):
+            if taught.pair not in found or taught.merit > found[taught.pair].merit:
+                found[taught.pair] = taught
     tested = {taught.pair: taught.relative for taught in (known.pairs if known else ())}
-    if (named := best_named(record, duration_s)) and not found:
+    if (named := best_named(record, duration_s)) and all(t.doubtful for t in found.values()):
         tested.setdefault(named[0], False)
     verdicts = [
         found.pop(pair, None) or _failure(pair, relative, record, stated, completed)
@@ -94,11 +97,13 @@ def learned(record: Record, lesson: Lesson, age_s: float) -> Belief | None:
     answers: list[tuple[float, Belief]] = []
     for taught in lesson.pairs:
         kept, rank = taught.rank
+        if not kept or (taught.doubtful and len(taught.marks) < 2):
+            continue
         pair, shift, relative = taught.pair, taught.shift, taught.relative
         beliefs = [
             belief
             for counter in record.counters
-            if kept and counter.slot == pair.counter
+            if counter.slot == pair.counter
             if (belief := believe("learned", pair, counter, stated, age_s, shift, relative))
         ]
         if beliefs:
@@ -130,6 +135,8 @@ def _joined(old: Taught, new: Taught) -> Taught:
         misled=old.misled + new.misled,
         marks=tuple(dict.fromkeys(old.marks + new.marks))[-_MAX_MARKS:],
         relative=old.relative or new.relative,
+        doubtful=all(each.doubtful for each in (old, new) if each.held)
+        and (old.doubtful or new.doubtful),
     )
 
 
@@ -144,14 +151,14 @@ def _tolerance(counter: Counter) -> float:
 
 
 def _spans_the_run(counter: Counter, duration_s: float) -> bool:
-    """It rose into the run's second half, and about evenly unless its name vouches for it."""
+    """It rose into the run's second half, about evenly. A named counter may start slowly."""
     (began_s, first), (ended_s, last) = counter.readings[0], counter.readings[-1]
     if ended_s < duration_s / 2:
         return False
-    if counter.unit or len(counter.readings) < 6 or last <= first:
+    if len(counter.readings) < 6 or last <= first:
         return True
     halfway = next(value for age_s, value in counter.readings if 2 * age_s >= began_s + ended_s)
-    return 0.15 < (halfway - first) / (last - first) < 0.85
+    return (0 if counter.unit else 0.15) < (halfway - first) / (last - first) < 0.85
 
 
 def _totals(
@@ -176,13 +183,18 @@ def _totals(
                     yield total, Pair(counter.slot, first.slot, form, second.slot)
 
 
-def _matches(counter: Counter, stated: Mapping[int, Stated], duration_s: float) -> Iterator[Taught]:
+def _matches(
+    counter: Counter, stated: Mapping[int, Stated], duration_s: float, ends: int
+) -> Iterator[Taught]:
+    """`ends` is how many different counters had their chance to match."""
     (began_s, first), (ended_s, last) = counter.readings[0], counter.readings[-1]
     totals = sorted(_totals(counter, stated, duration_s), key=lambda each: each[0])
     tolerance, after_s = _tolerance(counter), max(0.0, duration_s - ended_s)
     step_s = (ended_s - began_s) / (last - first) if last > first else 0.0
     for end in dict.fromkeys((last, last - counter.origin)):
         start = bisect_left(totals, end - tolerance, key=lambda each: each[0])
+        near = [(total, bool(pair.form)) for total, pair in totals if end / 2 <= total <= 2 * end]
+        rivals = [len({t for t, compound in near if compound <= form}) - 1 for form in (0, 1)]
         for total, pair in totals[start : start + 8 * MAX_PAIRS]:
             if total > end + tolerance:
                 break
@@ -195,9 +207,33 @@ def _matches(counter: Counter, stated: Mapping[int, Stated], duration_s: float) 
             merit -= 5 * after_s / max(duration_s, 1e-9) + 2 * (ended_s == began_s)
             left_s = max(0.0, after_s - step_s * max(0.0, total - end - shift))
             marks = (_mark(pair, total),)
+            window = counter.stride / 2 if total == end else 2 * tolerance
+            by_chance = ends * rivals[bool(pair.form)] * window / (1.5 * max(end, tolerance))
+            doubtful = _is_doubtful(pair, counter, stated, by_chance)
             yield Taught(
-                pair, 1, 0, 0, round(merit, 2), marks, shift, end != last, round(left_s, 2)
+                pair,
+                1,
+                0,
+                0,
+                round(merit, 2),
+                marks,
+                shift,
+                end != last,
+                round(left_s, 2),
+                doubtful,
             )
+
+
+def _is_doubtful(
+    pair: Pair, counter: Counter, stated: Mapping[int, Stated], by_chance: float
+) -> bool:
+    """`by_chance` is how many such matches numbers of this size would give at random."""
+    # A table that is printed at once often has as many rows as some number before it.
+    if len(counter.readings) < 3 and stated[pair.stated].place == "output" and not counter.unit:
+        return True
+    roles = {stated[slot].role for slot in (pair.stated, pair.second) if slot in stated}
+    telling = roles - {"dt"} in ({"total"}, {"limit"}) and (not pair.form or len(roles) == 2)
+    return by_chance > 0.3 and not (telling and (counter.unit or counter.leading))
 
 
 def _merit(pair: Pair, counter: Counter, stated: Mapping[int, Stated], miss: float) -> float:

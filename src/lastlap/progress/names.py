@@ -62,7 +62,8 @@ def _unit(match: re.Match[str]) -> str:
 def counted(words: Sequence[str]) -> str:
     """The unit of a rising number that follows these words, or nothing."""
     pieces = _pieces(words)
-    if not any(map(_LESSER.search, pieces)):
+    # A capital T is a temperature.
+    if not any(map(_LESSER.search, pieces)) and list(words[-1:]) != ["T"]:
         for ending in _endings(pieces):
             if match := _POSITION.fullmatch(ending):
                 return _unit(match)
