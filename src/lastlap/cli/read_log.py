@@ -85,10 +85,10 @@ def read_log(
 
 def _course(job: JobProgress, logs: tuple[Path, ...]) -> Iterator[Beliefs]:
     """The beliefs after each tenth of the logs. The amount read stands in for the job's age."""
-    texts = [_start_of(path, _MAX_LOG_BYTES + 1) for path in logs]
     for path in logs:
-        if path.stat().st_size > _MAX_LOG_BYTES:
+        if path.is_file() and path.stat().st_size > _MAX_LOG_BYTES:
             raise LastlapError(f"{path} holds over {_MAX_LOG_BYTES >> 20} MiB, which is the limit")
+    texts = [_start_of(path, _MAX_LOG_BYTES) for path in logs]
     for row in range(_ROWS):
         tenths = [text[len(text) * row // _ROWS : len(text) * (row + 1) // _ROWS] for text in texts]
         for pieces in zip_longest(*map(_pieces, tenths), fillvalue=""):

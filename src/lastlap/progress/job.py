@@ -9,7 +9,7 @@ from lastlap.progress.belief import Belief, Succession
 from lastlap.progress.decks import INPUT_CHARS, Decks, Fetch
 from lastlap.progress.figures import Figures
 from lastlap.progress.lessons import Lesson, learned
-from lastlap.progress.lines import PIECE_LINES, Lines
+from lastlap.progress.lines import Lines
 from lastlap.progress.named import guess, named_total
 from lastlap.progress.patterns import Searcher
 from lastlap.progress.reader_files import Reader
@@ -122,8 +122,7 @@ class JobProgress:
         batch = lines.cut(text, skipped, rewritten)
         self._reported = last_reported(batch.lines) or self._reported
         self._recognised.feed(file, batch, age_s)
-        # Taking a line apart costs several times more than a reader's search.
-        fewer = batch.lines[: batch.head] + batch.lines[batch.head :][-PIECE_LINES:]
+        fewer = batch.to_take_apart()
         self._recorder.output(file, fewer, age_s)
         self._figures.feed(file, fewer, age_s)
 

@@ -1,6 +1,7 @@
 """Cuts an output file's text into a bounded number of whole lines."""
 
 import re
+from itertools import accumulate
 from typing import NamedTuple
 
 #: Every line in this much of a file's start is read, since totals are stated there.
@@ -10,7 +11,8 @@ PIECE_CHARS = 32 << 10
 #: Of a longer line, only the start is read.
 LINE_CHARS = 1000
 #: A piece with more lines than this is thinned to the last few of each form.
-PIECE_LINES = 64
+_PIECE_LINES = 64
+_APART_CHARS = 6 << 10
 _LINES_PER_FORM = 3
 _HEAD_LINES = 4000
 _THINNED_LINES = 400
@@ -29,6 +31,12 @@ class Batch(NamedTuple):
     forms: list[bytes]
     #: How many of the first lines belong to the file's head.
     head: int
+
+    def to_take_apart(self) -> list[str]:
+        """Fewer, since finding every number costs several times more than a reader's search."""
+        later = self.lines[self.head :][-_PIECE_LINES:]
+        fitting = sum(chars <= _APART_CHARS for chars in accumulate(map(len, reversed(later))))
+        return self.lines[: self.head] + later[len(later) - fitting :]
 
 
 class Lines:
@@ -53,7 +61,7 @@ class Lines:
         later_lines, later_forms = self._ended(rest[-PIECE_CHARS:])
         lines += later_lines
         forms += later_forms
-        if len(lines) - whole > PIECE_LINES:
+        if len(lines) - whole > _PIECE_LINES:
             kept = [*range(whole), *_thinned(lines, forms, whole)]
             lines, forms = [lines[i] for i in kept], [forms[i] for i in kept]
         texts = [line[:LINE_CHARS].decode(errors="replace") for line in lines]
