@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from lastlap.progress.job import JobProgress
-from lastlap.progress.lessons import teach
+from lastlap.progress.learning import learn_from_run
 from lastlap.progress.lines import PIECE_CHARS
 from lastlap.progress.reader_files import load_readers
 
@@ -52,7 +52,7 @@ def main() -> None:
             job.beliefs(look * LOOK_S)
             costs_s.append(time.process_time() - began)
             if look == 4:
-                job.lesson = teach(job.record(), look * LOOK_S)
+                job.learned_pairs = learn_from_run(job.numbers(), look * LOOK_S)
         cruising_s = statistics.mean(costs_s[4:])
         print(
             f"{name:18} head {sum(costs_s[:2]) * 1e3:4.0f} ms, then {cruising_s * 1e3:5.1f} ms a"

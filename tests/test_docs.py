@@ -124,14 +124,14 @@ def test_every_make_target_on_a_page_exists():
 def test_help_groups_the_commands_as_the_manual_does():
     table = (ROOT / "docs/commands.md").read_text().split("\n## ")[0]
     rows = re.findall(r"^\| \[?([a-z ]+)\S* \| (.*?) \|", table, re.MULTILINE)
-    documented = {task.capitalize(): re.findall("`([a-z]+)`", names) for task, names in rows}
+    documented = {task.capitalize(): re.findall("`([a-z-]+)`", names) for task, names in rows}
     text = lastlap.get_help(click.Context(lastlap, info_name="lastlap"))
     _, *sections = re.findall(r"^(\w.*):\n((?:  .*\n)+)", text, re.MULTILINE)
-    assert {task: re.findall(r"^  (\w+)", body, re.M) for task, body in sections} == documented
+    assert {task: re.findall(r"^  ([\w-]+)", body, re.M) for task, body in sections} == documented
 
 
 def test_every_command_is_listed_and_has_a_true_example():
-    listed = re.findall("`([a-z]+)`", (ROOT / "docs/commands.md").read_text().split("\n## ")[0])
+    listed = re.findall("`([a-z-]+)`", (ROOT / "docs/commands.md").read_text().split("\n## ")[0])
     assert set(listed) >= COMMANDS.keys()
     wrong = []
     for context in contexts(click.Context(lastlap, info_name="lastlap")):

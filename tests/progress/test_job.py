@@ -6,9 +6,9 @@ import pytest
 
 from lastlap.progress import figures, recorder
 from lastlap.progress.job import MAX_OUTPUTS
-from lastlap.progress.lessons import merge, teach
-from lastlap.progress.lines import HEAD_CHARS, PIECE_CHARS, Lines, spans_to_read
-from lastlap.progress.patterns import Searcher, bounded
+from lastlap.progress.learning import learn_from_run, merge
+from lastlap.progress.lines import HEAD_CHARS, PIECE_CHARS, LineCutter, spans_to_read
+from lastlap.progress.patterns import PatternSearcher, bounded
 from tests.progress.looks import CASES, job_with, last, play
 
 TEXTS = [path.read_bytes().decode() for path in sorted(CASES.glob("*.log"))]
@@ -84,7 +84,7 @@ def test_a_long_file_is_read_at_its_head_and_its_end():
 
 
 def test_a_rare_line_survives_thinning():
-    lines = Lines(head=False).cut("rare 1\n" + "".join(f"row {n}\n" for n in range(999))).lines
+    lines = LineCutter(head=False).cut("rare 1\n" + "".join(f"row {n}\n" for n in range(999))).lines
     assert lines == ["rare 1", "row 996", "row 997", "row 998"]
 
 
@@ -97,7 +97,7 @@ def test_any_split_of_the_text_gives_the_same(seed):
         job = job_with(command="a --steps 20")
         for piece in split(text, chance, count):
             job.feed_output("log", piece, 1)
-        results.append((job.beliefs(1), job.record()))
+        results.append((job.beliefs(1), job.numbers()))
     assert results[0] == results[1] == results[2]
 
 
@@ -118,7 +118,9 @@ def test_damaged_text_never_raises_and_a_share_never_falls_within_a_revision(see
         job.feed_output(chance.randrange(2), piece, age_s, *(chance.random() < 0.1 for _ in "ab"))
         job.feed_names([chance.choice(ODD), f"a{age_s}"], age_s)
         if age_s % 10 == 0:
-            job.lesson = merge([job.lesson, teach(job.record(), age_s, job.lesson)])
+            job.learned_pairs = merge(
+                [job.learned_pairs, learn_from_run(job.numbers(), age_s, job.learned_pairs)]
+            )
         course.append(msgspec.structs.astuple(job.beliefs(age_s)))
     for layer in zip(*course, strict=True):
         steps = [(belief.revision, belief.share) for belief in layer if belief]
@@ -131,9 +133,9 @@ def test_a_log_of_ever_new_lines_in_ever_new_files_leaves_a_bounded_state():
         words = ["".join(chance.choices("abcdefgh", k=8)) for _ in range(40)]
         text = "".join(f"{word} {k}/9 {k} {k} 4\n" for word in words for k in (1, 2, 3))
         job.feed_output(look, text + "x" * 10**5, look)
-    record = job.record()
-    assert len(record.counters) == recorder.MAX_COUNTERS
-    assert len(record.stated) <= recorder.MAX_STATED
+    numbers = job.numbers()
+    assert len(numbers.counters) == recorder.MAX_COUNTERS
+    assert len(numbers.stated) <= recorder.MAX_STATED
     assert len(job._recorder._tracks) <= recorder.MAX_SLOTS
     assert len(job._figures._figures) == figures.MAX_FIGURES
     assert len(job._outputs) == MAX_OUTPUTS
@@ -143,7 +145,7 @@ def test_a_log_of_ever_new_lines_in_ever_new_files_leaves_a_bounded_state():
     "pattern", [r"(a+)+$", r"(a|aa)+$", r"(a*)*b", ".*" * 9 + "b", "a*" * 9 + "b"]
 )
 def test_a_pattern_that_would_backtrack_for_years_returns(pattern):
-    assert Searcher().search(pattern, ["a" * 99 + "!", "a" * 999 + "!"]) == []
+    assert PatternSearcher().search(pattern, ["a" * 99 + "!", "a" * 999 + "!"]) == []
 
 
 def test_an_ordinary_pattern_keeps_its_meaning_and_most_of_a_line():
@@ -153,7 +155,7 @@ def test_an_ordinary_pattern_keeps_its_meaning_and_most_of_a_line():
 
 
 def test_a_pattern_that_uses_too_much_time_is_turned_off():
-    searcher = Searcher(itertools.count(step=0.06).__next__)
+    searcher = PatternSearcher(itertools.count(step=0.06).__next__)
     assert len(searcher.search("a", ["a"] * 999)) == 128
     assert searcher.turned_off == ["a"] and searcher.search("a", ["a"]) == []
 

@@ -19,6 +19,7 @@ TASKS: dict[str, dict[str, tuple[str, str]]] = {
     "Checking and undoing": {
         "doctor": ("setup.doctor:doctor", "Check the installation, and say how to mend it."),
         "queue": ("operate.queue:queue", "Show the scheduler's queue as the hook sees it."),
+        "read-log": ("setup.read_log:read_log", "Show what progress is read from a job's logs."),
         "release": ("operate.release:release", "Undo every shield, lift and estimate of ours."),
     },
     "Setting up": {

@@ -21,7 +21,7 @@ def number_in(text: str) -> float:
 
 
 @dataclass
-class History:
+class CapturedValues:
     """The values of one name, as far as formulas can ask about them."""
 
     first: float
@@ -45,12 +45,12 @@ class Captures:
     """The histories from one log, or from one deck."""
 
     def __init__(self) -> None:
-        self.histories: dict[str, History] = {}
+        self.histories: dict[str, CapturedValues] = {}
 
     def add(self, name: str, value: float, line: int, part: str = "", times: float = 1) -> None:
         history = self.histories.get(name)
         if history is None:
-            history = self.histories[name] = History(value, value, value)
+            history = self.histories[name] = CapturedValues(value, value, value)
         if history.joined:
             # After a fall, the count is taken to have begun again at zero.
             history.advance += value - history.last if value >= history.last else value

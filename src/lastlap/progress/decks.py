@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from lastlap.progress.captures import Captures, number_in
 from lastlap.progress.formulas import UNKNOWN, evaluate
-from lastlap.progress.patterns import Searcher
-from lastlap.progress.reader_files import Reader
+from lastlap.progress.patterns import PatternSearcher
+from lastlap.progress.reader_files import LogReader
 
 #: The name under which a job's standard input is fed, when that is a file.
 STDIN = "-"
@@ -34,7 +34,7 @@ _NOT_ARITHMETIC = re.compile(r"""\[expr|\bv_|[]"'{}$]""")
 class Decks:
     """The commands and small inputs of one job."""
 
-    def __init__(self, fetch: Fetch | None, searcher: Searcher) -> None:
+    def __init__(self, fetch: Fetch | None, searcher: PatternSearcher) -> None:
         #: Rises when there is more to read.
         self.version = 0
         self._fetch, self._searcher = fetch, searcher
@@ -56,7 +56,7 @@ class Decks:
         self.version += 1
         return True
 
-    def read(self, reader: Reader) -> Captures:
+    def read(self, reader: LogReader) -> Captures:
         deck = _Deck(reader, self._text, self._searcher)
         for command in self._commands:
             # An option and the words after it make a line, so `^` anchors a pattern to an option.
@@ -79,7 +79,9 @@ class Decks:
 class _Deck:
     """One reading, from top to bottom."""
 
-    def __init__(self, reader: Reader, text: Callable[[str], str | None], searcher: Searcher):
+    def __init__(
+        self, reader: LogReader, text: Callable[[str], str | None], searcher: PatternSearcher
+    ):
         self.captures = Captures()
         #: The decks that the arguments name.
         self.named: list[str] = []

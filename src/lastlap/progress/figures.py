@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lastlap.progress.belief import Belief, has_stalled
-from lastlap.progress.patterns import Searcher, bounded
+from lastlap.core.beliefs import Belief
+from lastlap.progress.patterns import PatternSearcher, bounded
+from lastlap.progress.shares import has_stalled
 
 MAX_FIGURES = 32
 _LINE_CHARS = 240
@@ -37,7 +38,7 @@ _PART = re.compile(r"scf\b|load imb|process > |^\[[0-9a-f]{2}/[0-9a-f]{6}\] ")
 _SIDE_WORK = re.compile(r"\b(?:eval\w*|validat\w+|sanity|testing|download\w*)\b")
 
 
-class _Sighting(NamedTuple):
+class _FigureReading(NamedTuple):
     name: tuple[object, ...]
     done: float
     #: None for a loop's bare index, as in `Epoch 3:`.
@@ -51,7 +52,7 @@ class _Sighting(NamedTuple):
 class _Figure:
     """One recurring figure."""
 
-    seen: _Sighting
+    seen: _FigureReading
     file: Hashable
     born: int
     born_s: float
@@ -70,22 +71,24 @@ class _Figure:
     offset: int | None = None
 
 
-class Figures:
+class ShareFigures:
     """Follows every figure, nests those that start again, and believes the outermost."""
 
-    def __init__(self, patterns: Sequence[str], searcher: Searcher) -> None:
+    def __init__(self, patterns: Sequence[str], searcher: PatternSearcher) -> None:
         self._patterns, self._searcher = patterns, searcher
         self._figures: dict[tuple[object, ...], _Figure] = {}
         self._line = 0
 
     def feed(self, file: Hashable, lines: list[str], age_s: float) -> None:
-        site: dict[int, list[_Sighting]] = {}
+        site: dict[int, list[_FigureReading]] = {}
         for pattern in self._patterns:
             chars = min(_LINE_CHARS, bounded(pattern).chars)
             ends = [line[-chars:] for line in lines]
             for index, match in self._searcher.search(pattern, ends):
                 if parts := _parts(match):
-                    site.setdefault(index, []).append(_Sighting((pattern,), *parts, standing=2))
+                    site.setdefault(index, []).append(
+                        _FigureReading((pattern,), *parts, standing=2)
+                    )
         for index, line in enumerate(lines):
             self._line += 1
             for seen in site.get(index) or _sightings(line[:_LINE_CHARS].lower()):
@@ -113,7 +116,7 @@ class Figures:
             return None
         return best[1]
 
-    def _note(self, file: Hashable, seen: _Sighting, age_s: float) -> None:
+    def _note(self, file: Hashable, seen: _FigureReading, age_s: float) -> None:
         figure, line = self._figures.get((file, *seen.name)), self._line
         if figure is None:
             if len(self._figures) >= MAX_FIGURES:
@@ -233,14 +236,14 @@ def _takes_over(new: _Figure, its: Belief, old: _Figure, held: Belief) -> bool:
     return new.moved_s - old_s > (1 if held.share >= 0.9 else 4) * (old_s - old.born_s) > 0
 
 
-def _sightings(line: str) -> list[_Sighting]:
+def _sightings(line: str) -> list[_FigureReading]:
     fractions = list(_FRACTION.finditer(line)) if "/" in line or "of " in line else []
     percents = list(_PERCENT.finditer(line)) if "%" in line else []
     indexed = any(map(line.__contains__, _OUTER))
     if not (fractions or percents or indexed) or _PART.search(line):
         return []
     found = [
-        (m.start(), _Sighting((m[1],), int(m[2]), None, m[1]))
+        (m.start(), _FigureReading((m[1],), int(m[2]), None, m[1]))
         for m in _INDEX.finditer(line)
         if indexed
     ]
@@ -248,7 +251,7 @@ def _sightings(line: str) -> list[_Sighting]:
     return [seen for _, seen in sorted(found, key=lambda each: each[0])[:_PER_LINE]]
 
 
-def _shares(line: str, matches: list[re.Match[str]]) -> Iterator[tuple[int, _Sighting]]:
+def _shares(line: str, matches: list[re.Match[str]]) -> Iterator[tuple[int, _FigureReading]]:
     counted: list[float] = []
     for place, match in enumerate(matches):
         start, parts = match.start(), _parts(match)
@@ -270,7 +273,7 @@ def _shares(line: str, matches: list[re.Match[str]]) -> Iterator[tuple[int, _Sig
         else:
             word = "percent"
         standing = 0 if _SIDE_WORK.search(line, 0, start) else 1
-        yield start, _Sighting((before, parts[1], place), *parts, word, standing)
+        yield start, _FigureReading((before, parts[1], place), *parts, word, standing)
 
 
 def _parts(match: re.Match[str]) -> tuple[float, float] | None:

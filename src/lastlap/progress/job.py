@@ -5,18 +5,20 @@ from collections.abc import Hashable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lastlap.progress.belief import Belief, Succession
+from lastlap.core.beliefs import Belief
+from lastlap.core.learned_pairs import LearnedPairs
+from lastlap.core.run_numbers import RunNumbers
 from lastlap.progress.decks import INPUT_CHARS, Decks, Fetch
-from lastlap.progress.figures import Figures
-from lastlap.progress.lessons import Lesson, learned
-from lastlap.progress.lines import Lines
+from lastlap.progress.figures import ShareFigures
+from lastlap.progress.learning import learned
+from lastlap.progress.lines import LineCutter
 from lastlap.progress.named import guess, named_total
-from lastlap.progress.patterns import Searcher
-from lastlap.progress.reader_files import Reader
-from lastlap.progress.recognised import Recognised
-from lastlap.progress.record import Record
-from lastlap.progress.recorder import Recorder
+from lastlap.progress.patterns import PatternSearcher
+from lastlap.progress.reader_files import LogReader
+from lastlap.progress.recognised import RecognisedLogs
+from lastlap.progress.recorder import NumberRecorder
 from lastlap.progress.reported import last_reported, reported
+from lastlap.progress.shares import RevisionTracker
 
 #: With more output files than this, the one that has been quiet for longest is forgotten.
 MAX_OUTPUTS = 16
@@ -63,22 +65,22 @@ class JobProgress:
 
     def __init__(
         self,
-        readers: Sequence[Reader] = (),
+        readers: Sequence[LogReader] = (),
         patterns: Sequence[str] = (),
         key: bytes = b"",
         fetch: Fetch | None = None,
     ) -> None:
         #: What earlier runs taught. It may be set at any time.
-        self.lesson = Lesson()
-        self._searcher = Searcher()
+        self.learned_pairs = LearnedPairs()
+        self._searcher = PatternSearcher()
         self._decks = Decks(fetch, self._searcher)
-        self._recognised = Recognised(readers, self._decks, self._searcher)
-        self._recorder = Recorder(key)
-        self._figures = Figures(patterns, self._searcher)
-        self._outputs: dict[Hashable, Lines] = {}
+        self._recognised = RecognisedLogs(readers, self._decks, self._searcher)
+        self._recorder = NumberRecorder(key)
+        self._figures = ShareFigures(patterns, self._searcher)
+        self._outputs: dict[Hashable, LineCutter] = {}
         self._heads = 0
         self._reported: Belief | None = None
-        self._successions = [Succession() for _ in Beliefs.__struct_fields__]
+        self._trackers = [RevisionTracker() for _ in Beliefs.__struct_fields__]
 
     @property
     def applications(self) -> list[str]:
@@ -112,7 +114,7 @@ class JobProgress:
         lines = self._outputs.pop(file, None)
         if lines is None:
             self._heads += 1
-            lines = Lines(head=self._heads <= MAX_HEADS)
+            lines = LineCutter(head=self._heads <= MAX_HEADS)
         self._outputs[file] = lines
         if len(self._outputs) > MAX_OUTPUTS:
             quietest = next(iter(self._outputs))
@@ -136,33 +138,33 @@ class JobProgress:
         self._reported = belief or self._reported
         return belief is not None
 
-    def record(self) -> Record:
-        return self._recorder.record()
+    def numbers(self) -> RunNumbers:
+        return self._recorder.numbers()
 
     def beliefs(self, age_s: float) -> Beliefs:
         """Call it after each look's feeding. It may ask for decks."""
-        record = self.record()
+        numbers = self.numbers()
         raw = (
             self._reported,
             self._recognised.belief(),
-            learned(record, self.lesson, age_s),
-            self._guessed(record, age_s),
+            learned(numbers, self.learned_pairs, age_s),
+            self._guessed(numbers, age_s),
         )
-        overall, *own = self._successions
+        overall, *own = self._trackers
         layers = [each.follow(belief, age_s) for each, belief in zip(own, raw, strict=True)]
         best = choose(*(layers if self._recognised.allows_guesses else layers[:-1]))
         return Beliefs(overall.follow(best, age_s), *layers)
 
-    def _guessed(self, record: Record, age_s: float) -> Belief | None:
+    def _guessed(self, numbers: RunNumbers, age_s: float) -> Belief | None:
         def passes(unit: str) -> float | None:
-            stated = named_total(record, unit, age_s)
+            stated = named_total(numbers, unit, age_s)
             return stated.value if stated else None
 
         figure = self._figures.belief(passes, age_s)
         if figure and figure.share < 1:
             return figure
         # A full bar may have been the loading of the input.
-        named = guess(record, age_s)
+        named = guess(numbers, age_s)
         if figure and named and (named.cap or named.share > 0.9 or named.total == figure.total):
             return figure
         return named or figure

@@ -23,7 +23,7 @@ _BREAKS = bytes.maketrans(b"\r\x08\f", b"\n\n\n")
 _VARYING = b"0123456789.+- \t#=>" + bytes(range(128, 256))
 
 
-class Batch(NamedTuple):
+class LineBatch(NamedTuple):
     """The lines to read from one piece."""
 
     lines: list[str]
@@ -39,7 +39,7 @@ class Batch(NamedTuple):
         return self.lines[: self.head] + later[len(later) - fitting :]
 
 
-class Lines:
+class LineCutter:
     """One file. A line is given out once it has ended, so a number is never cut in two."""
 
     def __init__(self, head: bool = True) -> None:
@@ -48,7 +48,7 @@ class Lines:
         self._head_chars = HEAD_CHARS if head else 0
         self._head_lines = _HEAD_LINES if head else 0
 
-    def cut(self, text: str, skipped: bool = False, rewritten: bool = False) -> Batch:
+    def cut(self, text: str, skipped: bool = False, rewritten: bool = False) -> LineBatch:
         if skipped or rewritten:
             self._unended, self._lost_start = b"", skipped
         head, rest = text[: self._head_chars], text[self._head_chars :]
@@ -65,7 +65,7 @@ class Lines:
             kept = [*range(whole), *_thinned(lines, forms, whole)]
             lines, forms = [lines[i] for i in kept], [forms[i] for i in kept]
         texts = [line[:LINE_CHARS].decode(errors="replace") for line in lines]
-        return Batch([_COLOUR.sub("", t) if "\x1b" in t else t for t in texts], forms, whole)
+        return LineBatch([_COLOUR.sub("", t) if "\x1b" in t else t for t in texts], forms, whole)
 
     def _ended(self, text: str) -> tuple[list[bytes], list[bytes]]:
         # Bytes, because they translate several times faster than text that is not ASCII.

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from lastlap.progress.belief import Belief, has_stalled
+from lastlap.core.beliefs import Belief
+from lastlap.core.learned_pairs import SlotPair
+from lastlap.core.run_numbers import RisingNumber, RunNumbers, StatedNumber
 from lastlap.progress.names import TIME
-from lastlap.progress.pairs import Pair, believe
-from lastlap.progress.record import Counter, Record, Stated
+from lastlap.progress.pairs import believe
+from lastlap.progress.shares import has_stalled
 
 _MAX_TOTALS = 16
 _PLACES = ("output", "input", "arguments")
@@ -15,22 +17,22 @@ _PLACES = ("output", "input", "arguments")
 _STEPS = ("step", "iteration", "cycle", "sweep", "update")
 
 
-def named_total(record: Record, unit: str, age_s: float) -> Stated | None:
-    totals = [each for each in _totals(record.stated_at(age_s)) if each.unit == unit]
+def named_total(numbers: RunNumbers, unit: str, age_s: float) -> StatedNumber | None:
+    totals = [each for each in _totals(numbers.stated_at(age_s)) if each.unit == unit]
     return totals[0] if totals else None
 
 
-def guess(record: Record, age_s: float) -> Belief | None:
-    found = best_named(record, age_s)
+def guess(numbers: RunNumbers, age_s: float) -> Belief | None:
+    found = best_named(numbers, age_s)
     return found[1] if found else None
 
 
-def best_named(record: Record, age_s: float) -> tuple[Pair, Belief] | None:
-    stated = record.stated_at(age_s)
+def best_named(numbers: RunNumbers, age_s: float) -> tuple[SlotPair, Belief] | None:
+    stated = numbers.stated_at(age_s)
     totals = _totals(stated)
     dt = next((each for each in stated.values() if each.role == "dt"), None)
-    best: dict[str, tuple[tuple[float, ...], Pair, Belief]] = {}
-    for counter in record.counters if totals else ():
+    best: dict[str, tuple[tuple[float, ...], SlotPair, Belief]] = {}
+    for counter in numbers.counters if totals else ():
         if not _is_plausible(counter, age_s):
             continue
         for fit, pair, total in _pairs(counter, totals, dt):
@@ -50,7 +52,7 @@ def best_named(record: Record, age_s: float) -> tuple[Pair, Belief] | None:
     return pair, belief
 
 
-def _totals(stated: Mapping[int, Stated]) -> list[Stated]:
+def _totals(stated: Mapping[int, StatedNumber]) -> list[StatedNumber]:
     totals = [
         each
         for each in stated.values()
@@ -60,7 +62,7 @@ def _totals(stated: Mapping[int, Stated]) -> list[Stated]:
     return sorted(totals, key=lambda each: -_PLACES.index(each.place))[:_MAX_TOTALS]
 
 
-def _is_plausible(counter: Counter, age_s: float) -> bool:
+def _is_plausible(counter: RisingNumber, age_s: float) -> bool:
     """It has a name or a telling place, and is neither an inner loop nor the wall clock."""
     if counter.at(age_s) is None or any(restart_s <= age_s for restart_s in counter.restarts_s):
         return False
@@ -74,21 +76,21 @@ def _is_plausible(counter: Counter, age_s: float) -> bool:
 
 
 def _pairs(
-    counter: Counter, totals: list[Stated], dt: Stated | None
-) -> Iterator[tuple[int, Pair, Stated]]:
+    counter: RisingNumber, totals: list[StatedNumber], dt: StatedNumber | None
+) -> Iterator[tuple[int, SlotPair, StatedNumber]]:
     """With how well the names fit, from 0 to 3."""
     for total in totals:
         # A closing summary repeats the count.
         if total.line > counter.line:
             continue
-        plain = Pair(counter.slot, total.slot)
+        plain = SlotPair(counter.slot, total.slot)
         if counter.unit == total.unit:
             yield 3, plain, total
         elif counter.unit in _STEPS and total.unit in _STEPS:
             yield 2, plain, total
         elif dt and counter.unit == TIME and total.unit == "step":
-            yield 1, Pair(counter.slot, total.slot, "*", dt.slot), total
+            yield 1, SlotPair(counter.slot, total.slot, "*", dt.slot), total
         elif dt and counter.unit == "step" and total.unit == TIME:
-            yield 1, Pair(counter.slot, total.slot, "/", dt.slot), total
+            yield 1, SlotPair(counter.slot, total.slot, "/", dt.slot), total
         elif not counter.unit and total.unit != TIME and total.role == "total":
             yield 0, plain, total

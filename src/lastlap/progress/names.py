@@ -2,11 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal
 
-#: `limit` is a total that is seldom reached, `dt` the length of a step, and `interval` the
-#: number of steps between two outputs.
-Role = Literal["", "total", "limit", "dt", "interval"]
+from lastlap.core.run_numbers import Role
 
 TIME = "time"
 _UNITS = {

@@ -1,43 +1,20 @@
 """Pairs a counter with the stated numbers that give its end, and tells the share from a pair."""
 
 from collections.abc import Mapping
-from typing import Literal
 
-from msgspec import Struct
-
-from lastlap.progress.belief import Belief, Layer, share_of
-from lastlap.progress.record import Counter, Stated
-
-#: The counter ends at the first number, or at the product, quotient or sum of two.
-Form = Literal["", "*", "/", "+"]
+from lastlap.core.beliefs import Belief, Layer
+from lastlap.core.learned_pairs import SlotPair
+from lastlap.core.run_numbers import RisingNumber, StatedNumber
+from lastlap.progress.shares import share_of
 
 _PLACES = {"arguments": "the arguments", "input": "an input file", "output": "the output"}
 
 
-class Pair(Struct, frozen=True, array_like=True):
-    """Slots only: no number of the job's."""
-
-    counter: int
-    stated: int
-    form: Form = ""
-    second: int = 0
-
-    def total(self, stated: Mapping[int, Stated]) -> float | None:
-        first, second = stated.get(self.stated), stated.get(self.second)
-        if first is None or not self.form:
-            return first.value if first else None
-        return combined(first.value, self.form, second.value) if second else None
-
-
-def combined(first: float, form: Form, second: float) -> float:
-    return first * second if form == "*" else first / second if form == "/" else first + second
-
-
 def believe(
     layer: Layer,
-    pair: Pair,
-    counter: Counter,
-    stated: Mapping[int, Stated],
+    pair: SlotPair,
+    counter: RisingNumber,
+    stated: Mapping[int, StatedNumber],
     age_s: float,
     shift: float = 0,
     relative: bool = False,

@@ -19,7 +19,7 @@ _SINGLE = (_parser.LITERAL, _parser.NOT_LITERAL, _parser.IN, _parser.ANY)
 _ASCII = "".join(map(chr, range(9, 127)))
 
 
-class Pattern(NamedTuple):
+class BoundedPattern(NamedTuple):
     regex: re.Pattern[str]
     #: How much of a line it is given.
     chars: int
@@ -27,7 +27,7 @@ class Pattern(NamedTuple):
 
 
 @cache
-def bounded(source: str) -> Pattern:
+def bounded(source: str) -> BoundedPattern:
     """Raises `re.error`.
 
     A repeated group never gives back part of a repetition, which rules out exponential time.
@@ -37,7 +37,7 @@ def bounded(source: str) -> Pattern:
     anchored = tree.data[:1] == [(_parser.AT, _parser.AT_BEGINNING)]
     degree = 2 - anchored + _competing(list(_parts(tree)))
     chars = next((n for n in range(_MOST_CHARS, 1, -1) if _steps(n, degree) <= _MOST_STEPS), 1)
-    return Pattern(
+    return BoundedPattern(
         _compiler.compile(tree), chars, min(64, _MOST_STEPS // _steps(chars, degree)) or 1
     )
 
@@ -94,7 +94,7 @@ def _competing(parts: list[_Part]) -> int:
     return count
 
 
-class Searcher:
+class PatternSearcher:
     """Searches one job's lines, and keeps the account of each pattern's CPU time."""
 
     def __init__(self, cpu_clock: Callable[[], float] = time.thread_time) -> None:

@@ -22,21 +22,21 @@ Regex = Annotated[str, Meta(min_length=1, max_length=500)]
 Regexes = Annotated[tuple[Regex, ...], Meta(max_length=16)]
 
 
-class Rule(Struct, frozen=True, forbid_unknown_fields=True):
+class LogPattern(Struct, frozen=True, forbid_unknown_fields=True):
     """A pattern whose groups are taken only if a formula holds."""
 
     match: Regex
     when: str = "1"
 
 
-class Skip(Struct, frozen=True, forbid_unknown_fields=True):
+class SkippedStretch(Struct, frozen=True, forbid_unknown_fields=True):
     """A stretch of the log whose steps do not count."""
 
     start: Regex
     until: Regex
 
 
-class Count(Struct, frozen=True, forbid_unknown_fields=True):
+class CountFormulas(Struct, frozen=True, forbid_unknown_fields=True):
     """One way to tell the share. The first that gives an answer is used."""
 
     done: str
@@ -47,14 +47,14 @@ class Count(Struct, frozen=True, forbid_unknown_fields=True):
     cap: str = "0"
 
 
-class Reader(Struct, frozen=True, forbid_unknown_fields=True):
+class LogReader(Struct, frozen=True, forbid_unknown_fields=True):
     name: Words
     detect: Regex
-    count: Annotated[tuple[Count, ...], Meta(min_length=1, max_length=16)]
-    log: Annotated[tuple[Regex | Rule, ...], Meta(max_length=16)] = ()
+    count: Annotated[tuple[CountFormulas, ...], Meta(min_length=1, max_length=16)]
+    log: Annotated[tuple[Regex | LogPattern, ...], Meta(max_length=16)] = ()
     columns: Annotated[tuple[Words, ...], Meta(max_length=16)] = ()
     start: Regex | None = None
-    skip: Skip | None = None
+    skip: SkippedStretch | None = None
     arguments: Regexes = ()
     deck_files: Annotated[tuple[Words, ...], Meta(max_length=16)] = ()
     deck: Regexes = ()
@@ -64,11 +64,11 @@ class Reader(Struct, frozen=True, forbid_unknown_fields=True):
     guess: bool = True
 
     @property
-    def rules(self) -> list[Rule]:
-        return [Rule(rule) if isinstance(rule, str) else rule for rule in self.log]
+    def rules(self) -> list[LogPattern]:
+        return [LogPattern(rule) if isinstance(rule, str) else rule for rule in self.log]
 
 
-def load_readers(site_folder: Path | None = None) -> tuple[Reader, ...]:
+def load_readers(site_folder: Path | None = None) -> tuple[LogReader, ...]:
     """The shipped readers and a site's. A site's file replaces the shipped one of its name."""
     paths = {path.name: path for path in SHIPPED.glob("*.toml")}
     if site_folder is not None:
@@ -81,17 +81,17 @@ def load_readers(site_folder: Path | None = None) -> tuple[Reader, ...]:
     return tuple(_loaded(paths[name]) for name in sorted(paths))
 
 
-def _loaded(path: Path) -> Reader:
+def _loaded(path: Path) -> LogReader:
     text = read_text(path, _MAX_FILE_BYTES)
     try:
-        reader = msgspec.convert(tomllib.loads(text), Reader)
+        reader = msgspec.convert(tomllib.loads(text), LogReader)
         _check(reader)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, FormatError) as error:
         raise FormatError(f"{path} is not a valid reader: {error}") from None
     return reader
 
 
-def _check(reader: Reader) -> None:
+def _check(reader: LogReader) -> None:
     marks = [
         reader.detect,
         reader.start,

@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Hashable, Sequence
 from functools import partial
 
-from lastlap.progress.belief import Belief, share_of
+from lastlap.core.beliefs import Belief
 from lastlap.progress.captures import Captures, look_up, number_in
 from lastlap.progress.decks import Decks
 from lastlap.progress.formulas import evaluate, holds
-from lastlap.progress.lines import Batch
-from lastlap.progress.patterns import Searcher
-from lastlap.progress.reader_files import Reader
+from lastlap.progress.lines import LineBatch
+from lastlap.progress.patterns import PatternSearcher
+from lastlap.progress.reader_files import LogReader
+from lastlap.progress.shares import share_of
 
 MAX_LOGS = 8
 #: A reader is also shown this many lines from before the one that it recognised.
@@ -29,7 +30,7 @@ _START, _UNTIL, _SKIP, _ROW, _RULE = range(5)
 class _Log:
     """One output file under one reader."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: LogReader) -> None:
         self.reader = reader
         self.captures = Captures()
         self.deck = Captures()
@@ -42,7 +43,7 @@ class _Log:
         self._columns: dict[str, int] = {}
         self._width = 0
 
-    def feed(self, lines: list[str], age_s: float, searcher: Searcher) -> None:
+    def feed(self, lines: list[str], age_s: float, searcher: PatternSearcher) -> None:
         reader = self.reader
         sources = {_RULE + number: rule.match for number, rule in enumerate(self._rules)}
         if reader.start:
@@ -122,10 +123,12 @@ class _Log:
         return None
 
 
-class Recognised:
+class RecognisedLogs:
     """All the logs of one job that some reader knows."""
 
-    def __init__(self, readers: Sequence[Reader], decks: Decks, searcher: Searcher) -> None:
+    def __init__(
+        self, readers: Sequence[LogReader], decks: Decks, searcher: PatternSearcher
+    ) -> None:
         self._readers, self._decks, self._searcher = readers, decks, searcher
         self._logs: dict[tuple[Hashable, int], _Log] = {}
         self._backlogs: dict[Hashable, deque[str]] = {}
@@ -143,7 +146,7 @@ class Recognised:
     def forget(self, file: Hashable) -> None:
         self._backlogs.pop(file, None)
 
-    def feed(self, file: Hashable, batch: Batch, age_s: float) -> None:
+    def feed(self, file: Hashable, batch: LineBatch, age_s: float) -> None:
         for (its_file, _), log in self._logs.items():
             if its_file == file:
                 log.feed(batch.lines, age_s, self._searcher)

@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
+from lastlap.core.run_numbers import Place, RisingNumber, RunNumbers, StatedNumber
 from lastlap.progress import names
-from lastlap.progress.record import Counter, Place, Record, Stated
 from lastlap.progress.slots import Slot, SlotReader, in_arguments, value_of
 
 MAX_SLOTS = 4096
@@ -27,7 +27,7 @@ _MEMORABLE_RISES = 8
 _NUMBERED = re.compile(r"(.*?)([0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?)((?:\.[A-Za-z]\w*)*|\D*)")
 
 
-class _Track:
+class _SlotValues:
     """The values of one slot in one file."""
 
     def __init__(self, slot: Slot, value: float, leading: bool) -> None:
@@ -80,9 +80,9 @@ class _Track:
         else:
             self.until_s = age_s
 
-    def counter(self) -> Counter:
+    def counter(self) -> RisingNumber:
         stride = sorted(self.strides)[(len(self.strides) - 1) // 2]
-        return Counter(
+        return RisingNumber(
             self.hash,
             tuple(self.readings),
             self.slot.counts,
@@ -96,22 +96,22 @@ class _Track:
         )
 
 
-class Recorder:
+class NumberRecorder:
     """One run. Lessons apply only to records that were made with the same key."""
 
     def __init__(self, key: bytes) -> None:
         self._key = hashlib.blake2b(key).digest()
         self._readers: dict[Hashable, SlotReader] = {}
-        self._tracks: dict[tuple[Hashable, str], _Track] = {}
-        self._counters: list[_Track] = []
-        self._stated: dict[int, Stated] = {}
+        self._tracks: dict[tuple[Hashable, str], _SlotValues] = {}
+        self._counters: list[_SlotValues] = []
+        self._stated: dict[int, StatedNumber] = {}
         self._held: collections.Counter[Place] = collections.Counter()
         self._series: collections.Counter[str] = collections.Counter()
         self._line = 0
 
-    def record(self) -> Record:
+    def numbers(self) -> RunNumbers:
         longest = sorted(self._counters, key=_worth, reverse=True)[:MAX_COUNTERS]
-        return Record(tuple(self._stated.values()), tuple(track.counter() for track in longest))
+        return RunNumbers(tuple(self._stated.values()), tuple(track.counter() for track in longest))
 
     def forget(self, file: Hashable) -> None:
         self._readers.pop(file, None)
@@ -176,18 +176,18 @@ class Recorder:
             return None
         self._held[place] += 1
         line = self._line if place == "output" else 0
-        self._stated[key] = Stated(key, value, place, slot.role, slot.unit, age_s, line)
+        self._stated[key] = StatedNumber(key, value, place, slot.role, slot.unit, age_s, line)
         return key
 
-    def _begin(self, file: Hashable, slot: Slot, value: float, leading: bool) -> _Track:
+    def _begin(self, file: Hashable, slot: Slot, value: float, leading: bool) -> _SlotValues:
         if len(self._tracks) >= MAX_SLOTS:
             counters = set(self._counters)
             self._tracks = {key: t for key, t in self._tracks.items() if t in counters}
             self._series = collections.Counter(dict(self._series.most_common(MAX_NAMES)))
-        track = self._tracks[file, slot.name] = _Track(slot, value, leading)
+        track = self._tracks[file, slot.name] = _SlotValues(slot, value, leading)
         return track
 
-    def _move(self, track: _Track, value: float, age_s: float) -> None:
+    def _move(self, track: _SlotValues, value: float, age_s: float) -> None:
         if track.stated is not None:
             stated = self._stated[track.stated]
             if stated.since_s < age_s:
@@ -211,5 +211,5 @@ class Recorder:
             self._counters.remove(track)
 
 
-def _worth(track: _Track) -> tuple[bool, bool, int]:
+def _worth(track: _SlotValues) -> tuple[bool, bool, int]:
     return bool(track.slot.counts or track.leading), track.until_s is None, track.rises

@@ -2,7 +2,8 @@
 
 import re
 
-from lastlap.progress.belief import Belief, share_of
+from lastlap.core.beliefs import Belief
+from lastlap.progress.shares import share_of
 
 _NUMBER = r"([0-9]{1,18}(?:\.[0-9]{0,18})?(?:[eE][-+]?[0-9]{1,3})?)"
 #: A launcher or a logger may put its own words first.

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from lastlap.core.run_numbers import Role
 from lastlap.progress import names
-from lastlap.progress.names import Role
 
 #: Of a longer row, only the first numbers are read.
 _MAX_NUMBERS = 48

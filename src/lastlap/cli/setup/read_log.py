@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
-from lastlap.cli.options import PATH, json_option
-from lastlap.cli.output import print_fields, print_json, print_table, warn
+from lastlap.cli.common.options import PATH, json_option
+from lastlap.cli.common.output import print_fields, print_json, print_table, warn
+from lastlap.core.beliefs import Belief
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.errors import LastlapError
-from lastlap.progress.belief import Belief
 from lastlap.progress.decks import INPUT_CHARS, STDIN
 from lastlap.progress.job import Beliefs, JobProgress
 from lastlap.progress.lines import PIECE_CHARS

@@ -1,35 +1,11 @@
-"""What is believed of a job's progress, and how one belief follows another."""
+"""Tells a share from a count, and how one belief follows another."""
 
-from typing import Literal
-
-from msgspec import Struct
 from msgspec.structs import replace
 
-Layer = Literal["reported", "reader", "learned", "guessed"]
+from lastlap.core.beliefs import Belief
 
 #: A share that slips by less than this is held, whichever count it comes from.
 _SLIP = 0.05
-
-
-class Belief(Struct, frozen=True):
-    """How far a job has come. No field holds text of the job's."""
-
-    share: float
-    done: float
-    total: float
-    layer: Layer
-    #: Where the total came from, such as "nsteps in GROMACS's log".
-    source: str
-    unit: str = "step"
-    #: The job may stop before its total.
-    cap: bool = False
-    #: How long earlier runs went on after their last step, where that was learned.
-    after_s: float | None = None
-    #: Within a revision the share never falls. The next begins when a count proves not to be the
-    #: whole job, as when a second program starts. Earlier shares then say nothing of the rate.
-    revision: int = 0
-    #: The job's age when this share was first believed.
-    moved_s: float = 0.0
 
 
 def share_of(done: float, total: float) -> float | None:
@@ -42,7 +18,7 @@ def has_stalled(began_s: float, moved_s: float, age_s: float) -> bool:
     return age_s > 2 * moved_s and age_s - moved_s > 4 * (moved_s - began_s)
 
 
-class Succession:
+class RevisionTracker:
     """Holds a share against small slips, and starts a revision at a real fall."""
 
     def __init__(self) -> None:

@@ -5,12 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from lastlap.progress.names import Role
-
+#: `limit` is a total that is seldom reached, `dt` the length of a step, and `interval` the
+#: number of steps between two outputs.
+Role = Literal["", "total", "limit", "dt", "interval"]
 Place = Literal["arguments", "input", "output"]
 
 
-class Stated(Struct, frozen=True, array_like=True):
+class StatedNumber(Struct, frozen=True, array_like=True):
     """A number that the job was given, or printed and did not change."""
 
     #: A keyed hash of the words around it.
@@ -26,7 +27,7 @@ class Stated(Struct, frozen=True, array_like=True):
     until_s: float | None = None
 
 
-class Counter(Struct, frozen=True, array_like=True):
+class RisingNumber(Struct, frozen=True, array_like=True):
     """A number that kept rising. Where it began again, the earlier passes are added to it."""
 
     slot: int
@@ -57,11 +58,11 @@ class Counter(Struct, frozen=True, array_like=True):
         return abs(last - first - (moved_s - began_s)) < 0.1 * (last - first)
 
 
-class Record(Struct, frozen=True):
-    stated: tuple[Stated, ...] = ()
-    counters: tuple[Counter, ...] = ()
+class RunNumbers(Struct, frozen=True):
+    stated: tuple[StatedNumber, ...] = ()
+    counters: tuple[RisingNumber, ...] = ()
 
-    def stated_at(self, age_s: float) -> dict[int, Stated]:
+    def stated_at(self, age_s: float) -> dict[int, StatedNumber]:
         return {
             each.slot: each
             for each in self.stated

@@ -1,0 +1,69 @@
+"""What ended runs have shown of which rising number ends at which stated number."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from lastlap.core.run_numbers import StatedNumber
+
+MAX_PAIRS = 24
+MAX_DIGESTS = 4
+#: A pair that has been overshot is dropped, until it has held this many times as often.
+HELD_PER_MISLED = 4
+
+
+#: The counter ends at the first number, or at the product, quotient or sum of two.
+Form = Literal["", "*", "/", "+"]
+
+
+class SlotPair(Struct, frozen=True, array_like=True):
+    """Slots only: no number of the job's."""
+
+    counter: int
+    stated: int
+    form: Form = ""
+    second: int = 0
+
+    def total(self, stated: Mapping[int, StatedNumber]) -> float | None:
+        first, second = stated.get(self.stated), stated.get(self.second)
+        if first is None or not self.form:
+            return first.value if first else None
+        return combined(first.value, self.form, second.value) if second else None
+
+
+def combined(first: float, form: Form, second: float) -> float:
+    return first * second if form == "*" else first / second if form == "/" else first + second
+
+
+class PairEvidence(Struct, frozen=True, array_like=True):
+    """What runs have shown of one pair."""
+
+    pair: SlotPair
+    #: Runs whose counter ended at the total, short of it, and beyond it.
+    held: int = 0
+    early: int = 0
+    misled: int = 0
+    #: How unlike a coincidence it looked, by its names, its precision and its form.
+    score: float = 0.0
+    #: One-byte digests of the totals at which it held, to tell whether they differed.
+    digests: tuple[int, ...] = ()
+    #: 1 for a counter from 0; -1 for one that is printed as its step begins.
+    shift: int = 0
+    relative: bool = False
+    after_s: float | None = None
+    #: Chance could well have given it, so it is not used until it holds at a second total.
+    doubtful: bool = False
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Holding over different totals outweighs any one run's merit."""
+        kept = self.held >= HELD_PER_MISLED * self.misled
+        reached = self.held / max(1, self.held + self.early)
+        return kept, self.score + 6 * len(self.digests) * reached
+
+
+class LearnedPairs(Struct, frozen=True):
+    """What is known of one program. It holds no text and no stated number."""
+
+    pairs: tuple[PairEvidence, ...] = ()
