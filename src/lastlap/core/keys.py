@@ -22,6 +22,7 @@ import zmq
 from zmq.utils import z85
 
 from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.text_files import decode
 
 log = logging.getLogger(__name__)
 
@@ -70,11 +71,11 @@ def read_key(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             saved = file.read(1024)
-        # An editor may have added a byte-order mark, or saved it as UTF-16.
-        key = saved.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff").strip()
     except OSError as error:
         hint = "; use sudo, or join its group" if isinstance(error, PermissionError) else ""
         raise LastlapError(f"cannot read the key {path}: {error.strerror}{hint}") from None
+    # UTF-16 with no byte order mark reads as ASCII with a NUL beside each letter.
+    key = decode(saved).replace("\0", "").lstrip("\ufeff").encode().strip()
     if len(key) != 40 or not set(key) <= set(z85.Z85CHARS):
         raise FormatError(f"{path} is not a key: it should hold 40 Z85 characters")
     return key

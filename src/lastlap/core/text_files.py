@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bs4.dammit import EncodingDetector, UnicodeDammit
-
 from lastlap.core.errors import FormatError, LastlapError
 
 _PIECE_BYTES = 8192
@@ -20,6 +18,17 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+
+
+def decode(content: bytes, encoding: str | None = None) -> str:
+    """The bytes as text, in `encoding` if that is known."""
+    if content.isascii() and not encoding:
+        return content.decode()
+    # Imported late: it would cost every node daemon megabytes, and few files need it.
+    from bs4.dammit import UnicodeDammit
+
+    known = [encoding] if encoding else []
+    return UnicodeDammit(content, known, user_encodings=_ENCODINGS).unicode_markup or ""
 
 
 def read_text(path: Path, most_bytes: int) -> str:
@@ -35,11 +44,13 @@ def read_pieces(
 ) -> Iterator[str]:
     """The text in pieces, with `\\n` line ends. `advance` is told of the file's bytes taken."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    marked: list[str] = []
-    size = 0
+    marked, size = None, 0
     for piece in _unpacked(path, advance):
-        if not size and (encoding := EncodingDetector.strip_byte_order_mark(piece)[1]):
-            marked = [encoding]  # Later pieces have no byte order mark.
+        if not size and not piece.isascii():
+            from bs4.dammit import EncodingDetector
+
+            # Later pieces have no byte order mark.
+            marked = EncodingDetector.strip_byte_order_mark(piece)[1]
         size += len(piece)
         if most_bytes and size > most_bytes:
             raise FormatError(
@@ -47,8 +58,7 @@ def read_pieces(
             )
         # Each user's locale decides how their job names are written, so a log's lines may differ.
         for part in [piece] if marked or piece.isascii() else piece.splitlines(keepends=True):
-            text = UnicodeDammit(part, marked, user_encodings=_ENCODINGS).unicode_markup
-            yield newlines.decode(text or "")
+            yield newlines.decode(decode(part, marked))
     yield newlines.decode("", final=True)
 
 
