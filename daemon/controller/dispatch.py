@@ -11,8 +11,8 @@ from lastlap.core.wire.admin import (
     AskExplanation,
     AskJobs,
     AskModels,
+    ClusterRequest,
     ModelsStatus,
-    OversightRequest,
 )
 from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.history import Imported, ImportJobs
@@ -123,7 +123,7 @@ class Dispatcher:
                 added = self.history.take_import(message.jobs, now)
                 self.commit()
                 return Imported(added, len(message.jobs) - added)
-        if isinstance(message, OversightRequest):
+        if isinstance(message, ClusterRequest):
             return self.cluster_queries.answer(message, now)
         if isinstance(message, JournalRequest):
             return self._journalled(message, now)

@@ -55,14 +55,14 @@ class NodeDaemon:
     def wake(self) -> None:
         """Looks for new jobs at once. Any thread or signal handler may call it."""
         self._scan_due, self._awake_until = 0.0, time.monotonic() + _WAKE_S
-        self._wakeup.ring()
+        self._wakeup.set()
 
     def run(self, stop: threading.Event) -> None:
         """Serves until `stop` is set."""
 
         def relay_stop() -> None:
             stop.wait()
-            self._wakeup.ring()
+            self._wakeup.set()
 
         threading.Thread(target=relay_stop, name="stop", daemon=True).start()
         if "perf" in self._offer.absent:
@@ -124,7 +124,7 @@ class NodeDaemon:
 
     def _publish(self, window: Window) -> None:
         self._outbox.put(window)
-        self._wakeup.ring()
+        self._wakeup.set()
 
     def _send(self, client: Client) -> bool:
         """True if nothing is left waiting."""
@@ -171,7 +171,7 @@ class NodeDaemon:
         wait_ms = math.ceil(max(0.0, due - time.monotonic()) * 1000)
         ready = dict(zmq.zmq_poll([(client.socket, wanted), (wakeup, zmq.POLLIN)], wait_ms))
         if wakeup in ready:
-            self._wakeup.hush()
+            self._wakeup.clear()
         if any(events & zmq.POLLIN for source, events in ready.items() if source != wakeup):
             try:
                 self._obey(client.receive(Cadence))

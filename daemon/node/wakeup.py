@@ -15,11 +15,11 @@ class Wakeup:
     def fileno(self) -> int:
         return self._ear.fileno()
 
-    def ring(self) -> None:
+    def set(self) -> None:
         with suppress(OSError):
             self._clapper.send(b"!", socket.MSG_NOSIGNAL)
 
-    def hush(self) -> None:
+    def clear(self) -> None:
         with suppress(BlockingIOError):
             self._ear.recv(4096)
 

@@ -66,7 +66,7 @@ class Watch:
         if job.pids != self.job.pids:
             self._arrivals.extend(set(job.pids) - set(self.job.pids))
             self.job = job
-            self._wakeup.ring()
+            self._wakeup.set()
 
     def is_outlived_by(self, job: FoundJob) -> bool:
         """The job has come back after its end: it was requeued, or runs another step here."""
@@ -75,17 +75,17 @@ class Watch:
     def hurry(self, for_s: float) -> None:
         """Samples continuously for a while."""
         self._hurry_until = max(self._hurry_until, time.monotonic() + for_s)
-        self._wakeup.ring()
+        self._wakeup.set()
 
     def leave(self) -> None:
         """The job has gone: publish its totals."""
         self._left = True
-        self._wakeup.ring()
+        self._wakeup.set()
 
     def stop(self) -> None:
         """The daemon is going, and the job is not."""
         self._stopped = True
-        self._wakeup.ring()
+        self._wakeup.set()
 
     def _run(self) -> None:
         try:
@@ -143,7 +143,7 @@ class Watch:
             self._exit.follow(min(self._roots, default=None))
             if not self._waiting.poll(math.ceil((due - now) * 1000)):
                 return due
-            self._wakeup.hush()
+            self._wakeup.clear()
             self._exit.follow(None)
             self._roots = {pid for pid in self._roots if (stat := proc.stat(pid)) and stat.alive}
 

@@ -48,7 +48,7 @@ class LocalJob:
 
 
 class LocalScheduler(Scheduler):
-    """The caller's thread enforces the limit through `tend`, whatever becomes of the hook.
+    """The caller's thread enforces the limit through `poll`, whatever becomes of the hook.
 
     Every child of this process counts as the command's, apart from those in `spared`.
     """
@@ -76,7 +76,7 @@ class LocalScheduler(Scheduler):
         )
         return self.task
 
-    def tend(self, task: LocalJob) -> bool:
+    def poll(self, task: LocalJob) -> bool:
         """Notices the end, or brings it about at the limit; true while the command runs."""
         with self._lock:
             task.status = processes.exit_status(task.pid)

@@ -16,7 +16,7 @@ from lastlap.plugin.markers import with_marker
 from lastlap.plugin.pbs import checks, markers, targets
 from lastlap.plugin.pbs.commands import PbsCommands, pbs_programs
 from lastlap.plugin.pbs.formats import Record
-from lastlap.plugin.pbs.reader import QueueReader, Seen, see
+from lastlap.plugin.pbs.reader import ListedJob, QueueReader, listed_job
 from lastlap.plugin.pbs.site import PbsSite
 from lastlap.plugin.scheduler import Ability, Marker, RejectedError, Scheduler, Snapshot
 from lastlap.plugin.subprocesses import Subprocesses
@@ -64,16 +64,16 @@ class Pbs(Scheduler):
 
     def snapshot(self) -> Snapshot:
         site = self._commands.site()
-        seen, unreadable = self._reader.queue(site)
+        listed, unreadable = self._reader.queue(site)
         if site.gaps and site.gaps != self._site.gaps:
             log.warning("no job will be extended: cannot read %s", " or ".join(site.gaps))
         self._site = site
-        if blindness := checks.blindness(site, {each.job.user for each in seen}):
-            raise UnreachableError(blindness)
+        if problem := checks.hidden_jobs(site, {each.job.user for each in listed}):
+            raise UnreachableError(problem)
         return Snapshot(
-            jobs=[each.job for each in seen],
+            jobs=[each.job for each in listed],
             unreadable=unreadable,
-            markers=self._take_stock(seen),
+            markers=self._note_jobs(listed),
             reservations=None if site.gaps else site.reservations,
             partitions=site.partitions(),
             nodes=site.nodes,
@@ -181,9 +181,9 @@ class Pbs(Scheduler):
         except LastlapError as error:
             log.warning("cannot ask for a scheduling cycle: %s", error)
 
-    def _take_stock(self, seen: Sequence[Seen]) -> dict[str, Marker]:
+    def _note_jobs(self, listed: Sequence[ListedJob]) -> dict[str, Marker]:
         """Notes the tags and shields, and returns the markers."""
-        running = [each for each in seen if each.job.state == "running"]
+        running = [each for each in listed if each.job.state == "running"]
         self._running = [each.job for each in running]
         self._tags = {each.job.id: each.target for each in running if each.target}
         self._shields = {
@@ -193,7 +193,7 @@ class Pbs(Scheduler):
         }
         shielding = any(until > self._clock() for until in self._shields.values())
         found = {}
-        for each in seen:
+        for each in listed:
             if marker := each.marker:
                 if marker.hold == "steer" and each.spares and not shielding:
                     # Nobody is left to spare, so the list has lapsed early.
@@ -227,14 +227,14 @@ class Pbs(Scheduler):
         try:
             listing = self._commands.job(job.id)
             record = listing.records[job.id]
-            seen = see(job.id, record, listing.timestamp or self._clock(), self._site)
+            listed = listed_job(job.id, record, listing.timestamp or self._clock(), self._site)
         except (LastlapError, KeyError, ValueError, OverflowError) as error:
             # A limit that is being sent again may be in force from the first try, or may not.
             unsure = also_s is not None and also_s == job.limit_s
             unreached = isinstance(error, UnreachableError)
             kind = UnreachableError if unsure and unreached else RejectedError
             raise kind(f"the job could not be read again: {error}") from None
-        now = seen.job
+        now = listed.job
         for differs, how in (
             (now.state != job.state, f"it is {now.state} now"),
             (
@@ -246,7 +246,7 @@ class Pbs(Scheduler):
         ):
             if differs:
                 raise RejectedError(how)
-        return _Fresh(now, record, seen.marker)
+        return _Fresh(now, record, listed.marker)
 
     def _hold(self, fresh: _Fresh, resources: dict[str, str], marker: Marker) -> None:
         if fresh.job.state != "pending":

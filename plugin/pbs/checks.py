@@ -34,7 +34,7 @@ def lacks(site: PbsSite) -> dict[Ability, str]:
 def problems(site: PbsSite) -> dict[str, str]:
     """What is wrong with the site's settings, by subject; empty where nothing is."""
     user, host = _account()
-    rights = f"{user} is not a PBS manager; {_promotion(user, host)}"
+    rights = f"{user} is not a PBS manager; {_make_manager(user, host)}"
     history = (
         'nothing is learned from jobs that end; run qmgr -c "set server job_history_enable = true"'
     )
@@ -50,14 +50,14 @@ def problems(site: PbsSite) -> dict[str, str]:
     }
 
 
-def blindness(site: PbsSite, owners: Collection[str]) -> str:
+def hidden_jobs(site: PbsSite, owners: Collection[str]) -> str:
     """Why the listing, which has jobs of these owners, may lack everybody else's."""
     if not site.server or is_true(site.server.get("query_other_jobs")) or len(owners) > 1:
         return ""
     user, host = _account()
     if set(owners) - {user} or any(is_listed(site.server, role, user, host) for role in _ROLES):
         return ""
-    return f"PBS shows {user} only its own jobs; {_promotion(user, host)}"
+    return f"PBS shows {user} only its own jobs; {_make_manager(user, host)}"
 
 
 def is_listed(server: Record, role: str, user: str, host: str) -> bool:
@@ -78,7 +78,7 @@ def _account() -> tuple[str, str]:
     return user_name(os.geteuid()), socket.getfqdn()
 
 
-def _promotion(user: str, host: str) -> str:
+def _make_manager(user: str, host: str) -> str:
     return f'run qmgr -c "set server managers += {user}@{host}"'
 
 

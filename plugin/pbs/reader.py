@@ -17,7 +17,7 @@ from lastlap.plugin.pbs.site import PbsSite
 from lastlap.plugin.scheduler import Marker
 
 
-class Seen(Struct, frozen=True, gc=False):
+class ListedJob(Struct, frozen=True, gc=False):
     """A job, and what we have left on it."""
 
     job: Job
@@ -28,7 +28,7 @@ class Seen(Struct, frozen=True, gc=False):
     spares: bool
 
 
-def see(job_id: str, record: Record, now: float, site: PbsSite) -> Seen:
+def listed_job(job_id: str, record: Record, now: float, site: PbsSite) -> ListedJob:
     """Raises ValueError or OverflowError if a field makes no sense."""
     job, marker = read_job(job_id, record, now, site), None
     try:
@@ -39,7 +39,7 @@ def see(job_id: str, record: Record, now: float, site: PbsSite) -> Seen:
         if markers.is_narrowed(record, site) and (marker is None or marker.hold != "steer"):
             job = replace(job, particular=True)
     target = markers.target(record) if job.state == "running" else None
-    return Seen(job, marker, target, markers.spares(record))
+    return ListedJob(job, marker, target, markers.spares(record))
 
 
 class QueueReader:
@@ -48,42 +48,42 @@ class QueueReader:
     def __init__(self, commands: PbsCommands, clock: Callable[[], float]) -> None:
         self._commands = commands
         self._clock = clock
-        self._endings = FinishedJobs(commands)
+        self._finished = FinishedJobs(commands)
         #: The last listing's jobs, their digests, and the site that they were read against.
-        self._seen: dict[str, Seen] = {}
+        self._listed: dict[str, ListedJob] = {}
         self._digests: dict[str, int] = {}
         self._site = PbsSite()
 
-    def queue(self, site: PbsSite) -> tuple[list[Seen], int]:
+    def queue(self, site: PbsSite) -> tuple[list[ListedJob], int]:
         """The jobs, those that have just ended included, and how many more are unreadable."""
         known = self._still_known(site)
         listing = self._commands.queue(known)
         records, digests, unreadable = listing.records, listing.digests, listing.unreadable
         if is_true(site.server.get("job_history_enable")):
-            ended, missed = self._endings.recent(records, self._clock())
+            ended, missed = self._finished.recent(records, self._clock())
             records, unreadable = ended | records, unreadable + missed
-        now, before = listing.timestamp or self._clock(), self._seen
-        seen, kept = {}, {}
+        now, before = listing.timestamp or self._clock(), self._listed
+        listed, kept = {}, {}
         for job_id, record in records.items():
             digest = digests.get(job_id)
             try:
                 if digest is not None and digest == known.get(job_id):
                     each = before[job_id]
                     if (job := aged(each.job, record, now)) is not each.job:
-                        each = Seen(job, each.marker, each.target, each.spares)
+                        each = ListedJob(job, each.marker, each.target, each.spares)
                 else:
-                    each = see(job_id, record, now, site)
+                    each = listed_job(job_id, record, now, site)
                     if not can_age(each.job, record):
                         digest = None
             except (ValueError, OverflowError):
                 continue
-            seen[job_id] = each
+            listed[job_id] = each
             if digest is not None:
                 kept[job_id] = digest
-        self._seen, self._digests, self._site = seen, kept, site
-        if not seen and (records or listing.unreadable):
+        self._listed, self._digests, self._site = listed, kept, site
+        if not listed and (records or listing.unreadable):
             raise FormatError("none of the jobs that PBS lists can be read")
-        return list(seen.values()), unreadable + len(records) - len(seen)
+        return list(listed.values()), unreadable + len(records) - len(listed)
 
     def _still_known(self, site: PbsSite) -> dict[str, int]:
         """The digests of the jobs on which no change to the site bears."""
@@ -96,5 +96,5 @@ class QueueReader:
         return {
             job_id: digest
             for job_id, digest in self._digests.items()
-            if self._seen[job_id].job.partition not in queues
+            if self._listed[job_id].job.partition not in queues
         }

@@ -28,82 +28,82 @@ def ended(state, elapsed_s, *decisions, **fields):
     return EndedJob(job=job, decisions=decisions, **{"windows": 9} | fields)
 
 
-def tallied(*endings):
-    tally = PeriodTotals(NextActions(default_config("slurm")))
+def totals_of(*endings):
+    totals = PeriodTotals(NextActions(default_config("slurm")))
     for ending in endings:
-        tally.add(ending)
-    return tally
+        totals.add(ending)
+    return totals
 
 
 GRANT = decided("extend", applied=True)
 
 
 def test_only_a_job_that_used_its_extension_and_finished_is_saved():
-    tally = tallied(
+    totals = totals_of(
         ended("completed", 1100, GRANT),
         ended("completed", 990, GRANT),
         ended("completed", 1020),
         ended("failed", 1030, GRANT),
         ended("timeout", 1250, GRANT),
     )
-    assert tally.ours.saved == Amount(1, 2000)
-    assert tally.ours.wasted == Amount(2, 2 * (30 + 250))
-    assert tally.flat["worst"] == tally.flat["best"] == tally.ours
+    assert totals.ours.saved == Amount(1, 2000)
+    assert totals.ours.wasted == Amount(2, 2 * (30 + 250))
+    assert totals.flat["worst"] == totals.flat["best"] == totals.ours
 
 
 def test_an_administrators_order_is_not_put_down_to_the_forecast():
-    tally = tallied(
+    totals = totals_of(
         ended("completed", 1100, decided("extend", applied=True, by="root")),
         ended("completed", 900, decided("extend", observed=True, by="root")),
         ended("timeout", 1000, decided("refuse"), decided("extend", observed=True, by="root")),
     )
-    assert list(tally.fates) == ["by hand", "forecast"]
-    assert tally.ours.saved.jobs == tally.needless.jobs == tally.would_extend.jobs == 0
+    assert list(totals.fates) == ["by hand", "forecast"]
+    assert totals.ours.saved.jobs == totals.needless.jobs == totals.would_extend.jobs == 0
 
 
 def test_flat_grace_is_bounded_where_the_truth_was_cut_off():
     near = ended("timeout", 1000, quantiles_s=needs(100).quantiles_s)
-    flat = tallied(near, ended("timeout", 1000)).flat
+    flat = totals_of(near, ended("timeout", 1000)).flat
     assert (flat["worst"].saved.jobs, flat["worst"].wasted.core_s) == (0, 2 * 2 * 250)
     assert (flat["best"].saved.core_s, flat["best"].wasted.core_s) == (4000, 0)
     assert flat["forecast"].saved.jobs == pytest.approx(0.99)
 
 
 def test_each_job_that_reached_its_walltime_has_one_fate_and_the_stages_narrow():
-    tally = tallied(
+    totals = totals_of(
         ended("timeout", 1000, decided("refuse", "unknown", None), windows=0),
         ended("timeout", 1000, decided("refuse", "unknown", None)),
         ended("timeout", 1000, decided("leave"), decided("refuse", "reservation")),
         ended("timeout", 1000, decided("extend", error="denied")),
         ended("timeout", 1000, decided("leave")),
     )
-    assert list(tally.fates) == ["unwatched", "unknown", "barred reservation", "failed", "left"]
-    assert [stage.jobs for stage in tally.stages.values()] == [5, 4, 3, 2]
+    assert list(totals.fates) == ["unwatched", "unknown", "barred reservation", "failed", "left"]
+    assert [stage.jobs for stage in totals.stages.values()] == [5, 4, 3, 2]
 
 
 def test_what_was_only_observed_is_never_counted_as_saved():
     would = decided("extend", observed=True)
-    tally = tallied(
+    totals = totals_of(
         ended("timeout", 1000, would, quantiles_s=needs(100).quantiles_s),
         ended("completed", 1010, would),
     )
-    assert (tally.ours.saved.jobs, tally.would_extend.jobs, tally.needless.jobs) == (0, 1, 1)
-    assert tally.would_save.saved.core_s == pytest.approx(0.99 * 2000)
+    assert (totals.ours.saved.jobs, totals.would_extend.jobs, totals.needless.jobs) == (0, 1, 1)
+    assert totals.would_save.saved.core_s == pytest.approx(0.99 * 2000)
 
 
 def test_calibration_counts_timeouts_against_a_forecast_and_skips_what_cannot_be_seen():
     outlooks = (ForecastSample(500, 100, 300, 600),)
-    tally = tallied(
+    totals = totals_of(
         *(
             ended(s, e, outlooks=outlooks)
             for s, e in (("completed", 700), ("timeout", 1000), ("cancelled", 550))
         )
     )
-    assert tally.calibration == {0.1: [2, 0], 0.5: [2, 1], 0.9: [0, 0]}
+    assert totals.calibration == {0.1: [2, 0], 0.5: [2, 1], 0.9: [0, 0]}
 
 
 @pytest.mark.parametrize("action", ["refuse", "extend"])
 def test_an_order_that_failed_does_not_hide_why_the_job_was_refused(action):
     order = decided(action, cause="manual", by="root", error="the job has ended")
-    tally = tallied(ended("timeout", 1000, decided("refuse", cause="budget"), order))
-    assert list(tally.fates) == ["barred budget"]
+    totals = totals_of(ended("timeout", 1000, decided("refuse", cause="budget"), order))
+    assert list(totals.fates) == ["barred budget"]

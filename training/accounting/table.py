@@ -75,7 +75,7 @@ def read_table(
     table = _Table(lines, layout, calendar, problems)
     below = (line for line in iter(table.next_line, None) if line[0] > layout.line)
     jobs = problems.jobs_in(below, table.read)
-    return map(_ArrayTasks().told_apart, jobs) if layout.quoted else jobs
+    return map(_ArrayTasks().numbered, jobs) if layout.quoted else jobs
 
 
 class _ArrayTasks:
@@ -87,7 +87,7 @@ class _ArrayTasks:
         #: By id: its last row, and how many tasks have shared it.
         self._last: OrderedDict[str, tuple[Job, int]] = OrderedDict()
 
-    def told_apart(self, job: Job) -> Job:
+    def numbered(self, job: Job) -> Job:
         last, tasks = self._last.pop(job.id, (job, 1))
         # The attempts of one job follow each other, so two at once are two jobs.
         tasks += tasks > 1 or (last != job and _overlap(last, job))

@@ -19,12 +19,12 @@ from lastlap.core.wire.admin import (
     AskStatus,
     Budgets,
     BudgetUseRow,
+    ClusterRequest,
     EndedJob,
     EndingsPage,
     NodeRow,
     Nodes,
     Ordered,
-    OversightRequest,
     PlaceOrder,
     SetPaused,
     Status,
@@ -66,7 +66,7 @@ class ClusterQueries:
         self._journal = journal
         self._job_queries = job_queries
 
-    def answer(self, request: OversightRequest, now: float) -> Message:
+    def answer(self, request: ClusterRequest, now: float) -> Message:
         match request:
             case AskStatus():
                 return self.status(now)

@@ -7,14 +7,14 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class FoundJob:
-    """One job's foothold on this node."""
+    """One job's processes on this node."""
 
     #: The job's raw id, or the opaque name of its cgroup folder.
     key: str
     uid: int
     #: These processes and their descendants are the job.
     pids: tuple[int, ...]
-    #: Overrides the name of the payload.
+    #: Overrides the application's name.
     app: str | None = None
     #: Files that hold the job's output although it does not have them open itself.
     outputs: tuple[Path, ...] = ()

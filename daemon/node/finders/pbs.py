@@ -69,7 +69,7 @@ class PbsFinder:
         self._mounts = cgroups.mounts() if mounts is None else mounts
         self._services: list[Path] = []
         self._services_due = 0.0
-        self._newcomers = NewPids()
+        self._new_pids = NewPids()
         self._sessions: dict[int, int] = {}
         self._records: dict[Path, tuple[object, MomJob | None]] = {}
         self._owners: dict[str, int] = {}
@@ -117,7 +117,7 @@ class PbsFinder:
 
     def _by_session(self) -> list[FoundJob]:
         self._read_records()
-        for pid in self._newcomers.pids():
+        for pid in self._new_pids.pids():
             if stat := proc.stat(pid):
                 self._sessions[pid] = stat.session
         # Kernel threads, which are most of a large node's processes, have no session.

@@ -80,7 +80,7 @@ class SlurmFinder:
         self._node = node
         self._conf = os.environ.get("SLURM_CONF")
         self._mounts = cgroups.mounts() if mounts is None else mounts
-        self._newcomers = NewPids()
+        self._new_pids = NewPids()
         self._steps: dict[int, Step] = {}
         self._jobs: dict[str, tuple[list[Step], float, FoundJob | None]] = {}
         self._other_nodes: set[str] = set()
@@ -92,7 +92,7 @@ class SlurmFinder:
         self._steps = {p: s for p, s in self._steps.items() if proc.link(f"/proc/{p}/exe")}
         folders = (job.cgroup for _, _, job in self._jobs.values() if job and job.cgroup)
         self._born_at = {folder: self._born_at.get(folder, -math.inf) for folder in folders}
-        for pid in self._newcomers.pids():
+        for pid in self._new_pids.pids():
             if self._born_at and (folder := self._folder(_placement_of(pid))) in self._born_at:
                 self._born_at[folder] = now
             if pid not in self._steps and (step := self._step(pid, now)):
@@ -122,11 +122,11 @@ class SlurmFinder:
         stat = proc.stat(pid)
         # It names itself and opens its socket before it forks tasks, which look like it till exec.
         if title is None or stat is None or _is_stepd(stat.parent):
-            self._newcomers.offer_again(pid)
+            self._new_pids.offer_again(pid)
             return None
         socket = _socket_name(pid)
         if socket is None and not _children(pid):
-            self._newcomers.offer_again(pid)
+            self._new_pids.offer_again(pid)
             return None
         conf = proc.variables(pid, "SLURM_CONF").get("SLURM_CONF")
         if self._conf and conf and os.path.realpath(conf) != os.path.realpath(self._conf):

@@ -59,7 +59,7 @@ class _Worker:
         except TimeoutError:
             return BurstCounts(), None
         self.busy = False
-        return BurstCounts(**reply["tally"]), reply["problem"]
+        return BurstCounts(**reply["counts"]), reply["problem"]
 
     def close(self) -> None:
         """Killing it is safe at any moment: the kernel frees the job and ends the copy."""
@@ -93,7 +93,7 @@ class Bursts:
         self._uid = os.geteuid() if uid is None else uid
         self._whole_run = whole_run
         self._spacing_s = sample_s * (1 - _START_UP) / SAMPLE_BURSTS
-        self._tally = BurstCounts()
+        self._counts = BurstCounts()
         self._sample: dict[str, float] = {}
         self._asked = self._answered = 0
         self._age_s = 0.0
@@ -118,19 +118,19 @@ class Bursts:
         if due > 0 and pids:
             self._ask(min(due, _MOST_AT_ONCE), pids)
         elif self._spacing_s > _IDLE_S:
-            self._dismiss()
+            self._stop_worker()
 
     def metrics(self) -> dict[str, float]:
         """Empty until the sample has ended, and fixed from then on."""
         if not (self._whole_run and self._sample):
             return dict(self._sample)
-        return self._sample | {WHOLE_RUN + k: v for k, v in self._tally.metrics().items()}
+        return self._sample | {WHOLE_RUN + k: v for k, v in self._counts.metrics().items()}
 
     def close(self) -> None:
         if not self._finished:
             self._finished = True
             self._collect()
-            self._dismiss()
+            self._stop_worker()
             if not self._sample and not self.absent:
                 self._end_sample()
 
@@ -152,25 +152,25 @@ class Bursts:
         if self._worker is None:
             return
         try:
-            tally, problem = self._worker.answer()
+            counts, problem = self._worker.answer()
         except EOFError:
             self._problem = self._problem or "the stepping process was killed"
-            self._dismiss()
+            self._stop_worker()
         else:
-            self._tally.add(tally)
+            self._counts.add(counts)
             if not self._worker.busy:
                 self._answered = self._asked
             self._problem = problem or self._problem
 
-    def _dismiss(self) -> None:
+    def _stop_worker(self) -> None:
         if self._worker:
             _workers.discard(self._worker)
             self._worker.close()
             self._worker = None
 
     def _end_sample(self) -> None:
-        if self._tally.bursts >= FEWEST_BURSTS:
-            self._sample = self._tally.metrics() | {SAMPLED_UNTIL: round(self._age_s, 3)}
+        if self._counts.bursts >= FEWEST_BURSTS:
+            self._sample = self._counts.metrics() | {SAMPLED_UNTIL: round(self._age_s, 3)}
         elif self._problem:
             self.absent = self._problem
         elif self._age_s < self._sample_s:

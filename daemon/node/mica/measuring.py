@@ -17,27 +17,27 @@ Step = tuple[Instruction, Registers]
 
 
 def measure(steps: Sequence[Step]) -> BurstCounts:
-    tally = BurstCounts(bursts=1)
+    counts = BurstCounts(bursts=1)
     for instruction, _ in steps:
-        tally.count(mica.MULTIPLY_SHARE, instruction.multiplies)
-    _count_dependences(steps, tally)
-    _count_branches(steps, tally)
-    _count_memory(steps, tally)
-    return tally
+        counts.count(mica.MULTIPLY_SHARE, instruction.multiplies)
+    _count_dependences(steps, counts)
+    _count_branches(steps, counts)
+    _count_memory(steps, counts)
+    return counts
 
 
-def _count_dependences(steps: Sequence[Step], tally: BurstCounts) -> None:
+def _count_dependences(steps: Sequence[Step], counts: BurstCounts) -> None:
     written: dict[int, int] = {}
     for now, (instruction, _) in enumerate(steps):
         # Any earlier, a register's producer could be near and yet before the burst.
         if now >= NEAR_INSTRUCTIONS:
             for register in instruction.reads:
                 near = now - written.get(register, -1) <= NEAR_INSTRUCTIONS
-                tally.count(mica.REGISTER_DISTANCE, near)
+                counts.count(mica.REGISTER_DISTANCE, near)
         written.update(dict.fromkeys(instruction.writes, now))
 
 
-def _count_branches(steps: Sequence[Step], tally: BurstCounts) -> None:
+def _count_branches(steps: Sequence[Step], counts: BurstCounts) -> None:
     """Prediction by partial matching, with a history for each branch and one shared table."""
     histories: dict[int, str] = {}
     votes: dict[str, int] = {}
@@ -49,7 +49,9 @@ def _count_branches(steps: Sequence[Step], tally: BurstCounts) -> None:
         )
         # A burst is so short that first sightings would swamp the figure.
         if history:
-            tally.count(mica.BRANCH_PREDICTABILITY, (votes.get(contexts[longest], 0) >= 0) == taken)
+            counts.count(
+                mica.BRANCH_PREDICTABILITY, (votes.get(contexts[longest], 0) >= 0) == taken
+            )
         # Update exclusion: contexts shorter than the one that predicted learn nothing.
         for context in contexts[: longest + 1]:
             votes[context] = votes.get(context, 0) + (1 if taken else -1)
@@ -62,7 +64,7 @@ def _branches(steps: Sequence[Step]) -> Iterator[tuple[int, bool]]:
             yield before.rip, after.rip != instruction.falls_to
 
 
-def _count_memory(steps: Sequence[Step], tally: BurstCounts) -> None:
+def _count_memory(steps: Sequence[Step], counts: BurstCounts) -> None:
     blocks: set[int] = set()
     earlier: dict[tuple[int, int], range] = {}
     last_load: range | None = None
@@ -75,15 +77,15 @@ def _count_memory(steps: Sequence[Step], tally: BurstCounts) -> None:
             earlier[registers.rip, slot] = place
             if operand.loads:
                 if local:
-                    tally.count(mica.LOCAL_LOAD_0, start == local.start)
+                    counts.count(mica.LOCAL_LOAD_0, start == local.start)
                 if last_load:
-                    tally.count(mica.GLOBAL_LOAD_8, _stride(last_load, start) <= 8)
+                    counts.count(mica.GLOBAL_LOAD_8, _stride(last_load, start) <= 8)
                 last_load = place
             if operand.stores and local:
-                tally.count(mica.LOCAL_STORE_8, _stride(local, start) <= 8)
-                tally.count(mica.LOCAL_STORE_4096, _stride(local, start) <= 4096)
-    tally.hits[mica.WORKING_SET] = len(blocks)
-    tally.trials[mica.WORKING_SET] = len(steps)
+                counts.count(mica.LOCAL_STORE_8, _stride(local, start) <= 8)
+                counts.count(mica.LOCAL_STORE_4096, _stride(local, start) <= 4096)
+    counts.hits[mica.WORKING_SET] = len(blocks)
+    counts.trials[mica.WORKING_SET] = len(steps)
 
 
 def _stride(previous: range, start: int) -> int:

@@ -1,6 +1,6 @@
 """The throw-away copy: an empty process without privileges that runs a job's next instructions.
 
-It borrows the job's pages one at a time, as private copies. The job's system calls are never
+It copies the job's pages one at a time, as it needs them. The job's system calls are never
 made: ptrace skips them, and behind that a seccomp filter allows only the tracer's own two.
 """
 
@@ -87,7 +87,7 @@ class Sandbox:
                 interrupted = ptrace.registers(self.pid)
                 address = ptrace.fault_address(self.pid)
                 is_code = 0 <= address - interrupted.rip < _LONGEST_INSTRUCTION
-                if not self._borrow(address & -PAGE, is_code):
+                if not self._copy_page(address & -PAGE, is_code):
                     return
                 ptrace.set_registers(self.pid, interrupted)
             else:
@@ -122,8 +122,8 @@ class Sandbox:
         os.pwrite(self._memory, header + program, _ARGUMENTS)
         self._call(_PRCTL, _SET_SECCOMP, 2, _ARGUMENTS)
 
-    def _borrow(self, page: int, is_code: bool) -> bool:
-        """A page that was first read as data may be borrowed again, to be run."""
+    def _copy_page(self, page: int, is_code: bool) -> bool:
+        """A page that was first read as data may be copied again, to be run."""
         if page in (self._runnable if is_code else self._pages) or page == _HOME:
             return False
         try:

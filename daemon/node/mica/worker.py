@@ -26,7 +26,7 @@ _FEWEST_INSTRUCTIONS = 100
 _MOST_THREADS_TRIED = 256
 
 
-def burst(copy: Sandbox, pids: Sequence[int], uid: int, cpus: set[int]) -> BurstCounts:
+def burst(sandbox: Sandbox, pids: Sequence[int], uid: int, cpus: set[int]) -> BurstCounts:
     """Steps on from one running thread, chosen at random. Empty if none gave a burst."""
     tids = [tid for pid in pids for tid in proc.threads(pid)]
     for tid in random.sample(tids, min(len(tids), _MOST_THREADS_TRIED)):
@@ -46,28 +46,28 @@ def burst(copy: Sandbox, pids: Sequence[int], uid: int, cpus: set[int]) -> Burst
     beside = {random.choice(sorted(cpus - {cpu} or cpus))}
     with suppress(OSError):
         os.sched_setaffinity(0, beside)
-        os.sched_setaffinity(copy.pid, beside)
-    states = list(islice(copy.run(taken), BURST_INSTRUCTIONS))
+        os.sched_setaffinity(sandbox.pid, beside)
+    states = list(islice(sandbox.run(taken), BURST_INSTRUCTIONS))
     if len(states) < _FEWEST_INSTRUCTIONS or not snapshot.is_open_to(tid, uid):
         return BurstCounts()
-    return measure([(decode(copy.code_at(state.rip), state.rip), state) for state in states])
+    return measure([(decode(sandbox.code_at(state.rip), state.rip), state) for state in states])
 
 
 def serve() -> None:
     cpus = os.sched_getaffinity(0)
-    with closing(Sandbox()) as copy:
+    with closing(Sandbox()) as sandbox:
         for count, pids, uid in Receiver(sys.stdin.fileno(), PIPE_BUF):
-            tally, problem = BurstCounts(), None
+            counts, problem = BurstCounts(), None
             for _ in range(count):
                 try:
-                    tally.add(burst(copy, pids, uid, cpus))
+                    counts.add(burst(sandbox, pids, uid, cpus))
                 except PermissionError:
                     problem = "ptrace was refused (by Yama, a container's profile or a debugger)"
-            _reply(tally, problem)
+            _reply(counts, problem)
 
 
-def _reply(tally: BurstCounts, problem: str | None) -> None:
-    send(sys.stdout.fileno(), {"tally": asdict(tally), "problem": problem})
+def _reply(counts: BurstCounts, problem: str | None) -> None:
+    send(sys.stdout.fileno(), {"counts": asdict(counts), "problem": problem})
 
 
 if __name__ == "__main__":

@@ -53,13 +53,13 @@ class ProcessTree:
     def adopt(self, pids: Iterable[int]) -> bool:
         """Adds roots; true if one of them does not descend from a member."""
         stats = {pid: stat for pid in pids if pid not in self.members and (stat := proc.stat(pid))}
-        strangers = False
+        new_roots = False
         for pid, stat in sorted(stats.items(), key=lambda item: (item[1].started_ticks, item[0])):
             if len(self.members) < MAX_PROCESSES:
-                strangers |= stat.parent not in self.members
+                new_roots |= stat.parent not in self.members
                 self.members[pid] = Member(pid, stat)
                 self._walked_at = 0.0
-        return strangers
+        return new_roots
 
     def refresh(self) -> None:
         self.departed = {}

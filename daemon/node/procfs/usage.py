@@ -16,14 +16,14 @@ class Usage:
     """Adds up the members of a tree.
 
     The kernel folds a child's totals into the parent that reaps it. Those of any other process
-    that has gone are banked here, as last seen.
+    that has gone are kept here, as last seen.
     """
 
     def __init__(self, tree: ProcessTree, uid: int) -> None:
         self._tree = tree
         self._uid = uid
         self._last: dict[int, tuple[int, ...]] = {}
-        self._banked = list(_NOTHING)
+        self._exited = list(_NOTHING)
         self._totals = list(_NOTHING)
         self._io_seen = False
         self._threads: dict[int, tuple[int, int]] = {}
@@ -51,7 +51,7 @@ class Usage:
         for member in tree.departed.values():
             last = self._last.pop(member.pid, _NOTHING)
             if not self._was_reaped_within(member):
-                self._banked = [a + b for a, b in zip(self._banked, last, strict=True)]
+                self._exited = [a + b for a, b in zip(self._exited, last, strict=True)]
         vanished = set()
         for pid, member in tree.members.items():
             stat = member.stat
@@ -67,13 +67,13 @@ class Usage:
             self._last[pid] = (*ticks, stat.minor_faults, stat.major_faults, *io)
         settled = not (tree.departed or vanished)
         present = (last for pid, last in self._last.items() if pid not in vanished)
-        for index, column in enumerate(zip(self._banked, *present, strict=True)):
+        for index, column in enumerate(zip(self._exited, *present, strict=True)):
             shortfall = self._totals[index] - sum(column)
             if shortfall < 0:
                 self._totals[index] -= shortfall
             elif settled:
                 # No parent took these over after all: their process was orphaned on its way out.
-                self._banked[index] += shortfall
+                self._exited[index] += shortfall
 
     def _was_reaped_within(self, member: Member) -> bool:
         parent = self._tree.members.get(member.stat.parent)

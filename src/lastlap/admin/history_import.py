@@ -54,11 +54,11 @@ def accounting(scheduler: str) -> Iterator[list[Path]]:
         yield [Path(file.name)]
 
 
-def seed(state: Path, log: Log) -> int:
+def import_log(state: Path, log: Log) -> int:
     """Returns how many attempts were added."""
     with open_database(state) as db:
-        past = HistoryTable(db)
-        return sum(len(past.add([job])) for job in log.jobs())
+        table = HistoryTable(db)
+        return sum(len(table.add([job])) for job in log.jobs())
 
 
 def _pbs_logs() -> list[Path]:

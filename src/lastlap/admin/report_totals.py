@@ -51,8 +51,8 @@ class ReportedJob(NamedTuple):
 class PeriodTotals:
     """Its size does not grow with the number of jobs."""
 
-    def __init__(self, standing: NextActions) -> None:
-        self._standing = standing
+    def __init__(self, actions: NextActions) -> None:
+        self._actions = actions
         self.ended = Amount()
         self.timed_out = Amount()
         #: Of the jobs that reached their walltime; each stage is within the one before.
@@ -106,7 +106,7 @@ class PeriodTotals:
         keep = heapq.heappush if len(self._largest) < _LARGEST else heapq.heappushpop
         keep(self._largest, ReportedJob(work_core_s, int(self.ended.jobs), ending, fate))
 
-        cap_s = self._standing.terms(job, ending.app).max_extension.of(requested_s)
+        cap_s = self._actions.terms(job, ending.app).max_extension.of(requested_s)
         if fate in ("saved", "extended"):
             self.ours.add(work_core_s, job.cores * extra_s, fate == "saved")
         if job.state == "timeout" and extra_s < cap_s:
@@ -127,10 +127,10 @@ class PeriodTotals:
         job = ending.job
         if job.state not in ("completed", "timeout"):
             return
-        for outlook in ending.outlooks:
-            spans_s = (outlook.low_s, outlook.middle_s, outlook.high_s)
+        for sample in ending.outlooks:
+            spans_s = (sample.low_s, sample.middle_s, sample.high_s)
             for counts, span_s in zip(self.calibration.values(), spans_s, strict=True):
-                by_s = outlook.age_s + span_s
+                by_s = sample.age_s + span_s
                 if job.limit_s is None or by_s <= job.limit_s:
                     counts[0] += 1
                     counts[1] += job.state == "completed" and job.elapsed_s <= by_s

@@ -23,8 +23,8 @@ from lastlap.standalone.cluster import Cluster, local_cluster
 CAP = Cap("25%")
 _FIRST_BYTES = 2 << 20
 #: How long the teaching runs after the first should take.
-_LESSONS_S = (2.5, 4.0, 5.5)
-_LOOK_S = 0.25
+_TEACHING_RUNS_S = (2.5, 4.0, 5.5)
+_STATUS_EVERY_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ class DemoJob:
     """
 
     program: str
-    story: str
+    description: str
     length_s: float
     timed_at: float
     limit: float
     locked_out: bool = False
 
 
-SCENES = (
+DEMO_JOBS = (
     DemoJob("compress", "slightly over its limit", 20.0, 0.7, 1 / 0.7 / 1.11),
     DemoJob("sort", "far over its limit", 24.0, 0.6, 1.4),
     DemoJob("sqlite", "stalled on a lock", 14.0, 0.6, 1 / 0.6, locked_out=True),
@@ -55,64 +55,72 @@ SCENES = (
 class DemoStatus:
     """A job as the controller sees it at one moment."""
 
-    scene: DemoJob
+    demo_job: DemoJob
     teaching: bool
     input_bytes: int
     over: bool
-    seen: Explanation
+    explanation: Explanation
 
 
-def play() -> Generator[DemoStatus, None, None]:
-    """Runs every job in turn, and yields a few glimpses a second."""
+def run_demo() -> Generator[DemoStatus, None, None]:
+    """Runs every job in turn, and yields its status a few times a second."""
     with tempfile.TemporaryDirectory(prefix="lastlap-demo-") as name:
         folder = Path(name)
         with local_cluster(folder / "state", cap=CAP, lead_s=0.5, progress=False) as cluster:
             sizes = {}
-            for scene in SCENES:
+            for demo_job in DEMO_JOBS:
                 size, speed = _FIRST_BYTES, 0.0
-                for next_s in (*_LESSONS_S, scene.length_s):
-                    for glimpse in _run(cluster, folder, scene, size, teaching=True):
-                        yield glimpse
-                    if glimpse.seen.job.state != "completed":
-                        raise LastlapError(f"the demo's {scene.program} program failed")
+                for next_s in (*_TEACHING_RUNS_S, demo_job.length_s):
+                    for status in _run(cluster, folder, demo_job, size, teaching=True):
+                        yield status
+                    if status.explanation.job.state != "completed":
+                        raise LastlapError(f"the demo's {demo_job.program} program failed")
                     # The best speed, or a busy spell would leave the next run too short to watch.
-                    speed = max(speed, size / glimpse.seen.job.elapsed_s)
-                    size = sizes[scene] = int(speed * next_s)
-            for scene in SCENES:
-                yield from _run(cluster, folder, scene, sizes[scene], teaching=False)
+                    speed = max(speed, size / status.explanation.job.elapsed_s)
+                    size = sizes[demo_job] = int(speed * next_s)
+            for demo_job in DEMO_JOBS:
+                yield from _run(cluster, folder, demo_job, sizes[demo_job], teaching=False)
 
 
 def _run(
-    cluster: Cluster, folder: Path, scene: DemoJob, size: int, teaching: bool
+    cluster: Cluster, folder: Path, demo_job: DemoJob, size: int, teaching: bool
 ) -> Iterator[DemoStatus]:
     source, target = folder / "input.txt", folder / "output"
     target.unlink(missing_ok=True)
     _write_text(source, size)
-    script = Path(programs.__file__).with_name(f"{scene.program}.py")
+    script = Path(programs.__file__).with_name(f"{demo_job.program}.py")
     command = [sys.executable, "-I", "-S", str(script), str(source), str(target)]
-    task = cluster.scheduler.start(command, None, scene.program)
+    task = cluster.scheduler.start(command, None, demo_job.program)
 
-    def glimpse(over: bool) -> DemoStatus:
-        seen = cluster.explain(task)
-        return DemoStatus(scene=scene, teaching=teaching, input_bytes=size, over=over, seen=seen)
+    def current(over: bool) -> DemoStatus:
+        explanation = cluster.explain(task)
+        return DemoStatus(
+            demo_job=demo_job,
+            teaching=teaching,
+            input_bytes=size,
+            over=over,
+            explanation=explanation,
+        )
 
     with contextlib.ExitStack() as held:
-        looked = time.monotonic() + _LOOK_S
-        while cluster.scheduler.tend(task):
+        reported = time.monotonic() + _STATUS_EVERY_S
+        while cluster.scheduler.poll(task):
             if not teaching and task.limit_s is None:
                 share = _bytes_read(task, source) / size
-                if share >= scene.timed_at:
-                    task.limit_s = round(task.elapsed_s * scene.timed_at / share * scene.limit, 1)
-                    if scene.locked_out:
+                if share >= demo_job.timed_at:
+                    task.limit_s = round(
+                        task.elapsed_s * demo_job.timed_at / share * demo_job.limit, 1
+                    )
+                    if demo_job.locked_out:
                         _lock(held.enter_context(contextlib.closing(sqlite3.connect(target, 0))))
-            if time.monotonic() > looked + _LOOK_S:
-                looked = time.monotonic()
+            if time.monotonic() > reported + _STATUS_EVERY_S:
+                reported = time.monotonic()
                 # The hook may not have seen the job yet.
                 with contextlib.suppress(LastlapError):
-                    yield glimpse(over=False)
+                    yield current(over=False)
             time.sleep(0.02)
     cluster.await_settled(task)
-    yield glimpse(over=True)
+    yield current(over=True)
     cluster.scheduler.clear()
 
 

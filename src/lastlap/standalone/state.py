@@ -19,7 +19,7 @@ def default_state() -> Path:
 
 
 @contextmanager
-def borrowed(state: Path) -> Iterator[Path]:
+def temporary_copy(state: Path) -> Iterator[Path]:
     """A copy of a state folder that another run holds. Its profiles go to that run's inbox."""
     with tempfile.TemporaryDirectory(prefix="lastlap-") as name:
         copy, inbox = Path(name), state / completion.INBOX

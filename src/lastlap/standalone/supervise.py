@@ -16,7 +16,7 @@ from lastlap.daemon.controller.store.database import BusyError
 from lastlap.plugin.local.scheduler import LocalJob, LocalScheduler
 from lastlap.standalone.cluster import Cluster, local_cluster
 from lastlap.standalone.signals import SignalRelay
-from lastlap.standalone.state import borrowed
+from lastlap.standalone.state import temporary_copy
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def supervise(
         try:
             cluster = start(state)
         except BusyError:
-            cluster = start(stack.enter_context(borrowed(state)))
+            cluster = start(stack.enter_context(temporary_copy(state)))
         relay = stack.enter_context(closing(SignalRelay(cluster.scheduler.spared)))
         task = cluster.scheduler.start(command, walltime_s, app)
         _await_end(cluster.scheduler, task, relay)
@@ -88,7 +88,7 @@ def _await_end(scheduler: LocalScheduler, task: LocalJob, relay: SignalRelay) ->
     warned = False
     while task.status is None:
         try:
-            if scheduler.tend(task):
+            if scheduler.poll(task):
                 relay.pass_on(task.pid)
         except OSError as error:
             # Such as a want of descriptors or memory, which is no reason to end the command.

@@ -32,10 +32,10 @@ def processes(folder):
 
 @pytest.fixture
 def perf_events():
-    offer = probe(())
-    if "perf" in offer.absent:
-        pytest.skip(offer.absent["perf"])
-    return offer.events
+    available = probe(())
+    if "perf" in available.absent:
+        pytest.skip(available.absent["perf"])
+    return available.events
 
 
 @pytest.fixture

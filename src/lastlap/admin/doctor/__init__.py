@@ -38,11 +38,11 @@ def examine(
         groups["scheduler"] = partial(scheduler.checks, config)
     # Side by side, so that the waits for a dead controller and a dead scheduler do not add up.
     with ThreadPoolExecutor(len(groups)) as pool:
-        for checks in pool.map(_surviving, groups, groups.values()):
+        for checks in pool.map(_run_group, groups, groups.values()):
             yield from checks
 
 
-def _surviving(name: str, group: Callable[[], Iterable[Check]]) -> list[Check]:
+def _run_group(name: str, group: Callable[[], Iterable[Check]]) -> list[Check]:
     checks: list[Check] = []
     try:
         checks.extend(group())

@@ -28,7 +28,7 @@ from lastlap.core.wire.client import Client
 #: Offsets are measured and allowed for, but times in logs and the journal will disagree.
 _MOST_SKEW_S = 5.0
 _ANSWER_S = 10.0
-_KNOCK_S = 0.2
+_PROBE_S = 0.2
 #: A hook that was started together with the controller tries again within this time.
 FIRST_REPORT_S = 6.0
 
@@ -43,7 +43,7 @@ def checks(config: Config, parts: Collection[str], connect_s: float) -> Iterator
         }
         if not clients:
             return
-        deadline, knock = time.monotonic() + connect_s, ConnectionProbe(config.address)
+        deadline, probe = time.monotonic() + connect_s, ConnectionProbe(config.address)
         # A socket can be written to only once its handshake has been accepted.
         refused = [
             role
@@ -53,7 +53,7 @@ def checks(config: Config, parts: Collection[str], connect_s: float) -> Iterator
             )
         ]
         if len(refused) == len(clients):
-            why, fix = knock.wait(_KNOCK_S)
+            why, fix = probe.wait(_PROBE_S)
             says = f"cannot reach the controller at {config.address}"
             yield Check("controller", "fail", f"{says}: {why}" if why else says, fix)
             return
@@ -128,8 +128,8 @@ def daemons(nodes: Sequence[NodeRow]) -> Iterator[Check]:
 def clocks(own_skew_s: float, status: Status, nodes: Sequence[NodeRow]) -> Check:
     skews_s = {"this host": own_skew_s, "the hook": status.hook_skew_s}
     off = [name for name, skew_s in skews_s.items() if abs(skew_s or 0) > _MOST_SKEW_S]
-    if astray := [node for node in nodes if abs(node.skew_s or 0) > _MOST_SKEW_S]:
-        off.append(_names(astray))
+    if skewed := [node for node in nodes if abs(node.skew_s or 0) > _MOST_SKEW_S]:
+        off.append(_names(skewed))
     if off:
         says = f"over {_MOST_SKEW_S:g}s from the controller's: {', '.join(off)}"
         return Check("clocks", "warn", says, "run NTP or chrony on every host")

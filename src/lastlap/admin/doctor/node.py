@@ -51,19 +51,19 @@ def _perf(config: Config, who: str, held: int) -> Check:
         return probe(config.node.events)
 
     with ThreadPoolExecutor(1) as thread:
-        offer = thread.submit(try_events).result()
-    if "perf" not in offer.absent:
+        available = thread.submit(try_events).result()
+    if "perf" not in available.absent:
         if not held & (_ADMIN | _PERFMON):
             says = f"without CAP_PERFMON, {who} can count only its own processes"
             fix = f"{_UNIT}; where CAP_PERFMON is unknown, add the drop-in node-sys-admin"
             return Check("perf", "warn", says, fix)
-        lacks = f"; not here: {', '.join(offer.absent)}" if offer.absent else ""
-        return Check("perf", "ok", f"{len(offer.events)} events can be counted{lacks}"[:300])
+        lacks = f"; not here: {', '.join(available.absent)}" if available.absent else ""
+        return Check("perf", "ok", f"{len(available.events)} events can be counted{lacks}"[:300])
     if (held ^ usable) & (_ADMIN | _PERFMON) and not patched:
         says = f"this account cannot try perf with the rights of {who}"
         return Check("perf", "warn", says, "run `lastlap doctor` as root")
     fix = _SYS_ADMIN if patched else f"{_UNIT}, outside any container that filters system calls"
-    return Check("perf", "warn", f"for {who}, {offer.absent['perf']}", fix)
+    return Check("perf", "warn", f"for {who}, {available.absent['perf']}", fix)
 
 
 def rights(who: str, held: int) -> Check:

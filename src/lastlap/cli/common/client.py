@@ -78,5 +78,5 @@ class AdminClient:
 
 
 def ask(config_path: Path, request: Message, kind: type[M]) -> M:
-    with AdminClient(config_path) as line:
-        return line.ask(request, kind)
+    with AdminClient(config_path) as client:
+        return client.ask(request, kind)

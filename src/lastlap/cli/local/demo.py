@@ -28,42 +28,45 @@ def demo() -> None:
     from rich.console import Console
     from rich.live import Live
 
-    from lastlap.standalone.demo import CAP, play
+    from lastlap.standalone.demo import CAP, run_demo
 
     logging.basicConfig(level=logging.WARNING, format="lastlap: %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     console = Console(highlight=False, markup=False)
     console.print("Learning three programs from short runs", style="bold")
     finished: list[DemoStatus] = []
-    current, told = "", 0
-    with Live(console=console, auto_refresh=False, transient=True) as live, closing(play()) as jobs:
-        for glimpse in jobs:
-            job, name = glimpse.seen.job, glimpse.scene.program
-            megabytes = f"{glimpse.input_bytes / 1e6:.1f} MB"
-            if not glimpse.teaching and job.attempt != current:
-                current, told = job.attempt, 0
-                heading = f"\n{name} on {megabytes}, {glimpse.scene.story} (cap {CAP})"
+    current, printed = "", 0
+    with (
+        Live(console=console, auto_refresh=False, transient=True) as live,
+        closing(run_demo()) as jobs,
+    ):
+        for status in jobs:
+            job, name = status.explanation.job, status.demo_job.program
+            megabytes = f"{status.input_bytes / 1e6:.1f} MB"
+            if not status.teaching and job.attempt != current:
+                current, printed = job.attempt, 0
+                heading = f"\n{name} on {megabytes}, {status.demo_job.description} (cap {CAP})"
                 console.print(heading, style="bold")
-            for decision in glimpse.seen.decisions[told:]:
-                if not decision.pending and not glimpse.teaching:
-                    told += 1
+            for decision in status.explanation.decisions[printed:]:
+                if not decision.pending and not status.teaching:
+                    printed += 1
                     line = f"  {action_of(decision)}: {decision.reason}"
                     console.print(line, style=_COLOURS.get(decision.action))
-            live.update("" if glimpse.over else _status(glimpse), refresh=True)
-            if glimpse.over and glimpse.teaching:
+            live.update("" if status.over else _status_line(status), refresh=True)
+            if status.over and status.teaching:
                 console.print(f"  {name:<9}{megabytes:>8} in {span(job.elapsed_s)}")
-            elif glimpse.over:
-                finished.append(glimpse)
+            elif status.over:
+                finished.append(status)
                 console.print(f"  {job.state} after {span(job.elapsed_s)}")
     console.print()
     console.print(_decisions(finished))
 
 
-def _status(glimpse: "DemoStatus") -> "Text":
+def _status_line(status: "DemoStatus") -> "Text":
     from rich.text import Text
 
-    row = glimpse.seen.row
-    line = f"  {glimpse.scene.program}: {span(row.elapsed_s)}"
+    row = status.explanation.row
+    line = f"  {status.demo_job.program}: {span(row.elapsed_s)}"
     line += f" of {span(row.limit_s)}" if row.limit_s else ""
     if row.activity in ("idle", "stalled"):
         line += f", {row.activity}"
@@ -83,13 +86,13 @@ def _decisions(finished: "list[DemoStatus]") -> "Table":
     for heading in ("JOB", "LIMIT", "RAN", "OUTCOME", "DECISION"):
         table.add_column(heading, no_wrap=True)
     table.add_column("REASON")
-    for glimpse in finished:
-        job, decisions = glimpse.seen.job, glimpse.seen.decisions
+    for status in finished:
+        job, decisions = status.explanation.job, status.explanation.decisions
         extensions = [decision for decision in decisions if decision.action == "extend"]
         deciding = extensions[0] if extensions else decisions[-1] if decisions else None
         granted_s = (job.limit_s or 0.0) - (job.requested_s or 0.0)
         table.add_row(
-            glimpse.scene.program,
+            status.demo_job.program,
             span(job.requested_s),
             span(job.elapsed_s),
             Text(job.state, style=_COLOURS.get(job.state, "")),

@@ -132,7 +132,7 @@ def record(
         return f"{profile.outcome} after {profile.duration_s:.1f}s"
 
     cases = _cases(workloads, only)
-    with _alone_in(folder):
+    with _locked(folder):
         runs = pending(cases, folder)
         _require([run.case for run in runs])
         named = {f"{run.case.name} run {run.number}": run for run in runs}
@@ -153,7 +153,7 @@ def _require(cases: Sequence[WorkloadCase]) -> None:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -23,7 +23,7 @@ from lastlap.training.accounting.problems import ReadProblems
 
 _COLUMNS = ("id", "user", "name", "outcome", "requested_s", "runtime_s", "submit", "start", "cores")
 #: A controller that is learning from an earlier import may be slow to answer.
-_PATIENCE_S = 60.0
+_ANSWER_S = 60.0
 _UNUSABLE = "attempts with no start or no outcome"
 
 
@@ -62,10 +62,10 @@ def show(log: Log, as_json: bool, as_csv: bool) -> None:
 def import_(log: Log, config_path: Path, as_json: bool) -> None:
     """Teach the running controller from logs. Importing a job again changes nothing."""
     added = known = 0
-    with AdminClient(config_path) as line, reading(log) as advance:
+    with AdminClient(config_path) as client, reading(log) as advance:
         jobs = (job for job in log.jobs(advance) if _usable(job, log.problems))
         while chunk := tuple(islice(jobs, MAX_IMPORTED_JOBS)):
-            answer = _send(line, chunk)
+            answer = _send(client, chunk)
             added += answer.added
             known += answer.known
     tell_problems(log.problems, added + known)
@@ -89,11 +89,11 @@ def _usable(job: Job, problems: ReadProblems) -> bool:
     return usable
 
 
-def _send(line: AdminClient, jobs: Sequence[Job]) -> Imported:
+def _send(client: AdminClient, jobs: Sequence[Job]) -> Imported:
     request = ImportJobs(tuple(jobs))
     if len(codec.encode(request)) < codec.MAX_MESSAGE_BYTES - 16:
-        return line.ask(request, Imported, _PATIENCE_S)
-    first, second = _send(line, jobs[: len(jobs) // 2]), _send(line, jobs[len(jobs) // 2 :])
+        return client.ask(request, Imported, _ANSWER_S)
+    first, second = _send(client, jobs[: len(jobs) // 2]), _send(client, jobs[len(jobs) // 2 :])
     return Imported(first.added + second.added, first.known + second.known)
 
 

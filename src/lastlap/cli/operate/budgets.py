@@ -27,11 +27,11 @@ def budgets(config_path: Path, as_json: bool, as_csv: bool) -> None:
     OBSERVED is what `observe` mode would have drawn as well. A rule that also names a partition,
     a QOS or a program may set another budget for those jobs; `lastlap explain` shows it.
     """
-    with AdminClient(config_path) as line:
-        window_s = float(line.config.budgets.window)
-        drawn = line.ask(AskBudgets(window_s), Budgets).drawn
-    standing = NextActions(line.config)
-    rows = [_row(each, standing) for each in drawn]
+    with AdminClient(config_path) as client:
+        window_s = float(client.config.budgets.window)
+        uses = client.ask(AskBudgets(window_s), Budgets).drawn
+    actions = NextActions(client.config)
+    rows = [_row(each, actions) for each in uses]
     rows.sort(key=lambda row: (-row["spent_core_s"], -row["observed_core_s"], row["name"]))
     if as_json:
         print_json({"budgets": rows, "window_s": window_s})
@@ -46,16 +46,14 @@ def budgets(config_path: Path, as_json: bool, as_csv: bool) -> None:
         )
 
 
-def _row(drawn: BudgetUseRow, standing: NextActions) -> dict[str, Any]:
-    job = msgspec.structs.replace(
-        Job(id="", raw_id="", state="running"), **{drawn.payer: drawn.name}
-    )
-    budget_core_s = 3600 * standing.budget(drawn.payer, job)
+def _row(use: BudgetUseRow, actions: NextActions) -> dict[str, Any]:
+    job = msgspec.structs.replace(Job(id="", raw_id="", state="running"), **{use.payer: use.name})
+    budget_core_s = 3600 * actions.budget(use.payer, job)
     return {
-        "payer": drawn.payer,
-        "name": drawn.name,
-        "spent_core_s": drawn.core_s,
-        "observed_core_s": drawn.observed_core_s,
+        "payer": use.payer,
+        "name": use.name,
+        "spent_core_s": use.core_s,
+        "observed_core_s": use.observed_core_s,
         "budget_core_s": budget_core_s,
-        "left_core_s": max(budget_core_s - drawn.core_s, 0.0),
+        "left_core_s": max(budget_core_s - use.core_s, 0.0),
     }

@@ -34,19 +34,19 @@ from lastlap.plugin.policy.budgets import payers
 @json_option
 def explain(job: str, config_path: Path, as_json: bool) -> None:
     """Show the evidence and the decisions for JOB, running or ended."""
-    with AdminClient(config_path) as line:
-        answer = line.ask(AskExplanation(job.strip()), Explanation)
-        standing = NextActions(line.config, line.check_hook().paused)
-        budgets = line.ask(AskBudgets(float(line.config.budgets.window)), Budgets)
-    coming = standing.next(answer.row, answer.footing)
-    terms = _terms(answer, standing, budgets)
+    with AdminClient(config_path) as client:
+        answer = client.ask(AskExplanation(job.strip()), Explanation)
+        actions = NextActions(client.config, client.check_hook().paused)
+        budgets = client.ask(AskBudgets(float(client.config.budgets.window)), Budgets)
+    next_action = actions.next(answer.row, answer.footing)
+    terms = _terms(answer, actions, budgets)
     if as_json:
         details = msgspec.structs.asdict(answer)
         del details["footing"]
         details["outlooks"] = [msgspec.structs.asdict(each) for each in answer.outlooks]
-        print_json(job_fields(details.pop("row"), coming) | details | terms)
+        print_json(job_fields(details.pop("row"), next_action) | details | terms)
         return
-    print_fields(summary(answer) | _policy(terms, coming) | _waiting(answer.orders))
+    print_fields(summary(answer) | _policy(terms, next_action) | _waiting(answer.orders))
     if answer.forecast.sources:
         click.echo()
         print_table(
@@ -80,17 +80,17 @@ def summary(answer: Explanation) -> dict[str, str]:
         limit += f" ({span(job.requested_s)} was asked for)"
     if forecast.quantiles_s:
         low, high = span(forecast.remaining_s(0.1)), span(forecast.remaining_s(0.9))
-        outlook = f"{span(forecast.remaining_s())} left, likely {low} to {high}"
+        remaining = f"{span(forecast.remaining_s())} left, likely {low} to {high}"
         if live:
-            outlook += f"; {percent(answer.row.p_finish)} chance within its limit"
+            remaining += f"; {percent(answer.row.p_finish)} chance within its limit"
     else:
-        outlook = f"none: {forecast.doubt}"
+        remaining = f"none: {forecast.doubt}"
     fresh = live and forecast.data_age_s is not None
     return {
         "Job": f"{job.id} ({job.name}) of {job.user}, {job.state}",
         "Program": answer.row.app or UNKNOWN,
         "Elapsed": limit,
-        "Forecast" if live else "Last forecast": outlook,
+        "Forecast" if live else "Last forecast": remaining,
         "Activity": f"{forecast.activity}; last phase: {forecast.last_phase}",
         "Data": f"{answer.row.windows} windows"
         + (f", the newest {span(forecast.data_age_s)} old" if fresh else "")
@@ -98,12 +98,12 @@ def summary(answer: Explanation) -> dict[str, str]:
     }
 
 
-def _terms(answer: Explanation, standing: NextActions, budgets: Budgets) -> dict[str, Any]:
+def _terms(answer: Explanation, actions: NextActions, budgets: Budgets) -> dict[str, Any]:
     job, app = answer.job, answer.row.app or ""
-    terms = standing.terms(job, app)
+    terms = actions.terms(job, app)
     spent = {(each.payer, each.name): each.core_s for each in budgets.drawn}
     return {
-        "rules": standing.rule_numbers(job, app),
+        "rules": actions.rule_numbers(job, app),
         "mode": "never" if terms.never or terms.self_timed else terms.extend,
         "cap_s": terms.max_extension.of(job.requested_s) if job.requested_s else None,
         "budgets": [
@@ -111,14 +111,14 @@ def _terms(answer: Explanation, standing: NextActions, budgets: Budgets) -> dict
                 "payer": payer,
                 "name": name,
                 "spent_core_s": spent.get((payer, name), 0.0),
-                "budget_core_s": 3600 * standing.budget(payer, job, app),
+                "budget_core_s": 3600 * actions.budget(payer, job, app),
             }
             for payer, name in payers(job)
         ],
     }
 
 
-def _policy(terms: dict[str, Any], coming: NextAction | None) -> dict[str, str]:
+def _policy(terms: dict[str, Any], next_action: NextAction | None) -> dict[str, str]:
     rules = ", ".join(map(str, terms["rules"])) or "none matches"
     fields = {"Rules": f"{rules}; extension: {terms['mode']}, at most {span(terms['cap_s'])}"}
     if terms["budgets"]:
@@ -128,10 +128,10 @@ def _policy(terms: dict[str, Any], coming: NextAction | None) -> dict[str, str]:
             for each in terms["budgets"]
         )
         fields["Budgets"] = f"{spent} core-hours"
-    if coming is not None:
-        when = f" in {span(coming.in_s)}" if coming.in_s else ""
-        only = " (only recorded)" if coming.observed else ""
-        fields["Next"] = f"{coming.action}{when}{only}. {coming.reason}"
+    if next_action is not None:
+        when = f" in {span(next_action.in_s)}" if next_action.in_s else ""
+        only = " (only recorded)" if next_action.observed else ""
+        fields["Next"] = f"{next_action.action}{when}{only}. {next_action.reason}"
     return fields
 
 

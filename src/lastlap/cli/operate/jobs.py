@@ -89,16 +89,16 @@ def jobs(
     request = AskJobs(
         users=_names(user), partitions=_names(partition), nodes=_hosts(node), ended_within_s=ended
     )
-    with AdminClient(config_path) as line:
+    with AdminClient(config_path) as client:
 
         def show(most: int = sys.maxsize) -> None:
-            answer = line.jobs(request)
-            line.check_hook()
+            answer = client.jobs(request)
+            client.check_hook()
             if new := sum(awaits_forecast(r, answer.footings.get(r.id)) for r in answer.jobs):
                 warn(f"no forecast has been made yet for {counted(new, 'job')}; list again")
             rows = _sorted([r for r in answer.jobs if not at_risk or _at_risk(r)], sort, reverse)
-            standing = NextActions(line.config, answer.paused)
-            listed = [(row, standing.next(row, answer.footings.get(row.id))) for row in rows[:most]]
+            actions = NextActions(client.config, answer.paused)
+            listed = [(row, actions.next(row, answer.footings.get(row.id))) for row in rows[:most]]
             if as_json:
                 state = {"queue_age_s": answer.queue_age_s, "paused": answer.paused}
                 print_json({"jobs": [job_fields(*each) for each in listed], **state})
@@ -118,11 +118,14 @@ def jobs(
             show()
 
 
-def job_fields(row: JobRow, coming: NextAction | None) -> dict[str, Any]:
+def job_fields(row: JobRow, next_action: NextAction | None) -> dict[str, Any]:
     if row.state != "running":
-        coming = None
-    foreseen = {"next_action": coming and coming.action, "next_action_in_s": coming and coming.in_s}
-    return msgspec.structs.asdict(row) | foreseen
+        next_action = None
+    next_fields = {
+        "next_action": next_action and next_action.action,
+        "next_action_in_s": next_action and next_action.in_s,
+    }
+    return msgspec.structs.asdict(row) | next_fields
 
 
 def _names(text: str) -> frozenset[str]:
@@ -168,10 +171,10 @@ def _print(listed: list[Listed]) -> None:
     print_table(_HEADER, (_cells(*each) for each in listed), ("USER", "APP"), colours)
 
 
-def _cells(row: JobRow, coming: NextAction | None) -> tuple[str, ...]:
+def _cells(row: JobRow, next_action: NextAction | None) -> tuple[str, ...]:
     action = UNKNOWN
-    if coming is not None and row.state == "running":
-        action = f"({coming.action})" if coming.observed else coming.action
+    if next_action is not None and row.state == "running":
+        action = f"({next_action.action})" if next_action.observed else next_action.action
     low, high = brief(row.remaining_low_s), brief(row.remaining_high_s)
     return (
         row.id.partition(".")[0],

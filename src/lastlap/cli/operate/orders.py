@@ -30,8 +30,8 @@ def pause(config_path: Path) -> None:
 
     The hook goes on as in `observe` mode. Extensions that were made stay.
     """
-    with AdminClient(config_path, urgent=True) as line:
-        before = line.ask(SetPaused(True, _who()), Status)
+    with AdminClient(config_path, urgent=True) as client:
+        before = client.ask(SetPaused(True, _who()), Status)
     click.echo("Actions were paused already." if before.paused else "Actions are paused.")
 
 
@@ -72,15 +72,15 @@ def exempt(job: str, no_wait: bool, config_path: Path) -> None:
 def _order(
     config_path: Path, job: str, action: Literal["extend", "exempt"], extra_s: float, no_wait: bool
 ) -> None:
-    with AdminClient(config_path) as line:
+    with AdminClient(config_path) as client:
         order = PlaceOrder(id=job.strip(), action=action, by=_who(), extra_s=extra_s)
-        placed = line.ask(order, Ordered)
-        line.check_hook()
+        placed = client.ask(order, Ordered)
+        client.check_hook()
         if no_wait:
             when = f"after {placed.ahead} more for it" if placed.ahead else "at its next cycle"
             click.echo(printable(f"Job {placed.id}: the hook takes the order {when}."))
             return
-        decision = _await(line, placed)
+        decision = _await(client, placed)
     said = printable(f"job {placed.id}: {action_of(decision)}: {reason_of(decision)}")
     if decision.action != action or not decision.stands:
         why = "Actions are paused." if placed.status.paused else "Extension is not in act mode."
@@ -88,11 +88,11 @@ def _order(
     click.echo(said)
 
 
-def _await(line: AdminClient, placed: Ordered) -> Decision:
-    settings = line.config.hook
+def _await(client: AdminClient, placed: Ordered) -> Decision:
+    settings = client.config.hook
     deadline = time.monotonic() + (2 + placed.ahead) * settings.cycle + settings.timeout
     while time.monotonic() < deadline:
-        for decision in line.ask(AskDecisions(id=placed.id, limit=50), Entries).decisions:
+        for decision in client.ask(AskDecisions(id=placed.id, limit=50), Entries).decisions:
             if decision.order == placed.serial and not decision.pending:
                 return decision
         time.sleep(_POLL_S)

@@ -31,14 +31,14 @@ def controller(config_path: Path) -> None:
     """
     config = load_config(config_path)
     stop = start_service()
-    offers: SimpleQueue[tuple[Config, Future[None]]] = SimpleQueue()
+    reloads: SimpleQueue[tuple[Config, Future[None]]] = SimpleQueue()
 
-    def hand_over(new: Config) -> None:
+    def queue_reload(new: Config) -> None:
         outcome: Future[None] = Future()
-        offers.put((new, outcome))
+        reloads.put((new, outcome))
         outcome.result()
 
-    reload_on_hangup(config_path, config, hand_over, _FIXED)
+    reload_on_hangup(config_path, config, queue_reload, _FIXED)
     from lastlap.daemon.controller.monitoring import Monitoring
     from lastlap.daemon.controller.service import open_controller
 
@@ -50,10 +50,10 @@ def controller(config_path: Path) -> None:
         closing(Monitoring(config.controller, service)) as monitoring,
     ):
 
-        def take_over(_: float) -> None:
+        def apply_reloads(_: float) -> None:
             """The controller's parts have no locks, so they change in its own thread."""
-            while not offers.empty():
-                new, outcome = offers.get()
+            while not reloads.empty():
+                new, outcome = reloads.get()
                 try:
                     service.server.reload_keys()
                     service.dispatcher.reconfigure(new)
@@ -63,7 +63,7 @@ def controller(config_path: Path) -> None:
                     monitoring.settings = new.controller
                     outcome.set_result(None)
 
-        service.add_periodic(0.2, take_over)
+        service.add_periodic(0.2, apply_reloads)
         versions = ", ".join(row.version for row in service.dispatcher.bundles.rows())
         logging.info("listening on %s, with bundle %s", config.controller.listen, versions)
         tell_ready()

@@ -40,12 +40,12 @@ def hook(config_path: Path) -> None:
     ):
         service = Hook(config, scheduler, client)
 
-        def take(new: Config) -> None:
+        def apply(new: Config) -> None:
             service.reconfigure(new)
             modes = ", ".join(f"{feature} {mode}" for feature, mode in new.modes.items())
             logging.info("hook for %s: %s", new.scheduler, modes)
 
-        reload_on_hangup(config_path, config, take, _FIXED)
-        take(config)
+        reload_on_hangup(config_path, config, apply, _FIXED)
+        apply(config)
         tell_ready()
         service.run(stop)

@@ -33,13 +33,13 @@ def node(config_path: Path, name: str) -> None:
     daemons = RestartOnReload(NodeDaemon(config, name, finder_for(config.scheduler, name)))
     stop = start_service()
 
-    def take(new: Config) -> None:
+    def apply(new: Config) -> None:
         nonlocal config
         if (new.node, new.address) != (config.node, config.address):
             daemons.replace(NodeDaemon(new, name, finder_for(new.scheduler, name)))
         config = new
 
-    reload_on_hangup(config_path, config, take, ("scheduler", "keys"))
+    reload_on_hangup(config_path, config, apply, ("scheduler", "keys"))
     signal.signal(signal.SIGUSR1, lambda *_: daemons.current.wake())
     tell_ready()
     daemons.run(stop)

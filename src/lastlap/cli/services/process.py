@@ -105,20 +105,20 @@ class RestartOnReload(Generic[S]):
 
     def __init__(self, first: S) -> None:
         self.current = first
-        self._turn = threading.Event()
+        self._stop_current = threading.Event()
 
     def replace(self, service: S) -> None:
         self.current = service
-        self._turn.set()
+        self._stop_current.set()
 
     def run(self, stop: threading.Event) -> None:
         def relay() -> None:
             stop.wait()
-            self._turn.set()
+            self._stop_current.set()
 
         threading.Thread(target=relay, name="relay", daemon=True).start()
         while True:
-            self._turn = threading.Event()
+            self._stop_current = threading.Event()
             if stop.is_set():
                 return
-            self.current.run(self._turn)
+            self.current.run(self._stop_current)

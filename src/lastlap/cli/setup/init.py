@@ -154,7 +154,7 @@ def _import_history(scheduler: str, state: Path, logs: tuple[Path, ...]) -> bool
     try:
         with nullcontext(list(logs)) if logs else history_import.accounting(scheduler) as paths:
             log = Log(paths)
-            added = history_import.seed(state, log)
+            added = history_import.import_log(state, log)
         tell_problems(log.problems, added)
     except (LastlapError, OSError) as error:
         warn(f"no history was imported: {error}")

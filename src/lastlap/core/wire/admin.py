@@ -284,5 +284,5 @@ class EndingsPage(Message, frozen=True):
 
 #: These are journalled with who asked.
 Signed = SetPaused | PlaceOrder
-OversightRequest = AskStatus | AskNodes | AskBudgets | AskEndings | Signed
-AdminRequest = AskJobs | AskExplanation | AskDecisions | AskModels | OversightRequest
+ClusterRequest = AskStatus | AskNodes | AskBudgets | AskEndings | Signed
+AdminRequest = AskJobs | AskExplanation | AskDecisions | AskModels | ClusterRequest

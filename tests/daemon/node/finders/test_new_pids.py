@@ -26,40 +26,40 @@ def machine(monkeypatch):
 
 
 def settled():
-    newcomers = NewPids()
-    newcomers.pids(), newcomers.pids()
-    return newcomers
+    new_pids = NewPids()
+    new_pids.pids(), new_pids.pids()
+    return new_pids
 
 
 def test_a_new_process_is_offered_twice_without_a_listing(machine):
-    newcomers = settled()
+    new_pids = settled()
     machine.newest = 1010
     machine.present.add(1004)
-    assert [newcomers.pids() for _ in range(3)] == [[1004], [1004], []]
+    assert [new_pids.pids() for _ in range(3)] == [[1004], [1004], []]
     assert machine.listings == 1
 
 
 def test_a_process_that_shows_only_after_its_id_was_taken_is_found(machine):
-    newcomers = settled()
+    new_pids = settled()
     machine.newest = 1001
-    assert newcomers.pids() == []
+    assert new_pids.pids() == []
     machine.present.add(1001)
-    assert newcomers.pids() == [1001]
+    assert new_pids.pids() == [1001]
 
 
 @pytest.mark.parametrize("newest", [400, 900_000])
 def test_ids_that_wrap_or_race_ahead_mean_a_listing(machine, newest):
-    newcomers = settled()
+    new_pids = settled()
     machine.newest = newest
     machine.present.add(350)
-    assert (newcomers.pids(), machine.listings) == ([350], 2)
+    assert (new_pids.pids(), machine.listings) == ([350], 2)
 
 
 def test_real_processes_are_offered_and_their_threads_are_not(processes):
-    newcomers = settled()
+    new_pids = settled()
     job = processes.start(
         python("import threading; threading.Thread(target=input).start(); print()")
     )
     job.stdout.readline()
     tids = set(map(int, os.listdir(f"/proc/{job.pid}/task")))
-    assert len(tids) == 2 and tids & set(newcomers.pids()) == {job.pid}
+    assert len(tids) == 2 and tids & set(new_pids.pids()) == {job.pid}

@@ -63,14 +63,14 @@ def ask(worker, count, pid, uid=None):
 def answer(worker):
     reply = Receiver(worker.stdout.fileno(), 4096).receive()
     assert reply["problem"] is None
-    return BurstCounts(**reply["tally"])
+    return BurstCounts(**reply["counts"])
 
 
-def tally_of(pid, count):
+def counts_of(pid, count):
     """At least `count` bursts from the real worker, however busy the machine is."""
-    tally = BurstCounts()
+    counts = BurstCounts()
     with start_worker() as worker:
-        while tally.bursts < count:
-            ask(worker, count - tally.bursts, pid)
-            tally.add(answer(worker))
-    return tally
+        while counts.bursts < count:
+            ask(worker, count - counts.bursts, pid)
+            counts.add(answer(worker))
+    return counts

@@ -3,7 +3,7 @@
 import pytest
 
 from lastlap.core import mica
-from tests.daemon.node.mica.programs import looping, tally_of, x86_64_only
+from tests.daemon.node.mica.programs import counts_of, looping, x86_64_only
 
 pytestmark = x86_64_only
 
@@ -50,7 +50,7 @@ CASES = {
 
 
 def sampled(job, count=2):
-    return tally_of(job.pid, count).metrics()
+    return counts_of(job.pid, count).metrics()
 
 
 @pytest.mark.parametrize("case", CASES)

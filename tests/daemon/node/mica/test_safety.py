@@ -12,7 +12,7 @@ import pytest
 from lastlap.daemon.node.mica import snapshot
 from tests.daemon.node.jobs import NOBODY, await_end, needs_root, python
 from tests.daemon.node.mica import programs
-from tests.daemon.node.mica.programs import answer, ask, looping, start_worker, tally_of
+from tests.daemon.node.mica.programs import answer, ask, counts_of, looping, start_worker
 
 pytestmark = programs.x86_64_only
 
@@ -145,8 +145,8 @@ def test_a_burst_ends_at_a_system_call_without_making_it(tmp_path):
     # The call is one that the filter allows; made in the copy, it would not end the burst.
     unmap = "mov eax, 11; mov edi, 0x10000; mov esi, 4096; syscall"
     with looping(tmp_path, f"mov edx, 200; 1: dec edx; jnz 1b; {unmap}") as job:
-        tally = tally_of(job.pid, 5)
-    assert tally.trials["multiply-share"] <= 405 * tally.bursts
+        counts = counts_of(job.pid, 5)
+    assert counts.trials["multiply-share"] <= 405 * counts.bursts
 
 
 def test_what_the_copy_stores_never_reaches_the_job(tmp_path):
@@ -160,7 +160,7 @@ def test_what_the_copy_stores_never_reaches_the_job(tmp_path):
 
 def test_a_waiting_parent_sees_no_stop_and_a_stopped_job_stays_stopped(tmp_path):
     with looping(tmp_path, "inc rax") as job:
-        tally_of(job.pid, 3)
+        counts_of(job.pid, 3)
         assert os.waitpid(job.pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED) == (0, 0)
         job.send_signal(signal.SIGSTOP)
         os.waitpid(job.pid, os.WUNTRACED)

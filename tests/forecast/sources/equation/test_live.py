@@ -35,7 +35,7 @@ def test_a_running_jobs_dwarf_equation_and_estimate_are_explained(tmp_path, monk
     says = ""
     with cluster.local_cluster(tmp_path / "state", **options) as site:
         task = site.scheduler.start([str(program)], 600, "loop")
-        while "dwarf is dense" not in says and site.scheduler.tend(task) and task.elapsed_s < 60:
+        while "dwarf is dense" not in says and site.scheduler.poll(task) and task.elapsed_s < 60:
             time.sleep(0.3)
             with suppress(LastlapError):
                 sources = site.explain(task).forecast.sources

@@ -104,48 +104,48 @@ def report(
 
 
 def _period(config_path: Path, since: float, until: float, profiles: Path | None) -> str:
-    with AdminClient(config_path) as line:
-        tally = PeriodTotals(NextActions(line.config))
+    with AdminClient(config_path) as client:
+        totals = PeriodTotals(NextActions(client.config))
         request: AskEndings | None = AskEndings(since=since, until=until)
         while request is not None:
-            page = line.ask(request, EndingsPage)
+            page = client.ask(request, EndingsPage)
             for ending in page.endings:
-                tally.add(ending)
+                totals.add(ending)
             request = page.rest
-        sources = line.ask(AskModels(), ModelsStatus).sources
+        sources = client.ask(AskModels(), ModelsStatus).sources
     return render(
         "period",
         since=since,
         until=until,
-        config=line.config,
-        tally=tally,
+        config=client.config,
+        totals=totals,
         sources=sources,
-        **_rehearsal(line.config, profiles),
+        **_benchmark(client.config, profiles),
     )
 
 
-def _rehearsal(config: Config, profiles: Path | None) -> dict[str, Any]:
+def _benchmark(config: Config, profiles: Path | None) -> dict[str, Any]:
     """The rest of the report is worth having without it, unless it was asked for by name."""
     from lastlap.admin.site_benchmark import run_site_benchmark
 
     try:
         return {
-            "rehearsal": run_site_benchmark(profiles or config.state / "profiles", config.extend)
+            "benchmark": run_site_benchmark(profiles or config.state / "profiles", config.extend)
         }
     except (LastlapError, OSError) as error:
         if profiles:
             raise
-        return {"rehearsal": None, "no_rehearsal": cause_of(error)}
+        return {"benchmark": None, "no_benchmark": cause_of(error)}
 
 
 def _job(config_path: Path, job: str) -> str:
-    with AdminClient(config_path) as line:
-        answer = line.ask(AskExplanation(job.strip()), Explanation)
+    with AdminClient(config_path) as client:
+        answer = client.ask(AskExplanation(job.strip()), Explanation)
     return render(
         "job",
         answer=answer,
         summary=summary(answer),
-        course=charts.course(answer),
+        forecast_chart=charts.forecast_chart(answer),
         heatmap=charts.heatmap(answer.rates),
     )
 

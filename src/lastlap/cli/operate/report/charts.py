@@ -20,7 +20,7 @@ class Tick(NamedTuple):
     label: str
 
 
-class Course(NamedTuple):
+class ForecastChart(NamedTuple):
     """The whole runtime as forecast at each age. The lines are SVG points."""
 
     band: str
@@ -39,18 +39,18 @@ class Cell(NamedTuple):
     value: float
 
 
-def course(answer: Explanation) -> Course | None:
-    job, outlooks = answer.job, answer.outlooks
-    if not outlooks:
+def forecast_chart(answer: Explanation) -> ForecastChart | None:
+    job, samples = answer.job, answer.outlooks
+    if not samples:
         return None
     levels_s = {"limit": ("limit", job.limit_s)}
     if job.requested_s != job.limit_s:
         levels_s["asked"] = ("asked for", job.requested_s)
     if job.state == "completed":
         levels_s["ended"] = ("finished", job.elapsed_s)
-    wide_s = max(job.elapsed_s, outlooks[-1].age_s, 0.1)
+    wide_s = max(job.elapsed_s, samples[-1].age_s, 0.1)
     # An early forecast may reach far above all else, and would flatten the picture.
-    known_s = max(wide_s, outlooks[-1].age_s + outlooks[-1].middle_s)
+    known_s = max(wide_s, samples[-1].age_s + samples[-1].middle_s)
     high_s = 1.4 * max(known_s, min(job.limit_s or 0.0, 3 * known_s))
 
     def x(age_s: float) -> float:
@@ -62,10 +62,10 @@ def course(answer: Explanation) -> Course | None:
     def points(pairs: Iterable[tuple[float, float]]) -> str:
         return " ".join(f"{x(age_s)},{y(age_s + left_s)}" for age_s, left_s in pairs)
 
-    edges = [(o.age_s, o.high_s) for o in outlooks] + [(o.age_s, o.low_s) for o in outlooks[::-1]]
-    return Course(
+    edges = [(o.age_s, o.high_s) for o in samples] + [(o.age_s, o.low_s) for o in samples[::-1]]
+    return ForecastChart(
         band=points(edges),
-        middle=points((o.age_s, o.middle_s) for o in outlooks),
+        middle=points((o.age_s, o.middle_s) for o in samples),
         levels={
             style: Tick(y(total_s), f"{name} {span(total_s)}")
             for style, (name, total_s) in levels_s.items()
