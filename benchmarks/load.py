@@ -1,7 +1,7 @@
 """Plays a cluster's nodes and hook over the real wire, from recorded profiles.
 
 Each slot of the cluster runs one job after another. What it runs at any instant follows from the
-epoch alone, so that several processes can run_nodes the same cluster without talking to each other.
+epoch alone, so that several processes can play the same cluster without talking to each other.
 """
 
 import heapq

@@ -9,7 +9,9 @@ from prometheus_client import Metric
 
 from lastlap import __version__
 from lastlap.core.decisions import Action, Decision
+from lastlap.core.wire.admin import AskStatus
 from lastlap.core.wire.hook import HookStatus
+from lastlap.daemon.controller.api import cluster
 from lastlap.daemon.controller.ingest.join import WINDOW_OUTCOMES
 from lastlap.daemon.controller.notifier import outcome_of
 from lastlap.daemon.controller.server import CAUSES
@@ -57,19 +59,16 @@ class Metrics:
         return self._latest
 
     def _cluster(self, now: float) -> Iterator[Metric]:
-        dispatcher = self._controller.dispatcher
-        status, states = (
-            dispatcher.cluster_queries.status(now),
-            dispatcher.cluster_queries.node_counts(now),
-        )
+        state = self._controller.dispatcher
+        status, states = cluster.status(state, AskStatus(), now), cluster.node_counts(state, now)
         running = watched = forecast = 0
-        for attempt in dispatcher.attempts:
+        for attempt in state.attempts:
             if attempt.job.state == "running":
                 running += 1
                 watched += attempt.windows > 0
-                forecast += attempt.log is not None and attempt.log.forecasts
+                forecast += state.forecasts.log(attempt).has_forecast
         jobs = {"running": running, "watched": watched, "forecast": forecast}
-        windows = {fate: dispatcher.joiner.counts[fate] for fate in WINDOW_OUTCOMES}
+        windows = {fate: state.joiner.counts[fate] for fate in WINDOW_OUTCOMES}
         refused = {cause: self._controller.server.refused[cause] for cause in CAUSES}
         yield _family("build_info", "The controller's release.", {__version__: 1}, "version")
         yield _family("measured_timestamp_seconds", "When these were measured.", now)
@@ -77,20 +76,17 @@ class Metrics:
         yield _family("queue_age_seconds", "Time since the hook reported.", status.queue_age_s)
         yield _family("jobs", "Running jobs, and how far each has come.", jobs, "stage")
         yield _family("nodes", "Nodes by the state of their daemon.", states, "state")
-        yield _family(
-            "quiet_jobs",
-            "Jobs held back for going quiet together.",
-            dispatcher.forecasts.quiet_together,
-        )
+        quiet = state.forecasts.quiet_together
+        yield _family("quiet_jobs", "Jobs held back for going quiet together.", quiet)
         yield _family("windows_total", "Windows by what became of them.", windows, "fate")
         yield _family(
-            "classified_total", "Near windows with a verdict.", dispatcher.last_phase.classified
+            "classified_total", "Near windows with a verdict.", state.last_phase.classified
         )
         yield _family("refused_messages_total", "Messages turned away.", refused, "cause")
 
     def _models(self) -> Iterator[Metric]:
-        dispatcher = self._controller.dispatcher
-        bundles, scores = dispatcher.bundles.rows(), dispatcher.source_scores.summary()
+        state = self._controller.dispatcher
+        bundles, scores = state.bundles.rows(), state.source_scores.summary()
         stuck = sum(bundle.problem is not None for bundle in bundles)
         yield _family("bundle_info", "Bundles in use.", {b.version: 1 for b in bundles}, "version")
         yield _family("bundle_problems", "Bundles whose new version cannot be loaded.", stuck)

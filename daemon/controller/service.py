@@ -19,6 +19,7 @@ from lastlap.core.wire.admin import Signed
 from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.dispatch import Dispatcher
+from lastlap.daemon.controller.jobs.completion import read_inbox
 from lastlap.daemon.controller.server import Request, Server
 from lastlap.daemon.controller.store.database import open_database
 
@@ -39,6 +40,8 @@ class _PeriodicTask:
     every_s: float
     do: Callable[[float], object]
     due: float = 0.0
+    #: Whether it runs while windows wait to be joined.
+    in_backlog: bool = True
 
 
 class Controller:
@@ -56,23 +59,11 @@ class Controller:
         self._periodic = [
             _PeriodicTask(0.1, dispatcher.history.catch_up),
             _PeriodicTask(0.2, dispatcher.close_ended),
-            _PeriodicTask(
-                0.05,
-                lambda now: (
-                    None if dispatcher.joiner.backlog else dispatcher.last_phase.classify(now)
-                ),
-            ),
-            _PeriodicTask(
-                1,
-                lambda _: (
-                    None if dispatcher.joiner.backlog else dispatcher.forecasts.assess_unasked()
-                ),
-            ),
-            _PeriodicTask(1, lambda _: dispatcher.commit()),
+            _PeriodicTask(0.05, dispatcher.last_phase.classify, in_backlog=False),
+            _PeriodicTask(1, lambda _: dispatcher.forecasts.assess_unasked(), in_backlog=False),
+            _PeriodicTask(1, lambda _: db.commit()),
             _PeriodicTask(5, lambda _: dispatcher.bundles.refresh()),
-            _PeriodicTask(
-                5, lambda now: dispatcher.completion.read_inbox(dispatcher.record_clock.at(now))
-            ),
+            _PeriodicTask(5, lambda now: read_inbox(dispatcher, now)),
             _PeriodicTask(15, lambda _: dispatcher.forecasts.detect_shared_stall()),
             _PeriodicTask(5, lambda _: server.follow_keys()),
             _PeriodicTask(60, dispatcher.record_clock.save),
@@ -90,14 +81,15 @@ class Controller:
 
     def turn(self, wait_s: float) -> bool:
         """Does the tasks that are due, then serves what is waiting. True if it has caught up."""
+        joiner = self.dispatcher.joiner
         for task in self._periodic:
             if (now := self._clock()) >= task.due:
                 try:
-                    task.do(now)
+                    if task.in_backlog or not joiner.backlog:
+                        task.do(now)
                 except Exception as error:
                     self._log_failure("a periodic task", error)
                 task.due = self._clock() + task.every_s
-        joiner = self.dispatcher.joiner
         for request in self.server.requests(0 if joiner.backlog else wait_s, _READ_S):
             if isinstance(request.message, Report):
                 self._take(request, request.message)
@@ -123,7 +115,7 @@ class Controller:
     def _answer(self, request: Request) -> Message:
         message = request.message
         if isinstance(message, Signed) and request.holder.name != ANY:
-            # The asker's word for who they are is not proof; the name of their key is.
+            # A client can claim any name. Only the name of its key is proof.
             message = replace(message, by=f"{request.holder.name} ({message.by})")
         try:
             return self.dispatcher.answer(message, self._clock())

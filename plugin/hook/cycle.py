@@ -111,7 +111,8 @@ class Hook:
         """Runs one cycle, and returns the decisions that it journalled or settled."""
         self._counts["cycles"] += 1
         settings = self._config.hook
-        standing = self._journal.take_lease(3 * settings.cycle + 2 * settings.timeout)
+        lease_s = 3 * settings.cycle + 2 * settings.timeout
+        standing = self._journal.take_lease(lease_s, float(self._config.budgets.window))
         self._scheduler_failures += 1
         snapshot = self._scheduler.snapshot()
         self._scheduler_failures = 0

@@ -49,7 +49,7 @@ class JournalClient:
     def __init__(self, client: Client, clock: Callable[[], float]) -> None:
         self._client = client
         self._clock = clock
-        self._lease_s = self._leased_at = 0.0
+        self._lease_s = self._leased_at = self._window_s = 0.0
         self.holder = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
         #: By raw id, for jobs that have any.
         self.entries: dict[str, list[Decision]] = {}
@@ -57,12 +57,12 @@ class JournalClient:
         self._term = ""
         self._deferred: dict[str, float] = {}
 
-    def take_lease(self, for_s: float) -> LeaseState:
-        self._lease_s, self._leased_at = for_s, self._clock()
-        standing = self._client.ask(Lease(holder=self.holder, for_s=for_s), LeaseState, 5)
+    def take_lease(self, for_s: float, window_s: float) -> LeaseState:
+        self._lease_s, self._window_s, self._leased_at = for_s, window_s, self._clock()
+        request = Lease(holder=self.holder, for_s=for_s, window_s=window_s)
+        standing = self._client.ask(request, LeaseState, 5)
         if standing.holder != self.holder and _dead(standing.holder):
-            request = Lease(holder=self.holder, for_s=for_s, replaces=standing.holder)
-            standing = self._client.ask(request, LeaseState, 5)
+            standing = self._client.ask(replace(request, replaces=standing.holder), LeaseState, 5)
         if standing.term != self._term:
             self.entries, self._asked, self._term = {}, set(), standing.term
         if standing.holder != self.holder:
@@ -74,7 +74,7 @@ class JournalClient:
         """Raises if another hook may have acted since this cycle began."""
         if abs(self._clock() - self._leased_at) > self._lease_s / 3:
             term = self._term
-            if self.take_lease(self._lease_s).term != term:
+            if self.take_lease(self._lease_s, self._window_s).term != term:
                 raise LastlapError("the lease was lost during this cycle")
 
     def give_up_lease(self) -> None:

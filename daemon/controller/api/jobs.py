@@ -1,32 +1,26 @@
 """Answers an administrator's questions about jobs and decisions."""
 
-import sqlite3
 import time
 from collections.abc import Sequence
 from itertools import islice
 
+import numpy as np
 from msgspec.structs import replace
 
+from lastlap.core import channels as ch
 from lastlap.core.decisions import LIMITS, Decision
 from lastlap.core.errors import LastlapError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.core.machine import short_name
-from lastlap.core.wire.admin import (
-    AskDecisions,
-    AskJobs,
-    Explanation,
-    JobRow,
-    JobRows,
-    PolicyInputs,
-)
+from lastlap.core.wire import admin
 from lastlap.core.wire.hook import Entries
-from lastlap.daemon.controller.forecasts.cache import ForecastCache, is_outdated
-from lastlap.daemon.controller.forecasts.evidence import rates_of, whole_trace
-from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
+from lastlap.daemon.controller.forecasts.evidence import whole_trace
+from lastlap.daemon.controller.jobs.attempts import Attempt
+from lastlap.daemon.controller.state import ControllerState
 from lastlap.daemon.controller.store import journal_queries
-from lastlap.daemon.controller.store.archive import Archive, ArchivedAttempt
-from lastlap.daemon.controller.store.journal import Journal
+from lastlap.daemon.controller.store.archive import ArchivedAttempt
+from lastlap.forecast.trace import Trace
 
 #: How long a listing may spend on new forecasts. Other jobs show their last one, moved on.
 _LISTING_S = 0.04
@@ -34,115 +28,124 @@ _BATCH = 32
 #: Jobs of the queue in one answer, so that listing a large one never holds the controller up.
 _PAGE = 2000
 MOST_ENDED = 10_000
+_SPANS = 32
+_SHOWN = (ch.TASK_CLOCK, ch.INSTRUCTIONS, ch.READ_BYTES, ch.WRITE_BYTES, ch.RSS_BYTES, ch.PROGRESS)
 
 
-class JobQueries:
-    """Reads only."""
+def list_jobs(state: ControllerState, ask: admin.AskJobs, now: float) -> admin.JobRows:
+    ask = replace(ask, nodes=frozenset(map(short_name, ask.nodes)))
+    matching = (a for a in state.attempts if a.serial > ask.after and _matches(a.job, ask))
+    present = list(islice(matching, _PAGE))
+    full = len(present) == _PAGE
+    outdated = [a for a in present if state.forecasts.is_outdated(a, preview=True)]
+    outdated.sort(key=lambda attempt: state.forecasts.log(attempt, preview=True).read_at)
+    share = _PAGE / len(state.attempts) if full or ask.after else 1.0
+    deadline = time.monotonic() + _LISTING_S * share
+    for first in range(0, len(outdated), _BATCH):
+        if (first or ask.after) and time.monotonic() > deadline:
+            break
+        state.forecasts.assess(outdated[first : first + _BATCH], preview=True)
+    ended = state.archive.closed_between(
+        now - ask.ended_within_s, now, 0 if ask.after else MOST_ENDED
+    )
+    records = [record for record in ended if _matches(record.job, ask)]
+    decisions = journal_queries.by_raw_id(
+        state.db, [a.job for a in present if a.job.state == "running"]
+    )
+    records += (_record(state, a, now, decisions.get(a.job.raw_id, ())) for a in present)
+    running = [record for record in records if record.job.state == "running"]
+    behind = {a.job.raw_id for a in outdated if state.forecasts.is_outdated(a, preview=True)}
+    return admin.JobRows(
+        jobs=tuple(map(_row, records)),
+        queue_age_s=state.queue.age_s(now),
+        paused=state.journal.paused,
+        footings={
+            r.job.id: _policy_inputs(r, decisions[r.job.raw_id], r.job.raw_id in behind)
+            for r in running
+        },
+        more_after=present[-1].serial if full else None,
+    )
 
-    def __init__(
-        self,
-        db: sqlite3.Connection,
-        attempts: Attempts,
-        archive: Archive,
-        forecasts: ForecastCache,
-        journal: Journal,
-    ) -> None:
-        self._db = db
-        self._attempts = attempts
-        self._archive = archive
-        self._forecasts = forecasts
-        self._journal = journal
 
-    def jobs(self, ask: AskJobs, now: float, heard_at: float | None) -> JobRows:
-        ask = replace(ask, nodes=frozenset(map(short_name, ask.nodes)))
-        matching = (a for a in self._attempts if a.serial > ask.after and _matches(a.job, ask))
-        present = list(islice(matching, _PAGE))
-        full = len(present) == _PAGE
-        outdated = sorted(filter(is_outdated, present), key=lambda attempt: attempt.assessed_at)
-        share = _PAGE / len(self._attempts) if full or ask.after else 1.0
-        deadline = time.monotonic() + _LISTING_S * share
-        for first in range(0, len(outdated), _BATCH):
-            if (first or ask.after) and time.monotonic() > deadline:
-                break
-            self._forecasts.assess(outdated[first : first + _BATCH])
-        ended = self._archive.settled_between(
-            now - ask.ended_within_s, now, 0 if ask.after else MOST_ENDED
+def explain(state: ControllerState, ask: admin.AskExplanation, now: float) -> admin.Explanation:
+    found = find_job(state, ask.id)
+    decisions = list_decisions(state, admin.AskDecisions(id=ask.id), now).decisions
+    if isinstance(found, Attempt):
+        state.forecasts.assess([found], preview=True)
+        rates = rates_of(whole_trace(found))
+        samples = state.forecasts.log(found, preview=True).samples()
+        record = replace(_record(state, found, now, decisions), rates=rates, samples=samples)
+    else:
+        record = found
+    return admin.Explanation(
+        row=_row(record),
+        job=record.job,
+        forecast=record.forecast or Forecast(doubt="none was made while it ran"),
+        decisions=decisions,
+        rates=record.rates,
+        outlooks=record.samples,
+        footing=_policy_inputs(record, decisions) if record.job.state == "running" else None,
+        orders=tuple(state.journal.orders(record.job.raw_id)),
+    )
+
+
+def list_decisions(state: ControllerState, ask: admin.AskDecisions, now: float) -> Entries:
+    now = state.journal.dated(now)
+    if ask.id is None:
+        return Entries(tuple(journal_queries.search(state.db, ask, None, now)))
+    job = find_job(state, ask.id).job
+    return Entries(tuple(_own(job, journal_queries.search(state.db, ask, job, now))))
+
+
+def find_job(state: ControllerState, job_id: str) -> Attempt | ArchivedAttempt:
+    """The latest attempt with this id. A PBS id may leave out its server."""
+    present = [a for a in state.attempts if job_id in _ids(a.job)]
+    found: list[Attempt | ArchivedAttempt] = [*present] or [*state.archive.with_id(job_id)]
+    if not found:
+        raise LastlapError(
+            f"the controller knows no job {job_id!r}; `lastlap jobs` lists them, "
+            "and a new one from the hook's next cycle"
         )
-        records = [record for record in ended if _matches(record.job, ask)]
-        decisions = journal_queries.by_raw_id(
-            self._db, [a.job for a in present if a.job.state == "running"]
-        )
-        records += (self._record(a, now, decisions.get(a.job.raw_id, ())) for a in present)
-        running = [record for record in records if record.job.state == "running"]
-        behind = {attempt.job.raw_id for attempt in outdated if is_outdated(attempt)}
-        return JobRows(
-            jobs=tuple(map(_row, records)),
-            queue_age_s=None if heard_at is None else now - heard_at,
-            paused=self._journal.paused,
-            footings={
-                r.job.id: _policy_inputs(r, decisions[r.job.raw_id], r.job.raw_id in behind)
-                for r in running
-            },
-            more_after=present[-1].serial if full else None,
-        )
+    return max(found, key=lambda one: (one.job.id == job_id, one.job.start or float("inf")))
 
-    def explain(self, job_id: str, now: float) -> Explanation:
-        found = self.find(job_id)
-        decisions = self.decisions(AskDecisions(id=job_id), now).decisions
-        if isinstance(found, Attempt):
-            self._forecasts.assess([found])
-            rates = rates_of(whole_trace(found))
-            outlooks = found.log.samples() if found.log else ()
-            record = replace(self._record(found, now, decisions), rates=rates, outlooks=outlooks)
-        else:
-            record = found
-        return Explanation(
-            row=_row(record),
-            job=record.job,
-            forecast=record.forecast or Forecast(doubt="none was made while it ran"),
-            decisions=decisions,
-            rates=record.rates,
-            outlooks=record.outlooks,
-            footing=_policy_inputs(record, decisions) if record.job.state == "running" else None,
-            orders=tuple(self._journal.orders(record.job.raw_id)),
-        )
 
-    def decisions(self, ask: AskDecisions, now: float) -> Entries:
-        now = self._journal.dated(now)
-        if ask.id is None:
-            return Entries(tuple(journal_queries.search(self._db, ask, None, now)))
-        job = self.find(ask.id).job
-        return Entries(tuple(_own(job, journal_queries.search(self._db, ask, job, now))))
+def _record(
+    state: ControllerState, attempt: Attempt, now: float, decisions: Sequence[Decision]
+) -> ArchivedAttempt:
+    if attempt.job.state in ("running", "pending"):
+        forecast: Forecast | None = state.forecasts.forecast(attempt, now, preview=True)
+    else:
+        forecast = state.forecasts.log(attempt, preview=True).last_forecast()
+    return ArchivedAttempt(
+        job=replace(attempt.job_at(now), limit_s=_limit_s(attempt, decisions)),
+        read_at=now,
+        app=attempt.app,
+        windows=attempt.windows,
+        forecast=forecast,
+    )
 
-    def find(self, job_id: str) -> Attempt | ArchivedAttempt:
-        """The latest attempt with this id. A PBS id may leave out its server."""
-        present = [a for a in self._attempts if job_id in _ids(a.job)]
-        found: list[Attempt | ArchivedAttempt] = [*present] or [*self._archive.with_id(job_id)]
-        if not found:
-            raise LastlapError(
-                f"the controller knows no job {job_id!r}; `lastlap jobs` lists them, "
-                "and a new one from the hook's next cycle"
-            )
-        return max(found, key=lambda one: (one.job.id == job_id, one.job.start or float("inf")))
 
-    def _record(
-        self, attempt: Attempt, now: float, decisions: Sequence[Decision]
-    ) -> ArchivedAttempt:
-        live = attempt.job.state in ("running", "pending")
-        return ArchivedAttempt(
-            job=replace(attempt.job_at(now), limit_s=_limit_s(attempt, decisions)),
-            read_at=now,
-            app=attempt.app,
-            windows=attempt.windows,
-            forecast=self._forecasts.forecast(attempt, now) if live else attempt.forecast,
-        )
+def rates_of(trace: Trace | None) -> dict[str, tuple[float | None, ...]]:
+    """The main channels over equal spans of a job's life, for sparklines."""
+    if trace is None:
+        return {}
+    edges_s = np.linspace(trace.ages_s[0], trace.ages_s[-1], _SPANS + 1)
+    rates: dict[str, tuple[float | None, ...]] = {}
+    for name in _SHOWN:
+        column = trace.column(name)
+        known = ~np.isnan(column)
+        if known.sum() >= 2:
+            values = np.interp(edges_s, trace.ages_s[known], column[known])
+            shown = values[1:] if name in ch.GAUGES else np.diff(values) / np.diff(edges_s)
+            rates[name] = tuple(float(f"{value:.4g}") for value in shown)
+    return rates
 
 
 def _ids(job: Job) -> tuple[str, ...]:
     return job.id, job.raw_id, job.id.partition(".")[0]
 
 
-def _matches(job: Job, ask: AskJobs) -> bool:
+def _matches(job: Job, ask: admin.AskJobs) -> bool:
     return (
         (not ask.users or job.user in ask.users)
         and not (ask.partitions and ask.partitions.isdisjoint(job.partition.split(",")))
@@ -171,8 +174,8 @@ def _own(job: Job, decisions: Sequence[Decision]) -> list[Decision]:
 
 def _policy_inputs(
     record: ArchivedAttempt, decisions: Sequence[Decision], outdated: bool = False
-) -> PolicyInputs:
-    return PolicyInputs(
+) -> admin.PolicyInputs:
+    return admin.PolicyInputs(
         outdated=outdated,
         doubt=record.forecast.doubt if record.forecast else "",
         job=replace(record.job, nodes=()),
@@ -181,11 +184,11 @@ def _policy_inputs(
     )
 
 
-def _row(record: ArchivedAttempt) -> JobRow:
+def _row(record: ArchivedAttempt) -> admin.JobRow:
     job = record.job
     forecast = (job.state in ("running", "pending") and record.forecast) or Forecast()
     left_s = float("inf") if job.limit_s is None else job.limit_s - job.elapsed_s
-    return JobRow(
+    return admin.JobRow(
         id=job.id,
         state=job.state,
         user=job.user,

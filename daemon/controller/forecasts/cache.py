@@ -1,4 +1,8 @@
-"""Makes forecasts for attempts on demand, in batches, and keeps them until new windows come."""
+"""Makes forecasts for attempts on demand, in batches, and keeps them until new windows come.
+
+Forecasts for the hook, and those made in turn, are logged: they are sampled, archived and scored.
+A query gets a preview, which only queries see. So looking at a job changes nothing about it.
+"""
 
 import logging
 import math
@@ -11,7 +15,7 @@ from msgspec.structs import replace
 from lastlap.core.forecasts import Forecast
 from lastlap.daemon.controller.forecasts.bundles import BundleSet
 from lastlap.daemon.controller.forecasts.evidence import evidence_of, heard_at
-from lastlap.daemon.controller.forecasts.last_phase_stream import with_verdicts
+from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
 from lastlap.daemon.controller.forecasts.log import ForecastLog
 from lastlap.daemon.controller.forecasts.source_scores import SourceScores
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
@@ -30,6 +34,7 @@ _STALL_JOBS, _STALL_SHARE = 5, 0.3
 #: Jobs that nobody asks about are assessed in turn, so that listings stay quick and every source
 #: is scored: a few at each call, or enough to reach them all in so many calls.
 _FEWEST_UNASKED, _CALLS_FOR_ALL = 2, 7200
+_EMPTY = ForecastLog()
 
 
 class ForecastCache:
@@ -42,59 +47,75 @@ class ForecastCache:
         pace_runs: PaceRunStore,
         history: HistoryStore,
         source_scores: SourceScores,
+        last_phase: LastPhaseStream,
     ) -> None:
         self._attempts = attempts
         self._bundles = bundles
         self._pace_runs = pace_runs
         self._history = history
         self._source_scores = source_scores
+        self._last_phase = last_phase
+        self._logs: dict[Attempt, ForecastLog] = {}
+        #: Each is newer than its attempt's log.
+        self._previews: dict[Attempt, ForecastLog] = {}
+        attempts.on_remove.append(self._forget)
         self._unasked: list[Attempt] = []
         self._unasked_at_once = _FEWEST_UNASKED
         self._failures = 0
         #: How many jobs are quiet, while that is enough to hold decisions on them.
         self.quiet_together = 0
 
-    def assess(self, attempts: Iterable[Attempt]) -> None:
+    def log(self, attempt: Attempt, preview: bool = False) -> ForecastLog:
+        return (preview and self._previews.get(attempt)) or self._logs.get(attempt, _EMPTY)
+
+    def is_outdated(self, attempt: Attempt, preview: bool = False) -> bool:
+        running = attempt.job.state == "running"
+        return running and self.log(attempt, preview).windows < attempt.windows
+
+    def assess(self, attempts: Iterable[Attempt], preview: bool = False) -> None:
         """Brings up to date those that have new windows."""
-        batches: defaultdict[Forecaster, list[tuple[Attempt, SourceInputs]]] = defaultdict(list)
-        for attempt in filter(is_outdated, attempts):
-            attempt.assessed_windows = attempt.windows
+        batches: defaultdict[Forecaster, dict[Attempt, SourceInputs]] = defaultdict(dict)
+        for attempt in attempts:
+            if not self.is_outdated(attempt, preview):
+                continue
+            if preview:
+                forecasts = self._previews[attempt] = self.log(attempt, preview).fork()
+            else:
+                self._previews.pop(attempt, None)
+                forecasts = self._logs.setdefault(attempt, ForecastLog())
+            forecasts.windows = attempt.windows
             evidence = evidence_of(attempt)
             if isinstance(evidence, Abstention):
-                age_s = max(part.age_s for part in attempt.node_readings.values())
-                _note(attempt, Posterior(age_s=age_s, doubt=evidence.reason))
+                age_s = max(readings.age_s for readings in attempt.node_readings.values())
+                forecasts.add(Posterior(age_s=age_s, doubt=evidence.reason), heard_at(attempt))
             elif evidence is not None:
-                batches[self._bundles.fitting(evidence)].append(
-                    (attempt, self._inputs(attempt, evidence))
-                )
+                batches[self._bundles.fitting(evidence)][attempt] = self._inputs(attempt, evidence)
         for forecaster, batch in batches.items():
-            posteriors = self._assessed(forecaster, [inputs for _, inputs in batch])
-            for (attempt, _), posterior in zip(batch, posteriors, strict=True):
-                _note(attempt, posterior)
+            posteriors = self._assessed(forecaster, list(batch.values()))
+            for attempt, posterior in zip(batch, posteriors, strict=True):
+                self.log(attempt, preview).add(posterior, heard_at(attempt))
 
     def assess_unasked(self) -> None:
         if not self._unasked:
-            self._unasked = list(filter(is_outdated, self._attempts))
+            self._unasked = list(filter(self.is_outdated, self._attempts))
             self._unasked_at_once = max(_FEWEST_UNASKED, len(self._unasked) // _CALLS_FOR_ALL)
         batch = self._unasked[-self._unasked_at_once :]
         del self._unasked[-self._unasked_at_once :]
         self.assess(batch)
 
-    def forecast(self, attempt: Attempt, now: float) -> Forecast:
+    def forecast(self, attempt: Attempt, now: float, preview: bool = False) -> Forecast:
         """From the latest posterior, moved on to now."""
         if attempt.job.state == "pending":
             return forecast_before_start(self._history.source.distribution(attempt.job))
-        if attempt.log is None:
-            doubt = (
-                "it has only just been seen"
-                if attempt.node_readings
-                else "no node has reported on it"
-            )
+        forecasts = self.log(attempt, preview)
+        if (posterior := forecasts.latest()) is None:
+            seen = attempt.node_readings
+            doubt = "it has only just been seen" if seen else "no node has reported on it"
             return Forecast(doubt=doubt, app=attempt.app)
         # Readings from the future were saved before a clock was set back, and are not fresh.
-        forecast = attempt.log.latest().forecast(abs(now - attempt.assessed_at))
+        forecast = posterior.forecast(abs(now - forecasts.read_at))
         if attempt.near_until > now:
-            forecast = with_verdicts(forecast, attempt)
+            forecast = self._last_phase.with_verdicts(forecast, attempt, forecasts.windows)
         if self.quiet_together and _is_quiet(attempt):
             doubt = f"{self.quiet_together} jobs are quiet together, as when a filesystem stalls"
             forecast = replace(forecast, quantiles_s=(), activity="unknown", doubt=doubt)
@@ -111,6 +132,10 @@ class ForecastCache:
         stalled = apart >= _STALL_JOBS and len(quiet) >= _STALL_SHARE * len(watched)
         self.quiet_together = len(quiet) if stalled else 0
 
+    def _forget(self, attempt: Attempt) -> None:
+        self._logs.pop(attempt, None)
+        self._previews.pop(attempt, None)
+
     def _assessed(self, forecaster: Forecaster, jobs: Sequence[SourceInputs]) -> list[Posterior]:
         """A job whose readings break a model must not cost its whole batch their forecasts."""
         try:
@@ -120,8 +145,8 @@ class ForecastCache:
                 raise ArithmeticError("a forecast is not a number")
         except Exception:
             if half := len(jobs) // 2:
-                parts = (jobs[:half], jobs[half:])
-                return [each for part in parts for each in self._assessed(forecaster, part)]
+                halves = (jobs[:half], jobs[half:])
+                return [each for some in halves for each in self._assessed(forecaster, some)]
             self._failures += 1
             if self._failures.bit_count() == 1:
                 app = jobs[0].evidence.app
@@ -140,26 +165,11 @@ class ForecastCache:
         )
 
 
-def is_outdated(attempt: Attempt) -> bool:
-    return attempt.assessed_windows < attempt.windows and attempt.job.state == "running"
-
-
 def _is_quiet(attempt: Attempt) -> bool:
-    present = False
-    for part in attempt.node_readings.values():
-        if not part.final:
-            if not part.gone_quiet():
-                return False
-            present = True
-    return present
+    present = [readings for readings in attempt.node_readings.values() if not readings.final]
+    return bool(present) and all(readings.gone_quiet() for readings in present)
 
 
 def _is_finite(posterior: Posterior) -> bool:
     total = sum(source.weight + (source.remaining_s or 0.0) for source in posterior.sources)
     return math.isfinite(total if posterior.chances is None else total + posterior.chances.sum())
-
-
-def _note(attempt: Attempt, posterior: Posterior) -> None:
-    attempt.log = attempt.log or ForecastLog()
-    attempt.log.note(posterior)
-    attempt.assessed_at = heard_at(attempt)

@@ -25,6 +25,7 @@ MOST_NODES_IN_BATCH = 64
 #: Most of a network's cost is in fetching its weights, which a batch does once.
 GATHER_S = 0.7
 VERDICTS_KEPT = 30
+_NO_VERDICTS = b"", 0
 
 
 class LastPhaseStream:
@@ -32,17 +33,20 @@ class LastPhaseStream:
 
     def __init__(self, bundles: BundleSet) -> None:
         self._bundles = bundles
-        #: By application: since when its jobs have been waiting, and their parts with new windows.
+        #: By application: since when its jobs have been waiting, and their nodes with new windows.
         self._due: dict[str, tuple[float, dict[Attempt, set[NodeReadings]]]] = {}
+        #: The latest, 1 for a last phase, and the attempt's count of windows at the last of them.
+        self.verdicts: dict[Attempt, tuple[bytes, int]] = {}
         #: How many nodes' windows have had a verdict.
         self.classified = 0
 
-    def expect(self, attempt: Attempt, part: NodeReadings, now: float) -> None:
-        """That part of it has a new window."""
+    def expect(self, attempt: Attempt, readings: NodeReadings, now: float) -> None:
+        """The attempt has a new window from that node."""
         if len(attempt.node_readings) <= MOST_NODES_IN_BATCH:
-            self._due.setdefault(attempt.app, (now, {}))[1].setdefault(attempt, set()).add(part)
+            self._due.setdefault(attempt.app, (now, {}))[1].setdefault(attempt, set()).add(readings)
 
     def forget(self, attempt: Attempt) -> None:
+        self.verdicts.pop(attempt, None)
         # It may have waited under more than one name.
         for app, (_, waiting) in list(self._due.items()):
             waiting.pop(attempt, None)
@@ -59,41 +63,38 @@ class LastPhaseStream:
             with np.errstate(all="ignore"):
                 answers = forecaster.classify(list(batch.values()))
             for attempt, answer in zip(batch, answers, strict=True):
+                verdicts, _ = self.verdicts.pop(attempt, _NO_VERDICTS)
                 if isinstance(answer, lastphase.LastPhaseAnswer):
-                    verdicts = attempt.verdicts + bytes([answer.verdict == "yes"])
-                    attempt.verdicts = verdicts[-VERDICTS_KEPT:]
-                    attempt.judged_windows = attempt.windows
+                    verdicts += bytes([answer.verdict == "yes"])
+                    self.verdicts[attempt] = verdicts[-VERDICTS_KEPT:], attempt.windows
                     self.classified += len(due[attempt])
-                else:
-                    attempt.verdicts = b""
+
+    def with_verdicts(self, forecast: Forecast, attempt: Attempt, windows: int) -> Forecast:
+        """Adds the run of verdicts to a forecast of so many windows. A newer verdict wins."""
+        verdicts, judged_windows = self.verdicts.get(attempt, _NO_VERDICTS)
+        if not verdicts or forecast.last_phase == "cannot say":
+            return forecast
+        if judged_windows > windows:
+            forecast = replace(forecast, last_phase="yes" if verdicts[-1] else "no")
+        if len(verdicts) == 1:
+            return forecast
+        count = f"; it saw one in {sum(verdicts)} of its last {len(verdicts)} looks"
+        sources = (
+            replace(one, says=one.says + count) if one.source == lastphase.NAME else one
+            for one in forecast.sources
+        )
+        return replace(forecast, sources=tuple(sources))
 
     def _next(self, now: float) -> Iterator[tuple[Attempt, set[NodeReadings]]]:
-        parts = 0
+        nodes = 0
         for app, (since, waiting) in list(self._due.items()):
-            if parts >= MOST_NODES_IN_BATCH or now - since < GATHER_S:
+            if nodes >= MOST_NODES_IN_BATCH or now - since < GATHER_S:
                 return
             del self._due[app]
-            while waiting and parts < MOST_NODES_IN_BATCH:
+            while waiting and nodes < MOST_NODES_IN_BATCH:
                 attempt = next(iter(waiting))
-                parts += len(attempt.node_readings)
+                nodes += len(attempt.node_readings)
                 yield attempt, waiting.pop(attempt)
             if waiting:
                 # To the back of the line, or one large array would hold up all the others.
                 self._due[app] = since, waiting
-
-
-def with_verdicts(forecast: Forecast, attempt: Attempt) -> Forecast:
-    """Adds the run of verdicts to the classifier's words. A newer one replaces the forecast's."""
-    verdicts = attempt.verdicts
-    if not verdicts or forecast.last_phase == "cannot say":
-        return forecast
-    if attempt.judged_windows > attempt.assessed_windows:
-        forecast = replace(forecast, last_phase="yes" if verdicts[-1] else "no")
-    if len(verdicts) == 1:
-        return forecast
-    tally = f"; it saw one in {sum(verdicts)} of its last {len(verdicts)} looks"
-    sources = (
-        replace(one, says=one.says + tally) if one.source == lastphase.NAME else one
-        for one in forecast.sources
-    )
-    return replace(forecast, sources=tuple(sources))

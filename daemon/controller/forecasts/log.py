@@ -2,68 +2,76 @@
 
 import math
 from array import array
+from collections.abc import Mapping
+from operator import attrgetter
 
 import msgspec
 import numpy as np
 
-from lastlap.core.forecasts import Activity, SourceReport, Verdict
+from lastlap.core.forecasts import Forecast, SourceReport
 from lastlap.core.wire.admin import ForecastSample
 from lastlap.daemon.controller.forecasts.source_scores import COMBINED
 from lastlap.forecast.posterior import Posterior, Quantiles, quantiles_of
 from lastlap.forecast.sources.table import SOURCES
+from lastlap.forecast.trace import Floats
 
 #: Samples are kept at ages that differ by this factor, and only so many of them.
 _FORECAST_SPACING, _MOST_FORECASTS = 1.04, 32
 _SOURCE_SPACING, _MOST_BY_SOURCE = 1.1, 8
 _ABSTAINED = (math.nan,) * 3
 
-_PackedReport = tuple[str, bool, str, float | None, float]
-_pack = msgspec.msgpack.Encoder().encode
-_unpack = msgspec.msgpack.Decoder(
-    tuple[float, bytes, str, Activity, Verdict, str, list[_PackedReport]]
-).decode
+#: The fields that are packed as they are.
+_POSTERIOR = "age_s", "doubt", "activity", "last_phase", "bundle"
+_REPORT = SourceReport.__struct_fields__
+_posterior_fields, _report_fields = attrgetter(*_POSTERIOR), attrgetter(*_REPORT)
+_pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
 
 class ForecastLog:
     """Packed, since every running job has one."""
 
-    __slots__ = ("_by_source", "_latest", "_samples", "forecasts")
+    __slots__ = ("_by_source", "_latest", "_samples", "has_forecast", "read_at", "windows")
 
     def __init__(self) -> None:
-        #: Whether the latest posterior gives a forecast.
-        self.forecasts = False
+        #: The attempt's count of windows at the latest assessment, and its newest reading's time.
+        self.windows, self.read_at = 0, 0.0
+        self.has_forecast = False
         self._latest = b""
         #: Rows of an age and the forecast's quantiles, from all through the job's life.
         self._samples = array("f")
         #: The latest rows of an age, each source's quantiles and the forecast's.
         self._by_source = array("f")
 
-    def note(self, one: Posterior) -> None:
-        self._sample(one)
-        self._sample_sources(one)
-        self.forecasts = one.chances is not None
-        chances = b"" if one.chances is None else one.chances.astype(np.float32).tobytes()
-        said = [(s.source, s.answered, s.says, s.remaining_s, s.weight) for s in one.sources]
-        fields = (one.age_s, chances, one.doubt, one.activity, one.last_phase, one.bundle, said)
-        self._latest = _pack(fields)
+    def fork(self) -> "ForecastLog":
+        """A log that goes on from these samples, and leaves them as they are."""
+        other = ForecastLog()
+        other._samples = self._samples[:]
+        return other
 
-    def latest(self) -> Posterior:
+    def add(self, posterior: Posterior, read_at: float) -> None:
+        chances, age_s = posterior.chances, posterior.age_s
+        if chances is not None:
+            self._sample(age_s, chances)
+        self._sample_sources(age_s, chances, posterior.by_source)
+        self.has_forecast, self.read_at = chances is not None, read_at
+        packed = b"" if chances is None else chances.astype(np.float32).tobytes()
+        reports = [*map(_report_fields, posterior.sources)]
+        self._latest = _pack((packed, reports, *_posterior_fields(posterior)))
+
+    def latest(self) -> Posterior | None:
         """Without `by_source`."""
-        age_s, chances, doubt, activity, last_phase, bundle, said = _unpack(self._latest)
+        if not self._latest:
+            return None
+        chances, reports, *fields = _unpack(self._latest)
         return Posterior(
-            age_s=age_s,
             chances=np.frombuffer(chances, np.float32).astype(np.float64) if chances else None,
-            doubt=doubt,
-            activity=activity,
-            last_phase=last_phase,
-            bundle=bundle,
-            sources=tuple(
-                SourceReport(
-                    source=name, answered=answered, says=says, remaining_s=left_s, weight=w
-                )
-                for name, answered, says, left_s, w in said
-            ),
+            sources=tuple(SourceReport(**dict(zip(_REPORT, r, strict=True))) for r in reports),
+            **dict(zip(_POSTERIOR, fields, strict=True)),
         )
+
+    def last_forecast(self) -> Forecast | None:
+        """As of the newest reading behind it."""
+        return posterior.forecast() if (posterior := self.latest()) else None
 
     def samples(self) -> tuple[ForecastSample, ...]:
         """For setting against how the job ended."""
@@ -75,27 +83,29 @@ class ForecastLog:
         names = (*SOURCES, COMBINED)
         samples = []
         for age_s, *rest in np.reshape(self._by_source, (-1, 1 + 3 * len(names))).tolist():
-            said = zip(names, zip(rest[::3], rest[1::3], rest[2::3], strict=True), strict=True)
-            samples.append((age_s, {name: own for name, own in said if not math.isnan(own[0])}))
+            reports = zip(names, zip(rest[::3], rest[1::3], rest[2::3], strict=True), strict=True)
+            samples.append((age_s, {name: own for name, own in reports if not math.isnan(own[0])}))
         return samples
 
-    def _sample(self, one: Posterior) -> None:
+    def _sample(self, age_s: float, chances: Floats) -> None:
         values = self._samples
-        if one.chances is None or (values and one.age_s < _FORECAST_SPACING * values[-4]):
+        if values and age_s < _FORECAST_SPACING * values[-4]:
             return
-        values.extend((one.age_s, *quantiles_of(one.chances, one.age_s)))
+        values.extend((age_s, *quantiles_of(chances, age_s)))
         if len(values) > 4 * _MOST_FORECASTS:
             # Drop the one that leaves the smallest gap, so that the rest cover the job's life.
             ages_s = values[::4]
             at = min(range(1, _MOST_FORECASTS), key=lambda i: ages_s[i + 1] - ages_s[i - 1])
             del values[4 * at : 4 * at + 4]
 
-    def _sample_sources(self, one: Posterior) -> None:
+    def _sample_sources(
+        self, age_s: float, chances: Floats | None, by_source: Mapping[str, Quantiles]
+    ) -> None:
         values, width = self._by_source, 4 + 3 * len(SOURCES)
-        if values and one.age_s < _SOURCE_SPACING * values[-width]:
+        if values and age_s < _SOURCE_SPACING * values[-width]:
             return
-        values.append(one.age_s)
+        values.append(age_s)
         for name in SOURCES:
-            values.extend(one.by_source.get(name, _ABSTAINED))
-        values.extend(_ABSTAINED if one.chances is None else quantiles_of(one.chances, one.age_s))
+            values.extend(by_source.get(name, _ABSTAINED))
+        values.extend(_ABSTAINED if chances is None else quantiles_of(chances, age_s))
         del values[: -_MOST_BY_SOURCE * width]

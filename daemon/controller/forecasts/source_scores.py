@@ -41,7 +41,7 @@ class SourceScores:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         #: By source, kind of scope and name; only while the source has misled on one of them.
-        self._records: dict[tuple[str, str, str], list[bool]] = {}
+        self._misled: dict[tuple[str, str, str], list[bool]] = {}
         self._reload()
 
     def distrusted(self, job: Job) -> frozenset[str]:
@@ -63,23 +63,25 @@ class SourceScores:
         much, but not that it was right.
         """
         for source in (*SOURCES, COMBINED):
-            said = [(age_s, by[source]) for age_s, by in samples if source in by]
-            said = [(age_s, quantiles) for age_s, quantiles in said if ran_s / 2 <= age_s < ran_s]
+            forecasts = [(age_s, by[source]) for age_s, by in samples if source in by]
+            forecasts = [
+                (age_s, quantiles) for age_s, quantiles in forecasts if ran_s / 2 <= age_s < ran_s
+            ]
             misled = any(
-                _overpromised(quantiles, age_s, ran_s - age_s) for age_s, quantiles in said
+                _overpromised(quantiles, age_s, ran_s - age_s) for age_s, quantiles in forecasts
             )
             covered = error = None
-            if said and natural:
-                misled |= any(low_s > 2 * (ran_s - a) + 0.25 * a for a, (low_s, *_) in said)
-                covered = statistics.fmean(c[0] <= ran_s - a <= c[2] for a, c in said)
-                error = statistics.fmean(abs(a / (a + c[1]) - a / ran_s) for a, c in said)
+            if forecasts and natural:
+                misled |= any(low_s > 2 * (ran_s - a) + 0.25 * a for a, (low_s, *_) in forecasts)
+                covered = statistics.fmean(c[0] <= ran_s - a <= c[2] for a, c in forecasts)
+                error = statistics.fmean(abs(a / (a + c[1]) - a / ran_s) for a, c in forecasts)
             elif not misled:
                 continue
             self._db.execute(
                 "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (now, source, job.user, job.array, misled, covered, error),
             )
-            self._note(source, job.user, job.array, misled)
+            self._remember(source, job.user, job.array, misled)
 
     def summary(self) -> tuple[SourceScore, ...]:
         return tuple(self._summary(source) for source in (COMBINED, *SOURCES))
@@ -104,26 +106,26 @@ class SourceScores:
             recent_error=statistics.median(errors[: len(rows) // 5]) if len(rows) >= 25 else None,
             distrusted=tuple(
                 f"{kind} {name}"
-                for of, kind, name in sorted(self._records)
+                for of, kind, name in sorted(self._misled)
                 if of == source != COMBINED and self._ignored(of, kind, name)
             ),
         )
 
     def _ignored(self, source: str, kind: str, name: str) -> bool:
-        return sum(self._records.get((source, kind, name), ())) >= _MISLED_JOBS[kind]
+        return sum(self._misled.get((source, kind, name), ())) >= _MISLED_JOBS[kind]
 
-    def _note(self, source: str, user: str, array: str | None, misled: bool) -> None:
+    def _remember(self, source: str, user: str, array: str | None, misled: bool) -> None:
         for scope in _scopes(user, array):
-            record = [*self._records.pop((source, *scope), ()), misled][-_REMEMBERED:]
-            if any(record):
-                self._records[source, *scope] = record
+            recent = [*self._misled.pop((source, *scope), ()), misled][-_REMEMBERED:]
+            if any(recent):
+                self._misled[source, *scope] = recent
 
     def _reload(self) -> None:
-        self._records.clear()
+        self._misled.clear()
         for row in self._db.execute(
             "SELECT source, user, array, misled FROM scores ORDER BY rowid"
         ):
-            self._note(*row)
+            self._remember(*row)
 
 
 def _overpromised(quantiles: Quantiles, age_s: float, needed_s: float) -> bool:

@@ -22,13 +22,15 @@ class Carryover(Struct, frozen=True, kw_only=True):
     added: dict[str, float]
 
     @staticmethod
-    def of(past: Trace) -> "Carryover":
-        totals = (name for name in past.channels if name in _FILE_TOTALS or name not in ch.GAUGES)
-        before = {name: total for name in totals if (total := past.latest(name))}
+    def of(earlier: Trace) -> "Carryover":
+        totals = (
+            name for name in earlier.channels if name in _FILE_TOTALS or name not in ch.GAUGES
+        )
+        before = {name: total for name in totals if (total := earlier.latest(name))}
         # A job that had stopped finding new input may open the same files again.
-        halfway = past.until(past.ages_s[-1] / 2).latest(ch.INPUT_BYTES)
-        settled = halfway is not None and halfway >= before.get(ch.INPUT_BYTES, 0.0)
-        return Carryover(before=before, added={ch.INPUT_BYTES: 0.0} if settled else {})
+        halfway = earlier.until(earlier.ages_s[-1] / 2).latest(ch.INPUT_BYTES)
+        all_input_seen = halfway is not None and halfway >= before.get(ch.INPUT_BYTES, 0.0)
+        return Carryover(before=before, added={ch.INPUT_BYTES: 0.0} if all_input_seen else {})
 
     def continued(self, fresh: Trace) -> tuple["Carryover", Floats]:
         """What is known after these readings of the new daemon, and their raised values."""

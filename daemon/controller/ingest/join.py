@@ -13,9 +13,8 @@ from lastlap.core.errors import FormatError
 from lastlap.core.machine import Machine, short_name
 from lastlap.core.wire.node import MAX_AMOUNT, MAX_READINGS, Report, Window
 from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
-from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.daemon.controller.ingest.unmatched import ReceivedWindow, UnmatchedWindows
-from lastlap.daemon.controller.jobs.attempts import SLACK_S, Attempt, Attempts
+from lastlap.daemon.controller.jobs.attempts import Attempts
 from lastlap.daemon.controller.jobs.interning import intern
 from lastlap.daemon.controller.store.archive import Archive
 from lastlap.daemon.controller.store.compression import STORED
@@ -29,8 +28,6 @@ _MACHINE_CHARS = 512
 #: this long, at most.
 WAITING_BYTES = 36 << 20
 WAIT_S = 5.0
-#: Without cgroups a job reaches a node anew with each step; this bounds how often on average.
-_STEPS_PER_NODE = 16
 #: How fast two steady clocks may drift apart.
 _DRIFT = 1e-3
 
@@ -62,7 +59,7 @@ class WindowJoiner:
         self._waiting: deque[ReceivedWindow] = deque()
         self._waiting_bytes = self._description_bytes = 0
         self.nodes: dict[str, NodeState] = {}
-        #: Windows by which of the `WINDOW_OUTCOMES` they met.
+        #: Windows by which of the `WINDOW_OUTCOMES` they had.
         self.counts: Counter[str] = Counter()
         self._unmatched = UnmatchedWindows(self.counts)
 
@@ -158,60 +155,28 @@ class WindowJoiner:
         if attempt.job.state == "suspended":
             self.counts["late"] += 1
             return True
-        part = attempt.node_readings.get((received.node, window.began)) or _readings_for(
-            attempt, received
-        )
-        if part is None:
+        readings = attempt.readings_for(window, received.node, received.began)
+        if readings is None:
             self.counts["unmatched"] += 1
             return True
-        offset_s, before_s = part.shift_s - attempt.suspended_s, part.age_s
-        first_s, last_s = received.ages_s[0], received.ages_s[-1]
-        restarted = part.is_from_new_daemon(window)
-        if not part.add(window, first_s, last_s, offset_s):
+        before_s = readings.age_s
+        if not attempt.add_window(window, readings, received.ages_s):
             self.counts["late"] += 1
             return True
         self.counts["joined"] += 1
-        part.heard_at = min(received.began + last_s, received.heard_at)
+        readings.heard_at = min(received.began + received.ages_s[-1], received.heard_at)
         if node := self.nodes.get(received.node):
-            part.machine = node.machine or part.machine
-        attempt.windows += 1
-        if restarted:
-            # The new daemon was never told to sample continuously. The hook's next call tells it.
-            attempt.near_until = 0.0
-        renamed = window.app and (window.app, window.scripted) != (attempt.app, attempt.scripted)
-        if renamed and not (attempt.app and part.keeps_name()):
-            attempt.app, attempt.scripted = intern(window.app), window.scripted
-        if window.mica:
-            attempt.mica = window.mica
-        if window.final:
-            attempt.coverage = window.coverage
+            readings.machine = node.machine or readings.machine
         if attempt.near_until > received.heard_at:
-            self._last_phase.expect(attempt, part, received.heard_at)
-        self._archive.keep_window(attempt, part, first_s + offset_s, before_s)
+            self._last_phase.expect(attempt, readings, received.heard_at)
+        first_s = received.ages_s[0] + (readings.shift_s - attempt.suspended_s)
+        self._archive.keep_window(attempt, readings, first_s, before_s)
         return True
 
 
 def _text_bytes(joined: str, count: int) -> int:
     """Roughly the memory of so many strings, whose text is this."""
     return sys.getsizeof(joined) + 72 * count
-
-
-def _readings_for(attempt: Attempt, received: ReceivedWindow) -> NodeReadings | None:
-    """Where a window goes that names an instant of beginning not met before."""
-    node, window = received.node, received.window
-    late_s = received.began - attempt.start
-    shift_s = late_s if late_s > SLACK_S else 0.0
-    for earlier in attempt.node_readings.values():
-        # A restarted daemon works out that instant again, perhaps by a clock that has been set.
-        if earlier.node == node and not earlier.final:
-            apart_s = min(abs(earlier.began - window.began), abs(earlier.shift_s - shift_s))
-            if apart_s < SLACK_S:
-                return earlier
-    if len(attempt.node_readings) >= _STEPS_PER_NODE * len(attempt.job.nodes):
-        return None
-    part = NodeReadings(node, window.key, window.began, shift_s)
-    attempt.node_readings[part.node, part.began] = part
-    return part
 
 
 def _checked_ages(window: Window) -> tuple[float, ...]:

@@ -1,17 +1,20 @@
-"""The attempts that the hook has reported, and which of them a node's window belongs to."""
+"""The attempts that the hook has reported, and which of them a node's window belongs to.
+
+Only this module writes an attempt.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import count
+from typing import cast
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.machine import short_name
 from lastlap.core.wire.node import Window
-from lastlap.daemon.controller.forecasts.log import ForecastLog
 from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.daemon.controller.jobs.interning import intern
 
@@ -22,9 +25,20 @@ _LAUNCH_S = 30.0
 #: A job that was never requeued has no other attempt to be taken for, so its start may be this
 #: far out: the scheduler's clock need not be the hook's.
 _FIRST_ATTEMPT_SLACK_S = 300.0
+#: Without cgroups a job reaches a node anew with each step; this bounds how often on average.
+_STEPS_PER_NODE = 16
 _SHARED = ("name", "user", "account", "partition", "qos")
 # Replaced and never changed, so one serves every attempt.
 _NONE: dict[str, float] = {}
+
+
+class Checkpoint(Struct, frozen=True, rename={"readings": "part"}):
+    """What a restart needs of an attempt on one node."""
+
+    readings: NodeReadings
+    app: str
+    scripted: bool
+    mica: dict[str, float]
 
 
 @dataclass(eq=False, slots=True)
@@ -42,28 +56,15 @@ class Attempt:
     scripted: bool = False
     windows: int = 0
     #: By node and the instant at which the job began there.
-    node_readings: dict[tuple[str, float], NodeReadings] = field(default_factory=dict)
+    node_readings: Mapping[tuple[str, float], NodeReadings] = field(default_factory=dict)
     mica: dict[str, float] = field(default_factory=lambda: _NONE)
     coverage: dict[str, float] = field(default_factory=lambda: _NONE)
-    #: Its forecasts. The latest is out of date once `assessed_windows` is behind `windows`.
-    log: ForecastLog | None = None
-    assessed_windows: int = 0
-    #: When the newest reading behind it was taken.
-    assessed_at: float = 0.0
     #: Until when its nodes have been told to sample continuously.
     near_until: float = 0.0
-    #: The classifier's latest verdicts in that time, 1 for a last phase, and `windows` at the last.
-    verdicts: bytes = b""
-    judged_windows: int = 0
 
     @property
     def ended(self) -> bool:
         return self.job.state in ENDED
-
-    @property
-    def forecast(self) -> Forecast | None:
-        """The latest that was made while it ran, as of its newest reading."""
-        return self.log.latest().forecast() if self.log else None
 
     @property
     def start(self) -> float:
@@ -87,6 +88,58 @@ class Attempt:
             return self.job
         return replace(self.job, elapsed_s=self.job.elapsed_s + max(now - self.read_at, 0.0))
 
+    def readings_for(self, window: Window, node: str, began: float) -> NodeReadings | None:
+        """Where the window goes. `None` if the job has reached its nodes too often."""
+        if known := self.node_readings.get((node, window.began)):
+            return known
+        shift_s = began - self.start if began - self.start > SLACK_S else 0.0
+        for earlier in self.node_readings.values():
+            # A restarted daemon works out `began` again, perhaps by a clock that has been set.
+            if earlier.node == node and not earlier.final:
+                apart_s = min(abs(earlier.began - window.began), abs(earlier.shift_s - shift_s))
+                if apart_s < SLACK_S:
+                    return earlier
+        if len(self.node_readings) >= _STEPS_PER_NODE * len(self.job.nodes):
+            return None
+        return self._add(NodeReadings(intern(node), window.key, window.began, shift_s))
+
+    def add_window(self, window: Window, readings: NodeReadings, ages_s: Sequence[float]) -> bool:
+        """False for a late or repeated window."""
+        restarted = readings.is_from_new_daemon(window)
+        if not readings.add(window, ages_s[0], ages_s[-1], readings.shift_s - self.suspended_s):
+            return False
+        self.windows += 1
+        if restarted:
+            # The new daemon was never told to sample continuously. The hook's next call tells it.
+            self.near_until = 0.0
+        renamed = window.app and (window.app, window.scripted) != (self.app, self.scripted)
+        if renamed and not (self.app and readings.keeps_name()):
+            self.app, self.scripted = intern(window.app), window.scripted
+        if window.mica:
+            self.mica = window.mica
+        if window.final:
+            self.coverage = window.coverage
+        return True
+
+    def restore(self, saved: Checkpoint) -> None:
+        self.windows += self._add(saved.readings.restored()).windows
+        self.app, self.scripted = intern(saved.app) or self.app, saved.scripted
+        self.mica = saved.mica or self.mica
+
+    def checkpoint(self, readings: NodeReadings) -> Checkpoint:
+        return Checkpoint(replace(readings, unsaved=b""), self.app, self.scripted, self.mica)
+
+    def mark_near(self, until: float) -> None:
+        self.near_until = until
+
+    def mark_vanished(self, now: float) -> None:
+        """It may have finished, or been killed: nothing can be learned from it."""
+        self.job, self.read_at = replace(self.job_at(now), state="unknown"), now
+
+    def _add(self, readings: NodeReadings) -> NodeReadings:
+        cast(dict[object, object], self.node_readings)[readings.node, readings.began] = readings
+        return readings
+
 
 class Attempts:
     """Finds attempts by name, by id and by node."""
@@ -96,6 +149,8 @@ class Attempts:
         self._by_raw_id: defaultdict[str, list[Attempt]] = defaultdict(list)
         self._by_node: defaultdict[str, set[Attempt]] = defaultdict(set)
         self._serials = count(1)
+        #: Called with each attempt that is removed, by those who keep something about it.
+        self.on_remove: list[Callable[[Attempt], object]] = []
 
     def __iter__(self) -> Iterator[Attempt]:
         return iter(self._by_name.values())
@@ -125,6 +180,8 @@ class Attempts:
         return attempt
 
     def remove(self, attempt: Attempt) -> None:
+        for forget in self.on_remove:
+            forget(attempt)
         self._unindex_nodes(attempt)
         del self._by_name[attempt.job.attempt]
         self._by_raw_id[attempt.job.raw_id].remove(attempt)
@@ -146,8 +203,8 @@ class Attempts:
         owned = []
         for attempt in named or (() if window.key[:1].isdigit() else held):
             if attempt in held and attempt.job.uid in (None, window.uid):
-                part = attempt.node_readings.get((node, window.began))
-                if part is not None and part.key == window.key:
+                readings = attempt.node_readings.get((node, window.began))
+                if readings is not None and readings.key == window.key:
                     return attempt
                 owned.append(attempt)
         if named:

@@ -24,7 +24,7 @@ class QueueSync:
         self._synced = False
         #: During a full snapshot: the attempts that it has not named yet.
         self._unlisted: set[str] | None = None
-        #: Attempts that ended or vanished and are not settled, with when we learned of it.
+        #: Attempts that ended or vanished and are not closed yet, with when we learned of it.
         self.leaving: dict[Attempt, float] = {}
         self.heard_at: float | None = None
         self.status: HookStatus | None = None
@@ -35,13 +35,16 @@ class QueueSync:
         """How far the controller's clock is ahead of the hook's."""
         return min(self._skews_s, default=None)
 
+    def age_s(self, now: float) -> float | None:
+        return None if self.heard_at is None else now - self.heard_at
+
     def request_full_snapshot(self) -> None:
         """Has the hook send the whole queue again."""
         self._synced = False
 
     def restore(self) -> None:
         """Brings back the attempts that were running when the controller last stopped."""
-        for record in self._archive.unsettled():
+        for record in self._archive.unclosed():
             attempt = self._attempts.put(record.job, record.read_at, record.skew_s)
             if attempt.ended:
                 self.leaving[attempt] = record.read_at
@@ -83,7 +86,7 @@ class QueueSync:
 
     def _update(self, job: Job, read_at: float, skew_s: float, now: float) -> None:
         known = self._attempts.get(job.attempt)
-        if known is None and job.state in ENDED and self._archive.is_settled(job.attempt):
+        if known is None and job.state in ENDED and self._archive.is_closed(job.attempt):
             return
         attempt = self._attempts.put(job, read_at, skew_s)
         if attempt.ended:
@@ -98,6 +101,5 @@ class QueueSync:
         if attempt.job.state == "pending":
             self._attempts.remove(attempt)
         elif attempt not in self.leaving:
-            # It may have finished, or been killed: nothing can be learned from it.
-            attempt.job, attempt.read_at = replace(attempt.job_at(now), state="unknown"), now
+            attempt.mark_vanished(now)
             self.leaving[attempt] = now

@@ -11,9 +11,8 @@ from lastlap.core import channels as ch
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import ForecastSample
-from lastlap.daemon.controller.ingest.readings import NodeReadings, SavedReadings
-from lastlap.daemon.controller.jobs.attempts import Attempt
-from lastlap.daemon.controller.jobs.interning import intern
+from lastlap.daemon.controller.ingest.readings import NodeReadings
+from lastlap.daemon.controller.jobs.attempts import Attempt, Checkpoint
 from lastlap.daemon.controller.store.compression import compress, decompress, unpacked
 from lastlap.forecast.trace import Trace
 
@@ -54,7 +53,7 @@ _ENDING_ROWS, _ROW_WINDOWS = 13, 10
 
 
 class ArchivedAttempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """An attempt as it is stored. The fields from `app` on are filled in once it is settled."""
+    """An attempt as it is stored. The fields from `app` on are filled in once it is closed."""
 
     job: Job
     read_at: float
@@ -63,19 +62,12 @@ class ArchivedAttempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     windows: int = 0
     forecast: Forecast | None = None
     rates: dict[str, tuple[float | None, ...]] = {}
-    outlooks: tuple[ForecastSample, ...] = ()
-
-
-class _Checkpoint(Struct, frozen=True):
-    part: SavedReadings
-    app: str
-    scripted: bool
-    mica: dict[str, float]
+    samples: tuple[ForecastSample, ...] = msgspec.field(default=(), name="outlooks")
 
 
 _records = msgspec.json.Decoder(ArchivedAttempt)
 _samples = msgspec.msgpack.Decoder(tuple[tuple[str, ...], bytes])
-_checkpoints = msgspec.msgpack.Decoder(_Checkpoint)
+_checkpoints = msgspec.msgpack.Decoder(Checkpoint)
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -86,31 +78,31 @@ class Archive:
         self._db = db
 
     def keep_window(
-        self, attempt: Attempt, part: NodeReadings, first_s: float, before_s: float
+        self, attempt: Attempt, readings: NodeReadings, first_s: float, before_s: float
     ) -> None:
         """Stores what is needed of a window that began at `first_s` and followed `before_s`.
 
         A restart needs the readings, and loses only those since the last band of age opened.
         Training needs the windows that were sampled continuously: one in a band, and the newest.
         """
-        band = _band(part.age_s)
-        opens = part.windows == 1 or band > _band(before_s)
-        if opens or part.final:
-            saved = _Checkpoint(part.saved(), attempt.app, attempt.scripted, attempt.mica)
+        band = _band(readings.age_s)
+        opens = readings.windows == 1 or band > _band(before_s)
+        if opens or readings.final:
+            body = _pack(attempt.checkpoint(readings))
             self._db.execute(
                 "INSERT INTO readings VALUES (?, ?, ?, ?) "
                 "ON CONFLICT (attempt, node, began) DO UPDATE SET body = excluded.body",
-                (attempt.job.attempt, part.node, part.began, _pack(saved)),
+                (attempt.job.attempt, readings.node, readings.began, body),
             )
         continuous = first_s - max(before_s, 0.0) < 2 * ch.SAMPLE_PERIOD_S
         if continuous:
-            part.unsaved += part.newest
+            readings.unsaved += readings.newest
             if opens:
-                self._keep_samples(attempt, part, band, part.newest)
-        if part.unsaved and not (continuous and part.windows % _ROW_WINDOWS):
-            packed, part.unsaved = part.unsaved, b""
-            slot = -1 - (part.windows - 1) // _ROW_WINDOWS % _ENDING_ROWS
-            self._keep_samples(attempt, part, slot, packed)
+                self._keep_samples(attempt, readings, band, readings.newest)
+        if readings.unsaved and not (continuous and readings.windows % _ROW_WINDOWS):
+            packed, readings.unsaved = readings.unsaved, b""
+            slot = -1 - (readings.windows - 1) // _ROW_WINDOWS % _ENDING_ROWS
+            self._keep_samples(attempt, readings, slot, packed)
 
     def restore(self, attempt: Attempt) -> None:
         """Gives an attempt back the readings that were last saved."""
@@ -118,48 +110,45 @@ class Archive:
         for (body,) in self._db.execute(query, (attempt.job.attempt,)):
             saved = _checkpoints.decode(body)
             try:
-                part = NodeReadings.restored(saved.part)
+                attempt.restore(saved)
             except (ValueError, IndexError) as error:
                 raise sqlite3.DatabaseError(f"job {attempt.job.id}'s readings: {error}") from None
-            attempt.node_readings[part.node, part.began] = part
-            attempt.windows += part.windows
-            attempt.app, attempt.scripted = intern(saved.app) or attempt.app, saved.scripted
-            attempt.mica = saved.mica or attempt.mica
 
-    def samples(self, attempt: Attempt, part: NodeReadings) -> Iterator[Trace]:
+    def samples(self, attempt: Attempt, readings: NodeReadings) -> Iterator[Trace]:
         """What is kept of the stretches that were sampled continuously, in no order."""
         query = "SELECT body FROM samples WHERE attempt = ? AND node = ?"
-        rows = self._db.execute(query, (attempt.job.attempt, part.node)).fetchall()
+        rows = self._db.execute(query, (attempt.job.attempt, readings.node)).fetchall()
         stored = (_samples.decode(body) for (body,) in rows)
         tables = [(channels, decompress(data, channels)) for channels, data in stored]
-        for channels, table in (*tables, (part.channels, unpacked(part.unsaved, part.channels))):
+        tables.append((readings.channels, unpacked(readings.unsaved, readings.channels)))
+        for channels, table in tables:
             yield Trace(channels, table[:, 0], table[:, 1:])
 
-    def keep(self, record: ArchivedAttempt, settled_at: float | None = None) -> None:
-        """`settled_at` is by the record clock, and is what `prune` goes by."""
-        settled = settled_at is not None
+    def keep(self, record: ArchivedAttempt, closed_at: float | None = None) -> None:
+        """`closed_at` is by the record clock, and is what `prune` goes by."""
+        closed = closed_at is not None
         job, body = record.job, msgspec.json.encode(record).decode()
         self._db.execute(
             "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (job.attempt, job.id, job.raw_id, record.read_at, settled, body, settled_at),
+            (job.attempt, job.id, job.raw_id, record.read_at, closed, body, closed_at),
         )
-        if settled:
+        if closed:
             self._drop_readings(job.attempt)
 
-    def is_settled(self, attempt: str) -> bool:
+    def is_closed(self, attempt: str) -> bool:
         query = "SELECT 1 FROM attempts WHERE attempt = ? AND settled"
         return self._db.execute(query, (attempt,)).fetchone() is not None
 
-    def unsettled(self) -> Iterator[ArchivedAttempt]:
+    def unclosed(self) -> Iterator[ArchivedAttempt]:
         rows = self._db.execute("SELECT body FROM attempts WHERE settled = 0")
         return (_records.decode(body) for (body,) in rows)
 
-    def settled_between(self, since: float, until: float, most: int) -> list[ArchivedAttempt]:
+    def closed_between(self, since: float, until: float, most: int) -> list[ArchivedAttempt]:
         """The latest `most`, oldest first."""
         clause = "settled = 1 AND read_at BETWEEN ? AND ? ORDER BY read_at DESC LIMIT ?"
         return self._select(clause, since, until, most)[::-1]
 
-    def settled_page(
+    def closed_page(
         self, since: float, after: int, until: float, most: int
     ) -> list[tuple[int, ArchivedAttempt]]:
         """Oldest first, each with its row. Of those just at `since`, the rows after `after`."""
@@ -184,12 +173,14 @@ class Archive:
         for (attempt,) in self._db.execute(orphans).fetchall():
             self._drop_readings(attempt)
 
-    def _keep_samples(self, attempt: Attempt, part: NodeReadings, slot: int, rows: bytes) -> None:
-        body = _pack((part.channels, compress(unpacked(rows, part.channels))))
+    def _keep_samples(
+        self, attempt: Attempt, readings: NodeReadings, slot: int, rows: bytes
+    ) -> None:
+        body = _pack((readings.channels, compress(unpacked(rows, readings.channels))))
         self._db.execute(
             "INSERT INTO samples VALUES (?, ?, ?, ?) "
             "ON CONFLICT (attempt, node, slot) DO UPDATE SET body = excluded.body",
-            (attempt.job.attempt, part.node, slot, body),
+            (attempt.job.attempt, readings.node, slot, body),
         )
 
     def _drop_readings(self, attempt: str) -> None:

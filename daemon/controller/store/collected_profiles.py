@@ -22,18 +22,18 @@ _FEWEST_DENSE = 2 * ch.WINDOW_SAMPLES
 
 def profile_of(attempt: Attempt, archive: Archive) -> Profile | None:
     """The run as a profile, if its ending was sampled continuously."""
-    parts = attempt.node_readings.values()
-    if len({part.node for part in parts}) < len(parts):
+    nodes = attempt.node_readings.values()
+    if len({readings.node for readings in nodes}) < len(nodes):
         # It left a node and came back, where its totals began again.
         return None
-    series = tuple(_merged(part, archive.samples(attempt, part)) for part in parts)
+    series = tuple(_merged(readings, archive.samples(attempt, readings)) for readings in nodes)
     last = max(series, key=lambda one: one.ages_s[-1], default=None)
     if last is None or len(last.ages_s) <= _FEWEST_DENSE:
         return None
     if last.ages_s[-1] - last.ages_s[-1 - _FEWEST_DENSE] > 2 * _FEWEST_DENSE * ch.SAMPLE_PERIOD_S:
         return None
     size = dict(zip(last.channels, last.rows[-1], strict=True)).get(ch.INPUT_BYTES)
-    machines = (part.machine for part in parts)
+    machines = (readings.machine for readings in nodes)
     return Profile(
         app=attempt.app,
         input=f"{size:.0f} bytes" if size else "",
@@ -56,9 +56,9 @@ def collect(profile: Profile, state: Path, most: int) -> None:
         path.unlink()
 
 
-def _merged(part: NodeReadings, samples: Iterable[Trace]) -> Series:
-    traces = [part.trace(), *(trace for trace in samples if trace.channels == part.channels)]
+def _merged(readings: NodeReadings, samples: Iterable[Trace]) -> Series:
+    traces = [readings.trace(), *(each for each in samples if each.channels == readings.channels)]
     ages_s = np.concatenate([trace.ages_s for trace in traces]).clip(min=0).round(4)
     ages_s, rows = np.unique(ages_s, return_index=True)
     values = np.concatenate([trace.values for trace in traces])[rows]
-    return Trace(part.channels, ages_s, values).series(part.node)
+    return Trace(readings.channels, ages_s, values).series(readings.node)

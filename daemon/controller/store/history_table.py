@@ -28,6 +28,7 @@ CREATE INDEX IF NOT EXISTS past_jobs_by_end ON past_jobs (end);
 _COLUMNS = (
     "id, start, end, raw_id, state, name, user, submit, elapsed_s, limit_s, requested_s, cores"
 )
+_FIELDS = _COLUMNS.split(", ")
 # Accounting may give either of a job's ids, and its clock may differ from the queue's by a moment.
 _SLACK_S = 2
 _ADD = f"""
@@ -69,9 +70,8 @@ class HistoryTable:
             "ORDER BY end, start, id",
             (limit,),
         )
-        names = _COLUMNS.split(", ")
         for row in rows:
-            yield Job(**dict(zip(names, row, strict=True)))
+            yield Job(**dict(zip(_FIELDS, row, strict=True)))
 
     def prune(self, before: float) -> None:
         """Forgets the attempts that ended before this instant, or before the last `KEPT`."""
@@ -102,18 +102,6 @@ def _end(job: Job) -> float:
     return (job.start or 0.0) + job.elapsed_s if job.end is None else job.end
 
 
-def _row(job: Job) -> tuple[object, ...]:
-    return (
-        job.id,
-        round(job.start or 0.0),
-        _end(job),
-        job.raw_id,
-        job.state,
-        job.name,
-        job.user,
-        job.submit,
-        job.elapsed_s,
-        job.limit_s,
-        job.requested_s,
-        job.cores,
-    )
+def _row(job: Job) -> list[object]:
+    computed = {"start": round(job.start or 0.0), "end": _end(job)}
+    return [computed[name] if name in computed else getattr(job, name) for name in _FIELDS]

@@ -8,22 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from lastlap.core.decisions import Decision, Order
+from lastlap.core.wire import hook
 from lastlap.core.wire.codec import Done, Message, Refusal
-from lastlap.core.wire.hook import (
-    MAX_BATCH,
-    AppendDecisions,
-    AskLedger,
-    AskSpent,
-    AskTrials,
-    CloseDecisions,
-    Defer,
-    Entries,
-    JournalRequest,
-    Lease,
-    LeaseState,
-    Payer,
-    Spent,
-)
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS decisions (
@@ -77,9 +63,11 @@ class Journal:
         #: Turns the controller's time into that of the `time` column, by which decisions age.
         self.dated = dated
         self._term = secrets.token_hex(8)
-        (self._found,) = db.execute("SELECT coalesce(max(serial), 0) FROM decisions").fetchone()
+        (self._serial_at_start,) = db.execute(
+            "SELECT coalesce(max(serial), 0) FROM decisions"
+        ).fetchone()
 
-    def handle(self, message: JournalRequest, now: float) -> Message:
+    def handle(self, message: hook.JournalRequest, now: float) -> Message:
         with self._db:
             # The connection may be in autocommit mode, where a batch would not be all or none.
             if not self._db.in_transaction:
@@ -87,7 +75,11 @@ class Journal:
             return self._serve(message, now)
 
     def spent(
-        self, payer: Payer, since: float, names: Sequence[str] | None = None, observed: bool = False
+        self,
+        payer: hook.Payer,
+        since: float,
+        names: Sequence[str] | None = None,
+        observed: bool = False,
     ) -> dict[str, float]:
         """The core-seconds drawn by these users, accounts or arrays, or by all of them."""
         among = "" if names is None else f"AND {payer} IN ({slots(names)})"
@@ -101,16 +93,21 @@ class Journal:
     def redate(self, outage_s: float) -> None:
         """What was journalled since the start came after the outage. The caller commits."""
         query = "UPDATE decisions SET time = time + ? WHERE serial > ?"
-        self._db.execute(query, [outage_s, self._found])
+        self._db.execute(query, [outage_s, self._serial_at_start])
 
-    def prune(self, now: float, retention_s: float, queued: Sequence[str] = ()) -> None:
-        """Forgets old decisions, but none that a budget still counts or on these raw ids."""
+    def prune(
+        self, now: float, retention_s: float, queued: Sequence[str] = (), window_s: float = 0.0
+    ) -> None:
+        """Forgets old decisions, but none on these raw ids, and no grant that a budget counts.
+
+        Budgets count for `window_s`, or for the window that came with the lease if that is longer.
+        """
         with self._db:
             self._db.execute(
                 "DELETE FROM decisions WHERE time < ?1 - ?2 AND NOT pending "
-                "AND (NOT stands OR time < (SELECT ?1 - window_s FROM lease)) "
+                "AND (NOT stands OR time < (SELECT ?1 - max(window_s, ?4) FROM lease)) "
                 "AND raw_id NOT IN (SELECT value FROM json_each(?3))",
-                [self.dated(now), retention_s, msgspec.json.encode(queued).decode()],
+                [self.dated(now), retention_s, msgspec.json.encode(queued).decode(), window_s],
             )
 
     @property
@@ -145,63 +142,60 @@ class Journal:
         orders = (replace(_orders.decode(body), serial=serial) for serial, body in rows)
         return [order for order in orders if raw_id in (None, order.raw_id)]
 
-    def _serve(self, message: JournalRequest, now: float) -> Message:
+    def _serve(self, message: hook.JournalRequest, now: float) -> Message:
         match message:
-            case Lease():
+            case hook.Lease():
                 return self._lease(message, now)
-            case AskLedger(raw_ids=raw_ids):
+            case hook.AskLedger(raw_ids=raw_ids):
                 clauses = f"raw_id IN ({slots(raw_ids)}) ORDER BY serial"
-                return Entries(tuple(select(self._db, clauses, *raw_ids)))
-            case AskSpent(window_s=window_s):
-                self._db.execute("UPDATE lease SET window_s = ?1 WHERE window_s != ?1", [window_s])
+                return hook.Entries(tuple(select(self._db, clauses, *raw_ids)))
+            case hook.AskSpent(window_s=window_s):
                 since = self.dated(now) - window_s
-                return Spent(self.spent(message.payer, since, message.names, message.observed))
-            case AskTrials():
+                return hook.Spent(self.spent(message.payer, since, message.names, message.observed))
+            case hook.AskTrials():
                 return self._trials(message)
         if self._db.execute("SELECT holder FROM lease").fetchone()[0] != message.holder:
             return Refusal("another hook holds the lease")
         self._db.execute("UPDATE lease SET renewed = ?", [now])
-        if isinstance(message, Defer):
+        if isinstance(message, hook.Defer):
             self._db.execute("DELETE FROM deferred")
             self._db.executemany("INSERT INTO deferred VALUES (?, ?)", message.limits_s.items())
             return Done()
-        return (
-            self._record(message, now)
-            if isinstance(message, AppendDecisions)
-            else self._close(message)
-        )
+        if isinstance(message, hook.AppendDecisions):
+            return self._append(message, now)
+        return self._close(message)
 
-    def _lease(self, request: Lease, now: float) -> LeaseState:
+    def _lease(self, request: hook.Lease, now: float) -> hook.LeaseState:
         holder, renewed, for_s = self._db.execute(
             "SELECT holder, renewed, for_s FROM lease"
         ).fetchone()
         if holder != request.holder:
             # A clock that was set back must not keep a dead holder in place.
             if holder != request.replaces and abs(now - renewed) < for_s:
-                return LeaseState(holder=holder)
+                return hook.LeaseState(holder=holder)
             self._term = secrets.token_hex(8)
         self._db.execute(
-            "UPDATE lease SET holder = ?, renewed = ?, for_s = ?",
-            [request.holder, now, request.for_s],
+            "UPDATE lease SET holder = ?, renewed = ?, for_s = ?, window_s = coalesce(?, window_s)",
+            [request.holder, now, request.for_s, request.window_s],
         )
-        return LeaseState(
+        return hook.LeaseState(
             holder=request.holder,
             term=self._term,
             paused=self.paused,
             pending=tuple(select(self._db, "pending ORDER BY serial LIMIT 2000")),
-            orders=tuple(self.orders()[:MAX_BATCH]),
+            orders=tuple(self.orders()[: hook.MAX_BATCH]),
             deferred=dict(self._db.execute("SELECT raw_id, limit_s FROM deferred")),
         )
 
-    def _record(self, request: AppendDecisions, now: float) -> Message:
+    def _append(self, request: hook.AppendDecisions, now: float) -> Message:
         if self.paused and any(d.pending and d.action != "release" for d in request.decisions):
             return Refusal("actions were paused during this cycle")
         self._db.execute(
             f"DELETE FROM orders WHERE serial IN ({slots(request.orders)})", request.orders
         )
-        return Entries(tuple(self._insert(decision, now) for decision in request.decisions))
+        return hook.Entries(tuple(self._insert(decision, now) for decision in request.decisions))
 
-    def _close(self, request: CloseDecisions) -> Done:
+    def _close(self, request: hook.CloseDecisions) -> Done:
         for outcome in request.outcomes:
             for intent in select(self._db, "serial = ? AND pending", outcome.serial):
                 done = replace(
@@ -213,14 +207,14 @@ class Journal:
                 )
         return Done()
 
-    def _trials(self, request: AskTrials) -> Spent:
+    def _trials(self, request: hook.AskTrials) -> hook.Spent:
         rows = self._db.execute(
             "SELECT app, count(DISTINCT attempt) FROM decisions WHERE core_s > 0 AND user = ? "
             "AND cause = 'trial' AND (stands OR observed AND ?) "
             f"AND app IN ({slots(request.apps)}) GROUP BY 1",
             [request.user, request.observed, *request.apps],
         )
-        return Spent(dict(rows))
+        return hook.Spent(dict(rows))
 
     def _insert(self, decision: Decision, now: float) -> Decision:
         cursor = self._db.execute(

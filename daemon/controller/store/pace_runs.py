@@ -56,10 +56,6 @@ class PaceRunStore:
             (app, user, RUNS_PER_USER),
         )
 
-    def commit(self) -> None:
-        """For one who is about to remove the only other copy of a run."""
-        self._db.commit()
-
     def note_timeout(self, app: str, user: str, now: float) -> None:
         self._db.execute(
             "INSERT INTO timeouts VALUES (?, ?, ?3, 1) "

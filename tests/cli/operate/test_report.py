@@ -6,8 +6,8 @@ from html.parser import HTMLParser
 import pytest
 
 from lastlap.core.profile_files import write_profile
-from lastlap.daemon.controller import dispatch
 from lastlap.daemon.controller.api import cluster
+from lastlap.daemon.controller.jobs import completion
 from tests import needs
 from tests.cli.rig import HOSTILE, Rig, cli
 from tests.paced import paced
@@ -40,7 +40,7 @@ class Page(HTMLParser):
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, Rig(tmp_path_factory.mktemp("rig")) as rig:
-        patch.setattr(dispatch, "LINGER_S", 0)
+        patch.setattr(completion, "LINGER_S", 0)
         patch.setattr(cluster, "_PAGE", 2)
         rig.teach()
         rig.start("10", 4000, 0.9, limit_s=3720.0, cores=30, name=HOSTILE, user=HOSTILE)
@@ -71,7 +71,7 @@ def test_a_period_adds_up_every_page_of_jobs(rig, tmp_path):
 
 
 def test_in_observe_mode_the_report_leads_with_what_would_have_been_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr(dispatch, "LINGER_S", 0)
+    monkeypatch.setattr(completion, "LINGER_S", 0)
     with Rig(tmp_path, mode="observe") as rig:
         rig.teach()
         rig.start("10", 4000, 0.9, limit_s=3720.0, cores=30)

@@ -5,6 +5,7 @@ from lastlap.core.errors import FormatError
 from lastlap.core.profile_files import read_profiles, write_profile
 from lastlap.core.wire.admin import AskExplanation, AskModels
 from lastlap.core.wire.node import Report
+from lastlap.daemon.controller.jobs.completion import read_inbox
 from lastlap.forecast.thinning import NEWEST, PAST
 from tests.daemon.controller.site import Site, reread, windows_of
 from tests.paced import paced, with_channel
@@ -218,7 +219,7 @@ def test_profiles_left_in_the_inbox_teach_pace_and_a_bad_one_is_set_aside(site):
     inbox = site.config.state / "inbox"
     write_profile(MERGING[0], inbox)
     (inbox / "bad.profile.csv.gz").write_text("nonsense")
-    site.dispatcher.completion.read_inbox(site.now)
+    read_inbox(site.dispatcher, site.now)
     assert learned(site) == {"packer": 1}
     assert [path.name for path in inbox.iterdir()] == ["bad.profile.csv.gz.unread"]
 

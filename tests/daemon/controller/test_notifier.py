@@ -26,10 +26,10 @@ def test_a_change_is_told_once_and_only_when_its_outcome_is_known():
         journal.handle(AppendDecisions(holder="h", decisions=before), 0)
         feed = NewDecisions(db)
         journal.handle(AppendDecisions(holder="h", decisions=before), 0)
-        assert [each.serial for each in feed.news()] == [3]
+        assert [each.serial for each in feed.poll()] == [3]
         journal.handle(CloseDecisions(holder="h", outcomes=(Outcome(2), Outcome(4, "no"))), 0)
-        assert [(each.serial, each.applied) for each in feed.news()] == [(2, True), (4, False)]
-        assert not feed.news()
+        assert [(each.serial, each.applied) for each in feed.poll()] == [(2, True), (4, False)]
+        assert not feed.poll()
 
 
 def test_the_command_gets_the_decision_as_data(tmp_path):

@@ -360,7 +360,7 @@ def test_no_damaged_message_breaks_the_controller_or_what_it_has_stored(clients,
     listener, client = clients[0], clients[1][role]
     message = data.draw(st.sampled_from(SAMPLES[role]))
     listener.now += 1
-    with mock.patch.object(listener.controller, "_survive", side_effect=AssertionError):
+    with mock.patch.object(listener.controller, "_log_failure", side_effect=AssertionError):
         listener.send(client, data.draw(altered(message) | damaged(codec.encode(message))))
         # The refusal of a marked message shows that all before it have been dealt with.
         listener.send(client, codec.encode(codec.Done(), 2**40))
@@ -369,7 +369,7 @@ def test_no_damaged_message_breaks_the_controller_or_what_it_has_stored(clients,
         )
         for request in (SAMPLES["hook"][0], admin.AskJobs(), admin.AskDecisions(limit=5)):
             listener.dispatcher.answer(request, listener.now)
-        list(listener.dispatcher.archive.unsettled())
+        list(listener.dispatcher.archive.unclosed())
 
 
 @pytest.mark.fuzz

@@ -284,5 +284,5 @@ class EndingsPage(Message, frozen=True):
 
 #: These are journalled with who asked.
 Signed = SetPaused | PlaceOrder
-ClusterRequest = AskStatus | AskNodes | AskBudgets | AskEndings | Signed
-AdminRequest = AskJobs | AskExplanation | AskDecisions | AskModels | ClusterRequest
+_ClusterQuery = AskStatus | AskNodes | AskModels | AskBudgets | AskEndings
+AdminRequest = AskJobs | AskExplanation | AskDecisions | _ClusterQuery | Signed

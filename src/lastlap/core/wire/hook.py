@@ -103,6 +103,8 @@ class Lease(Message, frozen=True, kw_only=True):
     for_s: Seconds
     #: A holder that the asker knows to be dead.
     replaces: Name = ""
+    #: How far back this hook's budgets count, so that the journal keeps those grants.
+    window_s: Seconds | None = None
 
 
 class LeaseState(Message, frozen=True, kw_only=True, tag="Standing"):

@@ -27,7 +27,7 @@ def follow(site, windows):
         site.dispatcher.last_phase.classify(site.now + last_phase_stream.GATHER_S)
 
 
-def tally(site, job):
+def verdict_counts(site, job):
     sources = site.ask(AskExplanation(job.id)).forecast.sources
     (says,) = (one.says for one in sources if one.source == "last phase")
     found = re.search(r"in (\d+) of its last (\d+) looks", says)
@@ -37,7 +37,7 @@ def tally(site, job):
 def test_each_window_of_a_near_job_is_classified_and_explain_shows_the_run(site):
     job, windows = watched(site, 8)
     follow(site, windows)
-    yes, of = tally(site, job)
+    yes, of = verdict_counts(site, job)
     assert 0 < yes < of == site.dispatcher.last_phase.classified == 8
 
 
@@ -45,7 +45,7 @@ def test_a_far_job_is_classified_only_on_demand(site):
     job, windows = watched(site, 8, near=False)
     follow(site, windows)
     assert site.dispatcher.last_phase.classified == 0
-    assert tally(site, job) is None
+    assert verdict_counts(site, job) is None
     assert site.forecast(job).last_phase == "yes"
 
 
@@ -64,7 +64,7 @@ def test_an_older_verdict_does_not_replace_a_forecasts(site):
     assert site.forecast(job).last_phase == "yes"
     site.report([last])
     attempt = site.dispatcher.attempts.get(job.attempt)
-    assert attempt.verdicts == b"\0"
+    assert site.dispatcher.last_phase.verdicts[attempt][0] == b"\0"
     assert site.dispatcher.forecasts.forecast(attempt, site.now).last_phase == "yes"
 
 
@@ -80,9 +80,9 @@ def test_the_run_starts_anew_when_a_job_is_near_again(site):
     job, windows = watched(site, 8)
     follow(site, windows)
     site.now += 3600
-    assert tally(site, job) is None
+    assert verdict_counts(site, job) is None
     site.forecast(job, near=True)
-    assert tally(site, job) is None
+    assert verdict_counts(site, job) is None
 
 
 def test_an_applications_jobs_gather_into_one_batch(site):
@@ -110,6 +110,7 @@ def test_with_too_many_near_jobs_each_call_is_bounded_and_they_take_turns(site, 
         if call < 2:
             site.report(windows[call] for _, windows in started)
         site.dispatcher.last_phase.classify(site.now + last_phase_stream.GATHER_S)
-    counts = [len(site.dispatcher.attempts.get(job.attempt).verdicts) for job, _ in started]
+    counts = [len(verdicts) for verdicts, _ in site.dispatcher.last_phase.verdicts.values()]
+    counts += [0] * (len(started) - len(counts))
     assert sum(counts) == 2 * calls
     assert max(counts) - min(counts) == 1

@@ -250,7 +250,7 @@ def test_windows_in_any_order_leave_true_rising_readings_that_end_with_the_newes
         rows = tuple((7 * age_s,) for age_s in ages_s)
         window = reread(sample, ages_s, rows, channels=("task-clock",))
         part.add(window, ages_s[0], ages_s[-1], 0.0)
-    trace = NodeReadings.restored(part.saved()).trace()
+    trace = part.restored().trace()
     assert len(trace) <= PAST + NEWEST
     assert (np.diff(trace.ages_s) > 0).all()
     assert trace.ages_s[-NEWEST:] == pytest.approx(apart_s * max(order) + np.arange(NEWEST) / 5)

@@ -74,7 +74,7 @@ def test_after_a_failed_write_the_queue_is_stored_anew_and_no_readings_are_left_
     site.show(full=True)
     site.start(paced(60), 0.5)
     site.db.execute("DELETE FROM attempts")
-    site.dispatcher.commit()
+    site.db.commit()
     site.dispatcher.roll_back()
     assert site.show().wants_full
     site.dispatcher.prune(site.now)

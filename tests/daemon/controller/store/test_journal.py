@@ -4,7 +4,7 @@ import pytest
 
 from lastlap.core.decisions import Decision
 from lastlap.core.wire.codec import Refusal
-from lastlap.core.wire.hook import AppendDecisions, AskSpent, CloseDecisions, Lease, Outcome
+from lastlap.core.wire.hook import AppendDecisions, CloseDecisions, Lease, Outcome
 from lastlap.daemon.controller.store.journal import SCHEMA, Journal, select
 
 DAY = 86400.0
@@ -60,13 +60,14 @@ def test_a_pause_stops_a_cycle_that_is_under_way(journal):
     assert record(journal, action="release").decisions
 
 
-def test_pruning_keeps_what_a_budget_still_counts(journal):
+@pytest.mark.parametrize(("hooks_s", "own_s"), [(30 * DAY, DAY), (None, 30 * DAY)])
+def test_pruning_keeps_what_a_budget_still_counts(journal, hooks_s, own_s):
     for day in (1, 20):
         record(journal, day * DAY, pending=False, applied=True)
     record(journal, 20 * DAY, action="refuse", pending=False, core_s=0.0)
-    journal.handle(Lease(holder="a", for_s=60), 40 * DAY)
-    journal.handle(AskSpent(payer="user", names=(), window_s=30 * DAY), 40 * DAY)
-    journal.prune(40 * DAY, DAY)
+    journal.handle(Lease(holder="a", for_s=60, window_s=hooks_s), 40 * DAY)
+    journal.handle(Lease(holder="a", for_s=0), 40 * DAY)
+    journal.prune(40 * DAY, DAY, window_s=own_s)
     assert [(d.action, d.time) for d in kept(journal)] == [("extend", 20 * DAY)]
 
 

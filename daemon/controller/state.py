@@ -1,0 +1,46 @@
+"""Builds what the controller holds in memory and in its database."""
+
+import sqlite3
+
+from lastlap.core.config import Config
+from lastlap.daemon.controller.forecasts.bundles import BundleSet
+from lastlap.daemon.controller.forecasts.cache import ForecastCache
+from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
+from lastlap.daemon.controller.forecasts.source_scores import SourceScores
+from lastlap.daemon.controller.ingest.join import WindowJoiner
+from lastlap.daemon.controller.jobs.attempts import Attempts
+from lastlap.daemon.controller.jobs.queue_sync import QueueSync
+from lastlap.daemon.controller.store.archive import Archive
+from lastlap.daemon.controller.store.history import HistoryStore
+from lastlap.daemon.controller.store.journal import Journal
+from lastlap.daemon.controller.store.pace_runs import PaceRunStore
+from lastlap.daemon.controller.store.record_clock import RecordClock
+
+
+class ControllerState:
+    """What queries read, and what orders and ended attempts change."""
+
+    def __init__(self, config: Config, db: sqlite3.Connection) -> None:
+        self.config = config
+        self.db = db
+        self.bundles = BundleSet(config.controller)
+        self.attempts = Attempts()
+        self.archive = Archive(db)
+        self.record_clock = RecordClock(db)
+        self.journal = Journal(db, self.record_clock.at)
+        self.pace_runs = PaceRunStore(db)
+        self.history = HistoryStore(db)
+        self.source_scores = SourceScores(db)
+        self.queue = QueueSync(self.attempts, self.archive)
+        self.last_phase = LastPhaseStream(self.bundles)
+        self.attempts.on_remove.append(self.last_phase.forget)
+        self.joiner = WindowJoiner(self.attempts, self.archive, self.last_phase)
+        self.forecasts = ForecastCache(
+            self.attempts,
+            self.bundles,
+            self.pace_runs,
+            self.history,
+            self.source_scores,
+            self.last_phase,
+        )
+        self.queue.restore()
