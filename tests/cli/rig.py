@@ -20,7 +20,7 @@ from lastlap.core.keys import load_credentials
 from lastlap.core.machine import Machine
 from lastlap.core.wire.admin import AskExplanation, AskModels, Explanation, ModelsStatus
 from lastlap.core.wire.client import Client
-from lastlap.core.wire.hook import SnapshotChunk, Synced
+from lastlap.core.wire.hook import AskForecasts, Forecasts, SnapshotChunk, Synced
 from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.service import open_controller
 from lastlap.plugin.hook.cycle import Hook
@@ -111,7 +111,7 @@ class Rig(ExitStack):
         self.queue.add(job_id, **fields)
 
     def start(self, job_id, length_s, share, limit_s=36_000.0, **fields):
-        """A job that is that far through a paced run, and was looked at all the way."""
+        """A job that is that far through a paced run, and was forecast all the way."""
         self.add(job_id, limit_s=limit_s, elapsed_s=share * length_s, **fields)
         job = self.queue.jobs[job_id]
         # Past the hook, which would decide on it before its windows were in.
@@ -119,6 +119,7 @@ class Rig(ExitStack):
         for count, window in enumerate(windows_of(paced(length_s), job, job.start, share), 1):
             self.report(window)
             wait_for(lambda: self._windows(job_id) == count, pause_s=0.001)  # noqa: B023
+            self._line.ask(AskForecasts(attempts=(job.attempt,)), Forecasts)
 
     def report(self, *windows, node="n1", ahead_s=0.0, absent=None):
         machine = Machine(arch="x86_64", cpu="Test processor")
