@@ -5,9 +5,10 @@
 
 import json
 import re
-from typing import Any, get_args
+from typing import Any
 
-from lastlap.plugin.scheduler import Hold, Marker
+from lastlap.core.decisions import HOLDS
+from lastlap.plugin.scheduler import Marker
 
 VERSION = 1
 
@@ -27,7 +28,7 @@ def read_marker(comment: str) -> Marker | None:
     words = dict(word.split("=") for word in match[2].split())
     values: dict[str, Any] = {key: int(words[key]) for key in _NUMBERS if key in words}
     values["hold"] = words.get("hold")
-    if values["hold"] not in (None, *get_args(Hold)):
+    if values["hold"] not in (None, *HOLDS):
         raise ValueError("its marker names an unknown hold")
     if ("limit_s" in values) != bool(values.get("requested_s")):
         raise ValueError("its marker lacks the owner's request")

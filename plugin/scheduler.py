@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from lastlap.core.decisions import Action
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
 
 #: What a scheduler may offer beyond setting limits.
 Ability = Literal["cancel", "requeue", "shield", "steer", "lift", "estimate", "revise"]
-Hold = Literal["shield", "steer", "lift", "estimate"]
 
 
 class RejectedError(LastlapError):
@@ -26,7 +26,7 @@ class Marker:
     requested_s: float | None = None
     limit_s: float | None = None
     #: What else we have done to the job, and when that lapses.
-    hold: Hold | None = None
+    hold: Action | None = None
     until: float | None = None
     #: The held value (a priority, an estimate) as it was and as we set it; the scheduler's own.
     was: int | None = None

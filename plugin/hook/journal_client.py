@@ -60,15 +60,15 @@ class JournalClient:
     def take_lease(self, for_s: float, window_s: float) -> LeaseState:
         self._lease_s, self._window_s, self._leased_at = for_s, window_s, self._clock()
         request = Lease(holder=self.holder, for_s=for_s, window_s=window_s)
-        standing = self._client.ask(request, LeaseState, 5)
-        if standing.holder != self.holder and _dead(standing.holder):
-            standing = self._client.ask(replace(request, replaces=standing.holder), LeaseState, 5)
-        if standing.term != self._term:
-            self.entries, self._asked, self._term = {}, set(), standing.term
-        if standing.holder != self.holder:
-            raise LastlapError(f"standing by: the hook at {standing.holder} holds the lease")
-        self._deferred = standing.deferred
-        return standing
+        lease = self._client.ask(request, LeaseState, 5)
+        if lease.holder != self.holder and _dead(lease.holder):
+            lease = self._client.ask(replace(request, replaces=lease.holder), LeaseState, 5)
+        if lease.term != self._term:
+            self.entries, self._asked, self._term = {}, set(), lease.term
+        if lease.holder != self.holder:
+            raise LastlapError(f"standing by: the hook at {lease.holder} holds the lease")
+        self._deferred = lease.deferred
+        return lease
 
     def keep_lease(self) -> None:
         """Raises if another hook may have acted since this cycle began."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.jobs import Job
+from lastlap.core.schedulers import SCHEDULERS
 from lastlap.plugin.markers import with_marker
 from lastlap.plugin.pbs import checks, markers, targets
 from lastlap.plugin.pbs.commands import PbsCommands, pbs_programs
@@ -77,7 +78,7 @@ class Pbs(Scheduler):
             reservations=None if site.gaps else site.reservations,
             partitions=site.partitions(),
             nodes=site.nodes,
-            unit_s=1.0,
+            unit_s=SCHEDULERS["pbs"].unit_s,
             late_s=site.late_s(),
             notice_s=_NOTICE_S,
             plan_error_s=site.plan_error_s(),

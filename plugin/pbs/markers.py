@@ -10,12 +10,13 @@ import dataclasses
 import re
 import zlib
 
+from lastlap.core.decisions import Action
 from lastlap.core.jobs import Job
 from lastlap.plugin.markers import read_marker
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.pbs.site import PbsSite
 from lastlap.plugin.pbs.targets import whole_queues
-from lastlap.plugin.scheduler import Hold, Marker
+from lastlap.plugin.scheduler import Marker
 
 HOLD = "lastlap_hold"
 #: Names a job in `preempt_targets`. PBS's submission hook sets it.
@@ -70,7 +71,7 @@ def marker_of(job: Job, record: Record) -> Marker | None:
     return dataclasses.replace(marker, hold=hold, until=until, value=value)
 
 
-def _waiting_hold(job: Job, record: Record) -> tuple[Hold, float, int] | None:
+def _waiting_hold(job: Job, record: Record) -> tuple[Action, float, int] | None:
     text = record.get(f"Resource_List.{HOLD}")
     if not text:
         return None

@@ -24,30 +24,26 @@ class BudgetUse:
     """What has been drawn so far."""
 
     def __init__(self, settings: BudgetsConfig) -> None:
-        self._settings = settings
+        self._window = format_duration(settings.window)
         #: Core-seconds by payer and name.
         self.spent: dict[tuple[Payer, str], float] = defaultdict(float)
         #: Attempts that had a trial extension, by user and application.
         self.trials: dict[tuple[str, str], float] = defaultdict(float)
 
-    def bounds(self, job: Job, terms: JobRules, cores: int) -> Iterator[Bound]:
+    def bounds(self, job: Job, rules: JobRules, cores: int) -> Iterator[Bound]:
         """For how long each of the job's budgets could pay for so many cores."""
-        budgets = {
-            "array": self._settings.array,
-            "user": terms.user_budget,
-            "account": terms.account_budget,
-        }
         for payer, name in payers(job):
-            left = max(budgets[payer] * 3600 - self.spent[payer, name], 0.0)
+            budget = rules.budget(payer)
+            left = max(budget * 3600 - self.spent[payer, name], 0.0)
             yield Bound(
                 left / max(cores, 1),
                 "budget",
-                f"{payer} {name} has {left / 3600:.4g} left of its budget of {budgets[payer]:g} "
-                f"core-hours in {format_duration(self._settings.window)}",
+                f"{payer} {name} has {left / 3600:.4g} left of its budget of {budget:g} "
+                f"core-hours in {self._window}",
             )
 
-    def affords(self, job: Job, terms: JobRules, for_s: float) -> bool:
-        return all(bound.room_s >= for_s for bound in self.bounds(job, terms, job.cores))
+    def affords(self, job: Job, rules: JobRules, for_s: float) -> bool:
+        return all(bound.room_s >= for_s for bound in self.bounds(job, rules, job.cores))
 
     def draw(self, job: Job, core_s: float) -> None:
         for payer in payers(job):

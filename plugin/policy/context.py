@@ -1,6 +1,6 @@
 """All that the policy may know in one cycle, and the form in which it answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from lastlap.core.config import Config
 from lastlap.core.config.hook import Feature, Mode
-from lastlap.core.decisions import NOTES, Action, Decision
+from lastlap.core.decisions import ACTIONS, NOTES, Action, Decision
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.budgets import BudgetUse
-from lastlap.plugin.policy.extend.bounds import Allocations, ClusterBounds
+from lastlap.plugin.policy.extend.bounds import Allocations, Bound, ClusterBounds
+from lastlap.plugin.policy.extend.grant import cap_bound
 from lastlap.plugin.policy.job_record import JobRecord
 from lastlap.plugin.policy.rules import JobRules, Rules
 from lastlap.plugin.scheduler import Charge, Snapshot
@@ -29,8 +30,8 @@ class Intent:
 
     decision: Decision
     job: Job
-    priority: int = 0
-    victims: tuple[Job, ...] = ()
+    #: What the `Scheduler` method takes between the job and the marker.
+    arguments: tuple[object, ...] = ()
     #: The waiting job that a requeue makes room for.
     urgent: Job | None = None
 
@@ -48,7 +49,7 @@ class CycleContext:
     rules: Rules
     snapshot: Snapshot
     #: By raw id, for the jobs that we have had anything to do with.
-    ledgers: Mapping[str, JobRecord] = field(default_factory=dict)
+    records: dict[str, JobRecord] = field(default_factory=dict)
     paused: bool = False
     #: By attempt.
     forecasts: dict[str, Forecast] = field(default_factory=dict)
@@ -57,7 +58,7 @@ class CycleContext:
 
     @cached_property
     def budget_uses(self) -> dict[bool, BudgetUse]:
-        """By whether the decision is only observed: those draw on a purse of their own."""
+        """By whether the decision is only observed: those are counted apart from the real ones."""
         return {observed: BudgetUse(self.config.budgets) for observed in (False, True)}
 
     @cached_property
@@ -114,33 +115,45 @@ class CycleContext:
         share = -(-job.cores // max(job.node_count, 1))
         return max(share, self.snapshot.nodes[node].cores) if job.exclusive else share
 
-    def ledger(self, job: Job) -> JobRecord:
-        known = self.ledgers.get(job.raw_id)
-        return known or JobRecord(requested_s=job.limit_s, base_s=job.limit_s or 0.0)
+    def record(self, job: Job) -> JobRecord:
+        if known := self.records.get(job.raw_id):
+            return known
+        requested_s = job.requested_s or job.limit_s
+        used_s = (job.limit_s or 0.0) - (requested_s or 0.0)
+        return JobRecord(requested_s=requested_s, base_s=requested_s or 0.0, used_s=used_s)
 
     def app(self, job: Job) -> str:
         return self.forecasts.get(job.attempt, _UNHEARD).app
 
-    def terms(self, job: Job) -> JobRules:
-        return self.rules.terms(job, self.app(job))
+    def rules_for(self, job: Job) -> JobRules:
+        return self.rules.for_job(job, self.app(job))
 
     def mode(self, job: Job, feature: Feature) -> Mode:
-        mode: Mode = getattr(self.terms(job), feature)
+        mode: Mode = getattr(self.rules_for(job), feature)
         barred = self.paused or (self.snapshot.untested and feature in ("preempt", "backfill"))
         return "observe" if barred and mode == "act" else mode
 
-    def may(self, job: Job, feature: Feature, action: Action) -> bool:
+    def may(self, job: Job, action: Action) -> bool:
         """Whether this change to the job is worth considering now."""
-        ledger = self.ledger(job)
+        record, feature = self.record(job), ACTIONS[action].feature
         return not (
-            self.mode(job, feature) == "off"
+            (feature and self.mode(job, feature) == "off")
             or job.fixed
-            or ledger.exempt
-            or ledger.backing_off(action, self.now, self.config.hook.cycle)
+            or record.exempt
+            or record.backing_off(action, self.now, self.config.hook.cycle)
         )
 
     def observed(self, job: Job, feature: Feature) -> bool:
         return self.mode(job, feature) != "act"
+
+    def cap(self, job: Job) -> Bound:
+        record = self.record(job)
+        cap_s = self.rules_for(job).max_extension.of(record.base_s)
+        return cap_bound(cap_s, record.used_s, self.snapshot.unit_s)
+
+    def affords(self, job: Job, feature: Feature, for_s: float) -> bool:
+        use = self.budget_uses[self.observed(job, feature)]
+        return use.affords(job, self.rules_for(job), for_s)
 
     def forecast(self, job: Job) -> Forecast:
         """The job's forecast, which for a running job must rest on fresh readings."""
@@ -153,9 +166,16 @@ class CycleContext:
         return Forecast(doubt=f"its newest readings are {format_duration(age_s)} old")
 
     def decide(
-        self, job: Job, action: Action, reason: str, *, observed: bool = False, **details: Any
-    ) -> Decision:
-        """Makes a decision, and draws its cost from the purse."""
+        self,
+        job: Job,
+        action: Action,
+        reason: str,
+        *arguments: object,
+        observed: bool = False,
+        urgent: Job | None = None,
+        **details: Any,
+    ) -> Intent:
+        """Proposes a decision. It spends nothing: `core_s` says what it would cost."""
         decision = Decision(
             time=self.now,
             job=job.id,
@@ -173,11 +193,13 @@ class CycleContext:
             submit=job.submit,
             restarts=job.restarts,
         )
-        decision = replace(decision, **details)
-        for budget_use in (self.budget_uses[True],) if observed else self.budget_uses.values():
-            budget_use.draw(job, decision.core_s)
-            budget_use.trials[job.user, decision.app] += decision.cause == "trial"
-        if action == "extend":
-            for kind in {True, observed}:
-                self.allocations[kind].draw(job, (decision.after_s or 0.0) - (job.limit_s or 0.0))
-        return decision
+        return Intent(replace(decision, **details), job, arguments, urgent)
+
+    def spend(self, decision: Decision, job: Job) -> None:
+        """Counts a decision that the hook has taken against the rest of this cycle's."""
+        for observed in {True, decision.observed}:
+            self.budget_uses[observed].draw(job, decision.core_s)
+            self.budget_uses[observed].trials[job.user, decision.app] += decision.cause == "trial"
+            if decision.action == "extend":
+                extra_s = (decision.after_s or 0.0) - (job.limit_s or 0.0)
+                self.allocations[observed].draw(job, extra_s)

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lastlap.core.decisions import LIMITS, Action, Decision
+from lastlap.core.decisions import GRANTS, LIMITS, Action, Decision
 from lastlap.core.jobs import Job
 from lastlap.plugin.scheduler import Marker
-
-_GRANTS = ("extend", "inherit")
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobRecord:
-    """One job's standing with us."""
+    """What a job's owner asked for, and what we have decided on it."""
 
     #: No limit is ever set below this.
     requested_s: float | None
@@ -27,7 +25,7 @@ class JobRecord:
     #: Those since it was last submitted or requeued, oldest first.
     decisions: tuple[Decision, ...] = ()
 
-    def standing(self, *actions: Action) -> list[Decision]:
+    def in_effect(self, *actions: Action) -> list[Decision]:
         return [d for d in self.decisions if d.action in actions and d.stands]
 
     def has(self, action: Action, observed: bool) -> bool:
@@ -50,7 +48,7 @@ def same_limit(a_s: float | None, b_s: float | None) -> bool:
     return a_s == b_s or (a_s is not None and b_s is not None and abs(a_s - b_s) < 1e-6)
 
 
-def ledger(job: Job, marker: Marker | None, entries: Sequence[Decision]) -> JobRecord:
+def job_record(job: Job, marker: Marker | None, entries: Sequence[Decision]) -> JobRecord:
     """`entries` are all decisions on the job's raw id, which an unrelated job may have had."""
     # A Slurm requeue changes the submit time, so only the marker tells it from a recycled id.
     # What is merely likely counts against the cap, but never lowers a limit.
@@ -64,7 +62,7 @@ def ledger(job: Job, marker: Marker | None, entries: Sequence[Decision]) -> JobR
     earlier_s = sum(
         (d.after_s or 0) - (d.before_s or 0)
         for d in likely
-        if d.action in _GRANTS and d.stands and d.attempt != job.attempt
+        if d.action in GRANTS and d.stands and d.attempt != job.attempt
     )
     return JobRecord(
         requested_s=requested_s,

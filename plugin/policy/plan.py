@@ -1,21 +1,25 @@
 """Chooses the jobs that need a forecast in a cycle, and asks each policy in order of urgency."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
+from lastlap.core.decisions import VERDICTS, Order
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy import reconcile
 from lastlap.plugin.policy.backfill import waiting_jobs
-from lastlap.plugin.policy.context import CycleContext, IntentGroup
+from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
 from lastlap.plugin.policy.extend import near_limit
 from lastlap.plugin.policy.preempt import urgent_jobs
 
 #: Preemptible jobs looked at in one cycle; the rest take their turn in the next.
 _SHIELD_LOOKS = 500
+#: Refusals journalled for one limit of one attempt, so that a wavering forecast fills no disk.
+_MOST_REFUSALS = 6
 
 
 class CyclePlan:
-    """One cycle's business. `looked_at` outlives it: when each exposed attempt was last weighed."""
+    """`looked_at` outlives the cycle: when each preemptible job was last considered."""
 
     def __init__(self, context: CycleContext, looked_at: dict[str, float]) -> None:
         self._context = context
@@ -37,8 +41,25 @@ class CyclePlan:
         near = {job.raw_id for job in self.near}
         return [job for job in _distinct(jobs) if job.raw_id not in near]
 
-    def steps(self) -> Iterator[IntentGroup]:
+    def groups(self, orders: Iterable[Order]) -> Iterator[IntentGroup]:
+        """What to do, less repeated refusals and second changes to one job.
+
+        Each group is decided only when it is asked for, and so sees what the hook has spent.
+        """
+        changed: set[str] = set()
+        for group in self._proposals(orders):
+            if group and all(
+                intent.job.raw_id not in changed and _is_news(self._context, intent)
+                for intent in group
+            ):
+                changed.update(
+                    i.job.raw_id for i in group if i.decision.pending or i.decision.order
+                )
+                yield group
+
+    def _proposals(self, orders: Iterable[Order]) -> Iterator[IntentGroup]:
         context = self._context
+        yield from (_answer(context, order) for order in orders)
         yield from reconcile.repairs(context)
         yield from near_limit.decide(context, self.near)
         yield from reconcile.restores(context)
@@ -62,6 +83,30 @@ class CyclePlan:
             # The next such job may be sent to any partition.
             and not waiting_jobs.may_meet_reservation(context, job, None)
         ]
+
+
+def _answer(context: CycleContext, order: Order) -> IntentGroup:
+    job = context.by_raw_id.get(order.raw_id)
+    if job is None or order.attempt not in (job.attempt, f"{job.raw_id}@0"):
+        reason = f"{order.by} asked to {order.action} it, but it has left the queue."
+        job = Job(id=order.raw_id, raw_id=order.raw_id, state="unknown")
+        manual: dict[str, Any] = {"cause": "manual", "by": order.by, "order": order.serial}
+        return [context.decide(job, "refuse", reason, attempt=order.attempt, **manual)]
+    if any(decision.pending for decision in context.record(job).decisions):
+        return []
+    return [near_limit.manual_order(context, order, job)]
+
+
+def _is_news(context: CycleContext, intent: Intent) -> bool:
+    decision = intent.decision
+    if decision.action not in VERDICTS or decision.order:
+        return True
+    earlier = [
+        (each.action, each.cause)
+        for each in context.record(intent.job).decisions
+        if each.action in VERDICTS and each.before_s == decision.before_s
+    ]
+    return len(earlier) < _MOST_REFUSALS and earlier[-1:] != [(decision.action, decision.cause)]
 
 
 def _distinct(jobs: list[Job]) -> list[Job]:

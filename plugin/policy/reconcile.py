@@ -1,25 +1,17 @@
-"""Squares our earlier doings with the queue: open intents, requeues and lapsed holds."""
+"""Reconciles our earlier decisions with the queue: open intents, requeues and lapsed holds."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from lastlap.core.config.hook import Feature
-from lastlap.core.decisions import LIMITS, UNCONFIRMED, Decision
+from lastlap.core.decisions import ACTIONS, GRANTS, LIMITS, UNCONFIRMED, Decision
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.hook import Outcome
 from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
 from lastlap.plugin.policy.job_record import same_limit
-from lastlap.plugin.scheduler import Hold, Marker, Snapshot
+from lastlap.plugin.scheduler import Marker, Snapshot
 
 #: How long an intent that could not be confirmed is tried again.
 INTENT_LIFE_S = 600.0
-
-_FEATURES: dict[Hold, Feature] = {
-    "shield": "preempt",
-    "steer": "preempt",
-    "lift": "backfill",
-    "estimate": "backfill",
-}
 
 
 def resolve(context: CycleContext, intent: Decision) -> Outcome | Intent | None:
@@ -46,8 +38,8 @@ def resolve(context: CycleContext, intent: Decision) -> Outcome | Intent | None:
         or intent.action != "extend"
         or (job.attempt, job.state) != (intent.attempt, "running")
         or context.observed(job, "extend")
-        or context.terms(job).never
-        or context.ledger(job).exempt
+        or context.rules_for(job).never
+        or context.record(job).exempt
         or any(b.room_s < 0 or b.cause == "draining" for b in context.cluster_bounds.bounds(job))
     ):
         return Outcome(intent.serial, UNCONFIRMED)
@@ -76,24 +68,24 @@ def _landed(intent: Decision, job: Job, marker: Marker | None) -> bool:
     return (marker and marker.hold) == (None if intent.action == "release" else intent.action)
 
 
-def notes(context: CycleContext, lowered: Iterable[Job]) -> Iterator[IntentGroup]:
+def notes(context: CycleContext, lowered: Iterable[Job]) -> Iterator[Intent]:
     """Journals the limits that changed without us, before anything is decided on them."""
     for job in lowered:
-        if not context.ledger(job).exempt and not _has_our_limit(context, job):
+        if not context.record(job).exempt and not _has_our_limit(context, job):
             reason = "Someone else has lowered its limit, so it is left alone."
-            yield [Intent(context.decide(job, "exempt", reason, cause="changed"), job)]
-    for raw_id, ledger in context.ledgers.items():
+            yield context.decide(job, "exempt", reason, cause="changed")
+    for raw_id, record in context.records.items():
         job = context.by_raw_id[raw_id]
-        if ledger.overruled and job.state not in (*ENDED, "completing"):
+        if record.overruled and job.state not in (*ENDED, "completing"):
             # Were this not remembered, a later change back to our value would pass for ours.
-            yield [Intent(context.decide(job, "exempt", ledger.exempt, cause="changed"), job)]
+            yield context.decide(job, "exempt", record.exempt, cause="changed")
         if job.start is None or job.limit_s is None or job.requested_s is None:
             continue
-        grants = [d.after_s or 0 for d in ledger.standing("extend", "inherit")]
+        grants = [d.after_s or 0 for d in record.in_effect(*GRANTS)]
         charged_s = max([job.requested_s, *grants])
         if job.limit_s > charged_s and not same_limit(job.limit_s, charged_s):
             extra_s = job.limit_s - charged_s
-            decision = context.decide(
+            yield context.decide(
                 job,
                 "inherit",
                 f"It has {format_duration(extra_s)} from an earlier extension, which counts "
@@ -103,12 +95,11 @@ def notes(context: CycleContext, lowered: Iterable[Job]) -> Iterator[IntentGroup
                 after_s=job.limit_s,
                 core_s=extra_s * job.cores,
             )
-            yield [Intent(decision, job)]
 
 
 def _has_our_limit(context: CycleContext, job: Job) -> bool:
     marker = context.snapshot.markers.get(job.raw_id)
-    ours_s = [d.after_s for d in context.ledger(job).standing(*LIMITS)[-1:]]
+    ours_s = [d.after_s for d in context.record(job).in_effect(*LIMITS)[-1:]]
     ours_s += [marker.limit_s] if marker else []
     return any(same_limit(job.limit_s, each) for each in ours_s) or bool(
         limit_before_estimate_s(context, job)
@@ -124,33 +115,33 @@ def missed(context: CycleContext, deferred: Mapping[str, float]) -> Iterator[Dec
             and job.state in ("timeout", "completing")
             and same_limit(job.limit_s, limit_s)
             and job.elapsed_s >= limit_s
-            and not any(d.cause == "missed" for d in context.ledger(job).decisions)
+            and not any(d.cause == "missed" for d in context.record(job).decisions)
         ):
             reason = "It reached its limit while its extension waited behind others."
-            yield context.decide(job, "refuse", reason, cause="missed")
+            yield context.decide(job, "refuse", reason, cause="missed").decision
 
 
 def limit_before_estimate_s(context: CycleContext, job: Job) -> float | None:
     """The owner's limit, if the scheduler has started the job with our estimate in its place."""
     if not context.snapshot.estimates_cut or job.start is None or job.estimate_s is None:
         return None
-    ours = context.ledger(job).standing("estimate", *LIMITS)
+    ours = context.record(job).in_effect("estimate", *LIMITS)
     whole_s = ours[-1].before_s if ours and ours[-1].action == "estimate" else None
     return whole_s if (job.limit_s or 0) < (whole_s or 0) else None
 
 
 def repairs(context: CycleContext) -> Iterator[IntentGroup]:
     """Undoes such cuts in any mode, since they are our doing."""
-    for raw_id, ledger in context.ledgers.items():
+    for raw_id, record in context.records.items():
         job = context.by_raw_id[raw_id]
         if (
             job.state in ("running", "suspended")
             and (whole_s := limit_before_estimate_s(context, job))
-            and not ledger.exempt
-            and not ledger.backing_off("restore", context.now, context.config.hook.cycle)
-            and not (context.paused and ledger.has("restore", observed=True))
+            and not record.exempt
+            and not record.backing_off("restore", context.now, context.config.hook.cycle)
+            and not (context.paused and record.has("restore", observed=True))
         ):
-            decision = context.decide(
+            intent = context.decide(
                 job,
                 "restore",
                 "It was started with our estimate as its limit, so it has its owner's again.",
@@ -159,25 +150,25 @@ def repairs(context: CycleContext) -> Iterator[IntentGroup]:
                 requested_s=whole_s,
                 after_s=whole_s,
             )
-            yield [Intent(decision, job)]
+            yield [intent]
 
 
 def restores(context: CycleContext) -> Iterator[IntentGroup]:
     """Gives requeued jobs their owners' limits again."""
-    for raw_id, ledger in context.ledgers.items():
+    for raw_id, record in context.records.items():
         job = context.by_raw_id[raw_id]
         observed = context.observed(job, "extend")
         if (
             job.state == "pending"
             and not same_limit(job.limit_s, job.requested_s)
-            and context.may(job, "extend", "restore")
-            and not ledger.has("restore", observed)
+            and context.may(job, "restore")
+            and not record.has("restore", observed)
         ):
             reason = "It was requeued, so it has its owner's limit again."
-            decision = context.decide(
+            intent = context.decide(
                 job, "restore", reason, observed=observed, cause="requeue", after_s=job.requested_s
             )
-            yield [Intent(decision, job)]
+            yield [intent]
 
 
 def held(snapshot: Snapshot) -> Iterator[tuple[Job, Marker]]:
@@ -197,9 +188,9 @@ def lapsed(marker: Marker, now: float) -> bool:
 
 def release(context: CycleContext, job: Job, reason: str) -> IntentGroup:
     """Undoing is allowed in every mode, since it only brings back the scheduler's own behaviour."""
-    if context.ledger(job).backing_off("release", context.now, context.config.hook.cycle):
+    if context.record(job).backing_off("release", context.now, context.config.hook.cycle):
         return []
-    return [Intent(context.decide(job, "release", reason, cause="upkeep"), job)]
+    return [context.decide(job, "release", reason, cause="upkeep")]
 
 
 def releases(context: CycleContext) -> Iterator[IntentGroup]:
@@ -214,8 +205,8 @@ def releases(context: CycleContext) -> Iterator[IntentGroup]:
             why = "has served its purpose"
         elif (
             hold not in context.snapshot.abilities
-            or context.observed(job, _FEATURES[hold])
-            or context.ledger(job).exempt
+            or context.observed(job, ACTIONS[hold].feature or "extend")
+            or context.record(job).exempt
         ):
             why = "is no longer allowed"
         else:

@@ -24,11 +24,18 @@ class JobRules:
     max_extension: Cap
     user_budget: float
     account_budget: float
+    array_budget: float
+    #: The numbers, from 1, of the rules that match.
+    numbers: tuple[int, ...] = ()
     #: The number, from 1, of the rule that says so.
     never: int | None = None
     self_timed: int | None = None
     #: A rule that protects it might match, but its program is not known yet.
     unsure: bool = False
+
+    def budget(self, payer: str) -> float:
+        """In core-hours."""
+        return float(getattr(self, f"{payer}_budget"))
 
 
 class Rules:
@@ -37,11 +44,11 @@ class Rules:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._by_name = any(rule.name for rule in config.rules)
-        self._terms = lru_cache(maxsize=4096)(self._match)
+        self._cached_match = lru_cache(maxsize=4096)(self._match)
 
-    def terms(self, job: Job, app: str = "") -> JobRules:
+    def for_job(self, job: Job, app: str = "") -> JobRules:
         name = job.name if self._by_name else ""
-        return self._terms(job.partition, job.qos, job.account, job.user, name, app)
+        return self._cached_match(job.partition, job.qos, job.account, job.user, name, app)
 
     def _match(
         self, partition: str, qos: str, account: str, user: str, name: str, app: str
@@ -75,6 +82,8 @@ class Rules:
             settings["end"] = "off"
         return JobRules(
             **settings,
+            array_budget=config.budgets.array,
+            numbers=tuple(number for number, _ in matched),
             never=never,
             self_timed=next((number for number, rule in matched if rule.self_timed), None),
             unsure=any(map(_protects, doubtful)),

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from lastlap.core.config import Config
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.jobs import Job
+from lastlap.core.schedulers import SCHEDULERS
 from lastlap.plugin.markers import read_marker, with_marker
 from lastlap.plugin.scheduler import (
     Ability,
@@ -105,7 +106,7 @@ class Slurm(Scheduler):
             association_max_s=self._associations,
             nodes=site.read_nodes(nodes, settings),
             has_allocations=settings.enforces_limits,
-            unit_s=60.0,
+            unit_s=SCHEDULERS["slurm"].unit_s,
             late_s=_SWEEP_S + settings.kill_wait_s,
             notice_s=_NOTICE_S,
             plan_error_s=settings.plan_error_s + time.monotonic() - began,

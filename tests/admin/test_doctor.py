@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import pytest
 
@@ -154,7 +155,7 @@ def test_it_says_how_many_changes_slurms_rate_limit_leaves(
     slurm = Canned()
     settings = f"{CONFIG.replace('22.05.8', version)}{SETTINGS}SlurmctldParameters = {options}\n"
     slurm.texts |= {"config": settings, "users=hook": ""}
-    monkeypatch.setattr(scheduler, "Programs", lambda *_: slurm)
+    monkeypatch.setattr(scheduler, "Subprocesses", lambda *_: slurm)
     monkeypatch.setattr(scheduler, "service_uid", lambda *_: uid)
     monkeypatch.setattr(scheduler, "user_name", lambda _: "hook")
     checks = [c for c in scheduler._slurm(default_config("slurm")) if c.name == "rate limit"]
@@ -177,9 +178,10 @@ def test_it_finds_a_unit_that_keeps_stopping_and_the_hooks_account(tmp_path, mon
 
 def test_a_pbs_manager_is_demanded_only_to_act():
     features = {"manager": "no: hook is not a PBS manager; run qmgr"}
-    first, *_ = scheduler.pbs_settings(True, features)
+    first, *_ = scheduler.pbs_checks(mock.Mock(acts=True), features)
     assert (first.state, first.fix) == ("fail", "run qmgr")
-    assert {check.state for check in scheduler.pbs_settings(False, features)} == {"ok", "warn"}
+    observing = scheduler.pbs_checks(mock.Mock(acts=False), features)
+    assert {check.state for check in observing} == {"ok", "warn"}
 
 
 def test_missing_capabilities_are_named():

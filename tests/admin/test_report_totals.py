@@ -1,11 +1,11 @@
 import pytest
 
-from lastlap.admin.next_action import NextActions
 from lastlap.admin.report_totals import Amount, PeriodTotals
 from lastlap.core.decisions import Decision
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import EndedJob, ForecastSample
 from lastlap.plugin.backends import default_config
+from lastlap.plugin.policy.rules import Rules
 from tests.plugin.stage import needs
 
 
@@ -29,7 +29,7 @@ def ended(state, elapsed_s, *decisions, **fields):
 
 
 def totals_of(*endings):
-    totals = PeriodTotals(NextActions(default_config("slurm")))
+    totals = PeriodTotals(Rules(default_config("slurm")))
     for ending in endings:
         totals.add(ending)
     return totals

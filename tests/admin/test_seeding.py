@@ -1,6 +1,6 @@
 import os
 
-from lastlap.admin.history_import import accounting
+from lastlap.admin.history_import import find_history
 from lastlap.training.accounting.log import Log
 
 SACCT = """\
@@ -17,5 +17,5 @@ def test_a_jobs_name_cannot_add_a_job_to_the_first_import(tmp_path, monkeypatch)
     (tmp_path / "sacct").write_text(SACCT)
     (tmp_path / "sacct").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    with accounting("slurm") as paths:
+    with find_history("slurm") as paths:
         assert [job.user for job in Log(paths).jobs()] == ["eve"]

@@ -16,7 +16,7 @@ import pytest
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import ENDED
 from lastlap.plugin.hook.release import release_holds
-from lastlap.plugin.policy.job_record import ledger
+from lastlap.plugin.policy.job_record import job_record
 from lastlap.plugin.scheduler import Marker, RejectedError
 from tests.plugin.stage import wait_for
 
@@ -71,7 +71,7 @@ class SchedulerContract:
         job = seen(scheduler, site.submit(600), "running")
         scheduler.set_limit(job, 720, RAISED)
         raised = seen(scheduler, job.id)
-        assert ledger(raised, marker_of(scheduler, job), ()).requested_s == 600
+        assert job_record(raised, marker_of(scheduler, job), ()).requested_s == 600
 
     def test_an_administrators_change_is_not_overwritten(self, scheduler, site):
         job = seen(scheduler, site.submit(600), "running")

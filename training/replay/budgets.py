@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from lastlap.core.config import Config
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.budgets import BudgetUse
-from lastlap.plugin.policy.extend.bounds import Bound
 from lastlap.plugin.policy.rules import Rules
 from lastlap.plugin.scheduler import Partition
 
@@ -16,7 +15,7 @@ class ReplayBudgets:
 
     def __init__(self, config: Config, jobs: Iterable[Job]) -> None:
         self.config = config
-        self.terms = Rules(config).terms
+        self.rules = Rules(config)
         longest: dict[str, float] = {}
         for job in jobs:
             name = job.partition.partition(",")[0]
@@ -25,12 +24,12 @@ class ReplayBudgets:
         self._use = BudgetUse(config.budgets)
         self._draws: deque[tuple[float, Job, float]] = deque()
 
-    def budgets(self, job: Job, now: float) -> list[Bound]:
-        """For how long each of the job's budgets could pay for its cores."""
+    def use_at(self, now: float) -> BudgetUse:
+        """What has been drawn within the window that ends now."""
         while self._draws and self._draws[0][0] < now - self.config.budgets.window:
             _, payer, core_s = self._draws.popleft()
             self._use.draw(payer, -core_s)
-        return list(self._use.bounds(job, self.terms(job), job.cores))
+        return self._use
 
     def draw(self, job: Job, for_s: float, now: float) -> None:
         self._use.draw(job, for_s * job.cores)

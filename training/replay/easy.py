@@ -132,7 +132,7 @@ class Easy:
         if self._hindsight:
             self._hindsight.submitted(task)
         self._predictor.submitted(task)
-        self.waits.error_s += abs(task.hope_s - min(task.needs_s, task.request_s))
+        self.waits.error_s += abs(task.predicted_s - min(task.needs_s, task.request_s))
         self._enqueue(task)
         self._schedule([task])
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from lastlap.core.forecasts import LEVELS, Forecast
-from lastlap.plugin.policy.extend.bounds import Bound, ClusterBounds
-from lastlap.plugin.policy.extend.grant import cap_bound, extension, whole_units
+from lastlap.plugin.policy.context import CycleContext
+from lastlap.plugin.policy.extend.grant import Grant, whole_units
+from lastlap.plugin.policy.extend.near_limit import grant_for
 from lastlap.plugin.scheduler import Snapshot
 from lastlap.training.replay.budgets import ReplayBudgets
 from lastlap.training.replay.easy import Easy
@@ -37,9 +38,9 @@ class Rescues:
 class NoGrace:
     """Kills each job at its limit, and keeps the count for the policies that do not."""
 
-    def __init__(self, site: ReplayBudgets) -> None:
+    def __init__(self, budgets: ReplayBudgets) -> None:
         self.rescues = Rescues()
-        self._site = site
+        self._budgets = budgets
         self._causes: dict[Task, str] = {}
 
     def grant_s(self, task: Task, easy: Easy) -> float:
@@ -63,7 +64,7 @@ class NoGrace:
                 rescues.blocked[cause] += 1
 
     def _cap_s(self, task: Task) -> float:
-        return self._site.terms(task.job).max_extension.of(task.request_s)
+        return self._budgets.rules.for_job(task.job).max_extension.of(task.request_s)
 
 
 class FlatGrace(NoGrace):
@@ -78,41 +79,30 @@ class ByHistory(NoGrace):
 
     def grant_s(self, task: Task, easy: Easy) -> float:
         job = replace(task.running(easy.now), elapsed_s=task.limit_s, nodes=_POOL)
-        terms = self._site.terms(job)
-        if terms.never or terms.self_timed or terms.extend == "off":
-            self._causes[task] = "rule"
-            return 0.0
-        unit_s = easy.scheduler_model.unit_s
-        bounds = [
-            cap_bound(self._cap_s(task), task.limit_s - task.request_s, unit_s),
-            *self._cluster_bounds(task, easy).bounds(job),
-            *self._site.budgets(job, easy.now),
-        ]
-        grant = extension(
-            self._forecast(task),
-            self._site.config.extend,
-            elapsed_s=task.limit_s,
-            limit_s=task.limit_s,
-            requested_s=task.request_s,
-            unit_s=unit_s,
-            bounds=bounds,
-        )
-        if grant.grant_s:
-            self._site.draw(job, grant.grant_s, easy.now)
-        else:
-            self._causes[task] = _blame(bounds, task.needs_s - task.limit_s, unit_s)
-        return grant.grant_s
-
-    def _forecast(self, task: Task) -> Forecast:
-        return task.forecast_at(task.limit_s)
-
-    def _cluster_bounds(self, task: Task, easy: Easy) -> ClusterBounds:
         planned = [
             replace(waiting.job, planned_start=start, planned_nodes=_POOL)
             for waiting, start in _planned_on(task, easy)
         ]
-        snapshot = Snapshot(jobs=planned, partitions=self._site.partitions, plan_error_s=1.0)
-        return ClusterBounds(snapshot, self._site.config.extend, easy.now)
+        budgets, unit_s = self._budgets, easy.scheduler_model.unit_s
+        context = CycleContext(
+            now=easy.now,
+            config=budgets.config,
+            rules=budgets.rules,
+            snapshot=Snapshot(
+                jobs=planned, partitions=budgets.partitions, unit_s=unit_s, plan_error_s=1.0
+            ),
+            forecasts={job.attempt: replace(self._forecast(task), data_age_s=0.0)},
+        )
+        context.budget_uses = {False: budgets.use_at(easy.now)}
+        grant = grant_for(context, job, [job], observed=False)
+        if grant.grant_s:
+            budgets.draw(job, grant.grant_s, easy.now)
+        else:
+            self._causes[task] = _cause_of_refusal(grant, task.needs_s - task.limit_s, unit_s)
+        return grant.grant_s
+
+    def _forecast(self, task: Task) -> Forecast:
+        return task.forecast_at(task.limit_s)
 
 
 class ByOracle(ByHistory):
@@ -137,9 +127,11 @@ def _planned_on(task: Task, easy: Easy) -> Iterator[tuple[Task, float]]:
                 return
 
 
-def _blame(bounds: list[Bound], needed_s: float, unit_s: float) -> str:
+def _cause_of_refusal(grant: Grant, needed_s: float, unit_s: float) -> str:
     """The tightest rule, if it left less than the job needed; otherwise the forecast."""
-    tightest = min(bounds, key=lambda bound: bound.room_s)
+    if not grant.bounds:
+        return grant.cause
+    tightest = min(grant.bounds, key=lambda bound: bound.room_s)
     return tightest.cause if whole_units(tightest.room_s, unit_s) < needed_s else "forecast"
 
 

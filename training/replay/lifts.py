@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 
-from lastlap.plugin.policy.backfill.estimate import HOLE_LEVEL
+from lastlap.plugin.policy.backfill.lift import HOLE_LEVEL, Fit, job_to_lift
 from lastlap.training.replay.budgets import ReplayBudgets
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.predictors import Predictor
@@ -13,9 +13,9 @@ from lastlap.training.replay.workload import Task
 class ShortestThatFits:
     """The hook's choice, on one pool of cores."""
 
-    def __init__(self, predictor: Predictor, site: ReplayBudgets) -> None:
+    def __init__(self, predictor: Predictor, budgets: ReplayBudgets) -> None:
         self._predictor = predictor
-        self._site = site
+        self._budgets = budgets
 
     def lift(self, front: list[Task], easy: Easy) -> Task | None:
         fitting = [task for task in front if task.cores <= easy.free]
@@ -23,16 +23,19 @@ class ShortestThatFits:
             return None
         shadow, _ = easy.shadow()
         gap_s = shadow - easy.now
-        hopefuls = [task for task in fitting if task.hope_s <= gap_s < task.limit_s]
-        hole_s = _hole_s(shadow, easy) if hopefuls else 0.0
-        for task in sorted(hopefuls, key=lambda task: task.hope_s):
-            runtime_s = self._predictor.waiting_s(task)
-            if runtime_s > hole_s:
-                break
-            if all(each.room_s >= runtime_s for each in self._site.budgets(task.job, easy.now)):
-                self._site.draw(task.job, runtime_s, easy.now)
-                return task
-        return None
+        short = [task for task in fitting if task.predicted_s <= gap_s < task.limit_s]
+        if not short:
+            return None
+        hole_s, budgets = _hole_s(shadow, easy), self._budgets
+        use = budgets.use_at(easy.now)
+        fit = job_to_lift(
+            (Fit(task.job, self._predictor.waiting_s(task), hole_s) for task in short),
+            lambda job, for_s: use.affords(job, budgets.rules.for_job(job), for_s),
+        )
+        if fit is None:
+            return None
+        budgets.draw(fit.job, fit.runtime_s, easy.now)
+        return next(task for task in short if task.job is fit.job)
 
 
 def _hole_s(shadow: float, easy: Easy) -> float:

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from lastlap.core.jobs import Job
 from lastlap.forecast.sources.history import History, Runtimes
 from lastlap.plugin.policy.backfill.estimate import (
-    LIFT_LEVEL,
     BackfillSettings,
     estimate,
+    excluded,
     revise,
     starving,
 )
+from lastlap.plugin.policy.backfill.lift import LIFT_LEVEL
 from lastlap.training.replay.budgets import ReplayBudgets
 from lastlap.training.replay.workload import Task
 
@@ -64,12 +65,12 @@ class Predictor:
     #: Whether its estimates have to pass through the hook.
     foreign = False
 
-    def __init__(self, scheduler_model: SchedulerModel, site: ReplayBudgets) -> None:
+    def __init__(self, scheduler_model: SchedulerModel, budgets: ReplayBudgets) -> None:
         self.scheduler_model = scheduler_model
         #: How many waiting jobs the hook looks at.
-        self.depth = site.config.backfill.depth
-        self._site = site
-        settings = BackfillSettings(guard_wait_s=site.config.backfill.guard)
+        self.depth = budgets.config.backfill.depth
+        self._budgets = budgets
+        settings = BackfillSettings(guard_wait_s=budgets.config.backfill.guard)
         self._settings = (
             replace(settings, level=LIFT_LEVEL)
             if scheduler_model.lifts
@@ -78,11 +79,11 @@ class Predictor:
 
     def submitted(self, task: Task) -> None:
         """Makes the first estimate."""
-        task.hope_s = self._fitted(task, self._first_s(task) * task.noise)
+        task.predicted_s = self._fitted(task, self._first_s(task) * task.noise)
 
     def waiting_s(self, task: Task) -> float:
         """The estimate that a waiting job should have now."""
-        return task.hope_s
+        return task.predicted_s
 
     def outlived_s(self, task: Task, now: float) -> float:
         """The next estimate for a job that has just outlived one."""
@@ -126,8 +127,8 @@ class LastTwo(Predictor):
     foreign = True
     _LADDER_S = tuple(60 * m for m in (1, 5, 15, 30, 60, 120, 300, 600, 1200, 3000, 6000))
 
-    def __init__(self, scheduler_model: SchedulerModel, site: ReplayBudgets) -> None:
-        super().__init__(scheduler_model, site)
+    def __init__(self, scheduler_model: SchedulerModel, budgets: ReplayBudgets) -> None:
+        super().__init__(scheduler_model, budgets)
         self._last: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=2))
 
     def ended(self, job: Job) -> None:
@@ -151,7 +152,7 @@ class Lastlap(Predictor):
 
     def waiting_s(self, task: Task) -> float:
         if self._starved is None:
-            return task.hope_s
+            return task.predicted_s
         proposal = estimate(task.job, task.forecast, self._settings, self._starved)
         return proposal.runtime_s or task.limit_s
 
@@ -166,10 +167,10 @@ class Lastlap(Predictor):
         return (before is None) != (self._starved is None)
 
     def _first_s(self, task: Task) -> float:
-        terms = self._site.terms(task.job)
+        rules = self._budgets.rules.for_job(task.job)
         # A program that stops by its own clock could read an estimate, but not a lift.
-        misled = (terms.self_timed or terms.unsure) and not self.scheduler_model.lifts
-        if terms.backfill == "off" or misled:
+        # A program can read an estimate, but not a lift.
+        if rules.backfill == "off" if self.scheduler_model.lifts else excluded(task.job, rules):
             return task.limit_s
         task.forecast = task.forecast_at(0.0)
         return estimate(task.job, task.forecast, self._settings).runtime_s or task.limit_s

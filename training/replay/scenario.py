@@ -68,10 +68,10 @@ def replay(
 ) -> Figures:
     """`advance` is told of jobs as they are submitted."""
     config = scenario.config
-    site = ReplayBudgets(config, workload.jobs)
-    predictor = PREDICTORS[scenario.predictor](SCHEDULER_MODELS[scenario.scheduler], site)
+    budgets = ReplayBudgets(config, workload.jobs)
+    predictor = PREDICTORS[scenario.predictor](SCHEDULER_MODELS[scenario.scheduler], budgets)
     lifts = predictor.foreign and predictor.scheduler_model.lifts
-    extender = EXTENDERS[scenario.extend](site)
+    extender = EXTENDERS[scenario.extend](budgets)
     preempt = "youngest" if config.preempt.mode == "off" else scenario.preempt
     preemptor = PREEMPTORS[preempt](PreemptSettings(max_wait_s=config.preempt.max_wait))
     forecasting = (scenario.predictor, scenario.extend, scenario.urgent and preempt)
@@ -82,7 +82,7 @@ def replay(
         hindsight=Hindsight() if "lastlap" in forecasting else None,
         extender=extender,
         preemptor=preemptor if scenario.urgent else None,
-        lifter=ShortestThatFits(predictor, site) if lifts else None,
+        lifter=ShortestThatFits(predictor, budgets) if lifts else None,
     ).run(_tasks(workload, scenario, advance))
     rescues = extender.rescues
     return Figures(

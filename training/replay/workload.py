@@ -81,7 +81,6 @@ class Task:
         "cores",
         "first_plan_s",
         "forecast",
-        "hope_s",
         "job",
         "limit_s",
         "logged",
@@ -89,6 +88,7 @@ class Task:
         "noise",
         "overrun_s",
         "plan_s",
+        "predicted_s",
         "request_s",
         "revisions",
         "runtimes",
@@ -113,7 +113,7 @@ class Task:
         #: How far past its request it is assumed to need, if the log has it killed for time.
         self.overrun_s = 0.0
         #: The predictor's first estimate, and the one that the scheduler plans with now.
-        self.hope_s = self.plan_s = self.first_plan_s = self.request_s
+        self.predicted_s = self.plan_s = self.first_plan_s = self.request_s
         self.revisions = 0
         #: A factor on the first estimate, to tell a result from luck.
         self.noise = noise

@@ -10,7 +10,7 @@ from msgspec import Struct
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.forecast.posterior import Posterior
-from lastlap.plugin.policy.extend.cost_benefit import hopeless
+from lastlap.plugin.policy.end import hopeless
 from lastlap.plugin.policy.extend.grant import extension
 from lastlap.training.held_out import HeldOutRun
 

@@ -1,16 +1,14 @@
 """Chooses the finder for a scheduler, and loads no other."""
 
+from pkgutil import resolve_name
+
 from lastlap.core.errors import LastlapError
+from lastlap.core.schedulers import SCHEDULERS
 from lastlap.daemon.node.finders.base import Finder
 
 
 def finder_for(scheduler: str, node: str) -> Finder:
-    if scheduler == "slurm":
-        from lastlap.daemon.node.finders.slurm import SlurmFinder
-
-        return SlurmFinder(node)
-    if scheduler == "pbs":
-        from lastlap.daemon.node.finders.pbs import PbsFinder
-
-        return PbsFinder()
-    raise LastlapError("the local scheduler has its own node daemon, inside `lastlap run`")
+    if not (name := SCHEDULERS[scheduler].finder):
+        raise LastlapError("the local scheduler has its own node daemon, inside `lastlap run`")
+    finder: Finder = resolve_name(name)(node)
+    return finder

@@ -60,9 +60,9 @@ def settings() -> dict[str, str]:
 
 
 class PbsFinder:
-    """The jobs of this node's pbs_mom."""
+    """The jobs of this node's pbs_mom. Its files are the node's own, so `node` is not needed."""
 
-    def __init__(self, mounts: Mapping[str, Path] | None = None) -> None:
+    def __init__(self, node: str = "", mounts: Mapping[str, Path] | None = None) -> None:
         places = settings()
         self._spool = Path(places["PBS_HOME"], "mom_priv", "jobs")
         self._printjob = Path(places["PBS_EXEC"], "bin", "printjob")

@@ -7,11 +7,7 @@ from dataclasses import dataclass
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.core.jobs import Job
-
-#: Where a job is lifted into a hole instead: the levels for its runtime, and for the time left
-#: to the jobs that keep the hole open.
-LIFT_LEVEL = 0.65
-HOLE_LEVEL = 0.5
+from lastlap.plugin.policy.rules import JobRules
 
 # A revision buys at least this much, so that a job is revised only a few times.
 _LEAST_STEP_S = 60.0
@@ -43,6 +39,11 @@ class Estimate:
 
     runtime_s: float | None
     reason: str
+
+
+def excluded(job: Job, rules: JobRules) -> bool:
+    """Slurm tells a program that stops by its own clock that the estimate is its end."""
+    return bool(job.firm or rules.self_timed or rules.unsure or rules.backfill == "off")
 
 
 def starving(waiting: Iterable[Job], now: float, settings: BackfillSettings) -> Job | None:

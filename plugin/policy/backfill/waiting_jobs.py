@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.backfill.estimate import (
-    HOLE_LEVEL,
-    LIFT_LEVEL,
     BackfillSettings,
     Estimate,
     estimate,
+    excluded,
     revise,
     starving,
 )
-from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
+from lastlap.plugin.policy.backfill.lift import HOLE_LEVEL, LIFT_LEVEL, Fit, job_to_lift
+from lastlap.plugin.policy.context import CycleContext, IntentGroup
 from lastlap.plugin.policy.reconcile import held, lapsed, release
 from lastlap.plugin.scheduler import Node
 
@@ -64,9 +64,7 @@ def proposals(context: CycleContext, jobs: Sequence[Job]) -> Iterator[tuple[Job,
     settings = _settings(context)
     starved = _starved(context, jobs)
     for job in jobs:
-        terms = context.terms(job)
-        # Slurm tells such a program that the estimate is its end.
-        if job.firm or terms.self_timed or terms.unsure or terms.backfill == "off":
+        if excluded(job, context.rules_for(job)):
             yield job, Estimate(None, "It may stop by its own clock, or a rule excludes it.")
         elif _exceeds_a_maximum(context, job):
             yield job, Estimate(None, "On an estimate it might start where its limit is too long.")
@@ -143,38 +141,36 @@ def holes(context: CycleContext, jobs: Sequence[Job]) -> list[Hole]:
 def lifts(context: CycleContext, holes: Sequence[Hole]) -> Iterator[IntentGroup]:
     """Lifts the shortest job that fits. One a cycle, since its start changes every hole."""
     for hole in holes:
-        openings = {job.id: _opening_s(context, job, each) for job, each in hole.planned}
-        fits = []
-        for job in hole.fitting:
-            runtime_s = context.forecast(job).remaining_s(LIFT_LEVEL)
-            ahead = [(openings[other.id], other.id) for other, _ in hole.planned if other != job]
-            observed = context.observed(job, "backfill")
-            if (
-                runtime_s is not None
-                and runtime_s <= min(ahead)[0] < (job.limit_s or 0)
-                and context.may(job, "backfill", "lift")
-                and context.budget_uses[observed].affords(job, context.terms(job), runtime_s)
-            ):
-                fits.append((runtime_s, min(ahead), job))
-        if not fits:
+        openings = [(_opening_s(context, job, each), job.id) for job, each in hole.planned]
+        # For each job, the soonest that another needs the cores, and which one that is.
+        ahead = {job.id: min(o for o in openings if o[1] != job.id) for job in hole.fitting}
+        fits = (
+            Fit(job, runtime_s, ahead[job.id][0])
+            for job in hole.fitting
+            if (runtime_s := context.forecast(job).remaining_s(LIFT_LEVEL)) is not None
+            and context.may(job, "lift")
+        )
+        fit = job_to_lift(fits, lambda job, for_s: context.affords(job, "backfill", for_s))
+        if fit is None:
             continue
-        runtime_s, (hole_s, planned), job = min(fits, key=lambda fit: fit[0])
-        decision = context.decide(
+        job, runtime_s, hole_s = fit
+        tier = context.snapshot.partition(job).tier
+        # A job that has a plan is ahead, whatever reason the scheduler gives for its wait.
+        rivals = (*context.waiting, *(each for each, _ in hole.planned))
+        top = max(r.priority for r in rivals if context.snapshot.partition(r).tier == tier)
+        intent = context.decide(
             job,
             "lift",
-            f"It should end within {format_duration(runtime_s)}, and job {planned} cannot use "
-            f"the idle cores for about {format_duration(hole_s)}.",
+            f"It should end within {format_duration(runtime_s)}, and job {ahead[job.id][1]} "
+            f"cannot use the idle cores for about {format_duration(hole_s)}.",
+            top + 1,
             observed=context.observed(job, "backfill"),
             cause="backfill",
             chance=context.forecast(job).chance_within(hole_s),
             until=context.now + _LIFT_S,
             core_s=runtime_s * job.cores,
         )
-        tier = context.snapshot.partition(job).tier
-        # A job that has a plan is ahead, whatever reason the scheduler gives for its wait.
-        rivals = (*context.waiting, *(each for each, _ in hole.planned))
-        top = max(r.priority for r in rivals if context.snapshot.partition(r).tier == tier)
-        yield [Intent(decision, job, priority=top + 1)]
+        yield [intent]
         return
 
 
@@ -208,33 +204,34 @@ def _estimate(context: CycleContext, job: Job, proposal: Estimate) -> IntentGrou
     hold = marker.hold if marker else None
     expiry_s = context.config.backfill.expiry
     observed = context.observed(job, "backfill")
-    ledger = context.ledger(job)
+    record = context.record(job)
     if proposal.runtime_s is None:
         return release(context, job, proposal.reason) if hold == "estimate" else []
     if marker is not None and hold == "estimate":
         due = (marker.until or 0) - context.now < expiry_s / 10
         # One that was given at submission is written again, so that the journal has its limit.
-        due |= job.state == "pending" and not ledger.has("estimate", observed)
+        due |= job.state == "pending" and not record.has("estimate", observed)
         if not due and (job.state == "pending" or proposal.runtime_s == job.estimate_s):
             return []
     elif (
         hold is not None
         or job.estimate_s is not None
-        or (observed and ledger.has("estimate", observed))
+        or (observed and record.has("estimate", observed))
     ):
         return []
-    if not context.may(job, "backfill", "estimate"):
+    if not context.may(job, "estimate"):
         return []
-    decision = context.decide(
+    intent = context.decide(
         job,
         "estimate",
         proposal.reason,
+        proposal.runtime_s,
         observed=observed,
         cause="backfill",
         after_s=proposal.runtime_s,
         until=context.now + expiry_s,
     )
-    return [Intent(decision, job)]
+    return [intent]
 
 
 def _hole(context: CycleContext, jobs: Sequence[Job]) -> Hole | None:
@@ -257,7 +254,7 @@ def _hole(context: CycleContext, jobs: Sequence[Job]) -> Hole | None:
         and job.raw_id != head.raw_id
         # The scheduler needs no help with a job whose whole limit fits.
         and (job.limit_s or 0) > soonest_s
-        and not context.ledger(job).has("lift", context.observed(job, "backfill"))
+        and not context.record(job).has("lift", context.observed(job, "backfill"))
         and _fits(job, roomiest, empty)
     ]
     return Hole(fitting, [(job, _awaited(context, job)) for job in planned]) if fitting else None

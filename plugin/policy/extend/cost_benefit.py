@@ -7,8 +7,6 @@ from lastlap.core.forecasts import LEVELS, Forecast
 
 #: A job this likely to end within its limit is left alone.
 _SAFE = 0.95
-#: A job is clearly not near its end if its chance is at most this.
-_HOPELESS = 0.05
 #: Whatever the costs, a job with less of a chance than this gets nothing.
 _LEAST_CHANCE = 0.02
 
@@ -64,14 +62,3 @@ def expected_gain(
             surely_s = forecast.quantiles_s[LEVELS.index(0.05)] - left_s
             return Gain(min(room_s, max(step_s, surely_s)), chance, f"{odds} {chance:.0%}.")
     return Gain(0.0, chance, f"{odds} only {chance:.0%}.")
-
-
-def hopeless(forecast: Forecast, within_s: float) -> str | None:
-    """Why the job is clearly not going to end within that time, or `None` if it might."""
-    chance = forecast.chance_within(within_s)
-    if chance is None or forecast.last_phase == "yes" or chance > _HOPELESS:
-        return None
-    return (
-        f"It needs about {format_duration(forecast.remaining_s() or 0.0)} more, with a "
-        f"{chance:.0%} chance of finishing within {format_duration(max(within_s, 0.0))}."
-    )

@@ -19,16 +19,13 @@ class Grant(NamedTuple):
     cause: str
     reason: str
     chance: float | None = None
+    #: What limited the time on offer; empty if the job is barred whatever its forecast.
+    bounds: tuple[Bound, ...] = ()
 
 
 def whole_units(seconds: float, unit_s: float) -> float:
     """Rounds down to the scheduler's unit, forgiving the error of floating point."""
     return max(math.floor(seconds / unit_s + 1e-9), 0) * unit_s
-
-
-def lead_s(settings: ExtendConfig, requested_s: float, cycle_s: float, notice_s: float) -> float:
-    """How long before its limit a job is first decided on. That is always two looks or more."""
-    return max(min(settings.lead, settings.short_lead.of(requested_s)), 2 * cycle_s + notice_s)
 
 
 def cap_bound(cap_s: float, used_s: float, unit_s: float) -> Bound:
@@ -73,7 +70,7 @@ def extension(
             "extend", step_s, "grace", f"It gets the site's grace for want of a forecast: {doubt}."
         )
 
-    worth = expected_gain(
+    gain = expected_gain(
         forecast,
         elapsed_s=elapsed_s,
         limit_s=limit_s + grace_s,
@@ -82,17 +79,17 @@ def extension(
         step_s=step_s,
         waste_cost=settings.waste_cost,
     )
-    if room_s and worth.grant_s > 0:
-        grant_s = min(max(whole_units(worth.grant_s, unit_s), step_s), room_s)
-        return Grant("extend", grant_s, "forecast", worth.reason, worth.chance)
+    if room_s and gain.grant_s > 0:
+        grant_s = min(max(whole_units(gain.grant_s, unit_s), step_s), room_s)
+        return Grant("extend", grant_s, "forecast", gain.reason, gain.chance)
     if in_time is not None and in_time >= 0.5 and not resting:
         reason = f"It has a {in_time:.0%} chance of finishing in the time that it has."
         return Grant("leave", 0.0, "forecast", reason, in_time)
     if not room_s:
         return Grant("refuse", 0.0, bound.cause, f"It gets no more time, as {bound.why}.", in_time)
     if resting or in_time is None:
-        return Grant("refuse", 0.0, "stalled" if resting else "unknown", worth.reason, worth.chance)
+        return Grant("refuse", 0.0, "stalled" if resting else "unknown", gain.reason, gain.chance)
     if bound.cause == "cap":
-        return Grant("refuse", 0.0, "forecast", worth.reason, worth.chance)
-    reason = f"{worth.reason.removesuffix('.')}, and {bound.why}."
-    return Grant("refuse", 0.0, bound.cause, reason, worth.chance)
+        return Grant("refuse", 0.0, "forecast", gain.reason, gain.chance)
+    reason = f"{gain.reason.removesuffix('.')}, and {bound.why}."
+    return Grant("refuse", 0.0, bound.cause, reason, gain.chance)

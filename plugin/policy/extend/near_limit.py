@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from lastlap.core.decisions import Action, Order
+from lastlap.core.decisions import Order
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
+from lastlap.plugin.policy.end import ending, overdue
 from lastlap.plugin.policy.extend.bounds import Bound
-from lastlap.plugin.policy.extend.cost_benefit import hopeless
-from lastlap.plugin.policy.extend.grant import Grant, cap_bound, extension, lead_s, whole_units
+from lastlap.plugin.policy.extend.grant import Grant, extension, whole_units
 from lastlap.plugin.policy.job_record import same_limit
 from lastlap.plugin.policy.reconcile import limit_before_estimate_s
 
@@ -29,7 +30,7 @@ def due_jobs(context: CycleContext) -> list[Job]:
         for job in context.running
         if job.limit_s is not None
         and (job.requested_s or job.limit_s) - job.elapsed_s <= furthest_s + 2 * cycle_s
-        and (_overdue(job) or _left_s(job) <= _lead_s(context, job) + 2 * cycle_s)
+        and (overdue(job) or _left_s(job) <= lead_s(context, job) + 2 * cycle_s)
     ]
     return sorted(
         jobs,
@@ -47,14 +48,14 @@ def chargeable(context: CycleContext, jobs: Sequence[Job], orders: Iterable[Orde
 
 
 def decide(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
-    """One step at most for each of `jobs`, in their order, but with the endings last.
+    """One group at most for each of `jobs`, in their order, but with the endings last.
 
     An ending takes more calls than an extension, and no work is lost if it waits for a cycle.
     """
-    wholes: dict[str, list[Job]] = {}
+    parts_by_leader: dict[str, list[Job]] = {}
     for job in context.running:
         if job.leader is not None:
-            wholes.setdefault(job.leader, []).append(job)
+            parts_by_leader.setdefault(job.leader, []).append(job)
     settings, changes = context.config.hook, 0
     endings = []
     for job in jobs:
@@ -64,10 +65,10 @@ def decide(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
             break
         if job.leader not in (None, job.raw_id) or limit_before_estimate_s(context, job):
             continue
-        extending = _extend(context, job, wholes.get(job.raw_id, [job]))
+        extending = _extend(context, job, parts_by_leader.get(job.raw_id, [job]))
         extended = any(intent.decision.action == "extend" for intent in extending)
-        if not extended and (ending := _end(context, job)):
-            endings.append(ending)
+        if not extended and (group := ending(context, job)):
+            endings.append(group)
         elif extending:
             changes += extending[0].decision.pending
             yield extending
@@ -76,10 +77,10 @@ def decide(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
 
 def manual_order(context: CycleContext, order: Order, job: Job) -> Intent:
     """An administrator's order passes caps and budgets, but not what protects other people."""
-    manual = {"cause": "manual", "by": order.by}
+    manual: dict[str, Any] = {"cause": "manual", "by": order.by, "order": order.serial}
     if order.action == "exempt":
         reason = f"It is left alone at the request of {order.by}."
-        return Intent(context.decide(job, "exempt", reason, observed=False, **manual), job)
+        return context.decide(job, "exempt", reason, **manual)
     grant_s = whole_units(order.extra_s, context.snapshot.unit_s)
     if job.state != "running" or job.limit_s is None:
         why = "it is not running under a limit"
@@ -92,8 +93,8 @@ def manual_order(context: CycleContext, order: Order, job: Job) -> Intent:
     asked = f"{order.by} asked for {format_duration(order.extra_s)} more"
     if why:
         refusal = f"{asked}, but {why}."
-        return Intent(context.decide(job, "refuse", refusal, observed=False, **manual), job)
-    decision = context.decide(
+        return context.decide(job, "refuse", refusal, **manual)
+    return context.decide(
         job,
         "extend",
         f"{asked}.",
@@ -102,7 +103,6 @@ def manual_order(context: CycleContext, order: Order, job: Job) -> Intent:
         core_s=grant_s * job.cores,
         **manual,
     )
-    return Intent(decision, job)
 
 
 def _left_s(job: Job) -> float:
@@ -115,71 +115,84 @@ def _deadline_s(context: CycleContext, job: Job) -> float:
     return _left_s(job) + (0.0 if math.isinf(grace_s) else grace_s)
 
 
-def _overdue(job: Job) -> bool:
-    return job.requested_s is not None and job.elapsed_s > job.requested_s
+def lead_s(context: CycleContext, job: Job) -> float:
+    """How long before its limit a job is first decided on. That is always two looks or more."""
+    settings = context.config.extend
+    wanted_s = min(settings.lead, settings.short_lead.of(job.requested_s or 0))
+    return max(wanted_s, 2 * context.config.hook.cycle + context.snapshot.notice_s)
 
 
-def _lead_s(context: CycleContext, job: Job) -> float:
-    config = context.config
-    return lead_s(config.extend, job.requested_s or 0, config.hook.cycle, context.snapshot.notice_s)
+def extensible(context: CycleContext, job: Job) -> bool:
+    """Whether the hook weighs more time for the job, once its limit is near."""
+    grace_s = context.snapshot.partition(job).grace_s
+    return not (
+        math.isinf(grace_s)
+        or _left_s(job) <= -grace_s - context.snapshot.late_s
+        or context.mode(job, "extend") == "off"
+        or context.record(job).in_effect("end", "cancel")
+    )
+
+
+def grant_for(context: CycleContext, job: Job, parts: Sequence[Job], observed: bool) -> Grant:
+    """The one decision on more time, for the hook, `lastlap jobs` and the replay alike.
+
+    The parts of a heterogeneous job go on together or not at all, on the leader's forecast.
+    """
+    for part in parts:
+        if refusal := _barred(context, job, part):
+            return refusal
+    bounds = tuple(_bounds(context, parts, observed))
+    grant = extension(
+        context.forecast(job),
+        context.config.extend,
+        elapsed_s=job.elapsed_s,
+        limit_s=job.limit_s or 0.0,
+        requested_s=job.requested_s or 0.0,
+        unit_s=context.snapshot.unit_s,
+        grace_s=context.snapshot.partition(job).grace_s,
+        bounds=bounds,
+        on_trial=_on_trial(context, job, observed),
+    )
+    return grant._replace(bounds=bounds)
 
 
 def _extend(context: CycleContext, job: Job, parts: Sequence[Job]) -> IntentGroup:
-    """The parts of a heterogeneous job go on together or not at all, on the leader's forecast."""
-    snapshot, ledger = context.snapshot, context.ledger(job)
-    grace_s = snapshot.partition(job).grace_s
+    record = context.record(job)
     observed = any(context.observed(part, "extend") for part in parts)
     if (
-        math.isinf(grace_s)
-        or not -grace_s - snapshot.late_s < _left_s(job) <= _lead_s(context, job)
-        or context.mode(job, "extend") == "off"
-        or ledger.backing_off("extend", context.now, context.config.hook.cycle)
-        or ledger.standing("end", "cancel")
-        or (observed and any(d.observed and d.action == "extend" for d in ledger.decisions))
+        _left_s(job) > lead_s(context, job)
+        or not extensible(context, job)
+        or record.backing_off("extend", context.now, context.config.hook.cycle)
+        or (observed and any(d.observed and d.action == "extend" for d in record.decisions))
     ):
         return []
-    grant = next(filter(None, (_barred(context, job, part) for part in parts)), None)
-    if grant is None:
-        grant = extension(
-            context.forecast(job),
-            context.config.extend,
-            elapsed_s=job.elapsed_s,
-            limit_s=job.limit_s or 0.0,
-            requested_s=job.requested_s or 0.0,
-            unit_s=snapshot.unit_s,
-            grace_s=grace_s,
-            bounds=list(_bounds(context, parts, observed)),
-            on_trial=_on_trial(context, job, observed),
-        )
-    if grant.action == "leave" and ledger.standing("extend"):
+    grant = grant_for(context, job, parts, observed)
+    if grant.action == "leave" and record.in_effect("extend"):
         return []
     return [
-        Intent(
-            context.decide(
-                part,
-                grant.action,
-                grant.reason,
-                observed=observed,
-                cause=grant.cause,
-                chance=grant.chance,
-                after_s=(part.limit_s or 0.0) + grant.grant_s,
-                core_s=grant.grant_s * part.cores,
-            ),
+        context.decide(
             part,
+            grant.action,
+            grant.reason,
+            observed=observed,
+            cause=grant.cause,
+            chance=grant.chance,
+            after_s=(part.limit_s or 0.0) + grant.grant_s,
+            core_s=grant.grant_s * part.cores,
         )
         for part in parts
     ]
 
 
 def _barred(context: CycleContext, leader: Job, job: Job) -> Grant | None:
-    terms = context.terms(job)
+    rules, exempt = context.rules_for(job), context.record(job).exempt
     for barred, cause, reason in (
-        (terms.never, "rule", f"Rule {terms.never} says that it is never extended."),
-        (terms.extend == "off", "rule", "Extension is off for one of its parts."),
+        (rules.never, "rule", f"Rule {rules.never} says that it is never extended."),
+        (rules.extend == "off", "rule", "Extension is off for one of its parts."),
         (job.firm, "firm", "Its owner said that its limit is firm."),
-        (terms.self_timed, "rule", f"Rule {terms.self_timed} says that it stops by its own clock."),
+        (rules.self_timed, "rule", f"Rule {rules.self_timed} says that it stops by its own clock."),
         (job.fixed, "fixed", f"It cannot be extended: {job.fixed}."),
-        (context.ledger(job).exempt, "exempt", context.ledger(job).exempt),
+        (exempt, "exempt", exempt),
         (not same_limit(job.limit_s, leader.limit_s), "fixed", "Its parts have different limits."),
     ):
         if barred:
@@ -187,19 +200,13 @@ def _barred(context: CycleContext, leader: Job, job: Job) -> Grant | None:
     return None
 
 
-def _cap(context: CycleContext, job: Job) -> Bound:
-    ledger = context.ledger(job)
-    cap_s = context.terms(job).max_extension.of(ledger.base_s)
-    return cap_bound(cap_s, ledger.used_s, context.snapshot.unit_s)
-
-
 def _bounds(context: CycleContext, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
     cores = sum(part.cores for part in parts)
     yield from _allocations(context, parts, observed)
     for part in parts:
-        yield _cap(context, part)
+        yield context.cap(part)
         yield from context.cluster_bounds.bounds(part)
-        yield from context.budget_uses[observed].bounds(part, context.terms(part), cores)
+        yield from context.budget_uses[observed].bounds(part, context.rules_for(part), cores)
 
 
 def _allocations(context: CycleContext, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
@@ -215,61 +222,3 @@ def _on_trial(context: CycleContext, job: Job, observed: bool) -> bool:
         and forecast.always_times_out
         and context.budget_uses[observed].trials[job.user, forecast.app] < _TRIALS
     )
-
-
-def _may_end(context: CycleContext, job: Job) -> bool:
-    """Whether readings were taken after its owner's walltime, and nobody has promised it more."""
-    ran_s, terms = context.forecast(job).ran_s, context.terms(job)
-    grants = context.ledger(job).standing("extend", "inherit")
-    return (
-        _overdue(job)
-        # A jump of the time of day ages every job in the scheduler's eyes, but not in its nodes'.
-        and (ran_s or 0.0) > (job.requested_s or 0.0)
-        and job.leader is None
-        # Such a program is far from its natural end while it writes its last checkpoint.
-        and not (terms.self_timed or terms.unsure)
-        # Time whose origin the journal does not show may be an administrator's gift.
-        and not any(grant.by or grant.action == "inherit" for grant in grants)
-    )
-
-
-def _end(context: CycleContext, job: Job) -> IntentGroup:
-    if not _may_end(context, job):
-        return []
-    snapshot, ledger = context.snapshot, context.ledger(job)
-    requested_s, limit_s = job.requested_s or 0.0, job.limit_s or 0.0
-    grace_s = snapshot.partition(job).grace_s
-    observed = context.observed(job, "end")
-    # A limit at or below the time run ends the job as TIMEOUT, which workflow managers retry on.
-    lowered_s = max(requested_s, whole_units(job.elapsed_s, snapshot.unit_s))
-    taking_back = _left_s(job) > 0 and lowered_s < limit_s
-    cancelling = (
-        context.config.end.cancel
-        and "cancel" in snapshot.abilities
-        and -grace_s < _left_s(job) <= 0
-    )
-    action: Action = "end" if taking_back else "cancel"
-    if (
-        not (taking_back or cancelling)
-        or not context.may(job, "end", action)
-        or ledger.has(action, observed)
-    ):
-        return []
-    if math.isinf(grace_s):
-        within_s = max(_left_s(job), 0.0) + context.config.end.near.of(requested_s)
-    else:
-        room_s = 0.0 if ledger.standing("end") else max(_cap(context, job).room_s, 0.0)
-        within_s = _left_s(job) + grace_s + snapshot.late_s + room_s
-    reason = hopeless(context.forecast(job), within_s)
-    if reason is None:
-        return []
-    decision = context.decide(
-        job,
-        action,
-        reason,
-        observed=observed,
-        cause="forecast",
-        chance=context.forecast(job).chance_within(within_s),
-        after_s=lowered_s if taking_back else limit_s,
-    )
-    return [Intent(decision, job)]

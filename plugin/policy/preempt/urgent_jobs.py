@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from lastlap.core.decisions import Action
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
+from lastlap.plugin.policy.context import CycleContext, IntentGroup
 from lastlap.plugin.policy.preempt.victims import (
     Candidate,
     PreemptSettings,
@@ -60,12 +60,12 @@ def shields(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]
             or forecast.resting
             or job.leader is not None
             or (marker is not None and marker.hold in ("shield", "lift"))
-            or not context.may(job, "preempt", "shield")
-            or context.ledger(job).has("shield", observed)
-            or not context.budget_uses[observed].affords(job, context.terms(job), for_s)
+            or not context.may(job, "shield")
+            or context.record(job).has("shield", observed)
+            or not context.affords(job, "preempt", for_s)
         ):
             continue
-        decision = context.decide(
+        intent = context.decide(
             job,
             "shield",
             f"It has a {chance:.0%} chance of finishing within {format_duration(for_s)}, "
@@ -76,12 +76,12 @@ def shields(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]
             until=context.now + for_s,
             core_s=for_s * job.cores,
         )
-        yield [Intent(decision, job)]
+        yield [intent]
 
 
 def urgent_job(context: CycleContext) -> UrgentJob | None:
     """The first waiting job that outranks running ones and needs their cores."""
-    action = _means(context)
+    action = _way_to_preempt(context)
     tiers = [p.tier for p in context.snapshot.partitions.values() if p.preemptible]
     if action is None or not tiers:
         return None
@@ -93,7 +93,7 @@ def urgent_job(context: CycleContext) -> UrgentJob | None:
         if action == "requeue" and job.partition in partitions:
             continue
         partitions.add(job.partition)
-        earlier = [d for d in context.ledger(job).decisions if d.action == "admit"]
+        earlier = [d for d in context.record(job).decisions if d.action == "admit"]
         if earlier and abs(context.now - earlier[-1].time) < _ADMISSION_S:
             break
         # Only cores and memory are counted, so a job may still not start. Nobody pays twice.
@@ -125,33 +125,30 @@ def make_room(context: CycleContext, urgent_job: UrgentJob) -> IntentGroup:
     observed = any(context.observed(job, "preempt") for job in (urgent, *victims))
     loss = f"about {sum(choice.loss_core_s for choice in choices) / 3600:.3g} core-hours"
     reason = f"Preempting {len(victims)} running for it frees enough at the least loss, {loss}."
-    if _means(context) == "steer":
+    if _way_to_preempt(context) == "steer":
         if (
             not (victims or patient)
-            or not context.may(urgent, "preempt", "steer")
-            or (observed and context.ledger(urgent).has("steer", observed))
+            or not context.may(urgent, "steer")
+            or (observed and context.record(urgent).has("steer", observed))
         ):
             return []
         patience_s = context.config.preempt.max_wait - waited_s
-        decision = context.decide(
+        intent = context.decide(
             urgent,
             "steer",
             patient.reason if patient else reason,
+            () if patient else victims,
             observed=observed,
             cause="preemption",
             until=context.now + (min(patience_s, _STEER_S) if patient else _STEER_S),
         )
-        return [Intent(decision, urgent, victims=() if patient else victims)]
+        return [intent]
     if patient or not victims:
         return []
     admit = context.decide(urgent, "admit", reason, observed=observed, cause="preemption")
     reason = f"Job {urgent.id} outranks it, and no other choice of victims loses less work."
-    return [Intent(admit, urgent)] + [
-        Intent(
-            context.decide(job, "requeue", reason, observed=observed, cause="preemption"),
-            job,
-            urgent=urgent,
-        )
+    return [admit] + [
+        context.decide(job, "requeue", reason, observed=observed, urgent=urgent, cause="preemption")
         for job in victims
     ]
 
@@ -160,7 +157,7 @@ def _settings(context: CycleContext) -> PreemptSettings:
     return PreemptSettings(max_wait_s=context.config.preempt.max_wait)
 
 
-def _means(context: CycleContext) -> Action | None:
+def _way_to_preempt(context: CycleContext) -> Action | None:
     abilities = context.snapshot.abilities
     if "steer" in abilities:
         return "steer"
@@ -190,10 +187,10 @@ def _suitable(context: CycleContext, urgent: Job, action: Action) -> dict[str, l
     tier = snapshot.partition(urgent).tier
     lower = {name for name, p in snapshot.partitions.items() if p.preemptible and p.tier < tier}
 
-    def yields(job: Job) -> bool:
+    def may_preempt(job: Job) -> bool:
         # Steering only narrows what the scheduler would do; a requeue is our own act.
         return action == "steer" or (
-            job.requeueable and job.leader is None and context.may(job, "preempt", action)
+            job.requeueable and job.leader is None and context.may(job, action)
         )
 
     stakes = []
@@ -204,7 +201,7 @@ def _suitable(context: CycleContext, urgent: Job, action: Action) -> dict[str, l
         stakes.append((sum([job.cores * job.elapsed_s for job in jobs]), node, need, jobs))
     nodes: dict[str, list[Job]] = {}
     for _, node, need, jobs in sorted(stakes):
-        jobs = list(filter(yields, jobs))
+        jobs = list(filter(may_preempt, jobs))
         if sum(map(_share, jobs)) >= need and _lacking_mb(context, urgent, node, jobs) <= 0:
             nodes[node] = jobs
             if len(nodes) == urgent.node_count + _SPARE_NODES:
@@ -216,11 +213,11 @@ def _on_node(
     context: CycleContext, urgent: Job, node: str, jobs: Sequence[Job], waited_s: float
 ) -> VictimChoice:
     # A rule on the program can be checked only now that the forecasts have named it.
-    steering = _means(context) == "steer"
+    steering = _way_to_preempt(context) == "steer"
     candidates = [
         Candidate(job, context.forecast(job), _share(job))
         for job in jobs
-        if steering or not (context.mode(job, "preempt") == "off" or context.terms(job).unsure)
+        if steering or not (context.mode(job, "preempt") == "off" or context.rules_for(job).unsure)
     ]
     need = _shortfall(context, urgent, node)
     choice = choose(candidates, need, _settings(context), waited_s)

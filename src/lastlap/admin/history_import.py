@@ -7,10 +7,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from pkgutil import resolve_name
 
 from lastlap.core.errors import LastlapError
+from lastlap.core.schedulers import SCHEDULERS
 from lastlap.daemon.controller.store.database import open_database
 from lastlap.daemon.controller.store.history_table import HistoryTable
 from lastlap.daemon.node.finders.pbs import settings
@@ -23,16 +25,27 @@ _FIELDS = (
 )
 
 
-def has_accounting(scheduler: str) -> bool:
-    return bool(shutil.which("sacct") if scheduler == "slurm" else _pbs_logs())
+#: The files that hold the last `DAYS` of a scheduler's own accounting.
+History = AbstractContextManager[list[Path]]
+
+
+def find_history(scheduler: str) -> History | None:
+    name = SCHEDULERS[scheduler].history
+    return resolve_name(name)() if name else None
+
+
+def pbs_history() -> History | None:
+    folder = Path(settings()["PBS_HOME"], "server_priv", "accounting")
+    logs = sorted(folder.glob("[0-9]" * 8))[-DAYS:] if os.access(folder, os.R_OK) else []
+    return nullcontext(logs) if logs else None
+
+
+def slurm_history() -> History | None:
+    return _sacct() if shutil.which("sacct") else None
 
 
 @contextmanager
-def accounting(scheduler: str) -> Iterator[list[Path]]:
-    """The files that hold the last `DAYS` of the scheduler's own accounting."""
-    if scheduler == "pbs":
-        yield _pbs_logs()
-        return
+def _sacct() -> Iterator[list[Path]]:
     since = time.strftime("%Y-%m-%d", time.localtime(time.time() - DAYS * 86400))
     command = ["sacct", "--allusers", "--allocations", "--duplicates", "--parsable2"]
     # A job's name may hold a line break and a whole row, but not a delimiter that nobody knew.
@@ -59,8 +72,3 @@ def import_log(state: Path, log: Log) -> int:
     with open_database(state) as db:
         table = HistoryTable(db)
         return sum(len(table.add([job])) for job in log.jobs())
-
-
-def _pbs_logs() -> list[Path]:
-    folder = Path(settings()["PBS_HOME"], "server_priv", "accounting")
-    return sorted(folder.glob("[0-9]" * 8))[-DAYS:] if os.access(folder, os.R_OK) else []

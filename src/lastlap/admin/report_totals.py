@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lastlap.admin.next_action import NextActions
 from lastlap.core.decisions import NOTES, Decision
 from lastlap.core.forecasts import Forecast
 from lastlap.core.wire.admin import EndedJob
+from lastlap.plugin.policy.rules import Rules
 
 #: The refusals that rest on the forecast. Any other is the site's or the owner's own bar.
 _JUDGEMENTS = ("forecast", "unknown", "stalled")
@@ -51,8 +51,8 @@ class ReportedJob(NamedTuple):
 class PeriodTotals:
     """Its size does not grow with the number of jobs."""
 
-    def __init__(self, actions: NextActions) -> None:
-        self._actions = actions
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
         self.ended = Amount()
         self.timed_out = Amount()
         #: Of the jobs that reached their walltime; each stage is within the one before.
@@ -106,7 +106,7 @@ class PeriodTotals:
         keep = heapq.heappush if len(self._largest) < _LARGEST else heapq.heappushpop
         keep(self._largest, ReportedJob(work_core_s, int(self.ended.jobs), ending, fate))
 
-        cap_s = self._actions.terms(job, ending.app).max_extension.of(requested_s)
+        cap_s = self._rules.for_job(job, ending.app).max_extension.of(requested_s)
         if fate in ("saved", "extended"):
             self.ours.add(work_core_s, job.cores * extra_s, fate == "saved")
         if job.state == "timeout" and extra_s < cap_s:

@@ -1,35 +1,61 @@
 """What the hook decided about a job, as the journal keeps it."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
 
 from lastlap.core.jobs import Finite
 
-Action = Literal[
-    "extend",  # raise the limit
-    "refuse",  # let a job run into its limit
-    "leave",  # it should finish within the limit that it has
-    "end",  # take our extension back
-    "cancel",  # end it within the site's own grace
-    "restore",  # give a requeued job its owner's limit again
-    "inherit",  # a requeued job started with our extension still on it
-    "exempt",  # leave it alone from now on
-    "shield",  # keep preemption off it
-    "steer",  # name the jobs that this waiting job may preempt
-    "requeue",  # preempt it
-    "admit",  # others are being requeued for this waiting job
-    "lift",  # put this waiting job first
-    "estimate",  # have the scheduler plan with our forecast
-    "release",  # undo a shield, steer, lift or estimate
-    "pause",
-    "resume",
-]
+if TYPE_CHECKING:
+    from lastlap.core.config.hook import Feature
 
-#: These tell of something, and change nothing in the scheduler.
-NOTES: frozenset[Action] = frozenset({"refuse", "leave", "inherit", "exempt", "admit"})
-#: These set the limit to `after_s`.
-LIMITS: frozenset[Action] = frozenset({"extend", "end", "restore"})
+
+class Kind(NamedTuple):
+    """What the rest of lastlap needs to know about one action."""
+
+    #: A `note` changes nothing in the scheduler, and a `verdict` is a note that binds nobody. A
+    #: `limit` sets the limit to `after_s`. A `hold` or a `call` is made by the `Scheduler` method
+    #: of the action's name; a hold stays in the job's marker until it lapses or is released.
+    effect: Literal["verdict", "note", "limit", "hold", "call", "pause"]
+    #: The table of the configuration whose mode allows it; `None` if every mode does.
+    feature: "Feature | None" = None
+    #: It counts against the job's cap.
+    grants: bool = False
+
+
+ACTIONS = {
+    "extend": Kind("limit", "extend", grants=True),  # raise the limit
+    "refuse": Kind("verdict", "extend"),  # let a job run into its limit
+    "leave": Kind("verdict", "extend"),  # it should finish within the limit that it has
+    "end": Kind("limit", "end"),  # take our extension back
+    "cancel": Kind("call", "end"),  # end it within the site's own grace
+    "restore": Kind("limit", "extend"),  # give a requeued job its owner's limit again
+    "inherit": Kind("note", grants=True),  # a requeued job started with our extension still on it
+    "exempt": Kind("note"),  # leave it alone from now on
+    "shield": Kind("hold", "preempt"),  # keep preemption off it
+    "steer": Kind("hold", "preempt"),  # name the jobs that this waiting job may preempt
+    "requeue": Kind("call", "preempt"),  # preempt it
+    "admit": Kind("note", "preempt"),  # others are being requeued for this waiting job
+    "lift": Kind("hold", "backfill"),  # put this waiting job first
+    "estimate": Kind("hold", "backfill"),  # have the scheduler plan with our forecast
+    "release": Kind("call"),  # undo a hold
+    "pause": Kind("pause"),
+    "resume": Kind("pause"),
+}
+
+if TYPE_CHECKING:
+    Action = str
+else:
+    Action = Literal[*ACTIONS]
+
+
+def _with_effect(*effects: str) -> frozenset[Action]:
+    return frozenset(action for action, kind in ACTIONS.items() if kind.effect in effects)
+
+
+VERDICTS, NOTES = _with_effect("verdict"), _with_effect("verdict", "note")
+LIMITS, HOLDS = _with_effect("limit"), _with_effect("hold")
+GRANTS = frozenset(action for action, kind in ACTIONS.items() if kind.grants)
 #: The error of a change whose fate was never learned. It stays charged to the budgets.
 UNCONFIRMED = "it could not be confirmed"
 
@@ -87,7 +113,7 @@ class Decision(Struct, frozen=True, kw_only=True):
     def stands(self) -> bool:
         """It took effect, or may have."""
         if self.action in NOTES:
-            return not self.observed and self.action not in ("refuse", "leave")
+            return not self.observed and self.action not in VERDICTS
         return self.applied or self.pending or self.error == UNCONFIRMED
 
 

@@ -50,7 +50,7 @@ def test_jobs_gives_each_forecast_and_the_next_action(rig):
 def test_a_forecast_that_the_listing_had_no_time_for_is_not_shown_as_a_refusal(rig):
     answer = rig.admin.ask(AskJobs(partitions=frozenset({"long"})), JobRows)
     (row,), footing = answer.jobs, answer.footings["9_10"]
-    foresee = NextActions(rig.config).next
+    foresee = NextActions(rig.config, False, None).next
     old, behind = replace(row, data_age_s=7200.0), replace(footing, outdated=True)
     assert (foresee(old, footing).action, foresee(old, behind).action) == ("refuse", "leave")
     assert foresee(replace(row, data_age_s=None), behind) is None

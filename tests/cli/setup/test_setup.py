@@ -50,8 +50,7 @@ def test_init_imports_history_into_a_state_folder_of_any_name(tmp_path):
 
 
 def test_a_log_that_cannot_be_opened_leaves_init_with_a_warning(tmp_path, monkeypatch):
-    monkeypatch.setattr(history_import, "accounting", lambda _: nullcontext([tmp_path / "rotated"]))
-    monkeypatch.setattr(history_import, "has_accounting", lambda _: True)
+    monkeypatch.setattr(history_import, "pbs_history", lambda: nullcontext([tmp_path / "rotated"]))
     monkeypatch.setattr("click.confirm", lambda *_: True)
     monkeypatch.setattr(init, "sys", mock.Mock())  # Its streams say that they are terminals.
     done = cli("init", tmp_path / "etc", "--scheduler=pbs")

@@ -101,7 +101,9 @@ def test_no_estimate_depends_on_a_job_that_had_not_ended():
         replace(each, elapsed_s=each.requested_s) if task.start + task.needs_s > cut else each
         for each, task in zip(jobs, tasks, strict=True)
     ]
-    before, after = ([t.hope_s for t in each] for each in (tasks, replayed(changed, "lastlap")))
+    before, after = (
+        [t.predicted_s for t in each] for each in (tasks, replayed(changed, "lastlap"))
+    )
     assert before[:81] == after[:81]
     assert before[81:] != after[81:]
 

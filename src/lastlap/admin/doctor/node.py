@@ -9,18 +9,18 @@ from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.machine import short_host_name
+from lastlap.core.schedulers import SCHEDULERS
 from lastlap.core.users import user_name
 from lastlap.daemon.node import syscalls
 from lastlap.daemon.node.finders.choice import finder_for
 from lastlap.daemon.node.finders.pbs import AS_ROOT, PbsFinder
-from lastlap.daemon.node.finders.slurm import runs_steps
+from lastlap.daemon.node.finders.slurm import SlurmFinder, runs_steps
 from lastlap.daemon.node.perf import event_open
 from lastlap.daemon.node.perf.events import AvailableEvents, probe
 from lastlap.daemon.node.procfs import proc
 
 #: What it takes to look at other users' processes and files.
 CAPABILITIES = ("CAP_DAC_READ_SEARCH", "CAP_SETGID", "CAP_SETUID", "CAP_SYS_PTRACE")
-_AGENTS = {"slurm": b"slurmd\n", "pbs": b"pbs_mom\n"}
 _UNIT = "run the daemon from deploy/systemd/lastlap-node.service"
 _SYS_ADMIN = (
     "run `deploy/systemd/install.sh node-sys-admin` and restart lastlap-node, or set "
@@ -75,10 +75,7 @@ def rights(who: str, held: int) -> Check:
 
 
 def runs_jobs(scheduler: str) -> bool:
-    return scheduler in _AGENTS and _is_running(_AGENTS[scheduler])
-
-
-def _is_running(program: bytes) -> bool:
+    program = f"{SCHEDULERS[scheduler].node_daemon}\n".encode()
     return any(proc.read(f"/proc/{pid}/comm") == program for pid in proc.numbered("/proc"))
 
 
@@ -94,7 +91,7 @@ def _discovery(config: Config, name: str) -> Check:
         jobs = finder.find()
     except (LastlapError, OSError) as error:
         return Check("discovery", "fail", f"cannot list the jobs: {error}", _UNIT)
-    if not jobs and config.scheduler == "slurm" and runs_steps():
+    if not jobs and isinstance(finder, SlurmFinder) and runs_steps():
         says = f"Slurm runs steps here, but as uid {os.geteuid()} none is found for node {name}"
         return Check("discovery", "warn", says, f"give Slurm's name for it with --name; {_UNIT}")
     held = sum(job.cgroup is not None for job in jobs)

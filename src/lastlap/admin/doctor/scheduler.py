@@ -4,12 +4,14 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from pkgutil import resolve_name
 
 from lastlap.admin.doctor.units import service_uid
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.config.hook import HookConfig
 from lastlap.core.errors import LastlapError
+from lastlap.core.schedulers import SCHEDULERS
 from lastlap.core.users import user_name
 from lastlap.plugin.backends import open_scheduler
 from lastlap.plugin.slurm.accounting import QOS_TERMS, LimitOwner, read_limits, read_qos_terms
@@ -46,13 +48,11 @@ def checks(config: Config) -> Iterator[Check]:
     if snapshot.untested:
         says, _, fix = snapshot.untested.partition("; ")
         yield Check("scheduler version", "warn", says, fix)
-    if config.scheduler == "slurm":
-        yield from _slurm(config)
-    else:
-        yield from pbs_settings(config.acts, features)
+    if own_checks := SCHEDULERS[config.scheduler].checks:
+        yield from resolve_name(own_checks)(config, features)
 
 
-def pbs_settings(acts: bool, features: Mapping[str, str]) -> Iterator[Check]:
+def pbs_checks(config: Config, features: Mapping[str, str]) -> Iterator[Check]:
     """The adapter words a missing feature as `no: WHAT; FIX`."""
     for name, needed in _PBS_SETTINGS.items():
         state = features.get(name, "yes")
@@ -60,10 +60,11 @@ def pbs_settings(acts: bool, features: Mapping[str, str]) -> Iterator[Check]:
         if state == "yes":
             yield Check(name, "ok", "as lastlap needs it")
         else:
-            yield Check(name, "fail" if acts and needed else "warn", says, fix or "see docs/pbs.md")
+            fix = fix or "see docs/pbs.md"
+            yield Check(name, "fail" if config.acts and needed else "warn", says, fix)
 
 
-def _slurm(config: Config) -> Iterator[Check]:
+def slurm_checks(config: Config, _features: Mapping[str, str]) -> Iterator[Check]:
     programs, uid = Subprocesses(config.hook.timeout, os.environ), service_uid(config, "hook")
     user = user_name(uid)
     settings = programs.output("scontrol", "show", "config")

@@ -6,13 +6,13 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.admin.next_action import NextActions
 from lastlap.cli.common.client import AdminClient
 from lastlap.cli.common.formatting import core_hours
 from lastlap.cli.common.options import config_option, csv_option, json_option
 from lastlap.cli.common.output import print_csv, print_json, print_table
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import AskBudgets, Budgets, BudgetUseRow
+from lastlap.plugin.policy.rules import Rules
 
 _AMOUNTS = ("spent_core_s", "observed_core_s", "budget_core_s", "left_core_s")
 
@@ -30,8 +30,8 @@ def budgets(config_path: Path, as_json: bool, as_csv: bool) -> None:
     with AdminClient(config_path) as client:
         window_s = float(client.config.budgets.window)
         uses = client.ask(AskBudgets(window_s), Budgets).drawn
-    actions = NextActions(client.config)
-    rows = [_row(each, actions) for each in uses]
+    rules = Rules(client.config)
+    rows = [_row(each, rules) for each in uses]
     rows.sort(key=lambda row: (-row["spent_core_s"], -row["observed_core_s"], row["name"]))
     if as_json:
         print_json({"budgets": rows, "window_s": window_s})
@@ -46,9 +46,9 @@ def budgets(config_path: Path, as_json: bool, as_csv: bool) -> None:
         )
 
 
-def _row(use: BudgetUseRow, actions: NextActions) -> dict[str, Any]:
+def _row(use: BudgetUseRow, rules: Rules) -> dict[str, Any]:
     job = msgspec.structs.replace(Job(id="", raw_id="", state="running"), **{use.payer: use.name})
-    budget_core_s = 3600 * actions.budget(use.payer, job)
+    budget_core_s = 3600 * rules.for_job(job).budget(use.payer)
     return {
         "payer": use.payer,
         "name": use.name,

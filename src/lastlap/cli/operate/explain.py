@@ -26,6 +26,7 @@ from lastlap.cli.operate.jobs import job_fields
 from lastlap.core.decisions import Order
 from lastlap.core.wire.admin import AskBudgets, AskExplanation, Budgets, Explanation
 from lastlap.plugin.policy.budgets import payers
+from lastlap.plugin.policy.rules import Rules
 
 
 @click.command(epilog="Example: lastlap explain 5200_2")
@@ -36,17 +37,19 @@ def explain(job: str, config_path: Path, as_json: bool) -> None:
     """Show the evidence and the decisions for JOB, running or ended."""
     with AdminClient(config_path) as client:
         answer = client.ask(AskExplanation(job.strip()), Explanation)
-        actions = NextActions(client.config, client.check_hook().paused)
+        status = client.check_hook()
         budgets = client.ask(AskBudgets(float(client.config.budgets.window)), Budgets)
-    next_action = actions.next(answer.row, answer.footing)
-    terms = _terms(answer, actions, budgets)
+    next_action = NextActions(client.config, status.paused, status.hook).next(
+        answer.row, answer.footing
+    )
+    settings = _settings(answer, Rules(client.config), budgets)
     if as_json:
         details = msgspec.structs.asdict(answer)
         del details["footing"]
         details["outlooks"] = [msgspec.structs.asdict(each) for each in answer.outlooks]
-        print_json(job_fields(details.pop("row"), next_action) | details | terms)
+        print_json(job_fields(details.pop("row"), next_action) | details | settings)
         return
-    print_fields(summary(answer) | _policy(terms, next_action) | _waiting(answer.orders))
+    print_fields(summary(answer) | _policy(settings, next_action) | _waiting(answer.orders))
     if answer.forecast.sources:
         click.echo()
         print_table(
@@ -98,34 +101,34 @@ def summary(answer: Explanation) -> dict[str, str]:
     }
 
 
-def _terms(answer: Explanation, actions: NextActions, budgets: Budgets) -> dict[str, Any]:
-    job, app = answer.job, answer.row.app or ""
-    terms = actions.terms(job, app)
+def _settings(answer: Explanation, site_rules: Rules, budgets: Budgets) -> dict[str, Any]:
+    job = answer.job
+    rules = site_rules.for_job(job, answer.row.app or "")
     spent = {(each.payer, each.name): each.core_s for each in budgets.drawn}
     return {
-        "rules": actions.rule_numbers(job, app),
-        "mode": "never" if terms.never or terms.self_timed else terms.extend,
-        "cap_s": terms.max_extension.of(job.requested_s) if job.requested_s else None,
+        "rules": list(rules.numbers),
+        "mode": "never" if rules.never or rules.self_timed else rules.extend,
+        "cap_s": rules.max_extension.of(job.requested_s) if job.requested_s else None,
         "budgets": [
             {
                 "payer": payer,
                 "name": name,
                 "spent_core_s": spent.get((payer, name), 0.0),
-                "budget_core_s": 3600 * actions.budget(payer, job, app),
+                "budget_core_s": 3600 * rules.budget(payer),
             }
             for payer, name in payers(job)
         ],
     }
 
 
-def _policy(terms: dict[str, Any], next_action: NextAction | None) -> dict[str, str]:
-    rules = ", ".join(map(str, terms["rules"])) or "none matches"
-    fields = {"Rules": f"{rules}; extension: {terms['mode']}, at most {span(terms['cap_s'])}"}
-    if terms["budgets"]:
+def _policy(settings: dict[str, Any], next_action: NextAction | None) -> dict[str, str]:
+    rules = ", ".join(map(str, settings["rules"])) or "none matches"
+    fields = {"Rules": f"{rules}; extension: {settings['mode']}, at most {span(settings['cap_s'])}"}
+    if settings["budgets"]:
         spent = "; ".join(
             f"{each['payer']} {each['name']} {core_hours(each['spent_core_s'])} "
             f"of {core_hours(each['budget_core_s'])}"
-            for each in terms["budgets"]
+            for each in settings["budgets"]
         )
         fields["Budgets"] = f"{spent} core-hours"
     if next_action is not None:

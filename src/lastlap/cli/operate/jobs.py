@@ -93,11 +93,11 @@ def jobs(
 
         def show(most: int = sys.maxsize) -> None:
             answer = client.jobs(request)
-            client.check_hook()
+            status = client.check_hook()
             if new := sum(awaits_forecast(r, answer.footings.get(r.id)) for r in answer.jobs):
                 warn(f"no forecast has been made yet for {counted(new, 'job')}; list again")
             rows = _sorted([r for r in answer.jobs if not at_risk or _at_risk(r)], sort, reverse)
-            actions = NextActions(client.config, answer.paused)
+            actions = NextActions(client.config, answer.paused, status.hook)
             listed = [(row, actions.next(row, answer.footings.get(row.id))) for row in rows[:most]]
             if as_json:
                 state = {"queue_age_s": answer.queue_age_s, "paused": answer.paused}

@@ -13,8 +13,9 @@ from lastlap.cli.common.options import config_option, csv_option, json_option
 from lastlap.cli.common.output import natural, print_csv, print_json, print_table, warn
 from lastlap.core.config import load_config
 from lastlap.core.jobs import ENDED, Job
+from lastlap.core.schedulers import CLUSTER_SCHEDULERS
 from lastlap.plugin.backends import default_config, open_scheduler
-from lastlap.plugin.policy.job_record import ledger
+from lastlap.plugin.policy.job_record import job_record
 from lastlap.plugin.scheduler import Scheduler, Snapshot
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,7 +27,7 @@ def scheduler_options(command: F) -> F:
     by_name = click.option(
         "--scheduler",
         "name",
-        type=click.Choice(["slurm", "pbs"]),
+        type=click.Choice(CLUSTER_SCHEDULERS),
         help="Ask this scheduler, and read no configuration.",
     )
     return by_name(config_option(command))
@@ -77,7 +78,7 @@ def _print_features(features: dict[str, str], as_json: bool, as_csv: bool) -> No
 def _row(snapshot: Snapshot, job: Job) -> dict[str, Any]:
     marker = snapshot.markers.get(job.raw_id)
     return msgspec.structs.asdict(job) | {
-        "requested_s": ledger(job, marker, ()).requested_s,
+        "requested_s": job_record(job, marker, ()).requested_s,
         "hold": marker and marker.hold,
     }
 

@@ -16,6 +16,7 @@ from lastlap.core.config.controller import ControllerConfig, check_address
 from lastlap.core.durations import Cap
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import create_keys
+from lastlap.core.schedulers import CLUSTER_SCHEDULERS
 
 _TEMPLATE = """\
 # Relative paths start from this file's folder. Durations are written like 90s, 20m or 1h30m.
@@ -44,7 +45,7 @@ on_unknown = "{on_unknown}"
     "--state /var/lib/lastlap"
 )
 @click.argument("folder", metavar="DIR", type=PATH)
-@click.option("--scheduler", type=click.Choice(["slurm", "pbs"]), required=True)
+@click.option("--scheduler", type=click.Choice(CLUSTER_SCHEDULERS), required=True)
 @click.option(
     "--listen",
     metavar="HOST:PORT",
@@ -147,12 +148,11 @@ def _import_history(scheduler: str, state: Path, logs: tuple[Path, ...]) -> bool
     from lastlap.training.accounting.log import Log
 
     question = f"Import the last {history_import.DAYS} days of accounting history?"
-    if not logs and not (
-        history_import.has_accounting(scheduler) and click.confirm(question, True)
-    ):
+    history = nullcontext(list(logs)) if logs else history_import.find_history(scheduler)
+    if history is None or not (logs or click.confirm(question, True)):
         return False
     try:
-        with nullcontext(list(logs)) if logs else history_import.accounting(scheduler) as paths:
+        with history as paths:
             log = Log(paths)
             added = history_import.import_log(state, log)
         tell_problems(log.problems, added)

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterable
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import msgspec
 from msgspec import field
@@ -29,6 +29,7 @@ from lastlap.core.config.node import NodeConfig
 from lastlap.core.config.section import Section
 from lastlap.core.durations import Cap, Duration, parse_duration
 from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.schedulers import SchedulerName
 from lastlap.core.text_files import read_text
 
 CONFIG_VERSION = 1
@@ -42,7 +43,7 @@ class Config(Section, frozen=True, kw_only=True):
     """The whole file. Relative paths in it start from the file's folder."""
 
     version: int = CONFIG_VERSION
-    scheduler: Literal["slurm", "pbs", "local"]
+    scheduler: SchedulerName
     state: Path
     keys: Path
     controller: ControllerConfig = field(default_factory=ControllerConfig)

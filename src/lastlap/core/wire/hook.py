@@ -10,7 +10,7 @@ from lastlap.core.jobs import Job
 from lastlap.core.wire.codec import Message
 
 MAX_JOBS = 2000
-#: The most forecasts, ledgers, decisions or budgets in one message.
+#: The most forecasts, decisions or budgets in one message.
 MAX_BATCH = 250
 #: How many forecasts to ask for at once: the controller reads no windows while it makes them.
 FORECASTS_AT_ONCE = 50
@@ -22,6 +22,16 @@ Names = Annotated[tuple[Name, ...], Meta(max_length=MAX_BATCH)]
 # The bounds also refuse NaN and infinity.
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 Serial = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class LimitTiming(Struct, frozen=True, kw_only=True):
+    """How the scheduler enforces limits. The fields are those of the hook's `Snapshot`."""
+
+    unit_s: Annotated[float, Meta(gt=0, le=1e12)]
+    late_s: float = 0.0
+    notice_s: float = 0.0
+    #: By partition; may be infinite.
+    grace_s: dict[str, float] = {}
 
 
 class HookStatus(Struct, frozen=True, kw_only=True):
@@ -38,6 +48,7 @@ class HookStatus(Struct, frozen=True, kw_only=True):
     missed_deadlines: int = 0
     #: The digest of the configuration that it runs with.
     settings: str = ""
+    timing: LimitTiming | None = None
 
 
 class SnapshotChunk(Message, frozen=True, kw_only=True):

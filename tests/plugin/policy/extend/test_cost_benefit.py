@@ -2,7 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.core.forecasts import LEVELS, Forecast
-from lastlap.plugin.policy.extend.cost_benefit import expected_gain, hopeless
+from lastlap.plugin.policy.end import hopeless
+from lastlap.plugin.policy.extend.cost_benefit import expected_gain
 from tests.plugin.stage import needs
 
 TERMS = {"elapsed_s": 980, "limit_s": 1000, "requested_s": 1000, "room_s": 250, "step_s": 50}

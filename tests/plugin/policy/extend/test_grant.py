@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.durations import Cap
 from lastlap.core.forecasts import Forecast
-from lastlap.plugin.policy.extend.grant import extension, lead_s
+from lastlap.plugin.policy.extend.grant import extension
 from tests.plugin.stage import needs
 
 HOUR = {"elapsed_s": 3500, "limit_s": 3600, "requested_s": 3600, "unit_s": 60}
@@ -42,11 +42,6 @@ def test_a_cap_below_one_unit_refuses_and_says_so():
 
 def test_no_extension_is_spent_on_what_the_sites_own_grace_covers():
     assert extension(needs(200), ExtendConfig(), grace_s=600, **HOUR).action == "leave"
-
-
-@pytest.mark.parametrize(("requested_s", "expected_s"), [(86400, 900), (3600, 360), (60, 35)])
-def test_the_lead_shrinks_with_the_job_but_leaves_two_looks(requested_s, expected_s):
-    assert lead_s(ExtendConfig(), requested_s, cycle_s=15, notice_s=5) == expected_s
 
 
 @given(

@@ -9,7 +9,6 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.admin.next_action import NextActions
 from lastlap.admin.report_totals import PeriodTotals
 from lastlap.cli.common.client import AdminClient
 from lastlap.cli.common.options import PATH, config_option
@@ -28,6 +27,7 @@ from lastlap.core.wire.admin import (
     Explanation,
     ModelsStatus,
 )
+from lastlap.plugin.policy.rules import Rules
 
 _MOST_REPLAY_BYTES = 1 << 20
 
@@ -105,7 +105,7 @@ def report(
 
 def _period(config_path: Path, since: float, until: float, profiles: Path | None) -> str:
     with AdminClient(config_path) as client:
-        totals = PeriodTotals(NextActions(client.config))
+        totals = PeriodTotals(Rules(client.config))
         request: AskEndings | None = AskEndings(since=since, until=until)
         while request is not None:
             page = client.ask(request, EndingsPage)
