@@ -50,10 +50,14 @@ class SignalRelay:
         self._early = set()
         # Any that came meanwhile must be taken now, as the new `cat` has not seen them.
         pending |= delivered
-        if os.getpgid(pid) != os.getpgrp():
+        in_group = os.getpgid(pid) == os.getpgrp()
+        if not in_group:
             delivered = set()
         for number in pending - {signal.SIGTSTP}:
             while received := signal.sigtimedwait([number], 0):
+                if in_group:
+                    # This one may have come since we last looked.
+                    delivered |= self._sent_to_group()
                 if number not in delivered and _is_for_command(received, pid):
                     send([pid], number)
         if signal.SIGTSTP in pending:
