@@ -129,6 +129,19 @@ class Snapshot:
 _PLAIN = Partition()
 
 
+def require_unchanged(job: Job, fresh: Job, also_s: float | None, fixed_too: bool = False) -> None:
+    """Raises unless a decision on `job` still applies. Its limit may already be `also_s`."""
+    attempts = {(each.attempt, each.submit, each.restarts) for each in (job, fresh)}
+    for differs, how in (
+        (fresh.state != job.state, f"it is {fresh.state} now"),
+        (len(attempts) > 1, "it has been requeued"),
+        (fresh.limit_s not in (job.limit_s, also_s or job.limit_s), "its limit has changed"),
+        (fresh.fixed and not fixed_too, fresh.fixed),
+    ):
+        if differs:
+            raise RejectedError(how)
+
+
 class Scheduler(ABC):
     """Reads a queue and changes jobs. It holds no policy.
 

@@ -62,7 +62,9 @@ class Applier:
                 unconfirmed = unconfirmed + 1 if tried[-1].pending else 0
                 made += tried
             for intent in group:
-                context.spend(intent.decision, intent.job)
+                # What is only observed is weighed against real spending too, but not the reverse.
+                for observed in {True, intent.decision.observed}:
+                    context.budget_uses[observed].spend(intent.decision, intent.job)
         made += self.journal.record(notes)
         self.scheduler.flush()
         self.journal.defer(deferred)

@@ -19,7 +19,14 @@ from lastlap.plugin.pbs.commands import PbsCommands, pbs_programs
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.pbs.reader import ListedJob, QueueReader, listed_job
 from lastlap.plugin.pbs.site import PbsSite
-from lastlap.plugin.scheduler import Ability, Marker, RejectedError, Scheduler, Snapshot
+from lastlap.plugin.scheduler import (
+    Ability,
+    Marker,
+    RejectedError,
+    Scheduler,
+    Snapshot,
+    require_unchanged,
+)
 from lastlap.plugin.subprocesses import Subprocesses
 
 log = logging.getLogger(__name__)
@@ -235,19 +242,8 @@ class Pbs(Scheduler):
             unreached = isinstance(error, UnreachableError)
             kind = UnreachableError if unsure and unreached else RejectedError
             raise kind(f"the job could not be read again: {error}") from None
-        now = listed.job
-        for differs, how in (
-            (now.state != job.state, f"it is {now.state} now"),
-            (
-                (now.attempt, now.submit, now.restarts) != (job.attempt, job.submit, job.restarts),
-                "it has been requeued",
-            ),
-            (now.limit_s not in (job.limit_s, also_s or job.limit_s), "its limit has changed"),
-            (now.fixed, now.fixed),
-        ):
-            if differs:
-                raise RejectedError(how)
-        return _Fresh(now, record, listed.marker)
+        require_unchanged(job, listed.job, also_s)
+        return _Fresh(listed.job, record, listed.marker)
 
     def _hold(self, fresh: _Fresh, resources: dict[str, str], marker: Marker) -> None:
         if fresh.job.state != "pending":

@@ -15,7 +15,7 @@ from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.budgets import BudgetUse
-from lastlap.plugin.policy.extend.bounds import Allocations, Bound, ClusterBounds
+from lastlap.plugin.policy.extend.bounds import Bound, ClusterBounds
 from lastlap.plugin.policy.extend.grant import cap_bound
 from lastlap.plugin.policy.job_record import JobRecord
 from lastlap.plugin.policy.rules import JobRules, Rules
@@ -59,12 +59,7 @@ class CycleContext:
     @cached_property
     def budget_uses(self) -> dict[bool, BudgetUse]:
         """By whether the decision is only observed: those are counted apart from the real ones."""
-        return {observed: BudgetUse(self.config.budgets) for observed in (False, True)}
-
-    @cached_property
-    def allocations(self) -> dict[bool, Allocations]:
-        """Likewise."""
-        return {observed: Allocations(self.charges) for observed in (False, True)}
+        return {each: BudgetUse(self.config.budgets, self.charges) for each in (False, True)}
 
     @cached_property
     def cluster_bounds(self) -> ClusterBounds:
@@ -194,12 +189,3 @@ class CycleContext:
             restarts=job.restarts,
         )
         return Intent(replace(decision, **details), job, arguments, urgent)
-
-    def spend(self, decision: Decision, job: Job) -> None:
-        """Counts a decision that the hook has taken against the rest of this cycle's."""
-        for observed in {True, decision.observed}:
-            self.budget_uses[observed].draw(job, decision.core_s)
-            self.budget_uses[observed].trials[job.user, decision.app] += decision.cause == "trial"
-            if decision.action == "extend":
-                extra_s = (decision.after_s or 0.0) - (job.limit_s or 0.0)
-                self.allocations[observed].draw(job, extra_s)

@@ -60,15 +60,15 @@ class CyclePlan:
     def _proposals(self, orders: Iterable[Order]) -> Iterator[IntentGroup]:
         context = self._context
         yield from (_answer(context, order) for order in orders)
-        yield from reconcile.repairs(context)
+        yield from _singly(reconcile.repairs(context))
         yield from near_limit.decide(context, self.near)
-        yield from reconcile.restores(context)
-        yield from reconcile.releases(context)
+        yield from _singly(reconcile.restores(context))
+        yield from _singly(reconcile.releases(context))
         if self._urgent:
             yield urgent_jobs.make_room(context, self._urgent)
-        yield from urgent_jobs.shields(context, self._preemptible)
-        yield from waiting_jobs.lifts(context, self._holes)
-        yield from waiting_jobs.estimates(context, self._estimable)
+        yield from _singly(urgent_jobs.shields(context, self._preemptible))
+        yield from _singly(waiting_jobs.lifts(context, self._holes))
+        yield from _singly(waiting_jobs.estimates(context, self._estimable))
 
     def estimates(self) -> list[tuple[Job, float]]:
         """For jobs yet to be submitted that are like those now waiting."""
@@ -83,6 +83,10 @@ class CyclePlan:
             # The next such job may be sent to any partition.
             and not waiting_jobs.may_meet_reservation(context, job, None)
         ]
+
+
+def _singly(intents: Iterable[Intent]) -> Iterator[IntentGroup]:
+    return ([intent] for intent in intents)
 
 
 def _answer(context: CycleContext, order: Order) -> IntentGroup:

@@ -6,7 +6,7 @@ from lastlap.core.decisions import ACTIONS, GRANTS, LIMITS, UNCONFIRMED, Decisio
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.hook import Outcome
-from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
+from lastlap.plugin.policy.context import CycleContext, Intent
 from lastlap.plugin.policy.job_record import same_limit
 from lastlap.plugin.scheduler import Marker, Snapshot
 
@@ -130,7 +130,7 @@ def limit_before_estimate_s(context: CycleContext, job: Job) -> float | None:
     return whole_s if (job.limit_s or 0) < (whole_s or 0) else None
 
 
-def repairs(context: CycleContext) -> Iterator[IntentGroup]:
+def repairs(context: CycleContext) -> Iterator[Intent]:
     """Undoes such cuts in any mode, since they are our doing."""
     for raw_id, record in context.records.items():
         job = context.by_raw_id[raw_id]
@@ -141,7 +141,7 @@ def repairs(context: CycleContext) -> Iterator[IntentGroup]:
             and not record.backing_off("restore", context.now, context.config.hook.cycle)
             and not (context.paused and record.has("restore", observed=True))
         ):
-            intent = context.decide(
+            yield context.decide(
                 job,
                 "restore",
                 "It was started with our estimate as its limit, so it has its owner's again.",
@@ -150,10 +150,9 @@ def repairs(context: CycleContext) -> Iterator[IntentGroup]:
                 requested_s=whole_s,
                 after_s=whole_s,
             )
-            yield [intent]
 
 
-def restores(context: CycleContext) -> Iterator[IntentGroup]:
+def restores(context: CycleContext) -> Iterator[Intent]:
     """Gives requeued jobs their owners' limits again."""
     for raw_id, record in context.records.items():
         job = context.by_raw_id[raw_id]
@@ -165,10 +164,9 @@ def restores(context: CycleContext) -> Iterator[IntentGroup]:
             and not record.has("restore", observed)
         ):
             reason = "It was requeued, so it has its owner's limit again."
-            intent = context.decide(
+            yield context.decide(
                 job, "restore", reason, observed=observed, cause="requeue", after_s=job.requested_s
             )
-            yield [intent]
 
 
 def held(snapshot: Snapshot) -> Iterator[tuple[Job, Marker]]:
@@ -186,14 +184,13 @@ def lapsed(marker: Marker, now: float) -> bool:
     return marker.until is None or marker.until <= now
 
 
-def release(context: CycleContext, job: Job, reason: str) -> IntentGroup:
+def release(context: CycleContext, job: Job, reason: str) -> Iterator[Intent]:
     """Undoing is allowed in every mode, since it only brings back the scheduler's own behaviour."""
-    if context.record(job).backing_off("release", context.now, context.config.hook.cycle):
-        return []
-    return [context.decide(job, "release", reason, cause="upkeep")]
+    if not context.record(job).backing_off("release", context.now, context.config.hook.cycle):
+        yield context.decide(job, "release", reason, cause="upkeep")
 
 
-def releases(context: CycleContext) -> Iterator[IntentGroup]:
+def releases(context: CycleContext) -> Iterator[Intent]:
     config = context.config
     # A hold that lasts longer than any that we give was dated by a clock that has been set back.
     furthest = context.now + max(config.backfill.expiry, config.preempt.max_wait) + INTENT_LIFE_S
@@ -211,4 +208,4 @@ def releases(context: CycleContext) -> Iterator[IntentGroup]:
             why = "is no longer allowed"
         else:
             continue
-        yield release(context, job, f"Its {hold} {why}.")
+        yield from release(context, job, f"Its {hold} {why}.")

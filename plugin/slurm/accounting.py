@@ -6,150 +6,34 @@ the job's usage still counts there, and Slurm would end the association's other 
 
 import logging
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
 
-from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
 from lastlap.plugin.scheduler import Charge
-from lastlap.plugin.slurm.fields import duration_s, limit_s
+from lastlap.plugin.slurm.accounting_listings import (
+    HOLDING_FIELDS,
+    QOS_QUERY,
+    WALL,
+    Holding,
+    LimitOwner,
+    Limits,
+    Qos,
+    read_holdings,
+    read_limits,
+    read_parents,
+    read_qos_factors,
+)
 from lastlap.plugin.slurm.site import Settings
 from lastlap.plugin.subprocesses import Subprocesses
 
 log = logging.getLogger(__name__)
 
-#: slurmctld does not print a QOS's usage factor and flags, so they come from slurmdbd.
-QOS_TERMS = (
-    "sacctmgr",
-    "--noheader",
-    "--parsable2",
-    "show",
-    "qos",
-    "format=name,usagefactor,flags",
-)
-
-#: GrpWall is treated as one more TRES, of which each job holds one.
-_WALL = "wall"
 #: Usage is printed in whole minutes, and the thread that adds it up may run late.
 _MINUTE_S = 60.0
 _STATES = "RUNNING,SUSPENDED,CONFIGURING,COMPLETING,SIGNALING,RESIZING,STOPPED"
-_FIELDS = (
-    "JobID",
-    "Account",
-    "UserName",
-    "Partition",
-    "QOS",
-    "TimeLimit",
-    "TimeUsed",
-    "tres-alloc",
-)
-
-_ASSOCIATION = re.compile(
-    r"ClusterName=\S+ Account=([^=]+) UserName=(?:([^=]+)\([0-9]+\))? Partition=(\S*) "
-    r".*? ParentAccount=(?:([^=]+)\([0-9]+\))? "
-)
-_QOS = re.compile(r"QOS=([^=]+)\([0-9]+\) ")
-_LIMITS = re.compile(r" GrpWall=(\S+) .*?GrpTRESMins=(\S*) .*?MaxTRESMinsPJ=(\S*)")
-_HEADING = re.compile(r"Current Association Manager state|\w+ Records|No .* cached in Slurm\.|")
-_LIMIT_AND_USE = re.compile(r"(.+)=(N|[0-9]{1,20})\(([0-9]{1,20}(?:\.[0-9]+)?)\)")
-_AMOUNT = re.compile(r"(.+)=([0-9]{1,20}(?:\.[0-9]+)?)([MGTP]?)")
-
-
-class LimitOwner(NamedTuple):
-    """An association or a QOS."""
-
-    account: str = ""
-    user: str = ""
-    partition: str = ""
-    qos: str = ""
-
-    def __str__(self) -> str:
-        if self.qos:
-            return f"QOS {self.qos}"
-        user = f"{self.user} in " if self.user else ""
-        where = f" on partition {self.partition}" if self.partition else ""
-        return f"{user}account {self.account}{where}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    """One holder's limits, in minutes by TRES."""
-
-    #: The group's limit, less the usage that Slurm has added up so far.
-    group_left: Mapping[str, float]
-    per_job: Mapping[str, float]
-
-
-class Qos(NamedTuple):
-    usage_factor: float
-    over_partition: bool
-
-
-class Holding(NamedTuple):
-    """A job that holds resources."""
-
-    raw_id: str
-    account: str
-    user: str
-    partition: str
-    qos: str
-    limit_s: float
-    elapsed_s: float
-    tres: Mapping[str, float]
-
-
-def read_limits(text: str) -> dict[LimitOwner, Limits]:
-    """Reads `scontrol --oneliner show assoc_mgr flags=assoc,qos`."""
-    records = {}
-    for line in text.splitlines():
-        try:
-            if found := _ASSOCIATION.match(line):
-                records[LimitOwner(*found.groups("")[:3])] = _limits(line)
-            elif found := _QOS.match(line):
-                records[LimitOwner(qos=found[1])] = _limits(line)
-            elif not _HEADING.fullmatch(line.strip()):
-                raise ValueError(line[:100])
-        except ValueError as error:
-            raise FormatError(f"cannot read Slurm's accounting limits: {error}") from None
-    return records
-
-
-def read_parents(text: str) -> dict[str, str]:
-    """The account above each account, from the same listing."""
-    found = (_ASSOCIATION.match(line) for line in text.splitlines() if " UserName= " in line)
-    return {each[1]: each[4] or "" for each in found if each}
-
-
-def read_qos_terms(text: str) -> dict[str, Qos]:
-    """Reads sacctmgr's lines of `name|usage factor|flags`."""
-    terms = {}
-    for line in text.splitlines():
-        try:
-            name, factor, flags = line.split("|")
-            # Slurm ignores a negative factor.
-            usage_factor = float(factor) if float(factor or -1) >= 0 else 1.0
-        except ValueError:
-            raise FormatError(f"cannot read Slurm's QOS: {line[:100]!r}") from None
-        terms[name] = Qos(usage_factor, "OverPartQOS" in flags)
-    return terms
-
-
-def read_holdings(text: str) -> list[Holding]:
-    """Reads squeue's lines of `_FIELDS`."""
-    holdings = []
-    for line in text.splitlines():
-        try:
-            raw_id, account, user, partition, qos, limit, used, tres, _ = line.split("|")
-            # Slurm prints INVALID when the clocks of controller and client disagree.
-            times = (limit_s(limit) or math.inf, 0.0 if used == "INVALID" else duration_s(used))
-            holdings.append(Holding(raw_id, account, user, partition, qos, *times, _held(tres)))
-        except ValueError:
-            raise FormatError(f"cannot read what a job holds: {line[:100]!r}") from None
-    return holdings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,7 +71,7 @@ def charges(
     raw_ids: Iterable[str],
     holdings: Sequence[Holding],
     hierarchy: Hierarchy,
-    terms: Mapping[str, Qos],
+    by_qos: Mapping[str, Qos],
     overrun_s: Mapping[str, float],
     lag_s: float,
 ) -> dict[str, list[Charge]]:
@@ -197,7 +81,7 @@ def charges(
     of its past Slurm may not have added up yet.
     """
     # A QOS that has been deleted is taken for the dearest.
-    dearest = Qos(max([1.0, *(each.usage_factor for each in terms.values())]), False)
+    dearest = Qos(max([1.0, *(each.usage_factor for each in by_qos.values())]), False)
     committed: dict[tuple[LimitOwner, str], float] = defaultdict(float)
     shared: dict[tuple[str, ...], list[tuple[LimitOwner, str]]] = {}
     for job in holdings:
@@ -207,17 +91,17 @@ def charges(
             shared[kind] = [(h, tres) for h in known for tres in hierarchy.limits[h].group_left]
         due_s = max(job.limit_s + overrun_s.get(job.partition, math.inf) - job.elapsed_s, 0.0)
         for holder, tres in shared[kind]:
-            if rate := job.tres.get(tres, 0.0) * terms.get(job.qos, dearest).usage_factor:
+            if rate := job.tres.get(tres, 0.0) * by_qos.get(job.qos, dearest).usage_factor:
                 committed[holder, tres] += rate * (due_s + min(job.elapsed_s, lag_s))
 
     wanted = set(raw_ids)
     return {
         job.raw_id: [
-            *_group_charges(job, hierarchy, terms[job.qos], committed),
-            *_own_charges(job, hierarchy, terms[job.qos]),
+            *_group_charges(job, hierarchy, by_qos[job.qos], committed),
+            *_own_charges(job, hierarchy, by_qos[job.qos]),
         ]
         for job in holdings
-        if job.raw_id in wanted and job.qos in terms and hierarchy.shows(job)
+        if job.raw_id in wanted and job.qos in by_qos and hierarchy.shows(job)
     }
 
 
@@ -248,8 +132,8 @@ class Accounting:
         self, raw_ids: set[str], accounts: set[str], settings: Settings
     ) -> dict[str, list[Charge]]:
         output = self._programs.output
-        terms = read_qos_terms(output(*QOS_TERMS))
-        layout = ",".join(f"{name}:|" for name in _FIELDS)
+        by_qos = read_qos_factors(output(*QOS_QUERY))
+        layout = ",".join(f"{name}:|" for name in HOLDING_FIELDS)
         query = ("--all", "--local", "--noheader", f"--states={_STATES}", "--Format", layout)
         holdings = read_holdings(output("squeue", *query))
         # Usage is read again after the jobs, so that a job that ends meanwhile is in one of them.
@@ -258,7 +142,7 @@ class Accounting:
         lag_s = settings.usage_period_s + _MINUTE_S
         # With `safe` no job is ended, and Slurm itself counts a job only as far as its limit.
         overrun_s = dict.fromkeys(self.overrun_s, 0.0) if settings.safe else self.overrun_s
-        return charges(raw_ids, holdings, hierarchy, terms, overrun_s, lag_s)
+        return charges(raw_ids, holdings, hierarchy, by_qos, overrun_s, lag_s)
 
     def _hierarchy(self, accounts: set[str]) -> Hierarchy:
         """Reads these accounts, all above them and every QOS; again if the tree has changed."""
@@ -279,7 +163,7 @@ def _group_charges(
     for holder in hierarchy.holders(job):
         for tres, minutes in hierarchy.limits[holder].group_left.items():
             if rate := job.tres.get(tres, 0.0) * qos.usage_factor:
-                name = "GrpWall" if tres == _WALL else f"GrpTRESMins ({tres})"
+                name = "GrpWall" if tres == WALL else f"GrpTRESMins ({tres})"
                 left = 60 * minutes - _MINUTE_S - committed[holder, tres]
                 yield Charge(allocation=f"the {name} of {holder}", left=left, rate=rate)
 
@@ -306,34 +190,3 @@ def _lineage(account: str, parents: Mapping[str, str]) -> list[str]:
         lineage.append(account)
         account = parents.get(account, "")
     return lineage
-
-
-def _limits(line: str) -> Limits:
-    found = _LIMITS.search(line)
-    if found is None:
-        raise ValueError(line[:100])
-    group_left = {}
-    for each in (f"{_WALL}={found[1]}", *filter(None, found[2].split(","))):
-        if (parts := _LIMIT_AND_USE.fullmatch(each)) is None:
-            raise ValueError(each[:100])
-        if parts[2] != "N":
-            group_left[parts[1]] = int(parts[2]) - float(parts[3])
-    return Limits(group_left=group_left, per_job=_amounts(found[3]))
-
-
-@lru_cache(maxsize=4096)
-def _held(text: str) -> Mapping[str, float]:
-    amounts = _amounts(text)
-    if "cpu" not in amounts:
-        raise ValueError(text)
-    return amounts | {_WALL: 1.0}
-
-
-def _amounts(text: str) -> dict[str, float]:
-    """Reads `cpu=2,mem=1.50G`, with memory in megabytes."""
-    amounts = {}
-    for each in filter(None, text.split(",")):
-        if (parts := _AMOUNT.fullmatch(each)) is None:
-            raise ValueError(each[:100])
-        amounts[parts[1]] = float(parts[2]) * 1024 ** "MGTP".index(parts[3])
-    return amounts

@@ -2,14 +2,11 @@
 
 import contextlib
 import dataclasses
-import importlib.util
 import logging
 import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
-
-from msgspec.structs import replace
 
 from lastlap.core.config import Config
 from lastlap.core.errors import FormatError, LastlapError
@@ -24,14 +21,17 @@ from lastlap.plugin.scheduler import (
     RejectedError,
     Scheduler,
     Snapshot,
+    require_unchanged,
 )
 from lastlap.plugin.slurm import site
-from lastlap.plugin.slurm.accounting import Accounting, read_parents
+from lastlap.plugin.slurm.accounting import Accounting
+from lastlap.plugin.slurm.accounting_listings import read_parents
 from lastlap.plugin.slurm.arrays import FoldedTasks
 from lastlap.plugin.slurm.commands import Changes, SlurmCommands
 from lastlap.plugin.slurm.fields import instant
-from lastlap.plugin.slurm.jobs import END, NICE, Row, read_job
-from lastlap.plugin.slurm.pyslurm_client import NEWEST_PYSLURM, PyslurmClient
+from lastlap.plugin.slurm.jobs import END, NICE, Row
+from lastlap.plugin.slurm.markers import WATCH_S, has_our_estimate, read_row, read_rows
+from lastlap.plugin.slurm.pyslurm_client import choose_client
 from lastlap.plugin.slurm.versions import Series, read_series, series_name, untested
 from lastlap.plugin.subprocesses import Subprocesses
 
@@ -50,8 +50,6 @@ _PREFERENCES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", 
 _UNLISTED_DEMANDS = re.compile(
     r"\b(ExcNodeList=(?!\(null\))|Contiguous=1|Switches=|NtasksPerTRES=)"
 )
-#: How long a waiting job is watched for a priority that backfill has put back.
-_WATCH_S = 600.0
 
 
 class Slurm(Scheduler):
@@ -90,7 +88,7 @@ class Slurm(Scheduler):
             log.warning("no job will be extended: %s", error)
             reservations = None
 
-        began = time.monotonic()
+        began, lacks = time.monotonic(), site.lacks(settings, self._config.backfill.time_min)
         jobs, markers, unreadable = self._queue()
         self._estimating = any(marker.hold == "estimate" for marker in markers.values())
         # After the jobs, so that the cores of one that has just ended count as free.
@@ -110,7 +108,7 @@ class Slurm(Scheduler):
             late_s=_SWEEP_S + settings.kill_wait_s,
             notice_s=_NOTICE_S,
             plan_error_s=settings.plan_error_s + time.monotonic() - began,
-            abilities=frozenset(name for name, lack in self._lacks(settings).items() if not lack),
+            abilities=frozenset(name for name, lack in lacks.items() if not lack),
             estimates_overrun=True,
             estimates_cut=not settings.soft_time_min,
             untested=self._untested(),
@@ -127,7 +125,7 @@ class Slurm(Scheduler):
         settings = self._settings()
         features = {"version": series_name(settings.version), "client": self._client().name}
         features["tested"] = f"no: {why}" if (why := self._untested()) else "yes"
-        for name, lack in self._lacks(settings).items():
+        for name, lack in site.lacks(settings, self._config.backfill.time_min).items():
             features[name] = f"no: {lack}" if lack else "yes"
         return features
 
@@ -189,19 +187,19 @@ class Slurm(Scheduler):
         minutes = int(-(-runtime_s // 60))
         if fresh.state != "pending" or not 0 < minutes * 60 < (fresh.limit_s or 0):
             raise RejectedError("TimeMin is for a waiting job, and must lie below its limit")
-        if fresh.estimate_s and not _ours(fresh, read_marker(row[-1])):
+        if fresh.estimate_s and not has_our_estimate(fresh, read_marker(row[-1])):
             raise RejectedError("its owner has set a TimeMin")
         self._update(fresh, row, {"TimeMin": minutes}, dataclasses.replace(marker, value=minutes))
 
     def release(self, job: Job, marker: Marker) -> None:
         fresh, row = self._reread(job)
-        held = _read(row)[1]
+        held = read_row(row)[1]
         if held is None or held.hold is None:
             return
         changes: dict[str, int] = {}
         rest = Marker(requested_s=held.requested_s, limit_s=held.limit_s)
         if held.hold == "estimate":
-            if _ours(fresh, held):
+            if has_our_estimate(fresh, held):
                 changes["TimeMin"] = 0
         # Backfill may have put the old priority back, which then still counts as set by hand.
         elif held.was and fresh.priority in (held.value, held.was):
@@ -211,7 +209,7 @@ class Slurm(Scheduler):
             else:
                 self._client().recalculate_priority(fresh)
             if fresh.state == "pending" and self._settings().backfill_continues:
-                until = time.time() + _WATCH_S
+                until = time.time() + WATCH_S
                 rest = dataclasses.replace(rest, was=held.was, value=held.value, until=until)
         self._update(fresh, row, changes, None if rest == Marker() else rest)
 
@@ -223,14 +221,12 @@ class Slurm(Scheduler):
         """The jobs, their markers, and how many more could not be read."""
         jobs: list[Job] = []
         markers: dict[str, Marker] = {}
-        unreadable = _read_into(jobs, markers, self._rows())
+        unreadable = read_rows(jobs, markers, self._rows())
         if unreadable and not jobs:
             raise FormatError(f"none of the {unreadable} jobs that Slurm lists can be read")
         now = time.monotonic()
         folded = self._folded.missing_from(jobs, now)
-        unreadable += _read_into(
-            jobs, markers, self._client().rows_of(self._field_series(), folded)
-        )
+        unreadable += read_rows(jobs, markers, self._client().rows_of(self._field_series(), folded))
         self._folded.remember(jobs, now)
         return jobs, markers, unreadable
 
@@ -285,50 +281,12 @@ class Slurm(Scheduler):
 
     def _client(self) -> SlurmCommands:
         if self._chosen is None:
-            self._chosen = self._choose(self._config.slurm.client, self._settings().version)
+            wanted, version = self._config.slurm.client, self._settings().version
+            self._chosen = choose_client(self._programs, wanted, version)
         return self._chosen
 
-    def _choose(self, wanted: str, version: Series) -> SlurmCommands:
-        problem = "it is not installed"
-        if version > NEWEST_PYSLURM:
-            problem = f"it is used only up to Slurm {series_name(NEWEST_PYSLURM)}"
-        elif wanted != "commands" and importlib.util.find_spec("pyslurm"):
-            library = PyslurmClient(self._programs)
-            try:
-                if library.version() == version:
-                    return library
-                problem = f"it was not made for Slurm {series_name(version)}"
-            except LastlapError as error:
-                problem = str(error)
-            library.close()
-            log.warning("cannot use pyslurm: %s", problem)
-        if wanted == "pyslurm":
-            raise LastlapError(f"slurm.client is pyslurm, but {problem}")
-        return SlurmCommands(self._programs)
-
-    def _lacks(self, settings: site.Settings) -> dict[Ability, str]:
-        """Why each ability is missing; empty where it is there."""
-        needs: dict[Ability, list[tuple[object, str]]] = {
-            "cancel": [],
-            "requeue": [(not settings.preemption, "Slurm's own preemption is on")],
-            "shield": [
-                (settings.version >= (23, 2), "it needs Slurm 23.02"),
-                (settings.preemption, "Slurm's own preemption is off"),
-                (settings.exempt_priority, "PreemptParameters lacks min_exempt_priority"),
-            ],
-            "lift": [(settings.scheduling == "backfill", "it needs sched/backfill")],
-            "estimate": [
-                (settings.version >= (23, 11), "it needs Slurm 23.11"),
-                (settings.soft_time_min, "SchedulerParameters lacks time_min_as_soft_limit"),
-                (self._config.backfill.time_min, "backfill.time_min is off"),
-            ],
-        }
-        return {
-            name: next((why for met, why in each if not met), "") for name, each in needs.items()
-        }
-
     def _require(self, ability: Ability) -> None:
-        if lack := self._lacks(self._settings())[ability]:
+        if lack := site.lacks(self._settings(), self._config.backfill.time_min)[ability]:
             raise RejectedError(f"no {ability} is possible: {lack}")
 
     def _reread(
@@ -337,17 +295,10 @@ class Slurm(Scheduler):
         """The job as it is now, provided that the decision still applies to it."""
         try:
             row = next(row for row in self._rows(job.raw_id) if row[:1] == [job.raw_id])
-            fresh, _ = _read(row)
+            fresh, _ = read_row(row)
         except (LastlapError, StopIteration, ValueError) as error:
             raise RejectedError(f"the job could not be read again: {error}") from None
-        for differs, how in (
-            (fresh.state != job.state, f"it is {fresh.state} now"),
-            ((fresh.attempt, fresh.submit) != (job.attempt, job.submit), "it has been requeued"),
-            (fresh.limit_s not in (job.limit_s, also_s or job.limit_s), "its limit has changed"),
-            (fresh.fixed and not fixed_too, fresh.fixed),
-        ):
-            if differs:
-                raise RejectedError(how)
+        require_unchanged(job, fresh, also_s, fixed_too)
         return fresh, row
 
     def _update(self, job: Job, row: Row, changes: Changes, marker: Marker | None) -> None:
@@ -386,43 +337,3 @@ class Slurm(Scheduler):
             raise RejectedError("it has a nice value")
         marker = dataclasses.replace(marker, was=fresh.priority, value=priority)
         self._update(fresh, row, {"Priority": priority}, marker)
-
-
-def _read_into(jobs: list[Job], markers: dict[str, Marker], rows: Iterable[Row]) -> int:
-    """Returns how many rows could not be read."""
-    unreadable = 0
-    for row in rows:
-        try:
-            job, marker = _read(row)
-        except ValueError:
-            unreadable += 1
-            continue
-        jobs.append(job)
-        if marker is not None:
-            markers[job.raw_id] = marker
-    return unreadable
-
-
-def _read(row: Row) -> tuple[Job, Marker | None]:
-    job = read_job(row)
-    try:
-        marker = read_marker(row[-1])
-    except ValueError as error:
-        return replace(job, fixed=str(error)), None
-    if marker is not None and _put_back(job, marker):
-        marker = dataclasses.replace(marker, hold="lift", until=None)
-    return job, marker
-
-
-def _put_back(job: Job, marker: Marker) -> bool:
-    """Whether a priority that we released is back, as backfill before 26.05.3 can have it."""
-    return (
-        marker.hold is None
-        and 0 < (marker.was or 0) < job.priority == marker.value
-        and 0 < (marker.until or 0) - time.time() <= _WATCH_S + 1
-    )
-
-
-def _ours(job: Job, marker: Marker | None) -> bool:
-    """Whether the job's TimeMin is the one that we wrote."""
-    return bool(marker and marker.hold == "estimate" and job.estimate_s == 60 * (marker.value or 0))

@@ -3,18 +3,22 @@
 pyslurm holds the GIL while slurmctld is slow, and exits its process on a bad configuration.
 """
 
+import importlib.util
+import logging
 import subprocess
 import sys
 from collections.abc import Iterable
 from typing import Any
 
-from lastlap.core.errors import FormatError, UnreachableError
+from lastlap.core.errors import FormatError, LastlapError, UnreachableError
 from lastlap.core.jobs import Job
 from lastlap.core.wire.stream import Receiver, send
 from lastlap.plugin.slurm.commands import Changes, SlurmCommands, failure
 from lastlap.plugin.slurm.jobs import Row, row_of
-from lastlap.plugin.slurm.versions import Series
+from lastlap.plugin.slurm.versions import Series, series_name
 from lastlap.plugin.subprocesses import MAX_OUTPUT_BYTES, Subprocesses
+
+log = logging.getLogger(__name__)
 
 #: The worker is replaced after so many requests, which bounds any leak in the library.
 _WORKER_LIFE = 2000
@@ -86,3 +90,22 @@ class PyslurmClient(SlurmCommands):
         assert self._worker.stdin
         send(self._worker.stdin.fileno(), request)
         return self._answers.receive(self._programs.timeout_s)
+
+
+def choose_client(programs: Subprocesses, wanted: str, version: Series) -> SlurmCommands:
+    problem = "it is not installed"
+    if version > NEWEST_PYSLURM:
+        problem = f"it is used only up to Slurm {series_name(NEWEST_PYSLURM)}"
+    elif wanted != "commands" and importlib.util.find_spec("pyslurm"):
+        library = PyslurmClient(programs)
+        try:
+            if library.version() == version:
+                return library
+            problem = f"it was not made for Slurm {series_name(version)}"
+        except LastlapError as error:
+            problem = str(error)
+        library.close()
+        log.warning("cannot use pyslurm: %s", problem)
+    if wanted == "pyslurm":
+        raise LastlapError(f"slurm.client is pyslurm, but {problem}")
+    return SlurmCommands(programs)

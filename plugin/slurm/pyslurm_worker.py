@@ -48,7 +48,7 @@ def _result(verb: str, raw_id: str | None = None, changes: dict[str, Any] | None
 
 
 def _row(job: Any) -> list[str]:
-    """In the order and form of `listing.FIELDS`; empty, and so unreadable, if the library fails."""
+    """In the order and form of `jobs.FIELDS`; empty, and so unreadable, if the library fails."""
     try:
         nodes = job.num_nodes or 1
         # The library's own total fails for memory that was asked for by the node.

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from lastlap.core.errors import FormatError
-from lastlap.plugin.scheduler import Node, Partition, Reservation
+from lastlap.plugin.scheduler import Ability, Node, Partition, Reservation
 from lastlap.plugin.slurm.fields import EMPTY, duration_s, hosts, instant, limit_s, number
 from lastlap.plugin.slurm.versions import Series, read_series
 
@@ -74,6 +74,26 @@ def read_settings(text: str) -> Settings:
         )
     except (KeyError, ValueError, IndexError) as error:
         raise FormatError(f"cannot read Slurm's configuration: {error!r}") from None
+
+
+def lacks(settings: Settings, time_min: bool) -> dict[Ability, str]:
+    """Why each ability is missing; empty where it is there."""
+    needs: dict[Ability, list[tuple[object, str]]] = {
+        "cancel": [],
+        "requeue": [(not settings.preemption, "Slurm's own preemption is on")],
+        "shield": [
+            (settings.version >= (23, 2), "it needs Slurm 23.02"),
+            (settings.preemption, "Slurm's own preemption is off"),
+            (settings.exempt_priority, "PreemptParameters lacks min_exempt_priority"),
+        ],
+        "lift": [(settings.scheduling == "backfill", "it needs sched/backfill")],
+        "estimate": [
+            (settings.version >= (23, 11), "it needs Slurm 23.11"),
+            (settings.soft_time_min, "SchedulerParameters lacks time_min_as_soft_limit"),
+            (time_min, "backfill.time_min is off"),
+        ],
+    }
+    return {name: next((why for met, why in each if not met), "") for name, each in needs.items()}
 
 
 def read_partitions(text: str, settings: Settings) -> dict[str, Partition]:

@@ -158,7 +158,9 @@ def test_it_says_how_many_changes_slurms_rate_limit_leaves(
     monkeypatch.setattr(scheduler, "Subprocesses", lambda *_: slurm)
     monkeypatch.setattr(scheduler, "service_uid", lambda *_: uid)
     monkeypatch.setattr(scheduler, "user_name", lambda _: "hook")
-    checks = [c for c in scheduler._slurm(default_config("slurm")) if c.name == "rate limit"]
+    checks = [
+        c for c in scheduler.slurm_checks(default_config("slurm"), {}) if c.name == "rate limit"
+    ]
     assert [(c.state, c.says.split("about ")[1].split()[0]) for c in checks] == found
 
 

@@ -118,7 +118,7 @@ class World:
         else:
             assert fresh
             assert before.elapsed_s > ASKED_S
-            # The scripted nodes take a job's age from the hook's mirror, which may be 5 s out.
+            # The scripted nodes take a job's age from the hook's report, which may be 5 s out.
             assert before.elapsed_s - self.stage.controller.gained_s[before.attempt] > ASKED_S - 5
             assert after.limit_s >= ASKED_S
 

@@ -21,7 +21,7 @@ class ReplayBudgets:
             name = job.partition.partition(",")[0]
             longest[name] = max(longest.get(name, 0.0), job.requested_s or 0.0)
         self.partitions = {name: Partition(max_s=max_s) for name, max_s in longest.items()}
-        self._use = BudgetUse(config.budgets)
+        self._use = BudgetUse(config.budgets, {})
         self._draws: deque[tuple[float, Job, float]] = deque()
 
     def use_at(self, now: float) -> BudgetUse:

@@ -1,6 +1,6 @@
 """Whom a replay requeues for an urgent job: the youngest, or those that lastlap's policy names."""
 
-from lastlap.plugin.policy.preempt.victims import Candidate, PreemptSettings, choose
+from lastlap.plugin.policy.preempt.victims import Candidate, choose
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.workload import Task
 
@@ -8,8 +8,8 @@ from lastlap.training.replay.workload import Task
 class YoungestFirst:
     """What PBS does, and Slurm with `preempt_youngest_first`."""
 
-    def __init__(self, settings: PreemptSettings) -> None:
-        self._settings = settings
+    def __init__(self, max_wait_s: float) -> None:
+        self._max_wait_s = max_wait_s
 
     def victims(self, urgent: Task, easy: Easy) -> tuple[list[Task], float | None]:
         need = urgent.cores - easy.free
@@ -44,9 +44,9 @@ class LeastLoss(YoungestFirst):
             Candidate(task.running(now), task.forecast_at(now - task.start), task.cores)
             for task in running
         ]
-        deadline = urgent.submit + self._settings.max_wait_s
-        waited_s = now - urgent.submit if now < deadline else self._settings.max_wait_s
-        choice = choose(candidates, need, self._settings, waited_s)
+        deadline = urgent.submit + self._max_wait_s
+        patience_s = self._max_wait_s - (now - urgent.submit) if now < deadline else 0.0
+        choice = choose(candidates, need, patience_s)
         if choice.awaited:
             return [], deadline
         chosen = set(map(id, choice.victims))

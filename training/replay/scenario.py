@@ -6,7 +6,6 @@ from pathlib import Path
 from random import Random
 
 from lastlap.core.config import Config
-from lastlap.plugin.policy.preempt.victims import PreemptSettings
 from lastlap.training.replay.budgets import ReplayBudgets
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.extensions import EXTENDERS
@@ -73,7 +72,7 @@ def replay(
     lifts = predictor.foreign and predictor.scheduler_model.lifts
     extender = EXTENDERS[scenario.extend](budgets)
     preempt = "youngest" if config.preempt.mode == "off" else scenario.preempt
-    preemptor = PREEMPTORS[preempt](PreemptSettings(max_wait_s=config.preempt.max_wait))
+    preemptor = PREEMPTORS[preempt](config.preempt.max_wait)
     forecasting = (scenario.predictor, scenario.extend, scenario.urgent and preempt)
     waits = Easy(
         workload.cores,

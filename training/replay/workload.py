@@ -77,27 +77,6 @@ def _peak_cores(jobs: list[Job]) -> int:
 class Task:
     """A job on its way through one replay."""
 
-    __slots__ = (
-        "cores",
-        "first_plan_s",
-        "forecast",
-        "job",
-        "limit_s",
-        "logged",
-        "needs_s",
-        "noise",
-        "overrun_s",
-        "plan_s",
-        "predicted_s",
-        "request_s",
-        "revisions",
-        "runtimes",
-        "serial",
-        "start",
-        "submit",
-        "urgent",
-    )
-
     def __init__(self, logged: Job, noise: float = 1.0) -> None:
         #: The job with its fate. Only the simulator and the oracles may look.
         self.logged = logged

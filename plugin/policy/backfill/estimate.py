@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lastlap.core.durations import format_duration
-from lastlap.core.forecasts import LEVELS, Forecast
+from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.rules import JobRules
 
+#: The chance that a running job ends within the estimate that replaces one that it has outlived.
+_OUTLIVED_LEVEL = 0.95
 # A revision buys at least this much, so that a job is revised only a few times.
 _LEAST_STEP_S = 60.0
 _LEAST_GROWTH = 1.2
@@ -18,19 +20,12 @@ _LEAST_GROWTH = 1.2
 class BackfillSettings:
     """How bold the estimates are."""
 
-    #: The chance that a waiting job ends within its estimate.
+    #: The chance that a waiting job ends within its estimate; one of a forecast's `LEVELS`.
     level: float = 0.5
-    #: The same for a running job that has outlived one.
-    outlived_level: float = 0.95
     #: Once a job has waited this long, waiting jobs get no estimates until it has started.
     guard_wait_s: float = 60 * 3600.0
     #: Estimates round up to this: a minute under Slurm.
     unit_s: float = 1.0
-
-    def __post_init__(self) -> None:
-        for level in (self.level, self.outlived_level):
-            if level not in LEVELS:
-                raise ValueError(f"a level is a multiple of 0.05 from 0.05 to 0.95, not {level}")
 
 
 @dataclass(frozen=True)
@@ -82,7 +77,7 @@ def revise(
     planned_s = job.estimate_s
     if planned_s is None or job.elapsed_s + lead_s < planned_s:
         return None
-    remaining_s = forecast.remaining_s(settings.outlived_level)
+    remaining_s = forecast.remaining_s(_OUTLIVED_LEVEL)
     if remaining_s is None:
         return Estimate(None, "It has outlived its estimate, and there is no newer forecast.")
     age_s = max(job.elapsed_s, planned_s)

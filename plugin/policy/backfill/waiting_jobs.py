@@ -15,9 +15,9 @@ from lastlap.plugin.policy.backfill.estimate import (
     starving,
 )
 from lastlap.plugin.policy.backfill.lift import HOLE_LEVEL, LIFT_LEVEL, Fit, job_to_lift
-from lastlap.plugin.policy.context import CycleContext, IntentGroup
+from lastlap.plugin.policy.context import CycleContext, Intent
 from lastlap.plugin.policy.reconcile import held, lapsed, release
-from lastlap.plugin.scheduler import Node
+from lastlap.plugin.scheduler import Marker, Node
 
 #: A lifted job that does not start blocks the queue, so it gets only a few scheduling passes.
 _LIFT_S = 120.0
@@ -107,17 +107,19 @@ def may_meet_reservation(context: CycleContext, job: Job, nodes: frozenset[str] 
     )
 
 
-def estimates(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
+def estimates(context: CycleContext, jobs: Sequence[Job]) -> Iterator[Intent]:
     if "estimate" not in context.snapshot.abilities:
         return
     for job, proposal in proposals(context, [job for job in jobs if job.state == "pending"]):
-        yield _estimate(context, job, proposal)
+        yield from _estimate(context, job, proposal)
     lead_s = 2 * context.config.hook.cycle
     for job in jobs:
         if job.state == "running" and job.estimate_s is not None:
             forecast = context.forecast(job)
             longer = revise(job, forecast, _settings(context), lead_s)
-            yield _estimate(context, job, longer or Estimate(job.estimate_s, "It still holds."))
+            yield from _estimate(
+                context, job, longer or Estimate(job.estimate_s, "It still holds.")
+            )
 
 
 def holes(context: CycleContext, jobs: Sequence[Job]) -> list[Hole]:
@@ -138,7 +140,7 @@ def holes(context: CycleContext, jobs: Sequence[Job]) -> list[Hole]:
     return [hole for each in open_ones if (hole := _hole(context, each))]
 
 
-def lifts(context: CycleContext, holes: Sequence[Hole]) -> Iterator[IntentGroup]:
+def lifts(context: CycleContext, holes: Sequence[Hole]) -> Iterator[Intent]:
     """Lifts the shortest job that fits. One a cycle, since its start changes every hole."""
     for hole in holes:
         openings = [(_opening_s(context, job, each), job.id) for job, each in hole.planned]
@@ -158,7 +160,7 @@ def lifts(context: CycleContext, holes: Sequence[Hole]) -> Iterator[IntentGroup]
         # A job that has a plan is ahead, whatever reason the scheduler gives for its wait.
         rivals = (*context.waiting, *(each for each, _ in hole.planned))
         top = max(r.priority for r in rivals if context.snapshot.partition(r).tier == tier)
-        intent = context.decide(
+        yield context.decide(
             job,
             "lift",
             f"It should end within {format_duration(runtime_s)}, and job {ahead[job.id][1]} "
@@ -170,7 +172,6 @@ def lifts(context: CycleContext, holes: Sequence[Hole]) -> Iterator[IntentGroup]
             until=context.now + _LIFT_S,
             core_s=runtime_s * job.cores,
         )
-        yield [intent]
         return
 
 
@@ -199,39 +200,34 @@ def _starved(context: CycleContext, jobs: Sequence[Job]) -> dict[str, Job | None
     return starved
 
 
-def _estimate(context: CycleContext, job: Job, proposal: Estimate) -> IntentGroup:
+def _estimate(context: CycleContext, job: Job, proposal: Estimate) -> Iterator[Intent]:
     marker = context.snapshot.markers.get(job.raw_id)
-    hold = marker.hold if marker else None
-    expiry_s = context.config.backfill.expiry
     observed = context.observed(job, "backfill")
-    record = context.record(job)
     if proposal.runtime_s is None:
-        return release(context, job, proposal.reason) if hold == "estimate" else []
-    if marker is not None and hold == "estimate":
-        due = (marker.until or 0) - context.now < expiry_s / 10
-        # One that was given at submission is written again, so that the journal has its limit.
-        due |= job.state == "pending" and not record.has("estimate", observed)
-        if not due and (job.state == "pending" or proposal.runtime_s == job.estimate_s):
-            return []
-    elif (
-        hold is not None
-        or job.estimate_s is not None
-        or (observed and record.has("estimate", observed))
-    ):
-        return []
-    if not context.may(job, "estimate"):
-        return []
-    intent = context.decide(
-        job,
-        "estimate",
-        proposal.reason,
-        proposal.runtime_s,
-        observed=observed,
-        cause="backfill",
-        after_s=proposal.runtime_s,
-        until=context.now + expiry_s,
-    )
-    return [intent]
+        if marker is not None and marker.hold == "estimate":
+            yield from release(context, job, proposal.reason)
+    elif _is_due(context, job, proposal.runtime_s, observed) and context.may(job, "estimate"):
+        yield context.decide(
+            job,
+            "estimate",
+            proposal.reason,
+            proposal.runtime_s,
+            observed=observed,
+            cause="backfill",
+            after_s=proposal.runtime_s,
+            until=context.now + context.config.backfill.expiry,
+        )
+
+
+def _is_due(context: CycleContext, job: Job, runtime_s: float, observed: bool) -> bool:
+    """Whether the job should be given this estimate, as its first or in place of one of ours."""
+    marker = context.snapshot.markers.get(job.raw_id) or Marker()
+    journalled = context.record(job).has("estimate", observed)
+    if marker.hold != "estimate":
+        return marker.hold is None and job.estimate_s is None and not (observed and journalled)
+    expiring = (marker.until or 0) - context.now < context.config.backfill.expiry / 10
+    # One that was given at submission is written again, so that the journal has its limit.
+    return expiring or (not journalled if job.state == "pending" else runtime_s != job.estimate_s)
 
 
 def _hole(context: CycleContext, jobs: Sequence[Job]) -> Hole | None:

@@ -1,14 +1,14 @@
 """How far the rest of the cluster lets a limit be raised. No scheduler checks this for us."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
-from lastlap.plugin.scheduler import Charge, Snapshot
+from lastlap.plugin.scheduler import Snapshot
 
 
 class Bound(NamedTuple):
@@ -106,34 +106,3 @@ class ClusterBounds:
 
     def _when(self, instant: float) -> str:
         return f"in {format_duration(instant - self._now)}" if instant > self._now else "now"
-
-
-class Allocations:
-    """Keeps one cycle's extensions, all together, within the scheduler's accounting limits."""
-
-    def __init__(self, charges: Mapping[str, Sequence[Charge]]) -> None:
-        self._charges = charges
-        self._drawn: dict[tuple[str, str], float] = defaultdict(float)
-
-    def bounds(self, parts: Sequence[Job]) -> Iterator[Bound]:
-        """The bounds on running jobs that are all to get the same extra time."""
-        rates: dict[tuple[str, str], float] = defaultdict(float)
-        left = {}
-        for job in parts:
-            if job.raw_id not in self._charges:
-                yield Bound(0.0, "allocation", "its accounting limits could not be read")
-            for key, charge in self._of(job):
-                rates[key] += charge.rate
-                left[key] = charge.left - self._drawn[key]
-        for key, rate in rates.items():
-            room_s = max(left[key] / rate, 0.0)
-            pays = f"only {format_duration(room_s)} more" if room_s else "nothing more"
-            yield Bound(room_s, "allocation", f"{key[0]} leaves it {pays}")
-
-    def draw(self, job: Job, extra_s: float) -> None:
-        for key, charge in self._of(job):
-            self._drawn[key] += charge.rate * extra_s
-
-    def _of(self, job: Job) -> Iterator[tuple[tuple[str, str], Charge]]:
-        for charge in self._charges.get(job.raw_id, ()):
-            yield (charge.allocation, "" if charge.shared else job.raw_id), charge

@@ -211,7 +211,7 @@ def _bounds(context: CycleContext, parts: Sequence[Job], observed: bool) -> Iter
 
 def _allocations(context: CycleContext, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
     if context.snapshot.has_allocations:
-        yield from context.allocations[observed].bounds(parts)
+        yield from context.budget_uses[observed].allocation_bounds(parts)
 
 
 def _on_trial(context: CycleContext, job: Job, observed: bool) -> bool:

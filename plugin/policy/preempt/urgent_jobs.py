@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from lastlap.core.decisions import Action
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.context import CycleContext, IntentGroup
+from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
 from lastlap.plugin.policy.preempt.victims import (
+    FINISH_CHANCE,
     Candidate,
-    PreemptSettings,
     VictimChoice,
     choose,
     loss_core_s,
@@ -44,19 +44,18 @@ def preemptible(context: CycleContext) -> list[Job]:
     return [job for job in context.running if snapshot.partition(job).preemptible]
 
 
-def shields(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
+def shields(context: CycleContext, jobs: Sequence[Job]) -> Iterator[Intent]:
     """Shields each nearly finished job, once. Slurm preempts too fast to wait for a preemptor."""
-    settings = _settings(context)
     for job in jobs:
         observed = context.observed(job, "preempt")
         forecast = context.forecast(job)
         marker = context.snapshot.markers.get(job.raw_id)
         # Nobody waits for longer than the work that the wait saves.
-        for_s = min(settings.max_wait_s, job.elapsed_s)
+        for_s = min(context.config.preempt.max_wait, job.elapsed_s)
         chance = forecast.chance_within(min(for_s, (job.limit_s or 1e18) - job.elapsed_s))
         if (
             chance is None
-            or chance < settings.finish_chance
+            or chance < FINISH_CHANCE
             or forecast.resting
             or job.leader is not None
             or (marker is not None and marker.hold in ("shield", "lift"))
@@ -65,7 +64,7 @@ def shields(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]
             or not context.affords(job, "preempt", for_s)
         ):
             continue
-        intent = context.decide(
+        yield context.decide(
             job,
             "shield",
             f"It has a {chance:.0%} chance of finishing within {format_duration(for_s)}, "
@@ -76,7 +75,6 @@ def shields(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]
             until=context.now + for_s,
             core_s=for_s * job.cores,
         )
-        yield [intent]
 
 
 def urgent_job(context: CycleContext) -> UrgentJob | None:
@@ -112,10 +110,10 @@ def urgent_job(context: CycleContext) -> UrgentJob | None:
 
 def make_room(context: CycleContext, urgent_job: UrgentJob) -> IntentGroup:
     urgent = urgent_job.job
-    waited_s = context.now - (urgent.submit or 0.0)
+    patience_s = context.config.preempt.max_wait - (context.now - (urgent.submit or 0.0))
     choices = sorted(
         (
-            _on_node(context, urgent, node, jobs, waited_s)
+            _on_node(context, urgent, node, jobs, patience_s)
             for node, jobs in urgent_job.nodes.items()
         ),
         key=lambda choice: choice.loss_core_s,
@@ -132,17 +130,17 @@ def make_room(context: CycleContext, urgent_job: UrgentJob) -> IntentGroup:
             or (observed and context.record(urgent).has("steer", observed))
         ):
             return []
-        patience_s = context.config.preempt.max_wait - waited_s
-        intent = context.decide(
-            urgent,
-            "steer",
-            patient.reason if patient else reason,
-            () if patient else victims,
-            observed=observed,
-            cause="preemption",
-            until=context.now + (min(patience_s, _STEER_S) if patient else _STEER_S),
-        )
-        return [intent]
+        return [
+            context.decide(
+                urgent,
+                "steer",
+                patient.reason if patient else reason,
+                () if patient else victims,
+                observed=observed,
+                cause="preemption",
+                until=context.now + (min(patience_s, _STEER_S) if patient else _STEER_S),
+            )
+        ]
     if patient or not victims:
         return []
     admit = context.decide(urgent, "admit", reason, observed=observed, cause="preemption")
@@ -151,10 +149,6 @@ def make_room(context: CycleContext, urgent_job: UrgentJob) -> IntentGroup:
         context.decide(job, "requeue", reason, observed=observed, urgent=urgent, cause="preemption")
         for job in victims
     ]
-
-
-def _settings(context: CycleContext) -> PreemptSettings:
-    return PreemptSettings(max_wait_s=context.config.preempt.max_wait)
 
 
 def _way_to_preempt(context: CycleContext) -> Action | None:
@@ -210,7 +204,7 @@ def _suitable(context: CycleContext, urgent: Job, action: Action) -> dict[str, l
 
 
 def _on_node(
-    context: CycleContext, urgent: Job, node: str, jobs: Sequence[Job], waited_s: float
+    context: CycleContext, urgent: Job, node: str, jobs: Sequence[Job], patience_s: float
 ) -> VictimChoice:
     # A rule on the program can be checked only now that the forecasts have named it.
     steering = _way_to_preempt(context) == "steer"
@@ -220,7 +214,7 @@ def _on_node(
         if steering or not (context.mode(job, "preempt") == "off" or context.rules_for(job).unsure)
     ]
     need = _shortfall(context, urgent, node)
-    choice = choose(candidates, need, _settings(context), waited_s)
+    choice = choose(candidates, need, patience_s)
     if choice.awaited:
         return choice
     # Victims that free the cores but not the memory would be lost for nothing.

@@ -10,20 +10,12 @@ from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 
+#: A job is waited for, or shielded, only with at least this chance of ending in time.
+FINISH_CHANCE = 0.5
 # A job that will hit its limit may be checkpointing, so its work never counts for less than this.
 _LEAST_WORTH = 0.5
 # Past this many cells the exact search would hold up the hook's cycle, and a greedy one serves.
 _MOST_CELLS = 20_000_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class PreemptSettings:
-    """How long an urgent job may be kept waiting, and for whom."""
-
-    #: The longest that it waits, in all, for jobs to end by themselves.
-    max_wait_s: float = 600.0
-    #: It waits only for a job with at least this chance of ending in time.
-    finish_chance: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -63,10 +55,8 @@ def chance_of_ending(job: Job, forecast: Forecast, within_s: float) -> float:
     return forecast.chance_within(within_s) or 0.0
 
 
-def choose(
-    candidates: Sequence[Candidate], need: int, settings: PreemptSettings, waited_s: float = 0.0
-) -> VictimChoice:
-    """Frees `need` for a job that has already waited `waited_s`. Ask again in each cycle."""
+def choose(candidates: Sequence[Candidate], need: int, patience_s: float) -> VictimChoice:
+    """Frees `need` for a job that may wait `patience_s` more. Ask again in each cycle."""
     if need <= 0:
         return VictimChoice(reason="There is room already.")
     candidates = [candidate for candidate in candidates if candidate.frees > 0]
@@ -78,8 +68,7 @@ def choose(
     losses = [loss_core_s(candidate.job, candidate.forecast) for candidate in candidates]
     chosen = _cheapest_cover(sizes, losses, need)
     loss = sum(losses[i] for i in chosen)
-    patience_s = settings.max_wait_s - waited_s
-    waiting = _by_waiting(candidates, losses, need, patience_s, settings.finish_chance)
+    waiting = _by_waiting(candidates, losses, need, patience_s)
     if waiting is not None and waiting.loss_core_s < loss:
         return waiting
     victims = tuple(candidates[i].job for i in chosen)
@@ -92,15 +81,11 @@ def choose(
 
 
 def _by_waiting(
-    candidates: Sequence[Candidate],
-    losses: Sequence[float],
-    need: int,
-    patience_s: float,
-    finish_chance: float,
+    candidates: Sequence[Candidate], losses: Sequence[float], need: int, patience_s: float
 ) -> VictimChoice | None:
     """The best plan that lets some jobs finish, and preempts the rest when patience runs out."""
     chances = [chance_of_ending(each.job, each.forecast, patience_s) for each in candidates]
-    chances = [chance if chance >= finish_chance else 0.0 for chance in chances]
+    chances = [chance if chance >= FINISH_CHANCE else 0.0 for chance in chances]
     if not any(chances):
         return None
     later = [

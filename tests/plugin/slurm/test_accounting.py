@@ -6,8 +6,8 @@ import pytest
 
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
-from lastlap.plugin.slurm.accounting import (
-    Accounting,
+from lastlap.plugin.slurm.accounting import Accounting
+from lastlap.plugin.slurm.accounting_listings import (
     Limits,
     read_holdings,
     read_limits,

@@ -1,7 +1,6 @@
 import pytest
 
 from lastlap.core.config.hook import PreemptConfig
-from lastlap.plugin.policy.preempt.victims import PreemptSettings
 from lastlap.training.replay.easy import Easy
 from lastlap.training.replay.predictors import Hindsight
 from lastlap.training.replay.preemption import PREEMPTORS
@@ -12,7 +11,7 @@ from tests.training.replay.jobs import job, predictor, random_jobs, run
 def with_last_urgent(jobs, name):
     tasks = [Task(each) for each in workload(jobs, 4).jobs]
     tasks[-1].urgent = True
-    preemptor = PREEMPTORS[name](PreemptSettings(max_wait_s=600))
+    preemptor = PREEMPTORS[name](600)
     return Easy(4, predictor("requested"), hindsight=Hindsight(), preemptor=preemptor).run(tasks)
 
 

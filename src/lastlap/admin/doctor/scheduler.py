@@ -14,7 +14,12 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.schedulers import SCHEDULERS
 from lastlap.core.users import user_name
 from lastlap.plugin.backends import open_scheduler
-from lastlap.plugin.slurm.accounting import QOS_TERMS, LimitOwner, read_limits, read_qos_terms
+from lastlap.plugin.slurm.accounting_listings import (
+    QOS_QUERY,
+    LimitOwner,
+    read_limits,
+    read_qos_factors,
+)
 from lastlap.plugin.slurm.site import read_settings
 from lastlap.plugin.subprocesses import Subprocesses
 
@@ -97,7 +102,7 @@ def allocations(programs: Subprocesses, safe: bool, acts: bool) -> Check:
             raise LastlapError("Slurm does not show this account every association")
         limited = [holder for holder, each in limits.items() if each.group_left or each.per_job]
         if limited:
-            read_qos_terms(programs.output(*QOS_TERMS))
+            read_qos_factors(programs.output(*QOS_QUERY))
     except LastlapError as error:
         says = f"a job whose accounting limits cannot be read is not extended: {error}"
         fix = "see that slurmdbd is up, and that a Slurm administrator can run `sacctmgr show qos`"

@@ -56,11 +56,6 @@ def test_a_job_that_started_without_an_estimate_gets_none():
     assert revise(job(state="running", elapsed_s=580), evenly_up_to(10), SETTINGS) is None
 
 
-def test_a_level_that_forecasts_lack_is_refused():
-    with pytest.raises(ValueError, match=r"0\.33"):
-        BackfillSettings(level=0.33)
-
-
 @given(st.floats(0, 1e7), st.integers(1, 10**6), st.sampled_from([1, 60]), st.integers(1, 10**6))
 def test_estimates_are_whole_units_above_zero_and_below_the_limit(most_s, limit_s, unit_s, age_s):
     settings = BackfillSettings(unit_s=unit_s)

@@ -6,14 +6,14 @@ from lastlap.plugin.policy.end import hopeless
 from lastlap.plugin.policy.extend.cost_benefit import expected_gain
 from tests.plugin.stage import needs
 
-TERMS = {"elapsed_s": 980, "limit_s": 1000, "requested_s": 1000, "room_s": 250, "step_s": 50}
+LIMITS = {"elapsed_s": 980, "limit_s": 1000, "requested_s": 1000, "room_s": 250, "step_s": 50}
 forecasts = st.lists(st.floats(0, 1e4), min_size=len(LEVELS), max_size=len(LEVELS)).map(
     lambda seconds: Forecast(quantiles_s=tuple(sorted(seconds)), activity="working")
 )
 
 
-def grant(forecast, waste_cost=1.0, **terms):
-    return expected_gain(forecast, waste_cost=waste_cost, **TERMS | terms).grant_s
+def grant(forecast, waste_cost=1.0, **changes):
+    return expected_gain(forecast, waste_cost=waste_cost, **LIMITS | changes).grant_s
 
 
 def test_a_job_that_needs_a_little_more_gets_a_step():
@@ -29,7 +29,7 @@ def test_a_job_far_from_its_end_and_one_that_will_make_it_get_nothing():
 
 
 def test_the_reason_sets_the_need_against_the_time_left_and_the_offer():
-    granted, refused = (expected_gain(needs(s), waste_cost=1, **TERMS).reason for s in (60, 1200))
+    granted, refused = (expected_gain(needs(s), waste_cost=1, **LIMITS).reason for s in (60, 1200))
     offer = "and has 20s; with the extra 4m10s on offer, its chance of finishing is"
     assert granted == f"It needs about 1m {offer} 99%."
     assert refused == f"It needs about 20m {offer} only 0%."
