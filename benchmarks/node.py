@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from benchmarks.meters import cpu_s, memory_mb
-from lastlap.daemon.node.inspection.processes import YOUNG_S
+from lastlap.daemon.node.inspection.progress import YOUNG_S
 from tests.daemon.node.jobs import Processes, proceed, python, task_of
 from tests.daemon.node.listener import Listener
 

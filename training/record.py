@@ -20,6 +20,7 @@ from lastlap.core.series import Row, Series, thinned
 from lastlap.core.users import user_name
 from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.hardware import this_machine
+from lastlap.daemon.node.inspection.progress import ProgressSetup
 from lastlap.daemon.node.perf.counters import Counters
 from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.events import probe
@@ -65,7 +66,8 @@ def record(
     With no `app`, the payload names the profile. Setting `cancel` ends the command, and the
     profile so far is returned.
     """
-    config = NodeConfig(progress=progress)
+    config = NodeConfig(progress=progress, progress_inputs=progress)
+    setup = ProgressSetup.of(config, history=progress)
     offer = probe(events)
     budget = DescriptorBudget(config.descriptors)
     mark = secrets.token_hex(8)
@@ -83,7 +85,9 @@ def record(
         stack.callback(process.wait)
         stack.callback(process.kill)
         job = FoundJob("record", os.geteuid(), (process.pid,))
-        sensor = Sensor(job, config, offer.events, budget, counters=counters, began_s=began_s)
+        sensor = Sensor(
+            job, config, offer.events, budget, setup=setup, counters=counters, began_s=began_s
+        )
         stack.callback(sensor.close)
         ranks = None
         if by_rank:
@@ -98,9 +102,10 @@ def record(
                 due_s = (sensor.age_s() / SAMPLE_PERIOD_S + 1.25) // 1 * SAMPLE_PERIOD_S
                 ended = exited.wait(min(due_s, walltime_s or due_s) - sensor.age_s())
                 sensor.adopt(strays.new())
-                age_s = readings.take()
                 cancelled = bool(cancel and cancel.is_set())
-                if ended or cancelled or (walltime_s and age_s >= walltime_s):
+                last = ended or cancelled or bool(walltime_s and sensor.age_s() >= walltime_s)
+                age_s = readings.take(last)
+                if last:
                     break
                 if bursts:
                     bursts.step([member.pid for member in sensor.tree.living()], age_s)
@@ -129,6 +134,7 @@ def record(
             mica=metrics,
             coverage=counters.coverage(),
             absent=absent,
+            progress=sensor.findings.progress.history,
             tags={**(tags or {}), **({STATUS_TAG: str(status)} if outcome == "failed" else {})},
         )
 
@@ -148,8 +154,8 @@ class _Readings:
         self._ages_s.append(0.0)
         self._rows.append({0: tuple(v if v is None or n in GAUGES else 0 for n, v in values)})
 
-    def take(self) -> float:
-        age_s, row = self._sensor.read()
+    def take(self, last: bool) -> float:
+        age_s, row = self._sensor.read(last)
         self._ages_s.append(round(max(age_s, self._ages_s[-1] + 0.001), 4))
         self._rows.append(self._ranks.split(row) if self._ranks else {0: row})
         if len(self._rows) >= 2 * MAX_READINGS:

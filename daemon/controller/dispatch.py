@@ -10,7 +10,7 @@ from lastlap.core.config import Config
 from lastlap.core.wire import admin, hook
 from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.history import Imported, ImportJobs
-from lastlap.core.wire.node import Cadence
+from lastlap.core.wire.node import Cadence, KnownPairs, Window
 from lastlap.daemon.controller.api import cluster, jobs, orders
 from lastlap.daemon.controller.jobs import completion
 from lastlap.daemon.controller.jobs.attempts import Attempt
@@ -41,6 +41,7 @@ class Dispatcher(ControllerState):
     ) -> None:
         super().__init__(config, db)
         self._send = send
+        self.joiner.on_wants_pairs.append(self._send_pairs)
         self._term = ""
         #: The attempt that was closed last; `run` waits for its own to be.
         self.last_closed = ""
@@ -106,6 +107,7 @@ class Dispatcher(ControllerState):
         self.joiner.forget_nodes(now - min(retention_s, _NODE_KEPT_S))
         self.history.table.prune(self.record_clock.earliest(now) - max(retention_s, _HISTORY_S))
         self.pace_runs.prune(dated)
+        self.learned_pairs.prune(dated)
 
     def _compare_clocks(self, now: float) -> None:
         if outage_s := self.record_clock.compare(self.attempts, now):
@@ -126,6 +128,10 @@ class Dispatcher(ControllerState):
             self._request_dense_sampling(list(asked.values()), ask.near_s, now)
         self.forecasts.assess(asked.values())
         return hook.Forecasts({name: self.forecasts.forecast(a, now) for name, a in asked.items()})
+
+    def _send_pairs(self, route: bytes, attempt: Attempt, window: Window) -> None:
+        pairs = self.learned_pairs.known(attempt.job.user, window.app, window.pairs_key_id)
+        self._send(route, KnownPairs(key=window.key, app=window.app, pairs=pairs))
 
     def _request_dense_sampling(self, attempts: list[Attempt], for_s: float, now: float) -> None:
         """Tells the jobs' nodes to sample continuously, and reminds them before that lapses."""

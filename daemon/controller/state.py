@@ -13,6 +13,7 @@ from lastlap.daemon.controller.jobs.queue_sync import QueueSync
 from lastlap.daemon.controller.store.archive import Archive
 from lastlap.daemon.controller.store.history import HistoryStore
 from lastlap.daemon.controller.store.journal import Journal
+from lastlap.daemon.controller.store.learned_pairs import LearnedPairStore
 from lastlap.daemon.controller.store.pace_runs import PaceRunStore
 from lastlap.daemon.controller.store.record_clock import RecordClock
 
@@ -31,6 +32,7 @@ class ControllerState:
         self.pace_runs = PaceRunStore(db)
         self.history = HistoryStore(db)
         self.source_scores = SourceScores(db)
+        self.learned_pairs = LearnedPairStore(db)
         self.queue = QueueSync(self.attempts, self.archive)
         self.last_phase = LastPhaseStream(self.bundles)
         self.attempts.on_remove.append(self.last_phase.forget)

@@ -10,6 +10,7 @@ from lastlap.core.series import Row
 from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.inspection.owner_thread import OwnerThread
 from lastlap.daemon.node.inspection.processes import InspectionResult, ProcessInspection
+from lastlap.daemon.node.inspection.progress import ProgressSetup
 from lastlap.daemon.node.perf.counters import Counters
 from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.event_open import Event
@@ -40,6 +41,7 @@ class Sensor:
         events: Sequence[Event],
         budget: DescriptorBudget,
         *,
+        setup: ProgressSetup | None = None,
         counters: Counters | None = None,
         began_s: float | None = None,
     ) -> None:
@@ -60,8 +62,9 @@ class Sensor:
         self.findings = InspectionResult({})
         self._usage = Usage(self.tree, job.uid)
         # Start times are rounded down to a tick.
-        survey = ProcessInspection(job, config, self.began + (0 if began_s else proc.TICK_S))
-        self._owner_thread = OwnerThread(survey, job.uid)
+        began = self.began + (0 if began_s else proc.TICK_S)
+        self.inspection = ProcessInspection(job, config, setup or ProgressSetup.of(config), began)
+        self._owner_thread = OwnerThread(self.inspection, job.uid)
         self._inherited = counters is not None
         self._attach_due = not self._inherited
         self._missed_ms = 0.0
@@ -105,7 +108,8 @@ class Sensor:
         living = self.tree.living()
         written, before = totals[channels.WRITE_BYTES], self._latest.get(channels.WRITE_BYTES)
         written = None if written is None or before is None else written - before
-        self.findings = self._owner_thread.look([(m.pid, m.stat) for m in living], written)
+        stats = [(member.pid, member.stat) for member in living]
+        self.findings = self._owner_thread.look(stats, written, round(max(age_s, 0.0), 4), last)
         if self.findings.consent != "all" or self._lock_is_the_owners():
             self.counters.release_hardware()
         if living and (self._attach_due or _escaped(totals, counted)):

@@ -13,9 +13,10 @@ from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import load_credentials
 from lastlap.core.wire.client import Client
-from lastlap.core.wire.node import Cadence, Report, Window
+from lastlap.core.wire.node import Cadence, KnownPairs, Report, Window
 from lastlap.daemon.node.finders.base import Finder, FoundJob
 from lastlap.daemon.node.hardware import this_machine
+from lastlap.daemon.node.inspection.progress import ProgressSetup
 from lastlap.daemon.node.outbox import Outbox
 from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.events import probe
@@ -30,18 +31,24 @@ MAX_JOBS = 1024
 _WAKE_S, _WAKE_SCAN_S = 2.0, 0.2
 _UNREACHABLE_S = 10.0
 _GOODBYE_S = 1.0
+_INSTRUCTION: Any = Cadence | KnownPairs
 
 
 class NodeDaemon:
     """One node's daemon. It changes nothing on the node, and keeps no state on disk."""
 
-    def __init__(self, config: Config, name: str, finder: Finder) -> None:
+    def __init__(
+        self, config: Config, name: str, finder: Finder, hash_key: bytes | None = None
+    ) -> None:
         if not 0 < len(name) <= 128:
             raise LastlapError("a node's name must have 1 to 128 characters")
         self._config = config
         self._name = name
         self._finder = finder
         self._credentials = load_credentials(config.keys, "node")
+        # Every node has the controller's public key, and CURVE never sends it.
+        hash_key = self._credentials.controller if hash_key is None else hash_key
+        self._setup = ProgressSetup.of(config.node, hash_key)
         self._offer = probe(config.node.events)
         self._budget = DescriptorBudget(config.node.descriptors)
         self._watches: dict[str, Watch] = {}
@@ -117,6 +124,7 @@ class NodeDaemon:
                     self._budget,
                     self._publish,
                     self.wake,
+                    self._setup,
                 )
             except (OSError, RuntimeError) as error:
                 return f"cannot watch every job: {error}"
@@ -174,14 +182,16 @@ class NodeDaemon:
             self._wakeup.clear()
         if any(events & zmq.POLLIN for source, events in ready.items() if source != wakeup):
             try:
-                self._obey(client.receive(Cadence))
+                self._obey(client.receive(_INSTRUCTION))
             except LastlapError as error:
                 self._note("refusal", f"the controller says: {error}")
 
-    def _obey(self, cadence: Cadence | None) -> None:
-        if cadence:
-            for key in self._watches.keys() & cadence.keys:
-                self._watches[key].hurry(cadence.for_s)
+    def _obey(self, message: Cadence | KnownPairs | None) -> None:
+        if isinstance(message, Cadence):
+            for key in self._watches.keys() & message.keys:
+                self._watches[key].hurry(message.for_s)
+        elif message and (watch := self._watches.get(message.key)):
+            watch.known = message
 
     def _note(self, topic: str, problem: str | None) -> None:
         """Logs a problem when it changes, not each time that it is met."""

@@ -15,9 +15,10 @@ from lastlap.core.channels import SAMPLE_PERIOD_S, WINDOW_SAMPLES
 from lastlap.core.clock import BOOTED
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.series import Row
-from lastlap.core.wire.node import Window, pack_readings
+from lastlap.core.wire.node import KnownPairs, Window, pack_readings
 from lastlap.daemon.node import cadence
 from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.inspection.progress import ProgressSetup
 from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.event_open import Event
 from lastlap.daemon.node.procfs import proc
@@ -41,12 +42,15 @@ class Watch:
         budget: DescriptorBudget,
         publish: Callable[[Window], None],
         rescan: Callable[[], None],
+        setup: ProgressSetup,
     ) -> None:
         self.job = job
         #: What could not be measured of this job, and why.
         self.absent: dict[str, str] = {}
         self._config, self._events, self._budget, self._publish = config, events, budget, publish
-        self._rescan = rescan
+        self._rescan, self._setup = rescan, setup
+        #: The controller's latest answer. It is asked again when the program's name changes.
+        self.known: KnownPairs | None = None
         self._roots = set(job.pids)
         self._vacant = False
         self._arrivals: deque[int] = deque()
@@ -92,7 +96,9 @@ class Watch:
             with ExitStack() as stack:
                 stack.callback(self._wakeup.close)
                 stack.callback(self._exit.follow, None)
-                sensor = Sensor(self.job, self._config, self._events, self._budget)
+                sensor = Sensor(
+                    self.job, self._config, self._events, self._budget, setup=self._setup
+                )
                 stack.callback(sensor.close)
                 if self._config.mica and sensor.age_s() < self._config.mica_sample:
                     from lastlap.daemon.node.mica import Bursts
@@ -108,6 +114,8 @@ class Watch:
         due, cpu_s, rest_until = time.monotonic(), sensor.cpu_s(), 0.0
         while not self._stopped:
             gone = self._is_gone(sensor)
+            if known := self.known:
+                sensor.inspection.use_pairs(known.pairs)
             age_s, row = sensor.read(last=gone)
             if sensor.findings.consent == "off":
                 log.info("job %s has opted out", self.job.key)
@@ -164,13 +172,15 @@ class Watch:
     def _window(self, sensor: Sensor, readings: list[tuple[float, Row]], final: bool) -> Window:
         no_bursts = self._bursts and self._bursts.absent
         self.absent = sensor.absent | ({"mica": no_bursts} if no_bursts else {})
-        payload = sensor.findings.payload
+        payload, progress = sensor.findings.payload, sensor.findings.progress
+        app, known = (self.job.app or payload.name)[:128], self.known
+        wants_pairs = progress.learns and not final and app not in ("", known.app if known else "")
         return Window(
             key=self.job.key,
             uid=self.job.uid,
             began=round(BOOTED + sensor.began_s, 3),
             found_s=sensor.found_s,
-            app=(self.job.app or payload.name)[:128],
+            app=app,
             scripted=payload.scripted and not self.job.app,
             channels=sensor.channels,
             readings=pack_readings(readings),
@@ -178,6 +188,11 @@ class Watch:
             coverage=sensor.counters.coverage(),
             mica=self._bursts.metrics() if self._bursts else {},
             final=final,
+            belief=progress.belief,
+            buffered=progress.buffered,
+            wants_pairs=wants_pairs,
+            pairs=progress.pairs,
+            pairs_key_id=self._setup.key_id if wants_pairs or progress.pairs else 0,
         )
 
 

@@ -9,7 +9,7 @@ from lastlap.core.profiles import Profile
 from lastlap.forecast.trace import Trace
 
 _CLOCKS = (ch.TASK_CLOCK, ch.CPU_CLOCK, ch.SYSTEM_CLOCK)
-_NOT_TOTALS = (ch.PROGRESS, ch.THREADS, ch.PROCESSES, ch.OPEN_FILES)
+_NOT_TOTALS = (*ch.PROGRESS_CHANNELS, ch.THREADS, ch.PROCESSES, ch.OPEN_FILES)
 
 
 def scaled(profile: Profile, factor: float) -> Profile:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from lastlap.core.channels import PROGRESS
+from lastlap.core.channels import PROGRESS_CHANNELS
 from lastlap.core.profiles import Profile
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.lastphase.windows import Bools, Ints, Windows, window_ends, windows_at
@@ -74,7 +74,7 @@ def prepare(profile: Profile, settings: TrainSettings) -> LabelledRun:
     moments_s = moments_s[spread(moments_s, most)]
     windows = windows_at(evidence, moments_s, settings.strategy)
     windows = windows.take(np.argsort(windows.owners, kind="stable"))
-    channels = tuple(name for name in windows.channels if name != PROGRESS)
+    channels = tuple(name for name in windows.channels if name not in PROGRESS_CHANNELS)
     phase = last_phase(profile, settings.labels) if profile.outcome == "completed" else None
     return LabelledRun(
         profile=msgspec.structs.replace(profile, series=()),

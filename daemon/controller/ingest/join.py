@@ -3,7 +3,7 @@
 import struct
 import sys
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from operator import lt
 
@@ -14,7 +14,7 @@ from lastlap.core.machine import Machine, short_name
 from lastlap.core.wire.node import MAX_AMOUNT, MAX_READINGS, Report, Window
 from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
 from lastlap.daemon.controller.ingest.unmatched import ReceivedWindow, UnmatchedWindows
-from lastlap.daemon.controller.jobs.attempts import Attempts
+from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
 from lastlap.daemon.controller.jobs.interning import intern
 from lastlap.daemon.controller.store.archive import Archive
 from lastlap.daemon.controller.store.compression import STORED
@@ -61,6 +61,8 @@ class WindowJoiner:
         self.nodes: dict[str, NodeState] = {}
         #: Windows by which of the `WINDOW_OUTCOMES` they had.
         self.counts: Counter[str] = Counter()
+        #: Called with the route of a node that asks for learned pairs, and the window that asks.
+        self.on_wants_pairs: list[Callable[[bytes, Attempt, Window], None]] = []
         self._unmatched = UnmatchedWindows(self.counts)
 
     @property
@@ -167,6 +169,8 @@ class WindowJoiner:
         readings.heard_at = min(received.began + received.ages_s[-1], received.heard_at)
         if node := self.nodes.get(received.node):
             readings.machine = node.machine or readings.machine
+            for answer in self.on_wants_pairs if window.wants_pairs else ():
+                answer(node.route, attempt, window)
         if attempt.near_until > received.heard_at:
             self._last_phase.expect(attempt, readings, received.heard_at)
         first_s = received.ages_s[0] + (readings.shift_s - attempt.suspended_s)

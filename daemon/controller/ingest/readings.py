@@ -126,6 +126,9 @@ def _corrected(window: Window, offset_s: float) -> bytes:
     """With the job's ages, and without the counters that missed its start."""
     table = unpacked(window.readings, window.channels)
     table[:, 0] += offset_s
+    if ch.PROGRESS_MOVED_S in window.channels:
+        moved = 1 + window.channels.index(ch.PROGRESS_MOVED_S)
+        table[:, moved] = np.maximum(table[:, moved] + offset_s, 0.0)
     for name in window.partial:
         if name in window.channels:
             table[:, 1 + window.channels.index(name)] = np.nan

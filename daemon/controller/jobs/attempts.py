@@ -7,12 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import count
-from typing import cast
+from typing import cast, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from lastlap.core.beliefs import Belief, Layer
 from lastlap.core.jobs import ENDED, Job
+from lastlap.core.learned_pairs import RunPairs
 from lastlap.core.machine import short_name
 from lastlap.core.wire.node import Window
 from lastlap.daemon.controller.ingest.readings import NodeReadings
@@ -39,6 +41,8 @@ class Checkpoint(Struct, frozen=True, rename={"readings": "part"}):
     app: str
     scripted: bool
     mica: dict[str, float]
+    belief: Belief | None = None
+    run_pairs: RunPairs | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -59,6 +63,11 @@ class Attempt:
     node_readings: Mapping[tuple[str, float], NodeReadings] = field(default_factory=dict)
     mica: dict[str, float] = field(default_factory=lambda: _NONE)
     coverage: dict[str, float] = field(default_factory=lambda: _NONE)
+    #: Its latest progress, whether buffered output seems to hide that, and which node says so.
+    belief: Belief | None = None
+    buffered: bool = False
+    belief_node: str = ""
+    run_pairs: RunPairs | None = None
     #: Until when its nodes have been told to sample continuously.
     near_until: float = 0.0
 
@@ -119,15 +128,22 @@ class Attempt:
             self.mica = window.mica
         if window.final:
             self.coverage = window.coverage
+        self._keep_progress(window, readings)
         return True
 
     def restore(self, saved: Checkpoint) -> None:
         self.windows += self._add(saved.readings.restored()).windows
         self.app, self.scripted = intern(saved.app) or self.app, saved.scripted
         self.mica = saved.mica or self.mica
+        self.run_pairs = saved.run_pairs or self.run_pairs
+        if saved.belief:
+            self.belief, self.belief_node = saved.belief, saved.readings.node
 
     def checkpoint(self, readings: NodeReadings) -> Checkpoint:
-        return Checkpoint(replace(readings, unsaved=b""), self.app, self.scripted, self.mica)
+        belief = self.belief if readings.node == self.belief_node else None
+        pairs = self.run_pairs if readings.final else None
+        saved = replace(readings, unsaved=b"")
+        return Checkpoint(saved, self.app, self.scripted, self.mica, belief, pairs)
 
     def mark_near(self, until: float) -> None:
         self.near_until = until
@@ -135,6 +151,19 @@ class Attempt:
     def mark_vanished(self, now: float) -> None:
         """It may have finished, or been killed: nothing can be learned from it."""
         self.job, self.read_at = replace(self.job_at(now), state="unknown"), now
+
+    def _keep_progress(self, window: Window, readings: NodeReadings) -> None:
+        """Usually one node has the job's log, and the silence of the others must not erase that."""
+        if belief := window.belief:
+            moved_s = belief.moved_s + readings.shift_s - self.suspended_s
+            belief = replace(belief, moved_s=max(0.0, moved_s))
+        better = _belief_rank(belief, window.buffered) > _belief_rank(self.belief, self.buffered)
+        if better or readings.node == self.belief_node:
+            self.belief, self.buffered, self.belief_node = belief, window.buffered, readings.node
+        if window.final and window.pairs and window.app:
+            run = RunPairs(window.app, window.pairs_key_id, window.pairs)
+            # A run counts once, however many nodes or steps it had.
+            self.run_pairs = max(run, self.run_pairs or run, key=_pairs_rank)
 
     def _add(self, readings: NodeReadings) -> NodeReadings:
         cast(dict[object, object], self.node_readings)[readings.node, readings.began] = readings
@@ -221,3 +250,14 @@ class Attempts:
             self._by_node[node].discard(attempt)
             if not self._by_node[node]:
                 del self._by_node[node]
+
+
+def _belief_rank(belief: Belief | None, buffered: bool) -> tuple[bool, int, float]:
+    if belief is None:
+        return False, buffered, 0.0
+    return True, -get_args(Layer).index(belief.layer), belief.moved_s
+
+
+def _pairs_rank(run: RunPairs) -> tuple[bool, float]:
+    pairs = run.pairs.pairs
+    return bool(pairs), max((each.score for each in pairs if each.held), default=-1e9)

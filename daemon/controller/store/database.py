@@ -11,12 +11,19 @@ import msgspec
 
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.daemon.controller.forecasts import source_scores
-from lastlap.daemon.controller.store import archive, history_table, journal, pace_runs, record_clock
+from lastlap.daemon.controller.store import (
+    archive,
+    history_table,
+    journal,
+    learned_pairs,
+    pace_runs,
+    record_clock,
+)
 
 DATABASE_VERSION = 2
 FILE_NAME = "lastlap.db"
 _APPLICATION_ID = int.from_bytes(b"llap")
-_MODULES = (archive, journal, pace_runs, history_table, record_clock, source_scores)
+_MODULES = (learned_pairs, archive, journal, pace_runs, history_table, record_clock, source_scores)
 #: Format 1 dated all by the time of day. The record clock goes on from the hook's last request,
 #: and a grant that is dated after that was made under a wrong clock.
 _FROM_1 = f"""

@@ -1,6 +1,6 @@
 """Sorts the files that a job touches into input and output, and measures them.
 
-Nearly all of this may wait on a filesystem, so it runs on the job's survey thread.
+Nearly all of this may wait on a filesystem, so it runs on the owner's thread.
 """
 
 import os
@@ -27,7 +27,7 @@ _SYSTEM = (*_SPECIAL, "/usr/", "/lib", "/bin/", "/sbin/", "/var/lib/", "/var/cac
 _SOFTWARE = re.compile(
     r"\.(?:so(?:\.[0-9.]+)?|py[cz]?|jar|sh|pl|pm|R|rdb|jl|ji|mo|SC)$|/slurm_script$"
     r"|/(?:site|dist)-packages/|/lib/python[0-9]|/(?:ompi|pmix|prte|openmpi-sessions)[.-]"
-    r"|^/memfd:|^/SYSV|^/dev/(?!shm/)"
+    r"|^/memfd:|^/SYSV|^/dev/(?!shm/)|^/dev/shm/lastlap-"
 )
 #: Where PBS keeps a job's stdout and stderr while it runs.
 _SPOOLED = re.compile(r"/spool/[0-9][^/]*\.(?:OU|ER)$")
@@ -44,6 +44,8 @@ class File:
     path: str
     size: int
     offset: int = 0
+    #: When an output was last written, in epoch seconds.
+    modified: float = 0.0
     #: It is some process's stdout or stderr.
     stream: bool = False
     #: The process and the entry of /proc that an output was last seen through.
@@ -87,10 +89,15 @@ class Files:
 
     def end_look(self) -> None:
         """Takes the last size of each output that has been closed."""
-        for inode, file in self._was_writing.items():
-            if inode not in self.writing:
-                with self._found(file, inode) as found:
-                    file.size = found[1].st_size if found else file.size
+        for inode in self._was_writing.keys() - self.writing.keys():
+            self.measure(inode)
+
+    def measure(self, inode: Inode) -> None:
+        """Takes the size of an output that is not open."""
+        file = self.outputs[inode]
+        with self._found(file, inode) as found:
+            if found:
+                file.size, file.modified = found[1].st_size, found[1].st_mtime
 
     def read(self, inode: Inode, start: int, count: int) -> bytes:
         """Part of an output."""
@@ -157,13 +164,11 @@ class Files:
     def see_named(self, process: OwnerView, arguments: Sequence[str]) -> None:
         folder = process.own_path(process.link("cwd") + "/")
         with process.follow("root") as root, process.follow("cwd") as cwd:
-            for word in islice(_file_words(arguments[1:]), MAX_NAMED):
+            for word in islice(file_words(arguments[1:]), MAX_NAMED):
                 named = os.path.normpath(os.path.join(folder, word))
                 if not (root and cwd) or named.startswith(_SPECIAL) or _SOFTWARE.search(named):
                     continue
-                path = resolved(root, os.path.join(folder, word))
-                # The owner may be unable to walk to the folder that the job was started in.
-                handle = root + path if path else f"{cwd}/{word}" if "/" not in word else None
+                path, handle = _locate(root, cwd, folder, word)
                 # A file that the user names is input even in a system folder.
                 is_input = handle and self._see_unopened(process, handle, path or named)
                 if is_input and len(self._named) < MAX_FILES:
@@ -238,7 +243,26 @@ class Files:
         if inode in self.outputs or len(self.outputs) < MAX_FILES:
             file = self.writing[inode] = self.outputs.setdefault(inode, File(path, 0))
             file.path, file.size, file.stream = path, status.st_size, file.stream or stream
-            file.holder = holder
+            file.holder, file.modified = holder, status.st_mtime
+
+
+def read_named(process: OwnerView, name: str, count: int) -> bytes:
+    """The start of the regular file that the process knows by this name."""
+    folder = process.own_path(process.link("cwd") + "/")
+    with process.follow("root") as root, process.follow("cwd") as cwd:
+        if not (root and cwd) or "\0" in name:
+            return b""
+        path, handle = _locate(root, cwd, folder, name)
+        return (
+            read_span(handle, 0, count) if handle and not (path or "").startswith(_SPECIAL) else b""
+        )
+
+
+def _locate(root: str, cwd: str, folder: str, name: str) -> tuple[str | None, str | None]:
+    """The file's path in the process's namespace, and a path that leads to it from here."""
+    path = resolved(root, os.path.join(folder, name))
+    # The owner may be unable to walk to the folder that the job was started in.
+    return path, root + path if path else f"{cwd}/{name}" if "/" not in name else None
 
 
 def read_span(path: str, start: int, count: int, inode: Inode | None = None) -> bytes:
@@ -291,7 +315,7 @@ def _is_program(path: str) -> bool:
     return read_span(path, 0, 4).startswith((b"\x7fELF", b"#!"))
 
 
-def _file_words(arguments: Sequence[str]) -> Iterator[str]:
+def file_words(arguments: Sequence[str]) -> Iterator[str]:
     """What might name an input: an argument, the value in `key=value`, or a word in a command."""
     previous = ""
     for argument in arguments[: 4 * MAX_NAMED]:

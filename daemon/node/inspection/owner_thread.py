@@ -16,6 +16,8 @@ from lastlap.daemon.node.procfs.proc import Identity, Stat
 log = logging.getLogger(__name__)
 
 PATIENCE_S = 0.1
+#: No later look could bring what the last one learns.
+_LAST_PATIENCE_S = 2.0
 #: After this long without an answer, the last findings no longer describe the job.
 STALE_S = 2.0
 #: A thread stuck on a dead filesystem outlives its job, so their number needs a limit.
@@ -32,25 +34,29 @@ class OwnerThread:
         self.cpu_s = 0.0
         self._survey = survey
         self._uid = uid
-        self._requests: SimpleQueue[Sequence[tuple[int, Stat]] | None] = SimpleQueue()
+        self._requests: SimpleQueue[tuple[Sequence[tuple[int, Stat]], float, bool] | None] = (
+            SimpleQueue()
+        )
         self._answers: SimpleQueue[InspectionResult] = SimpleQueue()
         self._findings = InspectionResult({})
         self._started = False
         self._asked_at: float | None = None
 
-    def look(self, living: Sequence[tuple[int, Stat]], written: float | None) -> InspectionResult:
+    def look(
+        self, living: Sequence[tuple[int, Stat]], written: float | None, age_s: float, last: bool
+    ) -> InspectionResult:
         """`written` is the bytes that the job has written since the last call, if known."""
-        idle = self._asked_at is None
+        idle = self._asked_at is None and not last
         if idle and written is not None and (findings := self._survey.glance(living, written)):
             self._findings = findings
             return findings
         if not self._started and not self._start(living):
             return self._findings
-        self._collect(0)
+        self._collect(_LAST_PATIENCE_S if last else 0)
         if self._asked_at is None:
             self._asked_at = time.monotonic()
-            self._requests.put(living)
-            self._collect(PATIENCE_S)
+            self._requests.put((living, age_s, last))
+            self._collect(max(PATIENCE_S, _LAST_PATIENCE_S * last))
         elif time.monotonic() - self._asked_at > STALE_S:
             return self._findings._replace(values={})
         return self._findings
@@ -82,8 +88,8 @@ class OwnerThread:
                 syscalls.become(owner)
             if self._uid:
                 syscalls.drop_capabilities()
-            while (living := self._requests.get()) is not None:
-                findings = self._survey.look(living)
+            while (request := self._requests.get()) is not None:
+                findings = self._survey.look(*request)
                 self.cpu_s = time.thread_time()
                 self._answers.put(findings)
         except OSError as error:

@@ -1,6 +1,5 @@
 """Looks at what a job's processes run, read, write and print."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -9,25 +8,26 @@ from typing import Literal, NamedTuple
 
 from lastlap.core import channels
 from lastlap.core.config.node import NodeConfig
+from lastlap.core.learned_pairs import LearnedPairs
 from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.inspection.app_name import PROFILERS, AppName, app_name_of
-from lastlap.daemon.node.inspection.files import File, Files, Inode
+from lastlap.daemon.node.inspection.files import Files, Inode
 from lastlap.daemon.node.inspection.owner_view import OwnerView
-from lastlap.daemon.node.inspection.progress import Progress
+from lastlap.daemon.node.inspection.progress import (
+    ProgressInspection,
+    ProgressResult,
+    ProgressSetup,
+)
 from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.procfs.proc import Stat
 
 #: What one look covers. Processes beyond these take turns.
 PROCESSES_PER_LOOK = 16
 DESCRIPTORS_PER_LOOK = 256
-TAILS_PER_LOOK = 8
-TAIL_BYTES = 2048
 _MAX_NAMES = 256
 _LONGEST_PAUSE_S = 30.0
 #: Just over a window, so that a cruising job needs one look for each.
 _CENSUS_S = 1.1
-#: Past this age a second is little of the run, so new output waits for the next census.
-YOUNG_S = 30.0
 #: A setuid program may take this long to start a container, before the job has done anything.
 _SETUP_TICKS = 0.5 / proc.TICK_S
 _CLOSED = (
@@ -35,11 +35,14 @@ _CLOSED = (
     "or in a user namespace that takes CAP_SYS_PTRACE"
 )
 
+_VARIABLES = ("LASTLAP_WATCH", "LASTLAP_READ", "LASTLAP_SIZE")
+_NO = ("off", "0", "no", "false")
+
 Consent = Literal["all", "software", "off"]
 
 
 class InspectionResult(NamedTuple):
-    """The state of a survey."""
+    """What the latest look found."""
 
     values: dict[str, float | None]
     payload: AppName = AppName()
@@ -47,6 +50,7 @@ class InspectionResult(NamedTuple):
     consent: Consent = "all"
     #: Why the file gauges are missing.
     trouble: str | None = None
+    progress: ProgressResult = ProgressResult()
 
 
 @dataclass
@@ -66,23 +70,16 @@ class _Process:
     maps_due: float = 0.0
 
 
-@dataclass
-class _Tail:
-    end: int = 0
-    binary: bool = False
-    #: Reads in a row that found no figure; such a file is read less and less often.
-    barren: int = 0
-    due: float = 0.0
-
-
 class ProcessInspection:
     """All that is learned of one job beyond its counters."""
 
-    def __init__(self, job: FoundJob, config: NodeConfig, began: float) -> None:
+    def __init__(
+        self, job: FoundJob, config: NodeConfig, setup: ProgressSetup, began: float
+    ) -> None:
         self._uid = job.uid
         self._outputs = [str(path) for path in job.outputs]
         self._files = Files(began)
-        self._progress = Progress(config.progress_patterns) if config.progress else None
+        self._progress = ProgressInspection(self._files, job.uid, config, setup, began)
         self._processes: dict[int, _Process] = {}
         self._ticks: Counter[AppName] = Counter()
         #: CPU time by whether its process could be inspected.
@@ -90,13 +87,17 @@ class ProcessInspection:
         self._is_blind = True
         #: Of the processes that were there at the first look, those that have not had a turn.
         self._unvisited: set[int] | None = None
-        self._tails: dict[Inode, _Tail] = {}
         self._size_hint: float | None = None
         self._consent: Consent = "all"
         self._check_due = 0.0
-        self._young_until = time.monotonic() + YOUNG_S - (time.time() - began)
 
-    def look(self, living: Sequence[tuple[int, Stat]]) -> InspectionResult:
+    def use_pairs(self, pairs: LearnedPairs) -> None:
+        """Any thread may call it."""
+        self._progress.known_pairs = pairs
+
+    def look(
+        self, living: Sequence[tuple[int, Stat]], age_s: float, last: bool
+    ) -> InspectionResult:
         now, files = time.monotonic(), self._files
         known = self._processes = {pid: self._processes.get(pid) or _Process() for pid, _ in living}
         files.begin_look()
@@ -109,10 +110,8 @@ class ProcessInspection:
         if now >= self._check_due or not living:
             files.check_inputs(32)
             self._check_due = now + 2
-        recent = files.writing if living else files.outputs
         files.end_look()
-        if self._progress:
-            self._read_tails(self._progress, recent, now if living else math.inf)
+        self._progress.look(dict(living), age_s, last)
         for pid, stat in living:
             self._credit(known[pid], stat)
         self._judge_sight()
@@ -139,9 +138,11 @@ class ProcessInspection:
                 return None
             for descriptor, inode in process.data.items():
                 grown = self._files.see_position(pid, descriptor, inode)
-                if grown is None or (grown and self._progress and now < self._young_until):
+                if grown is None:
                     return None
                 growth += grown
+        if self._progress.is_eager(has_written=written > 0):
+            return None
         # Writes that no position accounts for may have gone anywhere in a file.
         return None if self._files.writing and growth != written else self._findings()
 
@@ -155,7 +156,8 @@ class ProcessInspection:
             self._is_blind = True not in openness or ticks[False] > ticks[True] + _SETUP_TICKS
 
     def _findings(self) -> InspectionResult:
-        files, known = self._files, self._processes
+        files, known, progress = self._files, self._processes, self._progress.result
+        belief = progress.belief
         gauges: dict[str, float | None] = {
             channels.OPEN_FILES: sum(len(process.descriptors) for process in known.values()),
             channels.INPUT_BYTES: sum(file.size for file in files.inputs.values()),
@@ -164,11 +166,15 @@ class ProcessInspection:
         }
         values = ({} if self._is_blind or self._unvisited else gauges) | {
             channels.SIZE_HINT: self._size_hint,
-            channels.PROGRESS: self._progress.share if self._progress else None,
+            channels.PROGRESS: belief.share if belief else None,
+            channels.PROGRESS_REVISION: belief.revision if belief else None,
+            channels.PROGRESS_MOVED_S: belief.moved_s if belief else None,
         }
         busiest = max(self._ticks, key=lambda p: (not p.shell, self._ticks[p]), default=AppName())
         closed = self._is_blind and False in self._ticks_by_openness
-        return InspectionResult(values, busiest, self._consent, _CLOSED if closed else None)
+        return InspectionResult(
+            values, busiest, self._consent, _CLOSED if closed else None, progress
+        )
 
     def _look_at(self, pid: int, stat: Stat, now: float, room: int) -> int:
         """Returns how many descriptors it looked at."""
@@ -186,7 +192,7 @@ class ProcessInspection:
         if process.image != image and (arguments := seen.ask(proc.arguments)):
             process.image, process.first_seen, process.maps_due = image, now, now
             process.census_due = now
-            self._meet(seen, process, arguments)
+            self._see_program(seen, process, stat, arguments)
         if now >= process.maps_due:
             self._files.see_mapped(seen)
             process.maps_due = now + min(now - process.first_seen, _LONGEST_PAUSE_S)
@@ -198,13 +204,19 @@ class ProcessInspection:
         process.data = {n: inode for n in wanted if (inode := self._files.see_open(seen, n))}
         return len(descriptors)
 
-    def _meet(self, seen: OwnerView, process: _Process, arguments: list[str]) -> None:
+    def _see_program(
+        self, seen: OwnerView, process: _Process, stat: Stat, arguments: list[str]
+    ) -> None:
         program = seen.ask(proc.program) or ""
         process.payload = app_name_of(program, arguments)
         self._files.see_named(seen, arguments)
-        wishes = seen.ask(lambda pid: proc.variables(pid, "LASTLAP_WATCH", "LASTLAP_SIZE")) or {}
+        wishes = seen.ask(lambda pid: proc.variables(pid, *_VARIABLES)) or {}
         wish = wishes.get("LASTLAP_WATCH", "").strip().lower()
-        if wish in ("off", "0", "no", "false"):
+        if wish in _NO or wishes.get("LASTLAP_READ", "").strip().lower() in _NO:
+            self._progress.opt_out()
+        is_program = process.payload is not None and not process.payload.shell
+        self._progress.see_process(seen, stat, arguments, is_program)
+        if wish in _NO:
             self._consent = "off"
         elif self._consent == "all" and (wish == "software" or program in PROFILERS):
             self._consent = "software"
@@ -222,25 +234,6 @@ class ProcessInspection:
             process.ticks = stat.own_ticks
         if payload and (payload in self._ticks or len(self._ticks) < _MAX_NAMES):
             self._ticks[payload] += ticks
-
-    def _read_tails(self, progress: Progress, outputs: dict[Inode, File], now: float) -> None:
-        grown = []
-        for inode, file in outputs.items():
-            tail = self._tails.get(inode) or self._tails.setdefault(inode, _Tail())
-            if file.size != tail.end and not tail.binary and now >= tail.due:
-                grown.append((inode, file, tail))
-        grown.sort(key=lambda each: (not each[1].stream, each[2].due))
-        for inode, file, tail in grown[:TAILS_PER_LOOK]:
-            start = max(tail.end if tail.end < file.size else 0, file.size - TAIL_BYTES)
-            content = self._files.read(inode, start, file.size - start)
-            if start not in (0, tail.end):
-                # It begins in the middle of a word, perhaps of a number.
-                content = content.lstrip(b"0123456789.,")
-            tail.end = file.size
-            tail.binary = b"\0" in content and not file.stream
-            text = "" if b"\0" in content else content.decode(errors="replace")
-            tail.barren = 0 if progress.feed(inode, text) else tail.barren + 1
-            tail.due = now + min(max(0, tail.barren - 10) * 0.1, 2.0)
 
 
 def _image(stat: Stat) -> tuple[int, bytes, bytes]:

@@ -1,110 +1,163 @@
-"""Recognises an advancing share of the work in what a job prints."""
+"""Follows one job's progress, reading no more than its site and its owner allow."""
 
-import re
-from collections.abc import Iterator, Sequence
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
 
-#: Of each new piece of output, only the ends of the last lines are looked at.
-MAX_LINES = 12
-MAX_LINE_CHARS = 240
-_MAX_TRACKS = 32
-_RISES_NEEDED = 2
+from msgspec.structs import replace
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_BEFORE = r"(?<![^\s(\[|:=#>])"
-_COUNT = r"[0-9]{1,3}(?:,[0-9]{3}){1,4}|[0-9]{1,15}(?:\.[0-9]{1,9})?"
-_PERCENT = re.compile(_BEFORE + r"(?P<percent>[0-9]{1,3}(?:[.,][0-9]{1,9})?) ?%(?![^\s)\]|,.:;])")
-_FRACTION = re.compile(
-    rf"{_BEFORE}(?P<done>{_COUNT})(?: ?/ {{0,8}}| (?:out )?of {{1,8}})(?P<total>{_COUNT})"
-    r"(?![^\s)\]|,:;.]|[.,][0-9])"
-)
-_WORD = re.compile(r"[A-Za-z]+")
-#: Shares that often rise and are not progress.
-_OTHER_SHARE = re.compile(
-    r"acc|accuracy|cpu|gpu|mem|memory|ram|heap|disk|usage|used|util\w*|load|imb\w*|loss|err\w*"
-    r"|efficiency|precision|recall|score|rate|ratio|gap|identity|coverage|top|hits?|date",
-    re.IGNORECASE,
-)
+from lastlap.core.beliefs import Belief, LayerBeliefs, ProgressHistory
+from lastlap.core.config.node import NodeConfig
+from lastlap.core.learned_pairs import LearnedPairs
+from lastlap.daemon.node.inspection.files import Files
+from lastlap.daemon.node.inspection.output_text import OutputText
+from lastlap.daemon.node.inspection.owner_view import OwnerView
+from lastlap.daemon.node.inspection.reports import Reports
+from lastlap.daemon.node.inspection.statements import Statements
+from lastlap.daemon.node.procfs.proc import Stat
+from lastlap.progress.history import note_change
+from lastlap.progress.job import JobProgress
+from lastlap.progress.learning import learn_from_run
+from lastlap.progress.lines import PIECE_CHARS
+from lastlap.progress.reader_files import LogReader, load_readers
+from lastlap.progress.reported import MARK, last_reported
 
-
-@dataclass
-class _Track:
-    """One recurring figure."""
-
-    share: float
-    from_site: bool
-    rises: int = 0
-    falls: int = 0
-    moved: int = 0
+#: What `node.progress` alone allows to be read of the end of a file.
+TAIL_BYTES = 2048
+#: For `record` and `run`, whose hashes stay with the job's owner and must match between runs.
+FIXED_KEY = b""
+#: Past this age a second is little of the run, so new output may wait that long.
+YOUNG_S = 30.0
+_OLD_PERIOD_S = 1.0
+#: A job may be silent for this long before buffering is suspected.
+_START_UP_S = 5.0
 
 
-class Progress:
-    """Follows every figure that looks like progress, and believes one that keeps rising."""
+@dataclass(frozen=True)
+class ProgressSetup:
+    """What all the jobs of a node are read with."""
 
-    def __init__(self, patterns: Sequence[str] = ()) -> None:
-        self._patterns = [re.compile(pattern) for pattern in patterns]
-        self._tracks: dict[tuple[object, ...], _Track] = {}
-        self._pieces = 0
+    readers: tuple[LogReader, ...]
+    key: bytes
+    keeps_history: bool = False
+
+    @staticmethod
+    def of(config: NodeConfig, key: bytes = FIXED_KEY, history: bool = False) -> "ProgressSetup":
+        readers = load_readers(config.progress_readers) if config.reads_inputs else ()
+        return ProgressSetup(readers, key, history)
 
     @property
-    def share(self) -> float | None:
-        rising = [
-            track
-            for track in self._tracks.values()
-            if track.rises >= _RISES_NEEDED and track.rises >= 3 * track.falls
-        ]
-        if not rising:
+    def key_id(self) -> int:
+        """Tells the pairs learned under this key from those of an earlier one."""
+        return int.from_bytes(hashlib.blake2b(self.key, digest_size=4, person=b"key id").digest())
+
+
+class ProgressResult(NamedTuple):
+    """What is known of a job's progress. The last two come with the last look."""
+
+    belief: Belief | None = None
+    buffered: bool = False
+    #: Whether learned pairs would be of use.
+    learns: bool = False
+    pairs: LearnedPairs | None = None
+    history: ProgressHistory | None = None
+
+
+class ProgressInspection:
+    """It runs on the owner's thread. Any thread may set `known_pairs`."""
+
+    def __init__(
+        self, files: Files, uid: int, config: NodeConfig, setup: ProgressSetup, began: float
+    ) -> None:
+        self.result = ProgressResult()
+        self.known_pairs = LearnedPairs()
+        self._began, self._reads_output = began, config.progress
+        self._reports = Reports(uid)
+        self._statements = Statements(files, began) if config.reads_inputs else None
+        tail_bytes = None if config.reads_inputs else TAIL_BYTES if config.progress else PIECE_CHARS
+        self._output: OutputText | None = OutputText(files, began, tail_bytes)
+        fetch = self._statements.fetch if self._statements else None
+        self._job = JobProgress(setup.readers, config.progress_patterns, setup.key, fetch)
+        self._changes: list[LayerBeliefs] | None = [] if setup.keeps_history else None
+        self._looked_s = -math.inf
+
+    def is_eager(self, has_written: bool) -> bool:
+        """Whether a young job may have news that is worth a look of its own."""
+        belief = self.result.belief
+        reports = belief is not None and belief.layer == "reported"
+        return self._looked_s < YOUNG_S and (reports or (has_written and self._reads_output))
+
+    def opt_out(self) -> None:
+        """Forgets all that was read. Only the owner's own calls count from now on."""
+        if self._output:
+            self._output, self._statements, self._reads_output = None, None, False
+            self._job, self._changes, self.result = JobProgress(), None, ProgressResult()
+
+    def see_process(
+        self, process: OwnerView, stat: Stat, arguments: Sequence[str], is_program: bool
+    ) -> None:
+        self._reports.see_process(process, stat)
+        if self._statements:
+            self._statements.see_process(process, arguments, is_program)
+
+    def look(self, living: Mapping[int, Stat], age_s: float, last: bool) -> None:
+        if not last and age_s > YOUNG_S and age_s < self._looked_s + _OLD_PERIOD_S:
+            return
+        job, since_s = self._job, max(self._looked_s, 0.0)
+        self._looked_s, job.learned_pairs = age_s, self.known_pairs
+        if self._statements:
+            self._statements.feed(job, living, age_s)
+        written_s = self._feed_output(age_s, last)
+        if (report := self._reports.new(living)) and job.report(report.done, report.total):
+            written_s = report.written - self._began
+        beliefs = job.beliefs(age_s)
+        belief = self._dated(beliefs.best, since_s, written_s, age_s)
+        if belief and belief.layer != "reported" and not self._statements:
+            # Such a site has agreed to the share leaving the node, but to no stated number.
+            belief = replace(belief, done=100 * belief.share, total=100.0, unit="percent")
+        self.result = ProgressResult(belief, self._is_hidden(belief, age_s), bool(self._statements))
+        if self._changes is not None:
+            layers = (beliefs.reported, beliefs.reader, beliefs.guessed, job.allows_guesses)
+            note_change(self._changes, LayerBeliefs(age_s, *layers))
+        if last and self._changes is not None:
+            history = ProgressHistory(job.numbers(), tuple(self._changes))
+            self.result = self.result._replace(history=history)
+        elif last and self._statements:
+            pairs = learn_from_run(job.numbers(), age_s, job.learned_pairs)
+            self.result = self.result._replace(pairs=pairs)
+
+    def _feed_output(self, age_s: float, last: bool) -> float | None:
+        """Returns the age at which the newest of the text was written."""
+        if self._output is None:
             return None
-        # A figure that has started again belongs to an inner loop; a full one, to a past stage.
-        return max(rising, key=lambda t: (t.from_site, t.share < 1, not t.falls, t.moved)).share
+        written_s = []
+        pieces = self._output.pieces(age_s, streams_only=not self._reads_output)
+        for piece in chain(pieces, self._output.last_ends() if last else ()):
+            if self._reads_output:
+                self._job.feed_output(
+                    piece.inode, piece.text, age_s, piece.skipped, piece.rewritten
+                )
+            elif MARK in piece.text and (line := last_reported(piece.text.split("\n")[:-1])):
+                self._job.report(line.done, line.total)
+            written_s.append(piece.written_s)
+        return max(written_s, default=None)
 
-    def feed(self, source: object, text: str) -> bool:
-        """Takes new output from one file; true if it held any figure."""
-        self._pieces += 1
-        lines = [line for line in re.split(r"[\r\n\x08]+", text) if line][-MAX_LINES:]
-        found = False
-        for line in lines:
-            for name, share, from_site in self._figures(_COLOUR.sub("", line[-MAX_LINE_CHARS:])):
-                self._note((source, name), share, from_site)
-                found = True
-        return found
+    def _dated(
+        self, belief: Belief | None, since_s: float, written_s: float | None, age_s: float
+    ) -> Belief | None:
+        """Looks may be 30 s apart, and a file's time tells when in between the count moved."""
+        before = self.result.belief
+        if belief and before and (belief.revision, belief.share) == (before.revision, before.share):
+            return replace(belief, moved_s=before.moved_s)
+        if belief and written_s is not None and since_s < written_s < age_s:
+            return replace(belief, moved_s=round(written_s, 4))
+        return belief
 
-    def _figures(self, line: str) -> Iterator[tuple[object, float, bool]]:
-        for pattern in self._patterns:
-            if (match := pattern.search(line)) and (share := _share(match)) is not None:
-                yield pattern, share, True
-        fractions = _FRACTION.finditer(line) if "/" in line or " of " in line else ()
-        percents = _PERCENT.finditer(line) if "%" in line else ()
-        for place, match in enumerate((*fractions, *percents)):
-            before = _WORD.findall(line[max(0, match.start() - 24) : match.start()])[-1:]
-            after = _WORD.match(line[match.end() : match.end() + 16].lstrip())
-            beside = [*before, *([after[0]] if after else [])]
-            if (share := _share(match)) is not None and not any(
-                map(_OTHER_SHARE.fullmatch, beside)
-            ):
-                yield (*before, match.groupdict().get("total"), place), share, False
-
-    def _note(self, key: tuple[object, ...], share: float, from_site: bool) -> None:
-        track = self._tracks.get(key)
-        if track is None:
-            if len(self._tracks) >= _MAX_TRACKS:
-                tracks = self._tracks
-                del tracks[min(tracks, key=lambda k: (tracks[k].rises > 0, tracks[k].moved))]
-            self._tracks[key] = _Track(share, from_site, moved=self._pieces)
-        elif share != track.share:
-            track.rises += share > track.share
-            track.falls += share < track.share
-            track.share, track.moved = share, self._pieces
-
-
-def _share(match: re.Match[str]) -> float | None:
-    groups = match.groupdict()
-    try:
-        if groups.get("percent"):
-            share = float(groups["percent"].replace(",", ".")) / 100
-        else:
-            done, total = ((groups.get(name) or "").replace(",", "") for name in ("done", "total"))
-            share = float(done) / float(total)
-    except (ValueError, ZeroDivisionError):
-        return None
-    return share if 0 <= share <= 1 else None
+    def _is_hidden(self, belief: Belief | None, age_s: float) -> bool:
+        overdue = belief is None or (belief.share < 1 and belief.moved_s < 0.8 * age_s)
+        if not (self._output and self._reads_output and overdue and age_s > _START_UP_S):
+            return False
+        return self._output.seems_buffered(age_s)

@@ -16,6 +16,9 @@ TASKS: dict[str, dict[str, tuple[str, str]]] = {
         "extend": ("operate.orders:extend", "Give one job more time, by hand."),
         "exempt": ("operate.orders:exempt", "Leave one job alone."),
     },
+    "Inside a job": {
+        "progress": ("local.progress:progress", "Report how much of the job's work is done."),
+    },
     "Checking and undoing": {
         "doctor": ("setup.doctor:doctor", "Check the installation, and say how to mend it."),
         "queue": ("operate.queue:queue", "Show the scheduler's queue as the hook sees it."),

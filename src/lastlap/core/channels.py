@@ -34,8 +34,13 @@ INPUT_OFFSET = "input-offset"
 OUTPUT_BYTES = "output-bytes"
 #: The problem's size in the owner's own unit, from LASTLAP_SIZE in the job's environment.
 SIZE_HINT = "size-hint"
-#: The share done, 0 to 1, that the job last printed. It falls when a bar starts again.
+#: The share of the whole job, 0 to 1, that is believed done. It falls only with a new revision.
 PROGRESS = "progress"
+#: Changes when a count proves not to be the whole job, and the share starts again.
+PROGRESS_REVISION = "progress-revision"
+#: The job's age when the share was first believed.
+PROGRESS_MOVED_S = "progress-moved-s"
+PROGRESS_CHANNELS = (PROGRESS, PROGRESS_REVISION, PROGRESS_MOVED_S)
 
 GAUGES = frozenset(
     {
@@ -47,12 +52,12 @@ GAUGES = frozenset(
         INPUT_OFFSET,
         OUTPUT_BYTES,
         SIZE_HINT,
-        PROGRESS,
+        *PROGRESS_CHANNELS,
     }
 )
 
 #: Gauges that describe the whole job, so that adding them over nodes would count them twice.
-WHOLE_JOB = frozenset({INPUT_BYTES, INPUT_OFFSET, OUTPUT_BYTES, SIZE_HINT, PROGRESS})
+WHOLE_JOB = frozenset({INPUT_BYTES, INPUT_OFFSET, OUTPUT_BYTES, SIZE_HINT, *PROGRESS_CHANNELS})
 
 SAMPLE_PERIOD_S = 0.2
 #: Samples in a window. A sample is the change between two readings, so a window has six readings.

@@ -1,10 +1,11 @@
 """What ended runs have shown of which rising number ends at which stated number."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+from lastlap.core.beliefs import Quantity
 from lastlap.core.run_numbers import StatedNumber
 
 MAX_PAIRS = 24
@@ -12,7 +13,7 @@ MAX_DIGESTS = 4
 #: A pair that has been overshot is dropped, until it has held this many times as often.
 HELD_PER_MISLED = 4
 
-
+Natural = Annotated[int, Meta(ge=0, le=1 << 48)]
 #: The counter ends at the first number, or at the product, quotient or sum of two.
 Form = Literal["", "*", "/", "+"]
 
@@ -20,10 +21,10 @@ Form = Literal["", "*", "/", "+"]
 class SlotPair(Struct, frozen=True, array_like=True):
     """Slots only: no number of the job's."""
 
-    counter: int
-    stated: int
+    counter: Natural
+    stated: Natural
     form: Form = ""
-    second: int = 0
+    second: Natural = 0
 
     def total(self, stated: Mapping[int, StatedNumber]) -> float | None:
         first, second = stated.get(self.stated), stated.get(self.second)
@@ -41,23 +42,23 @@ class PairEvidence(Struct, frozen=True, array_like=True):
 
     pair: SlotPair
     #: Runs whose counter ended at the total, short of it, and beyond it.
-    held: int = 0
-    early: int = 0
-    misled: int = 0
+    held: Natural = 0
+    early: Natural = 0
+    misled: Natural = 0
     #: How unlike a coincidence it looked, by its names, its precision and its form.
-    score: float = 0.0
+    score: Annotated[float, Meta(ge=-1e6, le=1e6)] = 0.0
     #: One-byte digests of the totals at which it held, to tell whether they differed.
-    digests: tuple[int, ...] = ()
+    digests: Annotated[tuple[Natural, ...], Meta(max_length=MAX_DIGESTS)] = ()
     #: 1 for a counter from 0; -1 for one that is printed as its step begins.
-    shift: int = 0
+    shift: Annotated[int, Meta(ge=-8, le=8)] = 0
     relative: bool = False
-    after_s: float | None = None
+    after_s: Quantity | None = None
     #: Chance could well have given it, so it is not used until it holds at a second total.
     doubtful: bool = False
 
     @property
     def rank(self) -> tuple[bool, float]:
-        """Holding over different totals outweighs any one run's merit."""
+        """Holding over different totals outweighs any one run's score."""
         kept = self.held >= HELD_PER_MISLED * self.misled
         reached = self.held / max(1, self.held + self.early)
         return kept, self.score + 6 * len(self.digests) * reached
@@ -66,4 +67,13 @@ class PairEvidence(Struct, frozen=True, array_like=True):
 class LearnedPairs(Struct, frozen=True):
     """What is known of one program. It holds no text and no stated number."""
 
-    pairs: tuple[PairEvidence, ...] = ()
+    #: One run's may hold a verdict on each known pair, and as many new ones.
+    pairs: Annotated[tuple[PairEvidence, ...], Meta(max_length=2 * MAX_PAIRS + 1)] = ()
+
+
+class RunPairs(Struct, frozen=True):
+    """What one run has shown, if it proves to have completed."""
+
+    app: str
+    key_id: int
+    pairs: LearnedPairs

@@ -33,6 +33,8 @@ def write_profile(profile: Profile, folder: Path) -> Path:
     """Writes one file, whole or not at all. The same profile always gets the same name."""
     description = msgspec.to_builtins(msgspec.structs.replace(profile, series=()))
     del description["series"]
+    if profile.progress is None:
+        del description["progress"]
     channels = list(dict.fromkeys(name for series in profile.series for name in series.channels))
     text = io.StringIO()
     text.write(f"{MAGIC} {PROFILE_VERSION} {_inert_json(description)}\n")

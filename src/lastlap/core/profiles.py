@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from lastlap.core.beliefs import ProgressHistory
 from lastlap.core.jobs import State
 from lastlap.core.machine import Machine
 from lastlap.core.series import Series
@@ -29,3 +30,5 @@ class Profile(Struct, frozen=True, kw_only=True):
     absent: dict[str, str] = {}
     #: Labels from the recorder, such as `dwarf` or `negative`.
     tags: dict[str, str] = {}
+    #: From `record` alone, since it holds the numbers that the job stated.
+    progress: ProgressHistory | None = None

@@ -88,6 +88,10 @@ class JobProgress:
         return self._recognised.applications
 
     @property
+    def allows_guesses(self) -> bool:
+        return self._recognised.allows_guesses
+
+    @property
     def slow_patterns(self) -> list[str]:
         """The patterns that were turned off for this job."""
         return self._searcher.turned_off
@@ -152,7 +156,7 @@ class JobProgress:
         )
         overall, *own = self._trackers
         layers = [each.follow(belief, age_s) for each, belief in zip(own, raw, strict=True)]
-        best = choose(*(layers if self._recognised.allows_guesses else layers[:-1]))
+        best = choose(*(layers if self.allows_guesses else layers[:-1]))
         return Beliefs(overall.follow(best, age_s), *layers)
 
     def _guessed(self, numbers: RunNumbers, age_s: float) -> Belief | None:

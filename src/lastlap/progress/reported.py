@@ -5,9 +5,10 @@ import re
 from lastlap.core.beliefs import Belief
 from lastlap.progress.shares import share_of
 
+MARK = "LASTLAP_PROGRESS"
 _NUMBER = r"([0-9]{1,18}(?:\.[0-9]{0,18})?(?:[eE][-+]?[0-9]{1,3})?)"
 #: A launcher or a logger may put its own words first.
-_LINE = re.compile(rf"LASTLAP_PROGRESS[ \t]+{_NUMBER}[ \t]+{_NUMBER}(?!\S)")
+_LINE = re.compile(rf"{MARK}[ \t]+{_NUMBER}[ \t]+{_NUMBER}(?!\S)")
 
 
 def reported(done: float, total: float) -> Belief | None:

@@ -20,6 +20,7 @@ from lastlap.core.wire.admin import AskExplanation, Explanation
 from lastlap.core.wire.client import Client
 from lastlap.daemon.controller.service import Controller, open_controller
 from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.inspection.progress import FIXED_KEY
 from lastlap.daemon.node.service import NodeDaemon
 from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.local.scheduler import NODE, LocalJob, LocalScheduler
@@ -77,7 +78,9 @@ def local_cluster(
             controller=ControllerConfig(
                 listen=f"ipc://@lastlap-{secrets.token_hex(8)}", bundles=bundles
             ),
-            node=NodeConfig(cruise=Duration(0), scan=Duration(0.1), progress=progress),
+            node=NodeConfig(
+                cruise=Duration(0), scan=Duration(0.1), progress=progress, progress_inputs=progress
+            ),
             hook=HookConfig(cycle=Duration(0.1), timeout=Duration(0.5), stale=Duration(10)),
             extend=ExtendConfig(
                 mode="act", max_extension=cap, lead=Duration(lead_s), short_lead=Cap("50%")
@@ -90,7 +93,9 @@ def local_cluster(
         hook_client = stack.enter_context(Client(config.address, load_credentials(keys, "hook")))
         admin = stack.enter_context(Client(config.address, load_credentials(keys, "admin")))
         stack.enter_context(_serving("hook", Hook(config, scheduler, hook_client).run))
-        stack.enter_context(_serving("node", NodeDaemon(config, NODE, _Finder(scheduler)).run))
+        stack.enter_context(
+            _serving("node", NodeDaemon(config, NODE, _Finder(scheduler), FIXED_KEY).run)
+        )
         yield Cluster(scheduler, controller, admin)
 
 

@@ -25,12 +25,21 @@ class NodeConfig(Section, frozen=True, kw_only=True):
     counter_lock: Path | None = None
     #: Whether the end of a job's output may be read for its progress.
     progress: bool = False
+    #: Whether `progress` may also read the start of the output, the arguments, small input files
+    #: and the names of new files, and learn from them.
+    progress_inputs: bool = False
+    #: A folder of the site's own readers.
+    progress_readers: Path | None = None
     #: Regular expressions with a group named `percent`, or two named `done` and `total`.
     progress_patterns: tuple[str, ...] = ()
     #: Whether young jobs may be stopped for a moment, to measure their instruction mix.
     mica: bool = False
     #: How much of a job's start the bursts are spread over.
     mica_sample: Duration = Duration(SAMPLE_S)
+
+    @property
+    def reads_inputs(self) -> bool:
+        return self.progress and self.progress_inputs
 
     def __post_init__(self) -> None:
         if not 0.01 <= self.scan <= LONGEST_WAIT_S:

@@ -8,6 +8,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from lastlap.core.beliefs import Belief
+from lastlap.core.learned_pairs import LearnedPairs, Natural
 from lastlap.core.machine import Machine
 from lastlap.core.series import Row
 from lastlap.core.wire.codec import Message
@@ -50,6 +52,15 @@ class Window(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mica: Amounts = {}
     #: The job has left this node, and the last reading holds its final totals.
     final: bool = False
+    #: The job's progress at the last reading, and whether buffered output seems to hide it.
+    belief: Belief | None = None
+    buffered: bool = False
+    #: Asks for `KnownPairs`. A node that does not ask may be too old to read them.
+    wants_pairs: bool = False
+    #: In a final window: what the run shows, should the scheduler say that it completed.
+    pairs: LearnedPairs | None = None
+    #: With those two: which key the node hashes slots with.
+    pairs_key_id: Natural = 0
 
     @property
     def ages_s(self) -> tuple[float, ...]:
@@ -92,3 +103,11 @@ class Cadence(Message, frozen=True, kw_only=True):
 
     keys: tuple[Name, ...]
     for_s: Amount
+
+
+class KnownPairs(Message, frozen=True, kw_only=True):
+    """What has been learned of the program that this job's owner runs, for a node that asked."""
+
+    key: Name
+    app: Name
+    pairs: LearnedPairs

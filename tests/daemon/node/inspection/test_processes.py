@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lastlap.daemon.node.inspection import files, owner_thread
+from lastlap.daemon.node.inspection import files, owner_thread, progress
 from lastlap.daemon.node.inspection import processes as survey
 from tests.daemon.node.jobs import NOBODY, await_rest, finish, needs_root, proceed, python
 from tests.daemon.node.listener import until
@@ -185,7 +185,7 @@ def test_the_output_that_pbs_spools_is_no_system_file(
 
 
 def test_an_older_jobs_progress_still_arrives(processes, sense, monkeypatch):
-    monkeypatch.setattr(survey, "YOUNG_S", 0)
+    monkeypatch.setattr(progress, "YOUNG_S", 0)
     code = f"log = open('log', 'w', 1); {WAIT}\n"
     code += "log.writelines(f'step {n}/8\\n' for n in range(4)); input()"
     job = processes.start(python(code))
@@ -201,10 +201,10 @@ def test_only_the_end_of_a_very_long_line_is_read(processes, sense, folder, monk
     read = files.read_span
     monkeypatch.setattr(files, "read_span", lambda *a: counts.append(a[2]) or read(*a))
     code = "log = open('log', 'w', 1)\nfor n in range(4):\n"
-    code += f"  log.write('9' * 3000000 + f' {{n}}0%\\n'); {WAIT}"
+    code += f"  log.write('9' * 3000000 + f'\\n{{n}}0%\\n'); {WAIT}"
     job = processes.start(python(code))
     assert progress_of(job, sense(job.pid, progress=True)) == 0.3
-    assert max(counts) == survey.TAIL_BYTES
+    assert max(counts) == progress.TAIL_BYTES
 
 
 def test_a_hung_filesystem_costs_the_file_channels_and_no_more(

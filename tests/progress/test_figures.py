@@ -3,14 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.core.config.node import NodeConfig
-from lastlap.daemon.node.inspection.progress import Progress
+from tests.progress.looks import last
 
 
 def share_after(pieces, patterns=()):
-    progress = Progress(patterns)
-    for piece in pieces:
-        progress.feed("log", piece)
-    return progress.share
+    belief = last([*pieces, "\n"], readers=(), patterns=patterns)
+    return belief.share if belief else None
 
 
 @pytest.mark.parametrize(
@@ -57,9 +55,9 @@ def test_a_figure_that_wanders_is_not_progress():
     assert share_after(f"occupancy {n}%\n" for n in (50, 60, 55, 65, 52, 70, 75)) is None
 
 
-def test_an_outer_loop_is_believed_over_an_inner_one():
+def test_an_outer_loop_and_an_inner_one_give_one_share():
     lines = (f"epoch {e}/10 batch {b}/8\n" for e in range(1, 5) for b in range(1, 8))
-    assert share_after(lines) == 0.4
+    assert share_after(lines) == (3 + 7 / 8) / 10
 
 
 def test_a_second_stage_takes_over_from_a_finished_one():
@@ -67,8 +65,8 @@ def test_a_second_stage_takes_over_from_a_finished_one():
     assert share_after(stages) == 0.03
 
 
-def test_a_bar_that_starts_again_falls():
-    assert share_after(f"{n}%\r" for n in (20, 40, 60, 80, 100, 10)) == 0.1
+def test_a_bar_that_starts_again_gets_no_answer():
+    assert share_after(f"{n}%\r" for n in (20, 40, 60, 80, 100, 10)) is None
 
 
 def test_the_sites_pattern_comes_first():
