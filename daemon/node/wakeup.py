@@ -5,24 +5,24 @@ from contextlib import suppress
 
 
 class Wakeup:
-    """It may be rung from any thread or a signal handler, and after it is closed."""
+    """It may be set from any thread or a signal handler, and after it is closed."""
 
     def __init__(self) -> None:
-        self._ear, self._clapper = socket.socketpair()
-        self._ear.setblocking(False)
-        self._clapper.setblocking(False)
+        self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(False)
+        self._writer.setblocking(False)
 
     def fileno(self) -> int:
-        return self._ear.fileno()
+        return self._reader.fileno()
 
     def set(self) -> None:
         with suppress(OSError):
-            self._clapper.send(b"!", socket.MSG_NOSIGNAL)
+            self._writer.send(b"!", socket.MSG_NOSIGNAL)
 
     def clear(self) -> None:
         with suppress(BlockingIOError):
-            self._ear.recv(4096)
+            self._reader.recv(4096)
 
     def close(self) -> None:
-        self._clapper.close()
-        self._ear.close()
+        self._writer.close()
+        self._reader.close()

@@ -86,6 +86,12 @@ def send(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def reap(pids: Iterable[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)
+
+
 def _children() -> dict[int, list[tuple[int, bool]]]:
     children = defaultdict(list)
     for name in filter(str.isdigit, os.listdir("/proc")):

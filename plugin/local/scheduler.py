@@ -1,6 +1,5 @@
 """Supervises one command at a time under a walltime. It is not a queue."""
 
-import contextlib
 import getpass
 import os
 import signal
@@ -88,10 +87,7 @@ class LocalScheduler(Scheduler):
             if task.stopped is not None or (task.limit_s and task.elapsed_s >= task.limit_s):
                 task.state = "completing"
                 self._stop(task)
-        for pid in self.roots():
-            if pid != task.pid:
-                with contextlib.suppress(ChildProcessError):
-                    os.waitpid(pid, os.WNOHANG)
+        processes.reap(pid for pid in self.roots() if pid != task.pid)
         return True
 
     def roots(self) -> list[int]:
@@ -107,9 +103,7 @@ class LocalScheduler(Scheduler):
             self._stop(self.task)
             time.sleep(0.02)
         self.task = None
-        for pid in self.roots():
-            with contextlib.suppress(ChildProcessError):
-                os.waitpid(pid, os.WNOHANG)
+        processes.reap(self.roots())
 
     def job(self, task: LocalJob) -> Job:
         return Job(

@@ -80,9 +80,8 @@ class PbsSite:
     def express(self) -> list[str]:
         """The queues whose jobs preempt the others."""
         default = self.schedulers.get("default", {})
-        if "express_queue" not in default.get("preempt_prio", "") or not self.allows(
-            "preemptive_sched"
-        ):
+        by_queue = "express_queue" in default.get("preempt_prio", "")
+        if not (by_queue and self.allows("preemptive_sched")):
             return []
         least = count(default.get("preempt_queue_prio"), 150)
         return [name for name, q in self.queues.items() if count(q.get("Priority")) >= least]

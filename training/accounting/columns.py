@@ -40,15 +40,8 @@ _NAMES = {
 _KNOWN = frozenset(" ".join(_NAMES.values()).split())
 #: Columns that may hold anything, the delimiter and line breaks too, since sacct quotes nothing.
 _MANY_LINES = {"comment", "admincomment", "systemcomment", "submitline", "extra"}
-_FREE_TEXT = _MANY_LINES | {
-    "jobname",
-    "name",
-    "workdir",
-    "constraints",
-    "wckey",
-    "stdout",
-    "stderr",
-}
+_ONE_LINE = {"jobname", "name", "workdir", "constraints", "wckey", "stdout", "stderr"}
+_FREE_TEXT = _MANY_LINES | _ONE_LINE
 
 _WORDS: dict[State, str] = {
     "completed": "COMPLETED CD",
@@ -123,11 +116,8 @@ class JobColumns:
         job_id = cells["id"]
         if "." in job_id:
             # A data frame writes ids as floats. Step 0 has no user, and follows its job.
-            if (
-                _FLOAT.fullmatch(job_id)
-                and get("user", "not listed")
-                and job_id[:-2] != self._last_id
-            ):
+            has_user = get("user", "not listed")
+            if _FLOAT.fullmatch(job_id) and has_user and job_id[:-2] != self._last_id:
                 job_id = job_id[:-2]
             elif _STEP.fullmatch(job_id):
                 return "job steps"

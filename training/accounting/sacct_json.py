@@ -96,10 +96,8 @@ def _cells(job: _SacctJob) -> dict[str, str]:
     """The job as sacct's table would give it."""
     job_id = str(job.job_id)
     for mark, member in (("+", job.het), ("_", job.array)):
-        leader, index = (
-            _digits(member.job_id),
-            _digits(member.task_id) or _digits(member.job_offset),
-        )
+        leader = _digits(member.job_id)
+        index = _digits(member.task_id) or _digits(member.job_offset)
         if leader not in ("", "0") and index:
             job_id = leader + mark + index
     states = [job.state.current] if isinstance(job.state.current, str) else job.state.current

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from lastlap.daemon.node.mica import ptrace
+from lastlap.daemon.node.procfs import proc
 
 _LONG_MODE = 0x33
 #: What an interrupted system call holds until the kernel restarts it or makes it EINTR.
@@ -28,11 +29,7 @@ def is_open_to(tid: int, uid: int) -> bool:
 
 def running_on(tid: int) -> int | None:
     """The thread's processor, unless it sleeps: a stop would interrupt its system call."""
-    try:
-        with open(f"/proc/{tid}/task/{tid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
-    except OSError:
-        return None
+    fields = proc.read(f"/proc/{tid}/task/{tid}/stat").rpartition(b")")[2].split()
     return int(fields[36]) if fields[:1] == [b"R"] else None
 
 

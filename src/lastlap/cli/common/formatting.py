@@ -18,6 +18,10 @@ def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.0%}"
 
 
+def score(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.2f}"
+
+
 def instant(epoch_s: float) -> str:
     return time.strftime("%m-%d %H:%M:%S", time.localtime(epoch_s))
 

@@ -1,14 +1,17 @@
 """Options and argument types that several commands share."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from lastlap.core.durations import Cap, parse_duration
 from lastlap.core.errors import FormatError
 from lastlap.core.machine import short_host_name
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
@@ -40,6 +43,24 @@ CAP = _Amount("cap", Cap)
 PATH = click.Path(path_type=Path)
 DEFAULT_CONFIG = Path("/etc/lastlap/lastlap.toml")
 
+
+def default_option(
+    name: str, kind: Any, default: Any, text: str, metavar: str | None = None
+) -> Callable[[F], F]:
+    """An option whose help shows its default. A tuple as the default asks for so many values."""
+    count = len(default) if isinstance(default, tuple) else 1
+    shown = " ".join(map(str, default)) if count > 1 else True
+    return click.option(
+        name,
+        type=kind,
+        default=default,
+        nargs=count,
+        show_default=shown,
+        metavar=metavar,
+        help=text,
+    )
+
+
 config_option = click.option(
     "--config",
     "config_path",
@@ -58,10 +79,9 @@ node_name_option = click.option(
     callback=lambda _, __, name: name or short_host_name(),
     help="The scheduler's name for this node.  [default: the short host name]",
 )
-hold_out_option = click.option(
+hold_out_option = default_option(
     "--hold-out",
-    type=click.Choice(["run", "input", "app"]),
-    default="input",
-    show_default=True,
-    help="What the models have not seen when they are scored.",
+    click.Choice(["run", "input", "app"]),
+    "input",
+    "What the models have not seen when they are scored.",
 )

@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from lastlap.cli.common.formatting import span
-from lastlap.cli.common.options import CAP, DURATION, PATH
+from lastlap.cli.common.options import CAP, DURATION, PATH, default_option
 from lastlap.cli.common.output import warn
 from lastlap.core.durations import Cap
 from lastlap.plugin.local.processes import CannotStartError, check_startable
@@ -30,13 +30,7 @@ class _Warnings(logging.Handler):
     epilog="Example: lastlap run --walltime 20m -- xz -6 reads.fastq",
 )
 @click.option("--walltime", type=DURATION, required=True, help="The time that it may take.")
-@click.option(
-    "--max-extension",
-    type=CAP,
-    default="25%",
-    show_default=True,
-    help="The most that may be added.",
-)
+@default_option("--max-extension", CAP, "25%", "The most that may be added.")
 @click.option("--app", help="Learn under this name, not the program's.")
 @click.option("--state", type=PATH, metavar="DIR", help="Where to learn. [~/.local/state/lastlap]")
 @click.option("--summary", type=PATH, metavar="FILE", help="Write what happened there, as JSON.")

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from lastlap.cli.common.formatting import score
 from lastlap.cli.common.options import PATH, hold_out_option, json_option
 from lastlap.cli.common.output import print_json, print_table
 from lastlap.cli.offline.training_options import report, training_options
@@ -69,7 +70,7 @@ def lastphase(
 def _print_scores(result: LastPhaseEvaluation) -> None:
     def row(name: str, of: AppScores | LastPhaseEvaluation, *more: float | None) -> list[str]:
         shares = (of.f2, of.f2_paper, of.f2_xgboost, of.f2_age, of.f2_always_yes, *more)
-        return [name, str(of.runs), *map(_figure, shares)]
+        return [name, str(of.runs), *map(score, shares)]
 
     header = "APP", "RUNS", "F2", "PAPER", "XGBOOST", "AGE", "ALWAYS-YES", "PRECISION", "RECALL"
     rows = [row(app, one, one.precision, one.recall) for app, one in result.apps.items()]
@@ -85,26 +86,22 @@ def _print_scores(result: LastPhaseEvaluation) -> None:
 def _print_gates(result: LastPhaseEvaluation) -> None:
     live = result.workflow
     click.echo(
-        f"Behind its gates the workflow answers {_figure(live.answered)} of windows, with F2 "
-        f"{live.f2_answered:.2f} on those and {_figure(live.f2)} on all."
+        f"Behind its gates the workflow answers {score(live.answered)} of windows, with F2 "
+        f"{live.f2_answered:.2f} on those and {score(live.f2)} on all."
     )
     if gate := result.predictability:
         click.echo(
             f"{len(gate.predictable)} applications are predictable; on those the general "
-            f"classifier scores {_figure(gate.f2_general_on_predictable)}.\n"
+            f"classifier scores {score(gate.f2_general_on_predictable)}.\n"
             f"The predictability classifier scores {gate.f2:.2f} (always yes: "
-            f"{gate.f2_always_yes:.2f}) and lets through {_figure(gate.let_through)} of windows, "
-            f"{_figure(gate.false_accepts)} of the unpredictable ones."
+            f"{gate.f2_always_yes:.2f}) and lets through {score(gate.let_through)} of windows, "
+            f"{score(gate.false_accepts)} of the unpredictable ones."
         )
     if result.false_alarms:
         click.echo()
         rows = (
-            (kind, f"{one.runs_with_alarm} of {one.runs}", *map(_figure, shares))
+            (kind, f"{one.runs_with_alarm} of {one.runs}", *map(score, shares))
             for kind, one in result.false_alarms.items()
             for shares in [(one.answered, one.rate, one.rate_ungated)]
         )
         print_table(("NEGATIVE", "RUNS ALARMED", "ANSWERED", "FALSE ALARMS", "UNGATED"), rows)
-
-
-def _figure(share: float | None) -> str:
-    return "-" if share is None else f"{share:.2f}"

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from lastlap.cli.common.formatting import score
 from lastlap.cli.common.options import PATH, SEED, hold_out_option, json_option
 from lastlap.cli.common.output import print_json, print_table
 from lastlap.cli.offline.equation_options import equation_options
@@ -71,10 +72,8 @@ def sample(folder: Path, picture: Path | None, as_json: bool) -> None:
     click.echo(
         f"Sample against whole run, in standard deviations, over {len(comparison.apps)} runs"
     )
-    print_table(
-        ["METRIC", "MEDIAN", "P90"],
-        ([n, *("-" if g is None else f"{g:.2f}" for g in gap.values())] for n, gap in gaps.items()),
-    )
+    lines = ([name, *map(score, gap.values())] for name, gap in gaps.items())
+    print_table(["METRIC", "MEDIAN", "P90"], lines)
 
 
 def _print_runtime(result: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from typing import get_args
 
 import click
 
-from lastlap.cli.common.options import DURATION, PATH, json_option
+from lastlap.cli.common.options import DURATION, PATH, default_option, json_option
 from lastlap.cli.common.output import print_json, print_table, warn
 from lastlap.core.channels import GAUGES
 from lastlap.core.durations import format_duration
@@ -34,12 +34,11 @@ def profile() -> None:
 @click.option("--app", required=True, help="The program that was measured.")
 @click.option("--input", "input_name", default="", help="A name for the input that it ran on.")
 @click.option("--period", "period_s", type=DURATION, help="A row's length, in a table of counts.")
-@click.option(
+@default_option(
     "--outcome",
-    type=click.Choice(["completed", "failed", "timeout", "cancelled"]),
-    default="completed",
-    show_default=True,
-    help="How the runs ended. Only completed runs teach what an ending looks like.",
+    click.Choice(["completed", "failed", "timeout", "cancelled"]),
+    "completed",
+    "How the runs ended. Only completed runs teach what an ending looks like.",
 )
 @click.option(
     "--hybrid",

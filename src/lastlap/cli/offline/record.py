@@ -18,14 +18,8 @@ from lastlap.training import record as recorder
 #: Each would otherwise end us, lose the profile and leave the command running.
 _CANCELLING = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
-    *(
-        signal.SIGALRM,
-        signal.SIGVTALRM,
-        signal.SIGPROF,
-        signal.SIGXCPU,
-        signal.SIGIO,
-        signal.SIGPWR,
-    ),
+    *(signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF, signal.SIGXCPU),
+    *(signal.SIGIO, signal.SIGPWR),
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 )
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from lastlap.cli.common.options import CAP, COUNT, PATH, SEED, SHARE, json_option
+from lastlap.cli.common.options import CAP, COUNT, PATH, SEED, SHARE, default_option, json_option
 from lastlap.cli.common.output import print_json, print_table
 from lastlap.cli.offline.accounting_options import (
     left_aside,
@@ -35,12 +35,11 @@ _WRITERS = {"jobcomp": "slurm", "sacct": "slurm", "pbs": "pbs"}
 @click.option("--predictor", type=click.Choice(PREDICTORS), help="What backfill plans with.")
 @click.option("--extend", type=click.Choice(EXTENDERS), help="What a job at its limit gets.")
 @click.option("--preempt", type=click.Choice(PREEMPTORS), help="Who makes room for urgent jobs.")
-@click.option(
+@default_option(
     "--order",
-    type=click.Choice(["fcfs", "sjbf"]),
-    default="fcfs",
-    show_default=True,
-    help="Backfill in order of arrival, or shortest first.",
+    click.Choice(["fcfs", "sjbf"]),
+    "fcfs",
+    "Backfill in order of arrival, or shortest first.",
 )
 @click.option(
     "--scheduler",

@@ -6,7 +6,7 @@ from typing import get_args
 
 import click
 
-from lastlap.cli.common.options import PATH
+from lastlap.cli.common.options import PATH, default_option
 from lastlap.cli.offline.equation_options import equation_options
 from lastlap.cli.offline.training_options import training_options
 from lastlap.core.errors import LastlapError
@@ -29,12 +29,11 @@ from lastlap.training.train import PARTS, train_bundle
     help="Replace this part of the bundle and keep the others.",
 )
 @click.option("--machine", metavar="TEXT", help="Use profiles whose machine type holds this text.")
-@click.option(
+@default_option(
     "--variant",
-    type=click.Choice(get_args(Variant)),
-    default=DEFAULTS.variant,
-    show_default=True,
-    help="The last-phase inputs: with the job's context, or the paper's bare samples.",
+    click.Choice(get_args(Variant)),
+    DEFAULTS.variant,
+    "The last-phase inputs: with the job's context, or the paper's bare samples.",
 )
 @equation_options
 @training_options

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from lastlap.cli.common.options import COUNT, PATH, SHARE
+from lastlap.cli.common.options import COUNT, PATH, SHARE, default_option
 from lastlap.core.escaping import printable
 from lastlap.core.users import own_folder
 from lastlap.forecast.sources.lastphase import STRATEGIES
@@ -22,38 +22,28 @@ _MOST_DEFAULT_JOBS = 4
 _TRAIN_EXTRA = ("tensorflow", "tf2onnx", "imblearn", "joblib", "xgboost", "matplotlib")
 
 
-def _option(name: str, kind: Any, default: Any, text: str, metavar: str | None = None) -> Any:
-    count = len(default) if isinstance(default, tuple) else 1
-    shown = " ".join(map(str, default)) if count > 1 else True
-    return click.option(
-        name,
-        type=kind,
-        default=default,
-        nargs=count,
-        show_default=shown,
-        metavar=metavar,
-        help=text,
-    )
-
-
 _OPTIONS = (
-    _option("--strategy", click.Choice(STRATEGIES), DEFAULTS.strategy, "For multi-node runs."),
-    _option("--gate", SHARE, DEFAULTS.gate, "The F2 that makes a program predictable.", "F2"),
-    _option(
+    default_option(
+        "--strategy", click.Choice(STRATEGIES), DEFAULTS.strategy, "For multi-node runs."
+    ),
+    default_option(
+        "--gate", SHARE, DEFAULTS.gate, "The F2 that makes a program predictable.", "F2"
+    ),
+    default_option(
         "--label-bounds",
         SHARE,
         (PAPER_LABELS.earliest, PAPER_LABELS.latest),
         "The shares of a run between which its last phase begins.",
         "FROM TO",
     ),
-    _option(
+    default_option(
         "--label-samples",
         COUNT,
         (PAPER_LABELS.past, PAPER_LABELS.future),
         "Samples compared to find a phase change.",
         "PAST FUTURE",
     ),
-    _option(
+    default_option(
         "--label-threshold",
         SHARE,
         PAPER_LABELS.threshold,
@@ -61,8 +51,8 @@ _OPTIONS = (
         "SHARE",
     ),
     click.option("--leave-one-out", is_flag=True, help="A fold for each group, not three in all."),
-    _option("--steps", COUNT, DEFAULTS.steps, "Training batches for each classifier.", "N"),
-    _option("--seed", click.IntRange(0, 2**31 - 1), DEFAULTS.seed, "Seeds every fit.", "N"),
+    default_option("--steps", COUNT, DEFAULTS.steps, "Training batches for each classifier.", "N"),
+    default_option("--seed", click.IntRange(0, 2**31 - 1), DEFAULTS.seed, "Seeds every fit.", "N"),
     click.option("--jobs", type=COUNT, metavar="N", help="Fits at once [default: cores, up to 4]."),
     click.option(
         "--dask", metavar="SCHEDULER", help="Fit on this Dask scheduler: address or file."

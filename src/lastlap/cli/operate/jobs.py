@@ -13,7 +13,13 @@ import msgspec
 from lastlap.admin.next_action import NextAction, NextActions, awaits_forecast
 from lastlap.cli.common.client import AdminClient
 from lastlap.cli.common.formatting import UNKNOWN, brief, counted, percent, span
-from lastlap.cli.common.options import DURATION, config_option, csv_option, json_option
+from lastlap.cli.common.options import (
+    DURATION,
+    config_option,
+    csv_option,
+    default_option,
+    json_option,
+)
 from lastlap.cli.common.output import natural, print_csv, print_json, print_table, warn
 from lastlap.cli.common.watch import watch
 from lastlap.core.wire.admin import MAX_NAMES, AskJobs, JobRow
@@ -51,13 +57,7 @@ _COLUMNS = (*JobRow.__struct_fields__, "next_action", "next_action_in_s")
 @click.option("-p", "--partition", default="", help="Only jobs in these partitions or queues.")
 @click.option("-w", "--node", default="", help="Only jobs on these nodes, as in cn[01-16].")
 @click.option("--at-risk", is_flag=True, help="Only running jobs that are likely to time out.")
-@click.option(
-    "--ended",
-    type=DURATION,
-    default="1h",
-    show_default=True,
-    help="Also the jobs that ended within this time.",
-)
+@default_option("--ended", DURATION, "1h", "Also the jobs that ended within this time.")
 @click.option("-S", "--sort", type=click.Choice(list(_SORTS)), default="id", help="The order.")
 @click.option("-r", "--reverse", is_flag=True, help="Largest first.")
 @click.option("--watch", "live", is_flag=True, help="Refresh every two seconds, until Ctrl-C.")

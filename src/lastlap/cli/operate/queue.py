@@ -1,15 +1,14 @@
 """`lastlap queue`: what the hook would see."""
 
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import msgspec
 
 from lastlap.cli.common.formatting import span
-from lastlap.cli.common.options import config_option, csv_option, json_option
+from lastlap.cli.common.options import F, config_option, csv_option, json_option
 from lastlap.cli.common.output import natural, print_csv, print_json, print_table, warn
 from lastlap.core.config import load_config
 from lastlap.core.jobs import ENDED, Job
@@ -17,8 +16,6 @@ from lastlap.core.schedulers import CLUSTER_SCHEDULERS
 from lastlap.plugin.backends import default_config, open_scheduler
 from lastlap.plugin.policy.job_record import job_record
 from lastlap.plugin.scheduler import Scheduler, Snapshot
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _COLUMNS = ("id", "state", "user", "partition", "elapsed_s", "limit_s", "requested_s", "name")
 

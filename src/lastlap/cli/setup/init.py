@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from lastlap.cli.common.options import CAP, DEFAULT_CONFIG, PATH
+from lastlap.cli.common.options import CAP, DEFAULT_CONFIG, PATH, default_option
 from lastlap.cli.common.output import warn
 from lastlap.core.config import CONFIG_VERSION, load_config
 from lastlap.core.config.controller import ControllerConfig, check_address
@@ -53,26 +53,18 @@ on_unknown = "{on_unknown}"
     show_default=True,
     help="Where the controller listens.",
 )
-@click.option(
+@default_option(
     "--mode",
-    type=click.Choice(["observe", "act"]),
-    default="observe",
-    show_default=True,
-    help="Whether extensions are only recorded, or made.",
+    click.Choice(["observe", "act"]),
+    "observe",
+    "Whether extensions are only recorded, or made.",
 )
-@click.option(
-    "--max-extension",
-    type=CAP,
-    default="25%",
-    show_default=True,
-    help="The most that one job may get.",
-)
-@click.option(
+@default_option("--max-extension", CAP, "25%", "The most that one job may get.")
+@default_option(
     "--on-unknown",
-    type=click.Choice(["nothing", "grace"]),
-    default="nothing",
-    show_default=True,
-    help="What a job with no forecast gets.",
+    click.Choice(["nothing", "grace"]),
+    "nothing",
+    "What a job with no forecast gets.",
 )
 @click.option("--state", type=PATH, metavar="DIR", help="For the database.  [default: DIR/state]")
 @click.option(

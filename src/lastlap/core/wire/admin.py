@@ -8,9 +8,8 @@ from lastlap.core.decisions import Action, Decision, Order
 from lastlap.core.forecasts import Activity, Forecast, Verdict
 from lastlap.core.jobs import Job, State
 from lastlap.core.wire.codec import Message
-from lastlap.core.wire.hook import HookStatus, Payer, Seconds
+from lastlap.core.wire.hook import HookStatus, Name, Payer, Seconds
 
-Name = Annotated[str, Meta(max_length=512)]
 MAX_NAMES = 10_000
 Names = Annotated[frozenset[Name], Meta(max_length=MAX_NAMES)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]

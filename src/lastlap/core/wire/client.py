@@ -4,7 +4,6 @@ import random
 import time
 from contextlib import suppress
 from functools import cache
-from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import zmq
@@ -125,7 +124,5 @@ class Client:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()

@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from lastlap.admin.report_totals import PeriodTotals
-from lastlap.cli.common.client import AdminClient
+from lastlap.cli.common.client import AdminClient, ask
 from lastlap.cli.common.options import PATH, config_option
 from lastlap.cli.operate.explain import summary
 from lastlap.cli.operate.report import charts
@@ -129,9 +129,8 @@ def _benchmark(config: Config, profiles: Path | None) -> dict[str, Any]:
     from lastlap.admin.site_benchmark import run_site_benchmark
 
     try:
-        return {
-            "benchmark": run_site_benchmark(profiles or config.state / "profiles", config.extend)
-        }
+        folder = profiles or config.state / "profiles"
+        return {"benchmark": run_site_benchmark(folder, config.extend)}
     except (LastlapError, OSError) as error:
         if profiles:
             raise
@@ -139,8 +138,7 @@ def _benchmark(config: Config, profiles: Path | None) -> dict[str, Any]:
 
 
 def _job(config_path: Path, job: str) -> str:
-    with AdminClient(config_path) as client:
-        answer = client.ask(AskExplanation(job.strip()), Explanation)
+    answer = ask(config_path, AskExplanation(job.strip()), Explanation)
     return render(
         "job",
         answer=answer,
