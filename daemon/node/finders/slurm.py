@@ -74,7 +74,7 @@ def tasks_in(folder: Path, place: Placement) -> list[int]:
 
 
 class SlurmFinder:
-    """The jobs of one node name and, if SLURM_CONF is set, of that cluster alone."""
+    """The jobs of one node name, less the steps that show a SLURM_CONF other than ours."""
 
     def __init__(self, node: str, mounts: Mapping[str, Path] | None = None) -> None:
         self._node = node

@@ -15,6 +15,8 @@ from lastlap.daemon.node.procfs import proc
 from tests.daemon.node.listener import until
 
 NOBODY = 65534
+#: A step that shows no SLURM_CONF goes by its node alone, so no Slurm on this host may share it.
+NODE = f"test{os.getpid()}"
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 
 
@@ -41,7 +43,7 @@ class Processes:
         )
         return self._started[-1]
 
-    def stepd(self, step, command, node="n1", conf=None, **options):
+    def stepd(self, step, command, node=NODE, conf=None, **options):
         """A shell with the name, title and socket of a slurmstepd, running one task."""
         shell = self.folder / "slurmstepd"
         if not shell.exists():

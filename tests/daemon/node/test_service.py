@@ -24,6 +24,7 @@ from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.service import NodeDaemon
 from tests.daemon.node.jobs import (
     NOBODY,
+    NODE,
     await_end,
     finish,
     in_user_namespace,
@@ -60,7 +61,7 @@ class Listed:
 def running(folder, settings=QUICK):
     finder, stop = Listed(), threading.Event()
     with closing(Listener(folder, node=settings)) as controller:
-        daemon = NodeDaemon(load_config(controller.config), "n1", finder)
+        daemon = NodeDaemon(load_config(controller.config), NODE, finder)
         thread = threading.Thread(target=daemon.run, args=[stop])
         thread.start()
         try:
@@ -72,7 +73,7 @@ def running(folder, settings=QUICK):
 
 
 def start_command(processes, controller, folder, launcher=()):
-    command = [*launcher, sys.executable, "-m", "lastlap", "node", "--name", "n1", "--config"]
+    command = [*launcher, sys.executable, "-m", "lastlap", "node", "--name", NODE, "--config"]
     env = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
     controller.reports.clear()
     daemon = processes.start([*command, controller.config], env=env)

@@ -5,14 +5,14 @@ import pytest
 
 from lastlap.daemon.node.finders import slurm
 from lastlap.daemon.node.finders.slurm import Placement, SlurmFinder, placement, tasks_in
-from tests.daemon.node.jobs import NOBODY, needs_root, proceed, task_of
+from tests.daemon.node.jobs import NOBODY, NODE, needs_root, proceed, task_of
 from tests.daemon.node.listener import until
 
 
 @pytest.fixture
 def finder(folder, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
-    return SlurmFinder("n1")
+    return SlurmFinder(NODE)
 
 
 def found(finder):
@@ -68,7 +68,7 @@ def test_steps_join_their_job_and_leave_it(processes, finder):
 
 
 def test_other_nodes_and_clusters_on_the_host_are_left_alone(processes, finder, folder):
-    processes.stepd("1.batch", ["cat"], node="n11")
+    processes.stepd("1.batch", ["cat"], node=f"{NODE}1")
     processes.stepd("2.batch", ["cat"], conf=folder / "other.conf")
     processes.stepd("3.batch", ["cat"])
     assert set(found(finder)) == {"3"}
