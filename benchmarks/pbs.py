@@ -1,7 +1,7 @@
 """CPU time of one hook cycle over a large PBS queue, beyond PBS's own reply.
 
 The listings are made up from captured ones. Every reply comes through a real pipe and is parsed by
-the real adapter. The time of the stand-ins for PBS and the controller is left out. All four
+the real adapter. The time of the fakes for PBS and the controller is left out. All four
 features are set to act.
 """
 
@@ -20,7 +20,7 @@ from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.formats import read_section
 from lastlap.plugin.subprocesses import Reply, Subprocesses
-from tests.plugin.pbs.stand_in import StandIn, ctime, nested, read_jobs, stored
+from tests.plugin.pbs.fake import FakePbs, ctime, nested, read_jobs, stored
 from tests.plugin.pbs.test_listings import captured
 from tests.plugin.stage import configured
 
@@ -62,7 +62,7 @@ def _line(dialect, depth, key, value):
     return f'\n{indent * depth}"{key}"{colon}{value}'
 
 
-class Busy(StandIn):
+class Busy(FakePbs):
     """As many running jobs as waiting ones, five to a node, evenly spread through 12 hours.
 
     Every running job's usage and every waiting job's comment and eligible time change each cycle.
@@ -198,7 +198,7 @@ class Busy(StandIn):
 
 
 def cycles(dialect, running):
-    """The CPU seconds of each of six cycles, and the stand-in."""
+    """The CPU seconds of each of six cycles, and the fake."""
     with tempfile.TemporaryDirectory() as folder:
         config = configured(Path(folder), SETTINGS, "pbs")
         pbs = Busy(Path(folder), dialect, running)

@@ -1,4 +1,4 @@
-"""A stand-in for the controller that only listens, and ways to wait for and read its windows."""
+"""A fake controller that only listens, and ways to wait for and read its windows."""
 
 import time
 

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.plugin.pbs.server import live_server, stand_in_server
+from tests.plugin.pbs.server import fake_server, live_server
 
 
 @pytest.fixture
-def stand_in(tmp_path):
-    return stand_in_server(tmp_path)
+def fake_pbs(tmp_path):
+    return fake_server(tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -14,9 +14,9 @@ def live(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(params=["stand_in", pytest.param("live", marks=pytest.mark.live)])
+@pytest.fixture(params=["fake_pbs", pytest.param("live", marks=pytest.mark.live)])
 def pbs(request):
-    """Runs a test against the stand-in, and against a real server where there is one."""
+    """Runs a test against the fake, and against a real server where there is one."""
     server = request.getfixturevalue(request.param)
     server.adapter = server.new_adapter()
     yield server

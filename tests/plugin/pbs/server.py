@@ -1,4 +1,4 @@
-"""Works a PBS server as its administrator would, be it the stand-in or a real one."""
+"""Works a PBS server as its administrator would, be it the fake or a real one."""
 
 import fcntl
 import os
@@ -14,7 +14,7 @@ import pytest
 from lastlap.plugin.backends import default_config
 from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.commands import PbsCommands, pbs_programs
-from tests.plugin.pbs.stand_in import CORES, DEPLOY, StandIn
+from tests.plugin.pbs.fake import CORES, DEPLOY, FakePbs
 from tests.plugin.stage import wait_for
 
 LASTLAP = str(Path(sys.executable).with_name("lastlap"))
@@ -82,8 +82,8 @@ class Server:
         self.submitted = []
 
 
-def stand_in_server(folder):
-    return Server(StandIn(folder), folder)
+def fake_server(folder):
+    return Server(FakePbs(folder), folder)
 
 
 def install(*arguments):

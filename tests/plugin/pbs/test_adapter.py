@@ -1,4 +1,4 @@
-"""What is particular to PBS. Tests that take `pbs` run on the stand-in and on a real server."""
+"""What is particular to PBS. Tests that take `pbs` run on the fake and on a real server."""
 
 import time
 
@@ -78,11 +78,11 @@ def test_an_estimate_follows_the_job_from_waiting_to_running_and_is_released(pbs
 
 
 @pytest.mark.parametrize("runtime_s", [0, 0.4, -1, 601, float("nan"), float("inf")])
-def test_an_estimate_lies_between_one_second_and_the_walltime(stand_in, runtime_s):
-    job_id = stand_in.start("walltime=600")
+def test_an_estimate_lies_between_one_second_and_the_walltime(fake_pbs, runtime_s):
+    job_id = fake_pbs.start("walltime=600")
     with pytest.raises(RejectedError, match="between one second and the walltime"):
-        stand_in.adapter.estimate(stand_in.job(job_id), runtime_s, hold("estimate"))
-    assert SOFT not in stand_in.record(job_id)
+        fake_pbs.adapter.estimate(fake_pbs.job(job_id), runtime_s, hold("estimate"))
+    assert SOFT not in fake_pbs.record(job_id)
 
 
 def test_a_shrink_to_fit_job_gets_no_estimate(pbs):
@@ -121,15 +121,15 @@ def test_asking_for_a_cycle_never_undoes_a_pause(pbs):
     assert "scheduling = False" in pbs.qmgr("list sched")
 
 
-def test_a_cycle_is_asked_for_once_and_only_after_a_change(stand_in):
-    job = stand_in.job(stand_in.submit("walltime=600", TOO_MANY))
-    before = stand_in.programs.cycles
-    stand_in.adapter.flush()
-    assert stand_in.programs.cycles == before
-    stand_in.adapter.estimate(job, 100, hold("estimate"))
-    stand_in.adapter.flush()
-    stand_in.adapter.flush()
-    assert stand_in.programs.cycles == before + 1
+def test_a_cycle_is_asked_for_once_and_only_after_a_change(fake_pbs):
+    job = fake_pbs.job(fake_pbs.submit("walltime=600", TOO_MANY))
+    before = fake_pbs.programs.cycles
+    fake_pbs.adapter.flush()
+    assert fake_pbs.programs.cycles == before
+    fake_pbs.adapter.estimate(job, 100, hold("estimate"))
+    fake_pbs.adapter.flush()
+    fake_pbs.adapter.flush()
+    assert fake_pbs.programs.cycles == before + 1
 
 
 @pytest.mark.parametrize("victims", [0, 2])
@@ -154,14 +154,14 @@ def test_a_list_cannot_be_unset_and_one_that_names_every_queue_counts_as_none(pb
     assert pbs.record(urgent)[TARGETS] == "NONE"
 
 
-def test_a_list_stays_marked_while_the_queues_cannot_be_read(stand_in):
-    urgent = stand_in.submit("walltime=600", TOO_MANY, options=URGENT)
-    stand_in.adapter.steer(stand_in.job(urgent), [], hold("steer"))
-    stand_in.programs.queues = {}
-    assert [each.error for each in release_holds(stand_in.adapter)] == [
+def test_a_list_stays_marked_while_the_queues_cannot_be_read(fake_pbs):
+    urgent = fake_pbs.submit("walltime=600", TOO_MANY, options=URGENT)
+    fake_pbs.adapter.steer(fake_pbs.job(urgent), [], hold("steer"))
+    fake_pbs.programs.queues = {}
+    assert [each.error for each in release_holds(fake_pbs.adapter)] == [
         "the queues could not be read"
     ]
-    assert stand_in.look(urgent)[1].hold == "steer"
+    assert fake_pbs.look(urgent)[1].hold == "steer"
 
 
 def test_an_owners_own_targets_are_kept(pbs):
@@ -198,15 +198,15 @@ def test_a_shield_and_the_estimate_under_it_are_released_together(pbs):
     assert pbs.look(job_id)[1] is None and SOFT not in pbs.record(job_id)
 
 
-def test_a_job_without_a_tag_is_never_spared_by_accident(stand_in):
-    old, new = stand_in.start("walltime=600"), stand_in.start("walltime=600")
-    stand_in.adapter.shield(stand_in.job(new), hold("shield"))
-    del stand_in.programs.jobs[old]["Resource_List.lastlap_tag"]
+def test_a_job_without_a_tag_is_never_spared_by_accident(fake_pbs):
+    old, new = fake_pbs.start("walltime=600"), fake_pbs.start("walltime=600")
+    fake_pbs.adapter.shield(fake_pbs.job(new), hold("shield"))
+    del fake_pbs.programs.jobs[old]["Resource_List.lastlap_tag"]
     with pytest.raises(RejectedError, match="no tag"):
-        stand_in.adapter.shield(stand_in.job(new), hold("shield"))
-    stand_in.adapter.flush()
-    urgent = stand_in.submit("walltime=600", TOO_MANY, options=URGENT)
-    assert stand_in.record(urgent)[TARGETS] == EVERYONE
+        fake_pbs.adapter.shield(fake_pbs.job(new), hold("shield"))
+    fake_pbs.adapter.flush()
+    urgent = fake_pbs.submit("walltime=600", TOO_MANY, options=URGENT)
+    assert fake_pbs.record(urgent)[TARGETS] == EVERYONE
 
 
 def test_every_ending_is_seen_even_if_the_jobs_never_were(pbs):
@@ -229,48 +229,48 @@ def test_a_suspended_job_is_not_changed_on_an_older_reading(pbs):
     assert pbs.programs.run("qalter", "-l", "lastlap_hold=", job.id).status == 167
 
 
-def test_a_limit_that_the_node_did_not_get_is_unconfirmed_and_sent_again(stand_in):
-    fake, job_id = stand_in.programs, stand_in.start("walltime=600")
+def test_a_limit_that_the_node_did_not_get_is_unconfirmed_and_sent_again(fake_pbs):
+    fake, job_id = fake_pbs.programs, fake_pbs.start("walltime=600")
     marker = Marker(requested_s=600, limit_s=660)
     fake.mom_up = False
     with pytest.raises(UnreachableError):
-        stand_in.adapter.set_limit(stand_in.job(job_id), 660, marker)
-    job = stand_in.job(job_id)
+        fake_pbs.adapter.set_limit(fake_pbs.job(job_id), 660, marker)
+    job = fake_pbs.job(job_id)
     assert job.limit_s == 660 and job_id not in fake.in_force
     fake.server_up = False
     with pytest.raises(UnreachableError):
-        stand_in.adapter.set_limit(job, 660, marker)
+        fake_pbs.adapter.set_limit(job, 660, marker)
     fake.server_up = fake.mom_up = True
-    stand_in.adapter.set_limit(job, 660, marker)
+    fake_pbs.adapter.set_limit(job, 660, marker)
     assert fake.in_force[job_id] == 660
 
 
-def test_a_dead_server_is_never_an_empty_queue(stand_in):
-    stand_in.programs.server_up = False
-    for ask in (stand_in.adapter.snapshot, stand_in.adapter.features):
+def test_a_dead_server_is_never_an_empty_queue(fake_pbs):
+    fake_pbs.programs.server_up = False
+    for ask in (fake_pbs.adapter.snapshot, fake_pbs.adapter.features):
         with pytest.raises(UnreachableError, match="cannot connect"):
             ask()
 
 
-def test_a_cycle_costs_the_same_calls_however_long_the_queue(stand_in):
+def test_a_cycle_costs_the_same_calls_however_long_the_queue(fake_pbs):
     for _ in range(30):
-        stand_in.submit("walltime=600")
-    before = stand_in.adapter.calls
-    assert len(stand_in.adapter.snapshot().jobs) == 30
-    assert stand_in.adapter.calls - before == 7
+        fake_pbs.submit("walltime=600")
+    before = fake_pbs.adapter.calls
+    assert len(fake_pbs.adapter.snapshot().jobs) == 30
+    assert fake_pbs.adapter.calls - before == 7
 
 
-def test_without_history_a_finished_job_just_leaves(stand_in):
-    job = stand_in.job(stand_in.start("walltime=600"))
-    stand_in.programs.server["job_history_enable"] = "False"
-    stand_in.programs.finish(job.id)
-    assert not stand_in.adapter.snapshot().jobs
-    assert "job_history_enable" in stand_in.adapter.features()["job history"]
+def test_without_history_a_finished_job_just_leaves(fake_pbs):
+    job = fake_pbs.job(fake_pbs.start("walltime=600"))
+    fake_pbs.programs.server["job_history_enable"] = "False"
+    fake_pbs.programs.finish(job.id)
+    assert not fake_pbs.adapter.snapshot().jobs
+    assert "job_history_enable" in fake_pbs.adapter.features()["job history"]
 
 
-def test_a_marker_from_another_release_leaves_the_job_alone(stand_in):
-    job = stand_in.job(stand_in.submit("walltime=600", TOO_MANY))
-    stand_in.run("qalter", "-l", "lastlap_hold=v2:new", job.id)
-    assert "another release" in stand_in.job(job.id).fixed
+def test_a_marker_from_another_release_leaves_the_job_alone(fake_pbs):
+    job = fake_pbs.job(fake_pbs.submit("walltime=600", TOO_MANY))
+    fake_pbs.run("qalter", "-l", "lastlap_hold=v2:new", job.id)
+    assert "another release" in fake_pbs.job(job.id).fixed
     with pytest.raises(RejectedError, match="another release"):
-        stand_in.adapter.estimate(replace(job, fixed=""), 100, hold("estimate"))
+        fake_pbs.adapter.estimate(replace(job, fixed=""), 100, hold("estimate"))

@@ -1,4 +1,4 @@
-"""The contract that every adapter meets, on the stand-in and on a real server."""
+"""The contract that every adapter meets, on the fake and on a real server."""
 
 import subprocess
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The real hook and policy over the stand-in, by a clock that the test moves."""
+"""The real hook and policy over the fake, by a clock that the test moves."""
 
 import time
 
@@ -6,8 +6,8 @@ import pytest
 
 from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.pbs.adapter import Pbs
+from tests.plugin.pbs.fake import FakePbs
 from tests.plugin.pbs.server import TOO_MANY, Server
-from tests.plugin.pbs.stand_in import StandIn
 from tests.plugin.stage import ScriptedController, configured
 
 FEATURES = ("extend", "end", "preempt", "backfill")
@@ -16,7 +16,7 @@ FEATURES = ("extend", "end", "preempt", "backfill")
 class Hooked(Server):
     def __init__(self, folder, mode):
         self.now = float(int(time.time()))
-        super().__init__(StandIn(folder, lambda: self.now), folder)
+        super().__init__(FakePbs(folder, lambda: self.now), folder)
         config = configured(
             folder, "".join(f'{name}.mode = "{mode}"\n' for name in FEATURES), "pbs"
         )

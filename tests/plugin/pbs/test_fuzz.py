@@ -16,7 +16,7 @@ from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.sched_files import read_dedicated_time, read_policy
 from lastlap.plugin.subprocesses import Reply
 from tests.damage import damaged
-from tests.plugin.pbs.stand_in import Piecewise, read_jobs
+from tests.plugin.pbs.fake import Piecewise, read_jobs
 from tests.plugin.pbs.test_listings import CAPTURED, captured, snapshot
 
 pytestmark = pytest.mark.fuzz

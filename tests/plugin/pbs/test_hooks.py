@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 from lastlap.plugin.pbs.targets import write_targets
-from tests.plugin.pbs.stand_in import DEPLOY, Resources, run_hook
+from tests.plugin.pbs.fake import DEPLOY, Resources, run_hook
 
 TAGGED = {"Resource_List.lastlap_tag": "j7"}
 

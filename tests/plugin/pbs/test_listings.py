@@ -14,7 +14,7 @@ from lastlap.plugin.backends import default_config
 from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.formats import read_section
 from lastlap.plugin.subprocesses import Reply
-from tests.plugin.pbs.stand_in import Piecewise, read_jobs
+from tests.plugin.pbs.fake import Piecewise, read_jobs
 
 CAPTURED = Path(__file__).with_name("captured")
 _LISTING = r"- `(\S+)`: `qstat (?:-[xt] )*-x?fw?\b.*?; exit (\d+)"

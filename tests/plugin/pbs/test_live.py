@@ -12,8 +12,8 @@ import pytest
 from lastlap.core.errors import UnreachableError
 from lastlap.daemon.node.finders.pbs import settings
 from lastlap.plugin.scheduler import Marker
+from tests.plugin.pbs.fake import CORES
 from tests.plugin.pbs.server import LASTLAP, TOO_MANY, install
-from tests.plugin.pbs.stand_in import CORES
 from tests.plugin.pbs.test_adapter import EVERYONE, SOFT, TARGETS, URGENT, hold
 from tests.plugin.pbs.test_site import tightest
 from tests.plugin.stage import wait_for

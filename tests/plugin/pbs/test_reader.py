@@ -13,7 +13,7 @@ from lastlap.plugin.pbs.reader import QueueReader
 from lastlap.plugin.pbs.site import PbsSite
 from lastlap.plugin.subprocesses import Reply
 from tests.damage import damaged_text
-from tests.plugin.pbs.stand_in import read_jobs
+from tests.plugin.pbs.fake import read_jobs
 from tests.plugin.pbs.test_fuzz import ODD_VALUES
 from tests.plugin.pbs.test_listings import STATUS, Replay, captured
 

@@ -15,8 +15,8 @@ from lastlap.plugin.pbs.sched_files import read_dedicated_time, read_policy
 from lastlap.plugin.pbs.site import PbsSite, read_reservations
 from lastlap.plugin.policy.extend.bounds import ClusterBounds
 from lastlap.plugin.scheduler import Node, Reservation
+from tests.plugin.pbs.fake import ctime
 from tests.plugin.pbs.server import TOO_MANY
-from tests.plugin.pbs.stand_in import ctime
 from tests.plugin.pbs.test_listings import captured
 
 
@@ -67,41 +67,41 @@ def test_vnodes_add_up_to_their_host():
     assert site.hosts("(a[0]:ncpus=1+a[1]:ncpus=2)+(b[3]:ncpus=1)") == ("a", "b")
 
 
-def test_a_queues_maximum_comes_before_the_servers(stand_in):
-    job_id = stand_in.start("walltime=600")
-    stand_in.programs.server["resources_max.walltime"] = "00:11:00"
-    assert tightest(stand_in, job_id)[:2] == (60, "maximum")
-    stand_in.programs.queues["workq"]["resources_max.walltime"] = "00:12:00"
-    assert tightest(stand_in, job_id)[:2] == (120, "maximum")
+def test_a_queues_maximum_comes_before_the_servers(fake_pbs):
+    job_id = fake_pbs.start("walltime=600")
+    fake_pbs.programs.server["resources_max.walltime"] = "00:11:00"
+    assert tightest(fake_pbs, job_id)[:2] == (60, "maximum")
+    fake_pbs.programs.queues["workq"]["resources_max.walltime"] = "00:12:00"
+    assert tightest(fake_pbs, job_id)[:2] == (120, "maximum")
 
 
-def test_a_reservation_leaves_room_for_a_late_kill(stand_in):
-    job = stand_in.job(stand_in.start("walltime=600"))
-    stand_in.programs.reservations = (
+def test_a_reservation_leaves_room_for_a_late_kill(fake_pbs):
+    job = fake_pbs.job(fake_pbs.start("walltime=600"))
+    fake_pbs.programs.reservations = (
         captured("reservation.txt")
         .replace("Fri Dec 25 05:26:58 2026", ctime(job.start + 1000))
         .replace("Fri Dec 25 05:28:58 2026", ctime(job.start + 2000))
     )
-    assert tightest(stand_in, job.id)[:2] == (1000 - 600 - 160, "reservation")
+    assert tightest(fake_pbs, job.id)[:2] == (1000 - 600 - 160, "reservation")
 
 
-def test_a_top_job_is_not_put_back(stand_in):
-    job = stand_in.job(stand_in.start("walltime=600"))
-    top = stand_in.programs.jobs[stand_in.submit("walltime=600", TOO_MANY)]
+def test_a_top_job_is_not_put_back(fake_pbs):
+    job = fake_pbs.job(fake_pbs.start("walltime=600"))
+    top = fake_pbs.programs.jobs[fake_pbs.submit("walltime=600", TOO_MANY)]
     top["estimated.start_time"] = ctime(job.start + 597)
     top["estimated.exec_vnode"] = "(pbs1:ncpus=4)"
-    assert tightest(stand_in, job.id)[:2] == (0, "planned start")
+    assert tightest(fake_pbs, job.id)[:2] == (0, "planned start")
 
 
-def test_dedicated_time_bounds_every_job_and_must_be_readable(stand_in):
-    job_id, path = stand_in.start("walltime=600"), stand_in.programs.sched_priv / "dedicated_time"
+def test_dedicated_time_bounds_every_job_and_must_be_readable(fake_pbs):
+    job_id, path = fake_pbs.start("walltime=600"), fake_pbs.programs.sched_priv / "dedicated_time"
     moments = (time.localtime(time.time() + ahead_s) for ahead_s in (700, 9000))
     path.write_text(" ".join(time.strftime("%m/%d/%Y %H:%M", each) for each in moments))
-    bound = tightest(stand_in, job_id)
+    bound = tightest(fake_pbs, job_id)
     assert bound.room_s < 0 and "dedicated time" in bound.why
     path.unlink()
-    assert stand_in.adapter.snapshot().reservations is None
-    assert "sched_priv" in stand_in.adapter.features()["dedicated time"]
+    assert fake_pbs.adapter.snapshot().reservations is None
+    assert "sched_priv" in fake_pbs.adapter.features()["dedicated time"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -130,25 +130,25 @@ def test_a_bad_line_of_dedicated_time_is_named(tmp_path, line):
         ("strict_ordering: True prime\nstrict_ordering: false non_prime", True),
     ],
 )
-def test_backfill_needs_strict_ordering(stand_in, text, on):
-    path = stand_in.programs.sched_priv / "sched_config"
+def test_backfill_needs_strict_ordering(fake_pbs, text, on):
+    path = fake_pbs.programs.sched_priv / "sched_config"
     path.write_text(text)
     assert read_policy(path) == {"strict_ordering": on, "preemptive_sched": True}
-    assert (stand_in.adapter.features()["strict_ordering"] == "yes") == on
-    assert ("estimate" in stand_in.adapter.snapshot().abilities) == on
+    assert (fake_pbs.adapter.features()["strict_ordering"] == "yes") == on
+    assert ("estimate" in fake_pbs.adapter.snapshot().abilities) == on
 
 
-def test_nobody_is_shielded_where_the_scheduler_ignores_lists_of_targets(stand_in):
-    site = PbsCommands(stand_in.programs).site()
+def test_nobody_is_shielded_where_the_scheduler_ignores_lists_of_targets(fake_pbs):
+    site = PbsCommands(fake_pbs.programs).site()
     assert not lacks(site)["shield"]
     site.schedulers["default"]["preempt_targets_enable"] = "False"
     assert "preempt_targets_enable" in lacks(site)["shield"] == lacks(site)["steer"]
 
 
-def test_without_our_pbs_hooks_only_limits_are_changed(stand_in):
-    del stand_in.programs.server["resources_available.lastlap_folder"]
-    assert not stand_in.adapter.snapshot().abilities
-    assert "install.sh" in stand_in.adapter.features()["shield"]
+def test_without_our_pbs_hooks_only_limits_are_changed(fake_pbs):
+    del fake_pbs.programs.server["resources_available.lastlap_folder"]
+    assert not fake_pbs.adapter.snapshot().abilities
+    assert "install.sh" in fake_pbs.adapter.features()["shield"]
 
 
 @pytest.mark.parametrize(
@@ -166,10 +166,10 @@ def test_manager_rights_follow_the_servers_list(user, host, managers, expected):
     assert is_listed(server, "managers", user, host) == expected
 
 
-def test_a_queue_that_is_hidden_from_this_account_is_not_an_empty_one(stand_in, monkeypatch):
+def test_a_queue_that_is_hidden_from_this_account_is_not_an_empty_one(fake_pbs, monkeypatch):
     monkeypatch.setattr("lastlap.plugin.pbs.checks._account", lambda: ("hook", "pbs1"))
-    stand_in.programs.server["query_other_jobs"] = "False"
+    fake_pbs.programs.server["query_other_jobs"] = "False"
     with pytest.raises(UnreachableError, match="only its own jobs"):
-        stand_in.adapter.snapshot()
-    stand_in.programs.server["operators"] = "hook@*"
-    assert stand_in.adapter.snapshot().jobs == []
+        fake_pbs.adapter.snapshot()
+    fake_pbs.programs.server["operators"] = "hook@*"
+    assert fake_pbs.adapter.snapshot().jobs == []

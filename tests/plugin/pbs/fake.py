@@ -1,4 +1,4 @@
-"""A stateful stand-in for PBS's commands, which fails the test on any call that it does not know.
+"""A stateful fake of PBS's commands, which fails the test on any call that it does not know.
 
 The same tests run against a real OpenPBS, which is what keeps it true. It starts a job as soon as
 the cores are there, and neither preempts nor backfills.
@@ -110,7 +110,7 @@ class Piecewise(Subprocesses):
         return reply
 
 
-class StandIn(Piecewise):
+class FakePbs(Piecewise):
     def __init__(self, folder, clock=time.time):
         super().__init__(1, {})
         self.clock = clock
