@@ -261,13 +261,13 @@ class Hook:
         self._ask(Lease(holder=HOLDER, for_s=600), LeaseState)
         jobs, gone, self.ended = [], [job.attempt for job in self.ended], []
         for slot in cluster.slots:
-            turn, told = slot.turn_at(now), self._turns.get(slot.number)
-            if turn != told:
+            turn, reported = slot.turn_at(now), self._turns.get(slot.number)
+            if turn != reported:
                 self._turns[slot.number] = turn
                 jobs += (cluster.job(slot, turn, now), cluster.job(slot, turn + 1, now))
-                if told is not None:
-                    self.ended.append(cluster.job(slot, told, now))
-                    gone.append(f"{cluster.raw_id(slot, told + 1)}@0")
+                if reported is not None:
+                    self.ended.append(cluster.job(slot, reported, now))
+                    gone.append(f"{cluster.raw_id(slot, reported + 1)}@0")
         chunks = [{"jobs": batch} for batch in batched(self.ended + jobs, MAX_JOBS)]
         chunks += [{"gone": batch} for batch in batched(gone, MAX_JOBS)] or [{}]
         for count, chunk in enumerate(chunks, 1):

@@ -68,7 +68,7 @@ class Metrics:
                 watched += attempt.windows > 0
                 forecast += state.forecasts.log(attempt).has_forecast
         jobs = {"running": running, "watched": watched, "forecast": forecast}
-        windows = {fate: state.joiner.counts[fate] for fate in WINDOW_OUTCOMES}
+        windows = {name: state.joiner.counts[name] for name in WINDOW_OUTCOMES}
         refused = {cause: self._controller.server.refused[cause] for cause in CAUSES}
         yield _family("build_info", "The controller's release.", {__version__: 1}, "version")
         yield _family("measured_timestamp_seconds", "When these were measured.", now)

@@ -108,7 +108,6 @@ def ended_jobs(state: ControllerState, ask: admin.AskEndings, now: float) -> adm
         )
         for r in records
     )
-    more = (
-        replace(ask, since=records[-1].read_at, after=rows[-1][0]) if len(rows) == _PAGE else None
-    )
-    return admin.EndingsPage(ended, more)
+    if len(rows) < _PAGE:
+        return admin.EndingsPage(ended, None)
+    return admin.EndingsPage(ended, replace(ask, since=records[-1].read_at, after=rows[-1][0]))

@@ -38,7 +38,7 @@ _EMPTY = ForecastLog()
 
 
 class ForecastCache:
-    """Nothing here reads a job's limit, but for history, which learns from requests."""
+    """No source is given a job's current limit. History is given the owner's request."""
 
     def __init__(
         self,
@@ -66,6 +66,7 @@ class ForecastCache:
         self.quiet_together = 0
 
     def log(self, attempt: Attempt, preview: bool = False) -> ForecastLog:
+        """Empty until the attempt is first assessed."""
         return (preview and self._previews.get(attempt)) or self._logs.get(attempt, _EMPTY)
 
     def is_outdated(self, attempt: Attempt, preview: bool = False) -> bool:
@@ -128,8 +129,8 @@ class ForecastCache:
         watched = [a for a in self._attempts if a.node_readings and a.job.state == "running"]
         quiet = list(filter(_is_quiet, watched))
         # One array's tasks go quiet together because they are one program.
-        apart = len({attempt.job.array or attempt.job.id for attempt in quiet})
-        stalled = apart >= _STALL_JOBS and len(quiet) >= _STALL_SHARE * len(watched)
+        programs = len({attempt.job.array or attempt.job.id for attempt in quiet})
+        stalled = programs >= _STALL_JOBS and len(quiet) >= _STALL_SHARE * len(watched)
         self.quiet_together = len(quiet) if stalled else 0
 
     def _forget(self, attempt: Attempt) -> None:

@@ -20,10 +20,8 @@ _FORECAST_SPACING, _MOST_FORECASTS = 1.04, 32
 _SOURCE_SPACING, _MOST_BY_SOURCE = 1.1, 8
 _ABSTAINED = (math.nan,) * 3
 
-#: The fields that are packed as they are.
-_POSTERIOR = "age_s", "doubt", "activity", "last_phase", "bundle"
-_REPORT = SourceReport.__struct_fields__
-_posterior_fields, _report_fields = attrgetter(*_POSTERIOR), attrgetter(*_REPORT)
+_posterior_fields = attrgetter("age_s", "doubt", "activity", "last_phase", "bundle")
+_report_fields = attrgetter("source", "answered", "says", "remaining_s", "weight")
 _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
 
@@ -62,11 +60,18 @@ class ForecastLog:
         """Without `by_source`."""
         if not self._latest:
             return None
-        chances, reports, *fields = _unpack(self._latest)
+        chances, reports, age_s, doubt, activity, last_phase, bundle = _unpack(self._latest)
         return Posterior(
+            age_s=age_s,
             chances=np.frombuffer(chances, np.float32).astype(np.float64) if chances else None,
-            sources=tuple(SourceReport(**dict(zip(_REPORT, r, strict=True))) for r in reports),
-            **dict(zip(_POSTERIOR, fields, strict=True)),
+            doubt=doubt,
+            activity=activity,
+            last_phase=last_phase,
+            bundle=bundle,
+            sources=tuple(
+                SourceReport(source=name, answered=did, says=says, remaining_s=left_s, weight=w)
+                for name, did, says, left_s, w in reports
+            ),
         )
 
     def last_forecast(self) -> Forecast | None:

@@ -1,7 +1,7 @@
 """Scores forecasts against real endings, and stops trusting a source that keeps being wrong.
 
-Trust is kept for each user and each array, so one whose output always says 99% loses the
-benefit of that source and costs nobody else theirs.
+Trust is kept for each user and each array, so a user whose jobs always print 99% loses that source,
+and other users keep it.
 """
 
 import sqlite3

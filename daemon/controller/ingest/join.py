@@ -161,20 +161,20 @@ class WindowJoiner:
         if readings is None:
             self.counts["unmatched"] += 1
             return True
-        before_s = readings.age_s
-        if not attempt.add_window(window, readings, received.ages_s):
+        offset_s, before_s = readings.shift_s - attempt.suspended_s, readings.age_s
+        first_s, last_s = received.ages_s[0], received.ages_s[-1]
+        if not attempt.add_window(window, readings, first_s, last_s, offset_s):
             self.counts["late"] += 1
             return True
         self.counts["joined"] += 1
-        readings.heard_at = min(received.began + received.ages_s[-1], received.heard_at)
+        readings.heard_at = min(received.began + last_s, received.heard_at)
         if node := self.nodes.get(received.node):
             readings.machine = node.machine or readings.machine
             for answer in self.on_wants_pairs if window.wants_pairs else ():
                 answer(node.route, attempt, window)
         if attempt.near_until > received.heard_at:
             self._last_phase.expect(attempt, readings, received.heard_at)
-        first_s = received.ages_s[0] + (readings.shift_s - attempt.suspended_s)
-        self._archive.keep_window(attempt, readings, first_s, before_s)
+        self._archive.keep_window(attempt, readings, first_s + offset_s, before_s)
         return True
 
 

@@ -4,7 +4,7 @@ Only this module writes an attempt.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import count
 from typing import cast, get_args
@@ -99,7 +99,7 @@ class Attempt:
 
     def readings_for(self, window: Window, node: str, began: float) -> NodeReadings | None:
         """Where the window goes. `None` if the job has reached its nodes too often."""
-        if known := self.node_readings.get((node, window.began)):
+        if (known := self.node_readings.get((node, window.began))) is not None:
             return known
         shift_s = began - self.start if began - self.start > SLACK_S else 0.0
         for earlier in self.node_readings.values():
@@ -112,10 +112,12 @@ class Attempt:
             return None
         return self._add(NodeReadings(intern(node), window.key, window.began, shift_s))
 
-    def add_window(self, window: Window, readings: NodeReadings, ages_s: Sequence[float]) -> bool:
-        """False for a late or repeated window."""
+    def add_window(
+        self, window: Window, readings: NodeReadings, first_s: float, last_s: float, offset_s: float
+    ) -> bool:
+        """Takes the arguments of `NodeReadings.add`. False for a late or repeated window."""
         restarted = readings.is_from_new_daemon(window)
-        if not readings.add(window, ages_s[0], ages_s[-1], readings.shift_s - self.suspended_s):
+        if not readings.add(window, first_s, last_s, offset_s):
             return False
         self.windows += 1
         if restarted:
