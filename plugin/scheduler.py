@@ -111,6 +111,8 @@ class Snapshot:
     plan_error_s: float = 0.0
     #: Whether reading a limit back shows that it is in force. On PBS it does not.
     reading_confirms: bool = True
+    #: Whether an owner or an administrator can change a limit. On one machine nobody can.
+    others_set_limits: bool = True
     #: `estimate` is for waiting jobs; with `revise` it works on running ones too.
     abilities: frozenset[Ability] = frozenset()
     #: On an estimate, a job may be started ahead of a reservation that its limit runs into.

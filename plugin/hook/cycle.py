@@ -186,7 +186,8 @@ class Hook:
         made += self._applier.apply(context, retries[: self._config.hook.max_writes])
 
         # A cut must be in the journal before the queue sender forgets the limit that it replaced.
-        lowered = self._queue_sender.lowered(context.snapshot.jobs)
+        alterable = context.snapshot.jobs if context.snapshot.others_set_limits else ()
+        lowered = self._queue_sender.lowered(alterable)
         notes = [intent.decision for intent in reconcile.notes(context, lowered)]
         missed = list(reconcile.missed(context, lease.deferred))
         made += self._journal.record(notes + missed)

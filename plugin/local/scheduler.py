@@ -127,7 +127,7 @@ class LocalScheduler(Scheduler):
             if task is None:
                 return Snapshot(jobs=())
             markers = {task.id: task.marker} if task.marker else {}
-            return Snapshot(jobs=(self.job(task),), markers=markers)
+            return Snapshot(jobs=(self.job(task),), markers=markers, others_set_limits=False)
 
     def set_limit(self, job: Job, limit_s: float, marker: Marker) -> None:
         with self._lock:
