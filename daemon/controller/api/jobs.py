@@ -39,7 +39,7 @@ def list_jobs(state: ControllerState, ask: admin.AskJobs, now: float) -> admin.J
     full = len(present) == _PAGE
     outdated = [a for a in present if state.forecasts.is_outdated(a, preview=True)]
     outdated.sort(key=lambda attempt: state.forecasts.log(attempt, preview=True).read_at)
-    share = _PAGE / len(state.attempts) if full or ask.after else 1.0
+    share = _PAGE / max(len(state.attempts), 1) if full or ask.after else 1.0
     deadline = time.monotonic() + _LISTING_S * share
     for first in range(0, len(outdated), _BATCH):
         if (first or ask.after) and time.monotonic() > deadline:

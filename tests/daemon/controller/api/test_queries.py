@@ -91,3 +91,7 @@ def test_nothing_is_cached_for_a_job_that_has_ended(site):
     site.ask(admin.AskJobs())
     site.end(job)
     assert site.dispatcher.forecasts.log(attempt, preview=True).latest() is None
+
+
+def test_a_later_page_is_empty_if_the_queue_has_emptied_meanwhile(site):
+    assert site.ask(admin.AskJobs(after=1)).jobs == ()
