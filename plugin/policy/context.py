@@ -121,7 +121,7 @@ class CycleContext:
         return self.forecasts.get(job.attempt, _UNHEARD).app
 
     def rules_for(self, job: Job) -> JobRules:
-        return self.rules.for_job(job, self.app(job))
+        return self.rules.for_job(job, self.app(job) if self.config.rules else "")
 
     def mode(self, job: Job, feature: Feature) -> Mode:
         mode: Mode = getattr(self.rules_for(job), feature)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from lastlap.core.config.hook import ExtendConfig
@@ -28,6 +29,7 @@ def whole_units(seconds: float, unit_s: float) -> float:
     return max(math.floor(seconds / unit_s + 1e-9), 0) * unit_s
 
 
+@lru_cache(maxsize=256)
 def cap_bound(cap_s: float, used_s: float, unit_s: float) -> Bound:
     cap = format_duration(cap_s)
     if whole_units(cap_s, unit_s):

@@ -65,17 +65,15 @@ class NextActions:
             # The hook would have the newer readings used, so an old forecast is no sign of silence.
             data_age_s=0.0 if inputs.outdated else row.data_age_s,
         )
-        if context.mode(job, "extend") == "off":
+        if (mode := context.mode(job, "extend")) == "off":
             return None
-        # The marker is not here, but the hook has read the owner's request from it.
-        record = job_record(job, None, inputs.decisions)
-        requested_s = job.requested_s or row.limit_s
-        context.records[job.raw_id] = replace(
-            record,
-            base_s=min(record.base_s, requested_s),
-            used_s=max(record.used_s, row.limit_s - requested_s),
-        )
-        observed = context.observed(job, "extend")
+        record, observed = context.record(job), mode != "act"
+        if inputs.decisions:
+            # The marker is not here, but the hook has read the owner's request from it.
+            known = job_record(job, None, inputs.decisions)
+            base_s, used_s = min(known.base_s, record.base_s), max(known.used_s, record.used_s)
+            record = replace(known, base_s=base_s, used_s=used_s)
+        context.records[job.raw_id] = record
         grant = grant_for(context, job, [job], observed)
         barred = not grant.bounds
         for made in () if barred else reversed(record.decisions):
