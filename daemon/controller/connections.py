@@ -70,10 +70,12 @@ class Connections:
         self._thread.join()
 
     def _watch(self) -> None:
+        events = zmq.Poller()
+        events.register(self._events, zmq.POLLIN)
         with Path("/proc/self/statm").open("rb", buffering=0) as statm:
             least, due = _MEMORY_BYTES, 0.0
             while True:
-                if self._events.poll(_POLL_MS if self._addresses else None):
+                if events.poll(_POLL_MS if self._addresses else None):
                     event = recv_monitor_message(self._events)
                     if event["event"] == zmq.EVENT_MONITOR_STOPPED:
                         return
