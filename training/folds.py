@@ -18,14 +18,16 @@ def folds(profiles: Sequence[Profile], hold_out: HoldOut, count: int | None = 3)
     Runs and inputs are dealt out within each application, an input's runs in turn, so that with
     `run` held out the other folds have seen the input. An application with a single group lies
     wholly in one fold. Negatives are dealt apart, so leaving them out moves no other profile.
+    An application whose `program` tag names another is held out together with that one.
     """
     dealt: dict[tuple[str, bool], dict[int, tuple[object, ...]]] = defaultdict(dict)
     positive_apps = {profile.app for profile in profiles if not is_negative(profile)}
     positive_inputs = {(p.app, p.input) for p in profiles if not is_negative(p)}
     for index, profile in enumerate(profiles):
         if hold_out == "app":
+            program = profile.tags.get("program", profile.app)
             # Names that sort together are often related; a checksum spreads them without a seed.
-            group: tuple[object, ...] = (zlib.crc32(profile.app.encode()), profile.app)
+            group: tuple[object, ...] = (zlib.crc32(program.encode()), program)
             dealt["", profile.app in positive_apps][index] = group
         elif hold_out == "input":
             known = (profile.app, profile.input) in positive_inputs
@@ -54,5 +56,5 @@ def grouped(items: Iterable[T], name_of: Callable[[T], str]) -> dict[str, list[T
 
 
 def is_negative(profile: Profile) -> bool:
-    """Whether the run was recorded to tempt a false alarm; nothing is fitted on those."""
+    """Whether the run was recorded to tempt a false alarm; no last phase or equation learns it."""
     return "negative" in profile.tags

@@ -44,3 +44,9 @@ def test_without_a_count_each_group_is_left_out_alone(hold_out, count):
 def test_neither_order_nor_negatives_move_a_run(hold_out):
     negatives = [run(app, "w", 0, tags={"negative": "stall"}) for app in "ag"]
     assert folds(RUNS[::-1] + negatives, hold_out)[:-2] == folds(RUNS, hold_out)[::-1]
+
+
+def test_another_workload_of_a_program_is_held_out_with_it():
+    again = run("a-again", "x", 1, tags={"program": "a"})
+    numbers = folds(RUNS, "app", None)
+    assert folds([*RUNS, again], "app", None) == [*numbers, numbers[0]]
