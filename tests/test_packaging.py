@@ -4,6 +4,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+from lastlap.training.corpus.workloads import GROUPS
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -22,3 +24,4 @@ def test_the_wheel_holds_the_linked_packages_and_the_bundle_and_the_dwarf_corpus
     # `train` adds the dwarf corpus to a site's own profiles, so that one travels with it.
     corpora = {Path(name).parent.name for name in names if ".profile." in name}
     assert corpora == {"dwarfs"}
+    assert {f"lastlap/training/corpus/{path.name}" for path in GROUPS.values()} <= names

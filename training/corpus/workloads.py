@@ -21,6 +21,8 @@ from lastlap.training.corpus.generators import GENERATORS
 
 LIST_VERSION = 1
 SHIPPED = Path(__file__).with_name("workloads.toml")
+#: The shipped lists, by the name of their group.
+GROUPS = {"general": SHIPPED, "step-count": SHIPPED.with_name("step-count.toml")}
 MAX_LIST_BYTES = 1 << 20
 
 Settings = dict[str, str | int | float]

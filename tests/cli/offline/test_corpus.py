@@ -88,3 +88,10 @@ def test_list_names_the_shipped_workloads(lastlap):
     listed = json.loads(lastlap("corpus", "list", "--json").stdout)["workloads"]
     runs = {workload["app"]: workload["runs"] for workload in listed}
     assert runs["gromacs"] == runs["hpcc"] == 9
+
+
+def test_a_group_chooses_among_the_shipped_lists(lastlap, record):
+    listed = json.loads(lastlap("corpus", "list", "--group=step-count", "--json").stdout)
+    apps = {workload["app"] for workload in listed["workloads"]}
+    assert "openfoam" in apps and "xz" not in apps
+    assert "--group or --workloads, not both" in record(COPY, "--group=step-count").stderr

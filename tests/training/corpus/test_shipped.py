@@ -17,7 +17,7 @@ PAGE = Path(__file__).parents[3] / "docs/corpus.md"
 
 @pytest.fixture(scope="module")
 def profiles():
-    return read_profiles(FOLDER)
+    return [profile for profile in read_profiles(FOLDER) if "group" not in profile.tags]
 
 
 def test_the_profiles_are_exactly_the_runs_of_the_shipped_list(profiles):

@@ -1,8 +1,10 @@
+from collections import Counter
+
 import pytest
 
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.training.corpus.inputs import prepared, run_folder
-from lastlap.training.corpus.workloads import chosen, missing, read_cases
+from lastlap.training.corpus.workloads import GROUPS, chosen, missing, read_cases
 
 LIST = """
 [[workload]]
@@ -85,3 +87,15 @@ def test_a_run_finds_its_inputs_and_nothing_from_the_run_before(cases, tmp_path)
     with run_folder(case, tmp_path / "cache") as place:
         assert sorted(path.name for path in place.iterdir()) == ["mesh", "pipe"]
         assert (place / "mesh").read_text() == "8"
+
+
+def test_the_step_count_programs_are_tagged_and_share_no_name_with_the_general_ones():
+    general = {case.app for case in read_cases(GROUPS["general"])}
+    listed = read_cases(GROUPS["step-count"])
+    inputs = Counter(case.app for case in listed)
+    assert len(inputs) == 12 and min(inputs.values()) >= 4
+    assert not general & set(inputs)
+    for case in listed:
+        assert case.tags["group"] == "step-count" and case.workload.needs
+        if shared := general & set(case.app.split("-")):
+            assert {case.tags["program"]} == shared

@@ -18,7 +18,7 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.escaping import printable
 from lastlap.training.corpus.inputs import default_cache, prepared
 from lastlap.training.corpus.recording import PlannedRun, pending, record_run
-from lastlap.training.corpus.workloads import SHIPPED, WorkloadCase, chosen, missing, read_cases
+from lastlap.training.corpus.workloads import GROUPS, WorkloadCase, chosen, missing, read_cases
 
 Item = TypeVar("Item")
 
@@ -26,8 +26,13 @@ _workloads_option = click.option(
     "--workloads",
     type=PATH,
     metavar="FILE",
-    default=SHIPPED,
-    help="A list of your own, in place of the shipped one.",
+    help="A list of your own, in place of a shipped one.",
+)
+_group_option = click.option(
+    "--group",
+    type=click.Choice(list(GROUPS)),
+    show_default="general",
+    help="Which of the shipped lists.",
 )
 _only_option = click.option(
     "--only",
@@ -56,9 +61,10 @@ def corpus() -> None:
 
 
 @corpus.command("list")
+@_group_option
 @_workloads_option
 @json_option
-def list_(workloads: Path, as_json: bool) -> None:
+def list_(group: str | None, workloads: Path | None, as_json: bool) -> None:
     """List the workloads, and what each needs that is not installed.
 
     \b
@@ -66,7 +72,7 @@ def list_(workloads: Path, as_json: bool) -> None:
       lastlap corpus list
     """
     apps: dict[str, list[WorkloadCase]] = {}
-    for case in read_cases(workloads):
+    for case in _cases(group, workloads):
         apps.setdefault(case.app, []).append(case)
     rows = [
         (app, [case.input for case in cases], sum(case.runs for case in cases), missing(cases))
@@ -83,10 +89,11 @@ def list_(workloads: Path, as_json: bool) -> None:
 
 
 @corpus.command()
+@_group_option
 @_workloads_option
 @_only_option
 @_cache_option
-def prepare(workloads: Path, only: Sequence[str], cache: Path) -> None:
+def prepare(group: str | None, workloads: Path | None, only: Sequence[str], cache: Path) -> None:
     """Generate the inputs now, so that recording takes less of a quiet machine's time.
 
     \b
@@ -97,12 +104,13 @@ def prepare(workloads: Path, only: Sequence[str], cache: Path) -> None:
     def make(case: WorkloadCase) -> str:
         return str(prepared(case, cache))
 
-    cases = _cases(workloads, only)
+    cases = _cases(group, workloads, only)
     _require(cases)
     _work_through({case.name: case for case in cases}, make)
 
 
 @corpus.command()
+@_group_option
 @_workloads_option
 @_only_option
 @_cache_option
@@ -118,7 +126,12 @@ def prepare(workloads: Path, only: Sequence[str], cache: Path) -> None:
     help="Where profiles go. Runs that are there already are not repeated.",
 )
 def record(
-    workloads: Path, only: Sequence[str], cache: Path, for_s: float | None, folder: Path
+    group: str | None,
+    workloads: Path | None,
+    only: Sequence[str],
+    cache: Path,
+    for_s: float | None,
+    folder: Path,
 ) -> None:
     """Record each workload's runs, one at a time. Run it again to carry on.
 
@@ -131,7 +144,7 @@ def record(
         profile = record_run(run, folder, cache)
         return f"{profile.outcome} after {profile.duration_s:.1f}s"
 
-    cases = _cases(workloads, only)
+    cases = _cases(group, workloads, only)
     with _locked(folder):
         runs = pending(cases, folder)
         _require([run.case for run in runs])
@@ -142,9 +155,13 @@ def record(
     click.echo(f"{total - left} of {total} runs are in {printable(str(folder))}{advice}")
 
 
-def _cases(workloads: Path, only: Sequence[str]) -> list[WorkloadCase]:
+def _cases(
+    group: str | None, workloads: Path | None, only: Sequence[str] = ()
+) -> list[WorkloadCase]:
+    if group and workloads:
+        raise click.UsageError("give --group or --workloads, not both")
     names = (name for names in only for name in names.replace(",", " ").split())
-    return chosen(read_cases(workloads), names)
+    return chosen(read_cases(workloads or GROUPS[group or "general"]), names)
 
 
 def _require(cases: Sequence[WorkloadCase]) -> None:
