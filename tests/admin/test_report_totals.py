@@ -107,3 +107,15 @@ def test_an_order_that_failed_does_not_hide_why_the_job_was_refused(action):
     order = decided(action, cause="manual", by="root", error="the job has ended")
     totals = totals_of(ended("timeout", 1000, decided("refuse", cause="budget"), order))
     assert list(totals.fates) == ["barred budget"]
+
+
+def test_chains_are_counted_apart_from_what_was_lost_or_saved():
+    totals = totals_of(
+        ended("timeout", 1000, chained=True),
+        ended("completed", 1100, GRANT, chained=True),
+        ended("completed", 500, chained=True),
+        ended("timeout", 1000),
+    )
+    assert (totals.chained, totals.chained_extra) == (Amount(2, 4200), Amount(1, 200))
+    assert totals.timed_out == totals.stages["reached"] == Amount(1, 2000)
+    assert totals.ours.saved == Amount()

@@ -103,6 +103,7 @@ def ended_jobs(state: ControllerState, ask: admin.AskEndings, now: float) -> adm
             app=r.app,
             windows=r.windows,
             quantiles_s=r.forecast.quantiles_s if r.forecast else (),
+            chained=r.chained,
             outlooks=r.samples,
             decisions=tuple(d for d in decisions[r.job.raw_id] if d.attempt == r.job.attempt),
         )

@@ -77,10 +77,11 @@ def explain(state: ControllerState, ask: admin.AskExplanation, now: float) -> ad
         record = replace(_record(state, found, now, decisions), rates=rates, samples=samples)
     else:
         record = found
+    forecast = record.forecast or Forecast(doubt="none was made while it ran")
     return admin.Explanation(
         row=_row(record),
         job=record.job,
-        forecast=record.forecast or Forecast(doubt="none was made while it ran"),
+        forecast=replace(forecast, chained=record.chained),
         decisions=decisions,
         rates=record.rates,
         outlooks=record.samples,
@@ -122,6 +123,7 @@ def _record(
         app=attempt.app,
         windows=attempt.windows,
         forecast=forecast,
+        chained=state.history.chains.includes(attempt.job),
     )
 
 

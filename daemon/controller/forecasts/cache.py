@@ -108,11 +108,12 @@ class ForecastCache:
         """From the latest posterior, moved on to now."""
         if attempt.job.state == "pending":
             return forecast_before_start(self._history.source.distribution(attempt.job))
+        chained = self._history.chains.includes(attempt.job)
         forecasts = self.log(attempt, preview)
         if (posterior := forecasts.latest()) is None:
             seen = attempt.node_readings
             doubt = "it has only just been seen" if seen else "no node has reported on it"
-            return Forecast(doubt=doubt, app=attempt.app)
+            return Forecast(doubt=doubt, app=attempt.app, chained=chained)
         # Readings from the future were saved before a clock was set back, and are not fresh.
         forecast = posterior.forecast(abs(now - forecasts.read_at))
         if attempt.near_until > now:
@@ -120,10 +121,10 @@ class ForecastCache:
         if self.quiet_together and _is_quiet(attempt):
             doubt = f"{self.quiet_together} jobs are quiet together, as when a filesystem stalls"
             forecast = replace(forecast, quantiles_s=(), activity="unknown", doubt=doubt)
-        times_out = not forecast.quantiles_s and self._pace_runs.always_times_out(
+        times_out = not (forecast.quantiles_s or chained) and self._pace_runs.always_times_out(
             attempt.app, attempt.job.user
         )
-        return replace(forecast, app=attempt.app, always_times_out=times_out)
+        return replace(forecast, app=attempt.app, always_times_out=times_out, chained=chained)
 
     def detect_shared_stall(self) -> None:
         watched = [a for a in self._attempts if a.node_readings and a.job.state == "running"]

@@ -51,6 +51,7 @@ def close(state: ControllerState, attempt: Attempt, now: float) -> None:
         app=attempt.app,
         windows=attempt.windows,
         forecast=_last_forecast(attempt, trace, forecasts),
+        chained=state.history.chains.includes(job),
         rates=rates_of(trace),
         samples=forecasts.samples(),
     )

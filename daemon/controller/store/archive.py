@@ -61,6 +61,7 @@ class ArchivedAttempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     app: str = ""
     windows: int = 0
     forecast: Forecast | None = None
+    chained: bool = False
     rates: dict[str, tuple[float | None, ...]] = {}
     samples: tuple[ForecastSample, ...] = msgspec.field(default=(), name="outlooks")
 

@@ -55,6 +55,10 @@ class PeriodTotals:
         self._rules = rules
         self.ended = Amount()
         self.timed_out = Amount()
+        #: The jobs of chains that reached their walltime. No other sum of such jobs has them.
+        self.chained = Amount()
+        #: The extra time that those used.
+        self.chained_extra = Amount()
         #: Of the jobs that reached their walltime; each stage is within the one before.
         self.stages = {name: Amount() for name in ("reached", "watched", "forecast", "permitted")}
         self.fates: defaultdict[str, Amount] = defaultdict(Amount)
@@ -86,6 +90,11 @@ class PeriodTotals:
         grants = [d for d in ending.decisions if d.action == "extend"]
         requested_s = job.requested_s or job.limit_s or job.elapsed_s
         extended = any(grant.stands for grant in grants) and job.elapsed_s > requested_s
+        if ending.chained and (job.state == "timeout" or extended):
+            self.chained.add(job.cores * job.elapsed_s)
+            if extended:
+                self.chained_extra.add(job.cores * (job.elapsed_s - requested_s))
+            return
         if job.state == "timeout":
             self.timed_out.add(job.cores * job.elapsed_s)
         if job.state == "timeout" or extended:

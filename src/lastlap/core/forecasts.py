@@ -43,6 +43,8 @@ class Forecast(Struct, frozen=True, kw_only=True):
     app: str = ""
     #: This user's runs of it have timed out at least twice, and none has completed.
     always_times_out: bool = False
+    #: It is one of a chain of jobs that time out on purpose, and are submitted again.
+    chained: bool = False
 
     @property
     def resting(self) -> bool:

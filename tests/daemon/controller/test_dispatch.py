@@ -1,9 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
+from lastlap.cli.operate.explain import summary
 from lastlap.core.errors import FormatError
 from lastlap.core.profile_files import read_profiles, write_profile
-from lastlap.core.wire.admin import AskExplanation, AskModels
+from lastlap.core.wire.admin import AskEndings, AskExplanation, AskModels
 from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.jobs.completion import read_inbox
 from lastlap.forecast.thinning import NEWEST, PAST
@@ -53,9 +54,23 @@ def test_a_job_that_vanishes_has_an_unknown_outcome(site):
 
 def test_an_application_that_only_times_out_is_flagged(site):
     asked = {"limit_s": 60.0, "requested_s": 60.0}
-    site.teach(LARGE, LARGE, state="timeout", **asked)
+    for name in ("first", "second"):
+        site.teach(LARGE, state="timeout", name=name, **asked)
     assert site.forecast(site.start(LARGE, 0.9, **asked)).always_times_out
     assert not site.forecast(site.start(LARGE, 0.9, user="bob", **asked)).always_times_out
+
+
+def test_a_job_of_a_chain_is_marked_and_gets_no_trial(site):
+    asked = {"limit_s": 60.0, "requested_s": 60.0}
+    site.teach(LARGE, LARGE, state="timeout", **asked)
+    job = site.start(LARGE, 0.9, **asked)
+    forecast = site.forecast(job)
+    assert forecast.chained
+    assert not forecast.always_times_out
+    site.end(job, "timeout")
+    assert "Chain" in summary(site.ask(AskExplanation(job.id)))
+    endings = site.ask(AskEndings(since=0, until=site.now + 1)).endings
+    assert [ending.chained for ending in endings] == [False, False, True]
 
 
 def test_a_job_that_ends_between_two_snapshots_is_still_learned_once(site):

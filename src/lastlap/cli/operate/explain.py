@@ -24,6 +24,7 @@ from lastlap.cli.common.options import config_option, json_option
 from lastlap.cli.common.output import print_fields, print_json, print_table
 from lastlap.cli.operate.jobs import job_fields
 from lastlap.core.decisions import Order
+from lastlap.core.forecasts import Forecast
 from lastlap.core.wire.admin import AskBudgets, AskExplanation, Budgets, Explanation
 from lastlap.plugin.policy.budgets import payers
 from lastlap.plugin.policy.rules import Rules
@@ -98,7 +99,12 @@ def summary(answer: Explanation) -> dict[str, str]:
         "Data": f"{answer.row.windows} windows"
         + (f", the newest {span(forecast.data_age_s)} old" if fresh else "")
         + (f"; bundle {forecast.bundle}" if forecast.bundle else ""),
-    }
+    } | _restarts(forecast)
+
+
+def _restarts(forecast: Forecast) -> dict[str, str]:
+    chain = "jobs like it time out and are submitted again, so its timeout is taken as intended"
+    return {"Chain": chain} if forecast.chained else {}
 
 
 def _settings(answer: Explanation, site_rules: Rules, budgets: Budgets) -> dict[str, Any]:

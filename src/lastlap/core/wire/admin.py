@@ -270,6 +270,7 @@ class EndedJob(Struct, frozen=True, kw_only=True):
     windows: int = 0
     #: The last forecast that was made while it ran.
     quantiles_s: tuple[float, ...] = ()
+    chained: bool = False
     outlooks: tuple[ForecastSample, ...] = ()
     decisions: tuple[Decision, ...] = ()
 

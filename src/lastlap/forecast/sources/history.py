@@ -171,6 +171,11 @@ def reached_limit(job: Job) -> bool:
     return abs(job.elapsed_s - limit_s) <= min(60.0, 0.01 * limit_s)
 
 
+def series_name(job: Job) -> str:
+    """Without digits, the runs of a numbered series are one name."""
+    return job.name.translate(_NO_DIGITS) or job.name
+
+
 def _request_s(job: Job) -> float | None:
     return job.requested_s if job.requested_s and 0 < job.requested_s < math.inf else None
 
@@ -183,8 +188,8 @@ def _traits(job: Job) -> tuple[float, float, float, float]:
     return (
         math.log(_request_s(job) or 1.0),
         math.log(max(job.cores, 1)),
-        # Without digits, the runs of a numbered series are one name. A float holds 53 bits.
-        float(hash(job.name.translate(_NO_DIGITS) or job.name) >> 12),
+        # A float holds 53 bits.
+        float(hash(series_name(job)) >> 12),
         job.submit or job.start or 0.0,
     )
 
