@@ -17,6 +17,7 @@ from lastlap.cli.offline.accounting_options import (
     tell_problems,
 )
 from lastlap.core.config import Config, load_config
+from lastlap.core.config.initial import InitialSettings
 from lastlap.core.durations import Cap
 from lastlap.training.accounting.log import Log
 from lastlap.training.replay import scenario as scenarios
@@ -67,7 +68,13 @@ _WRITERS = {"jobcomp": "slurm", "sacct": "slurm", "pbs": "pbs"}
     help="Let this share of the jobs, such as 0.05, preempt the others.",
 )
 @click.option("--max-extension", type=CAP, metavar="CAP", help="The cap.  [default: 25%]")
-@click.option("--config", "config_path", type=PATH, metavar="FILE", help="Apply a site's rules.")
+@click.option(
+    "--config",
+    "config_path",
+    type=PATH,
+    metavar="FILE",
+    help="Apply a site's rules.  [default: those that init writes]",
+)
 @click.option(
     "--seed",
     type=SEED,
@@ -96,7 +103,7 @@ def replay(
         raise click.UsageError("--preempt needs --urgent, the share of jobs that may preempt")
     single = any(choices[name] for name in ("predictor", "extend", "preempt"))
     case = Scenario(overrun=Overrun(overrun), **{k: v for k, v in choices.items() if v})
-    config = load_config(config_path) if config_path else case.config
+    config = load_config(config_path) if config_path else InitialSettings().config()
     if max_extension is not None:
         extend = msgspec.structs.replace(config.extend, max_extension=max_extension)
         config = msgspec.structs.replace(config, extend=extend)

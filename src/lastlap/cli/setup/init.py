@@ -1,6 +1,5 @@
 """`lastlap init`."""
 
-import json
 import shlex
 import socket
 import sys
@@ -11,33 +10,15 @@ import click
 
 from lastlap.cli.common.options import CAP, DEFAULT_CONFIG, PATH, default_option
 from lastlap.cli.common.output import warn
-from lastlap.core.config import CONFIG_VERSION, load_config
-from lastlap.core.config.controller import ControllerConfig, check_address
+from lastlap.core.config import load_config
+from lastlap.core.config.controller import check_address
+from lastlap.core.config.initial import InitialSettings
 from lastlap.core.durations import Cap
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import create_keys
 from lastlap.core.schedulers import CLUSTER_SCHEDULERS
 
-_TEMPLATE = """\
-# Relative paths start from this file's folder. Durations are written like 90s, 20m or 1h30m.
-# deploy/lastlap.toml, in lastlap's source, shows every key with its default.
-version = {version}
-scheduler = "{scheduler}"
-state = {state}
-keys = "keys"
-
-[controller]
-# Nodes must be able to reach this address.
-listen = "{listen}"
-{address}
-[extend]
-# "observe" records what would be done and changes nothing; "act" does it.
-mode = "{mode}"
-# The most that one job may get: a duration, or a share of its walltime.
-max_extension = "{cap}"
-# What a job with no forecast gets: "nothing", or "grace" up to the cap.
-on_unknown = "{on_unknown}"
-"""
+_DEFAULTS = InitialSettings()
 
 
 @click.command(
@@ -49,21 +30,21 @@ on_unknown = "{on_unknown}"
 @click.option(
     "--listen",
     metavar="HOST:PORT",
-    default=ControllerConfig().listen,
+    default=_DEFAULTS.listen,
     show_default=True,
     help="Where the controller listens.",
 )
 @default_option(
     "--mode",
     click.Choice(["observe", "act"]),
-    "observe",
+    _DEFAULTS.mode,
     "Whether extensions are only recorded, or made.",
 )
-@default_option("--max-extension", CAP, "25%", "The most that one job may get.")
+@default_option("--max-extension", CAP, _DEFAULTS.cap, "The most that one job may get.")
 @default_option(
     "--on-unknown",
     click.Choice(["nothing", "grace"]),
-    "nothing",
+    _DEFAULTS.on_unknown,
     "What a job with no forecast gets.",
 )
 @click.option("--state", type=PATH, metavar="DIR", help="For the database.  [default: DIR/state]")
@@ -101,19 +82,16 @@ def init(
     everywhere = host in ("*", "0.0.0.0", "[::]")
     create_keys(folder / "keys")
     (state or folder / "state").mkdir(mode=0o750, parents=True, exist_ok=True)
-    path.write_text(
-        _TEMPLATE.format(
-            version=CONFIG_VERSION,
-            scheduler=scheduler,
-            state=json.dumps(str(state.absolute()) if state else "state", ensure_ascii=False),
-            listen=listen,
-            address=f'address = "{socket.gethostname()}:{port}"\n' if everywhere else "",
-            mode=mode,
-            cap=max_extension,
-            on_unknown=on_unknown,
-        ),
-        encoding="utf-8",
+    settings = InitialSettings(
+        scheduler=scheduler,
+        state=str(state.absolute()) if state else _DEFAULTS.state,
+        listen=listen,
+        address=f"{socket.gethostname()}:{port}" if everywhere else "",
+        mode=mode,
+        cap=max_extension,
+        on_unknown=on_unknown,
     )
+    path.write_text(settings.text(), encoding="utf-8")
     config = load_config(path)
     imported = _import_history(scheduler, config.state, logs)
     option = "" if path == DEFAULT_CONFIG else f" --config {shlex.quote(str(path))}"

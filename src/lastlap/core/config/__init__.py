@@ -96,7 +96,7 @@ def load_config(path: Path) -> Config:
         raise
     except LastlapError as error:
         raise LastlapError(f"{error} (`lastlap init` writes one; --config names it)") from None
-    return _parsed(text, path)
+    return parse_config(text, path)
 
 
 def load_contact(path: Path) -> tuple[Config, str]:
@@ -114,12 +114,13 @@ def load_contact(path: Path) -> tuple[Config, str]:
             elif (key := re.match(r"""\s*["']?([\w.]+)""", line)) and table + key[1] in _CONTACT:
                 lines.append(table + line.lstrip())
         try:
-            return _parsed("\n".join(lines), path), str(error)
+            return parse_config("\n".join(lines), path), str(error)
         except FormatError:
             raise error from None
 
 
-def _parsed(text: str, path: Path) -> Config:
+def parse_config(text: str, path: Path) -> Config:
+    """The text of the file at `path`."""
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

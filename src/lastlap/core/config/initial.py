@@ -1,0 +1,54 @@
+"""The configuration of a new site: what `init` writes, and what a replay assumes without one."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from lastlap.core.config import CONFIG_VERSION, Config, parse_config
+from lastlap.core.config.controller import ControllerConfig
+
+_TEMPLATE = """\
+# Relative paths start from this file's folder. Durations are written like 90s, 20m or 1h30m.
+# deploy/lastlap.toml, in lastlap's source, shows every key with its default.
+version = {version}
+scheduler = "{scheduler}"
+state = {state}
+keys = "keys"
+
+[controller]
+# Nodes must be able to reach this address.
+listen = "{listen}"
+{address}
+[extend]
+# "observe" records what would be done and changes nothing; "act" does it.
+mode = "{mode}"
+# The most that one job may get: a duration, or a share of its walltime.
+max_extension = "{cap}"
+# What a job with no forecast gets: "nothing", or "grace" up to the cap.
+on_unknown = "{on_unknown}"
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitialSettings:
+    """What an administrator may choose on the command line, with its defaults."""
+
+    scheduler: str = "local"
+    state: str = "state"
+    listen: str = ControllerConfig().listen
+    #: Where clients find a controller that listens on every interface.
+    address: str = ""
+    mode: str = "observe"
+    cap: str = "25%"
+    on_unknown: str = "nothing"
+
+    def text(self) -> str:
+        written = {
+            "version": CONFIG_VERSION,
+            "state": json.dumps(self.state, ensure_ascii=False),
+            "address": f'address = "{self.address}"\n' if self.address else "",
+        }
+        return _TEMPLATE.format_map(asdict(self) | written)
+
+    def config(self) -> Config:
+        return parse_config(self.text(), Path("lastlap.toml"))
