@@ -9,8 +9,10 @@ import numpy as np
 from msgspec.structs import replace as amended
 
 from lastlap.core import channels as ch
+from lastlap.core.beliefs import Belief
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
+from lastlap.core.learned_pairs import LearnedPairs
 from lastlap.core.profiles import Profile
 from lastlap.forecast.combiner import Combiner
 from lastlap.forecast.evidence import Abstention, Evidence
@@ -21,6 +23,8 @@ from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.sources.pace.runs import PaceRun, PaceRuns
 from lastlap.forecast.thinning import ThinnedTrace
 from lastlap.forecast.trace import Trace
+from lastlap.progress.history import replay_beliefs
+from lastlap.progress.learning import learn_from_run, merge
 from lastlap.training.equation.fitting import fit_equations
 from lastlap.training.folds import HoldOut, folds, split
 from lastlap.training.lastphase.cross_validation import out_of_fold
@@ -29,15 +33,25 @@ from lastlap.training.parallel import Runner
 
 #: When cruising, a window of five samples is kept in every this many.
 CRUISE_SAMPLES = 25
+_NO_PAIRS = LearnedPairs()
 
 
 class Recording:
-    """A profile as a controller would have held it at each age."""
+    """A profile as a controller would have held it at each age, had the node known those pairs."""
 
-    def __init__(self, profile: Profile, cruising: bool = False) -> None:
-        self.profile = profile
+    def __init__(
+        self, profile: Profile, cruising: bool = False, pairs: LearnedPairs = _NO_PAIRS
+    ) -> None:
+        self.profile, self._cruising, self._pairs = profile, cruising, pairs
+        self._informed = {pairs: self}
         # A cluster has instruction bursts off by default.
         whole = replace(Evidence.of(profile), mica={})
+        self._beliefs: dict[float, Belief | None] = {}
+        if profile.progress:
+            ages_s = sorted({age_s for series in profile.series for age_s in series.ages_s})
+            beliefs = replay_beliefs(profile.progress, ages_s, pairs)
+            self._beliefs = dict(zip(ages_s, beliefs, strict=True))
+            whole = replace(whole, parts=tuple(_believing(p, self._beliefs) for p in whole.parts))
         parts = tuple(map(_cruised, whole.parts)) if cruising else whole.parts
         self._evidence = replace(whole, parts=parts)
         self._parts = [ThinnedTrace(part) for part in parts]
@@ -52,7 +66,24 @@ class Recording:
         return float(ages_s[count - 1]) if count >= 2 else None
 
     def until(self, age_s: float) -> Evidence:
-        return replace(self._evidence, parts=tuple(part.until(age_s) for part in self._parts))
+        parts = tuple(part.until(age_s) for part in self._parts)
+        newest_s = max((float(part.ages_s[-1]) for part in parts if len(part)), default=0.0)
+        return replace(self._evidence, parts=parts, belief=self._beliefs.get(newest_s))
+
+    def knowing(self, pairs: LearnedPairs) -> "Recording":
+        if self.profile.progress and pairs not in self._informed:
+            self._informed[pairs] = Recording(self.profile, self._cruising, pairs)
+        return self._informed.get(pairs, self)
+
+    @cached_property
+    def pairs_after(self) -> LearnedPairs:
+        """What is known of its program's progress once it has ended."""
+        profile, known = self.profile, self._pairs
+        if profile.progress is None:
+            return known
+        completed = profile.outcome == "completed"
+        shown = learn_from_run(profile.progress.numbers, profile.duration_s, known, completed)
+        return merge([known, shown])
 
     @cached_property
     def pace_run(self) -> PaceRun | None:
@@ -109,23 +140,30 @@ def held_out_runs(
     for known, asked in split(recordings, numbers):
         known.sort(key=lambda one: one.profile.recorded_at or 0.0)
         shared = _with_equations(known, fitting)
-        for run in with_earlier_runs(asked, known):
-            own = classifiers.get(run.recording)
+        for recording, run in zip(asked, with_earlier_runs(asked, known), strict=True):
+            own = classifiers.get(recording)
             forecaster = replace(shared, classify=own.judge) if own else shared
-            runs[run.recording] = replace(run, forecaster=forecaster)
+            runs[recording] = replace(run, forecaster=forecaster)
     return [runs[recording] for recording in recordings]
 
 
 def with_earlier_runs(asked: Sequence[Recording], known: Sequence[Recording]) -> list[HeldOutRun]:
-    """With pace and history as a controller that had seen the known runs end would hold them."""
+    """With what a controller that had seen the known runs end, in that order, would hold."""
     learned, history = PaceRuns(), History()
-    for one in known:
+    pairs: dict[tuple[str, str], LearnedPairs] = {}
+
+    def informed(one: Recording) -> Recording:
+        return one.knowing(pairs.get((one.profile.user, one.profile.app), _NO_PAIRS))
+
+    for one in map(informed, known):
+        if one.profile.progress:
+            pairs[one.profile.user, one.profile.app] = one.pairs_after
         history.observe(_job_of(one.profile))
         if one.pace_run is not None:
             learned.learn(one.profile.app, one.profile.user, one.pace_run)
     return [
         HeldOutRun(
-            one,
+            informed(one),
             learned.comparable(one.profile.app, one.profile.user),
             history.distribution(_job_of(one.profile), natural=True),
         )
@@ -153,6 +191,17 @@ def _with_equations(known: Sequence[Recording], fitting: Fitting | None) -> Fore
         with suppress(LastlapError):
             return Forecaster(equations=fit_equations(plain, seed=fitting.settings.seed))
     return Forecaster()
+
+
+def _believing(part: Trace, beliefs: dict[float, Belief | None]) -> Trace:
+    """With those beliefs, by age, in place of the progress that was recorded."""
+    kept = [name for name in part.channels if name not in ch.PROGRESS_CHANNELS]
+    progress = [
+        (belief.share, belief.revision, belief.moved_s) if belief else (np.nan,) * 3
+        for belief in map(beliefs.get, part.ages_s.tolist())
+    ]
+    values = np.column_stack([*map(part.column, kept), np.reshape(progress, (-1, 3))])
+    return Trace((*kept, *ch.PROGRESS_CHANNELS), part.ages_s, values)
 
 
 def _cruised(part: Trace) -> Trace:

@@ -29,6 +29,7 @@ def evidence_of(attempt: Attempt) -> Evidence | Abstention | None:
         machine=heard[0].machine or Machine(),
         mica=attempt.mica,
         gpus=attempt.job.gpus,
+        belief=attempt.belief,
     )
 
 

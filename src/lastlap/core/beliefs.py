@@ -32,6 +32,14 @@ class Belief(Struct, frozen=True, omit_defaults=True):
     revision: Annotated[int, Meta(ge=0)] = 0
     #: The job's age when this share was first believed.
     moved_s: Quantity = 0.0
+    #: The chance of reaching a cap, where earlier runs have shown it.
+    reached: Annotated[float, Meta(ge=0, le=1)] | None = None
+
+    def sentence(self) -> str:
+        """As in "step 6,300 of 10,000, from nsteps in GROMACS's log"."""
+        total = f"{'at most ' * self.cap}{self.total:,.10g}"
+        done = float(f"{self.done:.6g}") if self.done % 1 else self.done
+        return f"{self.unit} {done:,.10g} of {total}, from {self.source}"
 
 
 class LayerBeliefs(Struct, frozen=True, omit_defaults=True):

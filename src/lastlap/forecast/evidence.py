@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from lastlap.core.beliefs import Belief
 from lastlap.core.channels import SAMPLE_PERIOD_S
 from lastlap.core.machine import Machine
 from lastlap.core.profiles import Profile
@@ -23,6 +24,8 @@ class Evidence:
     machine: Machine = field(default_factory=Machine)
     mica: dict[str, float] = field(default_factory=dict)
     gpus: int = 0
+    #: What its newest share of progress rests on. A node of an earlier release does not say.
+    belief: Belief | None = None
 
     @staticmethod
     def of(profile: Profile) -> "Evidence":
@@ -37,7 +40,7 @@ class Evidence:
         )
 
     def until(self, age_s: float) -> "Evidence":
-        return replace(self, parts=tuple(part.until(age_s) for part in self.parts))
+        return replace(self, parts=tuple(part.until(age_s) for part in self.parts), belief=None)
 
     @cached_property
     def whole(self) -> Trace:

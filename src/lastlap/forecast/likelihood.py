@@ -50,6 +50,19 @@ class Likelihood:
 
 
 @dataclass(frozen=True, eq=False)
+class Outright:
+    """An answer that needs no other source, if what it rests on is true."""
+
+    #: The chance of each of `SHARES`.
+    chances: Floats
+    #: The chance that it is true. The pooled likelihoods decide only the rest.
+    certainty: float
+
+    def mixed(self, pooled: Floats) -> Floats:
+        return self.certainty * self.chances + (1 - self.certainty) * pooled
+
+
+@dataclass(frozen=True, eq=False)
 class Answer:
     """What a source found, and a clause that says so."""
 
@@ -59,6 +72,7 @@ class Answer:
     suffices: bool = True
     #: Whether the job is in its last phase, for a source that can tell.
     last_phase: Verdict = "cannot say"
+    outright: Outright | None = None
 
 
 def total_time_likelihood(

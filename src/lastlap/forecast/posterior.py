@@ -69,9 +69,18 @@ def combine_answers(
     # Beside the primary source the others count for little, which must not hide their own answers.
     apart = {n: one for n, one in answers.items() if not (SOURCES[n].primary and n in trusted)}
     together, alone, chances = _beliefs(trusted, apart, combiner)
-    by_source = {name: quantiles_of(one, inputs.age_s) for name, one in (together | alone).items()}
+    each = together | alone
     nats = {name: information(one) for name, one in together.items()}
     weights = {name: own / (sum(nats.values()) or 1.0) for name, own in nats.items()}
+    for name, answer in answers.items():
+        if (outright := answer.outright) is None:
+            continue
+        each[name] = outright.mixed(each[name])
+        if name in trusted and chances is not None:
+            chances = outright.mixed(chances)
+            weights = {other: (1 - outright.certainty) * old for other, old in weights.items()}
+            weights[name] += outright.certainty
+    by_source = {name: quantiles_of(one, inputs.age_s) for name, one in each.items()}
 
     # A job whose progress bar has been wrong cannot pass for working by printing one.
     trace, gpus = inputs.evidence.whole, inputs.evidence.gpus

@@ -30,7 +30,6 @@ def replay_beliefs(
     history: ProgressHistory,
     ages_s: Sequence[float],
     pairs: LearnedPairs | None = None,
-    readers: bool = True,
 ) -> list[Belief | None]:
     """The best belief at each age, from what the run had shown by then."""
     pairs = pairs or LearnedPairs()
@@ -43,12 +42,18 @@ def replay_beliefs(
         layers = changes.get(age_s, layers)
         chosen = choose(
             layers.reported,
-            layers.reader if readers else None,
+            layers.reader,
             own.follow(learned(numbers, pairs, age_s), age_s),
-            layers.guessed if layers.allows_guesses or not readers else None,
+            layers.guessed if layers.allows_guesses else None,
         )
         best.append(overall.follow(chosen, age_s))
     return [best[bisect_right(moments_s, age_s)] for age_s in ages_s]
+
+
+def without_readers(history: ProgressHistory) -> ProgressHistory:
+    """As a node with no readers would have kept it."""
+    changes = (replace(each, reader=None, allows_guesses=True) for each in history.changes)
+    return replace(history, changes=tuple(changes))
 
 
 def _paired(numbers: RunNumbers, pairs: LearnedPairs) -> RunNumbers:

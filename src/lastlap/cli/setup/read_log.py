@@ -114,8 +114,7 @@ def _start_of(path: Path, most_bytes: int) -> str:
 def _sentence(belief: Belief | None) -> str:
     if belief is None:
         return "nothing"
-    total = f"{'at most ' * belief.cap}{belief.total:,.10g}"
-    return f"{belief.unit} {round(belief.done, 6):,.10g} of {total}, from {belief.source}"
+    return belief.sentence()
 
 
 def _cells(belief: Belief | None) -> tuple[str, str]:

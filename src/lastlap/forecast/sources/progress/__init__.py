@@ -1,0 +1,107 @@
+"""The progress source: how far along does the job say that it is?"""
+
+import math
+
+import numpy as np
+
+from lastlap.core.beliefs import Belief, Layer
+from lastlap.core.channels import PROGRESS
+from lastlap.core.durations import format_duration
+from lastlap.forecast.evidence import Abstention
+from lastlap.forecast.likelihood import Answer, Outright
+from lastlap.forecast.sources.extrapolation import extrapolate, joined
+from lastlap.forecast.sources.inputs import SourceInputs
+from lastlap.forecast.sources.pace.runs import PaceRun
+from lastlap.forecast.sources.progress.ending import ending_chances, upper_bound
+from lastlap.forecast.sources.progress.rate import FULL, Moves, StepsLeft, steps_left
+
+NAME = "progress"
+_WHAT = "printed progress"
+_LEAST_RISE = 0.0005
+#: The chance that a layer's count is of the whole job.
+_WHOLE_JOB: dict[Layer, float] = {"reported": 0.98, "reader": 0.97, "learned": 0.97, "guessed": 0.9}
+#: The chance that a cap is reached, until runs show it.
+_CAP_REACHED = 0.15
+#: A count whose rate changes by this much between stretches, as a log, is believed half as much.
+_UNSTEADY = 0.8
+#: How likely a job is to be still running, where its count does not tell its end.
+_RUNNING_ANYWAY = 0.5
+
+
+def answer(inputs: SourceInputs) -> Answer | Abstention:
+    trace, belief, age_s = inputs.evidence.whole, inputs.evidence.belief, inputs.age_s
+    likelihoods, runs = inputs.comparison
+    compared = [one for one in likelihoods if one.family == "progress"]
+    against = f"its {_WHAT} is set against {len(runs)} finished runs'"
+    moves = Moves.of(trace)
+    if moves is None:
+        fell = not np.isnan(trace.column(PROGRESS)[-1])
+        reason = f"its {_WHAT} has started again, so it does not measure the whole run"
+        return joined(compared, against, Abstention(reason if fell else f"no {_WHAT} was seen"))
+    position = belief.sentence() if belief else f"its {_WHAT} is at {moves.share:.0%}"
+    if moves.has_stopped(age_s):
+        waited = format_duration(age_s - moves.ages_s[-1])
+        stopped = Abstention(f"{position}, but that has not moved for {waited}")
+        return stopped if belief else joined(compared, against, stopped)
+    ages_s, shares = np.append(moves.ages_s, age_s), np.append(moves.shares, moves.share)
+    rising = extrapolate(ages_s, shares, "progress", _WHAT, _LEAST_RISE)
+    # Peaks are compared, and after a revision the peak is of an earlier count.
+    pooled = joined([] if moves.revised else compared, against, rising)
+    steps = steps_left(moves)
+    # With nothing known of where a share came from, it must have been seen to rise steadily.
+    if steps is None or (belief is None and isinstance(rising, Abstention)):
+        if belief and isinstance(pooled, Abstention):
+            return Abstention(f"{position}, but its rate is not known yet")
+        return pooled
+
+    moved_s = float(moves.ages_s[-1])
+    chances = ending_chances(steps, moved_s, belief.after_s if belief else None, age_s)
+    running = float(chances.sum())
+    if running <= 0:
+        return pooled
+    outlook = f"on course for {format_duration(max(moved_s + steps.median_s, age_s))}"
+    if moves.share >= FULL:
+        outlook = "but work may follow that it does not measure"
+    weighed = pooled.likelihoods if isinstance(pooled, Answer) else ()
+    if belief and belief.cap:
+        weighed, outlook = (), f"{outlook} unless it stops early"
+    certainty = _whole_job(belief, moves, steps, runs) * _reached(belief, moves)
+    certainty *= running / (certainty * running + (1 - certainty) * _RUNNING_ANYWAY)
+    return Answer(
+        weighed or (upper_bound(chances),),
+        f"{position}, {outlook}",
+        outright=Outright(chances / running, certainty),
+    )
+
+
+def _whole_job(
+    belief: Belief | None, moves: Moves, steps: StepsLeft, runs: tuple[PaceRun, ...]
+) -> float:
+    """The chance that the count, going on as it has, ends with the job."""
+    layer = belief.layer if belief else "guessed"
+    chance = _WHOLE_JOB[layer] / (1 + (steps.unsteadiness / _UNSTEADY) ** 4)
+    if layer != "reported":
+        # One count may have been a preparation, but several are a loop of unknown length.
+        chance /= max(moves.finished_counts, 1)
+    if layer == "guessed":
+        shown = [_ended_with_run(run) for run in runs if PROGRESS in run.names]
+        chance *= (sum(shown) + 0.5) / (len(shown) + 0.5)
+    return chance
+
+
+def _ended_with_run(run: PaceRun) -> bool:
+    """Whether an earlier run's share rose evenly through its second half, to the full."""
+    shares = run.curves[run.names.index(PROGRESS)]
+    later = shares[len(shares) // 2 :]
+    even = np.linspace(later[0], 1.0, len(later))
+    return bool(np.abs(later - even).max() < 0.1 * (1 - later[0]))
+
+
+def _reached(belief: Belief | None, moves: Moves) -> float:
+    """The chance that the job goes on to its total, given that it has come this far."""
+    if belief is None or not belief.cap:
+        return 1.0
+    reached = _CAP_REACHED if belief.reached is None else belief.reached
+    # A job that stops early is taken to do so anywhere in the last three powers of e.
+    not_yet = min(-math.log(max(moves.share, 1e-9)) / 3, 1.0)
+    return reached / (reached + (1 - reached) * not_yet) if reached else 0.0
