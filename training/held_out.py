@@ -82,8 +82,9 @@ class Recording:
         if profile.progress is None:
             return known
         completed = profile.outcome == "completed"
-        shown = learn_from_run(profile.progress.numbers, profile.duration_s, known, completed)
-        return merge([known, shown])
+        numbers, changes = profile.progress.numbers, profile.progress.changes
+        capped = bool(changes and changes[-1].reader and changes[-1].reader.cap)
+        return merge([known, learn_from_run(numbers, profile.duration_s, known, completed, capped)])
 
     @cached_property
     def pace_run(self) -> PaceRun | None:

@@ -3,7 +3,6 @@
 import sqlite3
 
 import msgspec
-from msgspec.structs import replace
 
 from lastlap.core.learned_pairs import LearnedPairs, RunPairs
 from lastlap.progress.learning import merge
@@ -39,9 +38,7 @@ class LearnedPairStore:
     def learn(self, user: str, run: RunPairs, completed: bool, now: float) -> None:
         """A run that did not complete can only show that a pair misleads."""
         shown = {
-            each.pair: replace(
-                each, held=min(each.held, 1), early=min(each.early, 1), misled=min(each.misled, 1)
-            )
+            each.pair: each.of_one_run()
             for each in run.pairs.pairs
             if completed or (each.misled and not each.held)
         }

@@ -126,7 +126,8 @@ class ProgressInspection:
             history = ProgressHistory(job.numbers(), tuple(self._changes))
             self.result = self.result._replace(history=history)
         elif last and self._statements:
-            pairs = learn_from_run(job.numbers(), age_s, job.learned_pairs)
+            capped = beliefs.reader is not None and beliefs.reader.cap
+            pairs = learn_from_run(job.numbers(), age_s, job.learned_pairs, capped=capped)
             self.result = self.result._replace(pairs=pairs)
 
     def _feed_output(self, age_s: float, last: bool) -> float | None:

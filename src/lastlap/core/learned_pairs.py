@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from lastlap.core.beliefs import Quantity
 from lastlap.core.run_numbers import StatedNumber
@@ -55,6 +56,21 @@ class PairEvidence(Struct, frozen=True, array_like=True):
     after_s: Quantity | None = None
     #: Chance could well have given it, so it is not used until it holds at a second total.
     doubtful: bool = False
+    #: Of the runs that held and that ended early, those whose total a reader took for a cap.
+    capped_held: Natural = 0
+    capped_early: Natural = 0
+
+    def of_one_run(self) -> "PairEvidence":
+        """A node's word counts as one run, whatever it says."""
+        held, early = min(self.held, 1), min(self.early, 1)
+        return replace(
+            self,
+            held=held,
+            early=early,
+            misled=min(self.misled, 1),
+            capped_held=min(self.capped_held, held),
+            capped_early=min(self.capped_early, early),
+        )
 
     @property
     def rank(self) -> tuple[bool, float]:

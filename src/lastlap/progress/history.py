@@ -43,7 +43,7 @@ def replay_beliefs(
         chosen = choose(
             layers.reported,
             layers.reader,
-            own.follow(learned(numbers, pairs, age_s), age_s),
+            own.follow(learned(numbers, pairs, age_s, layers.reader), age_s),
             layers.guessed if layers.allows_guesses else None,
         )
         best.append(overall.follow(chosen, age_s))

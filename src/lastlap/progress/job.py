@@ -53,7 +53,7 @@ def choose(*beliefs: Belief | None) -> Belief | None:
             continue
         if other.layer == "learned":
             # Earlier runs show whether this total is reached, and what follows the last step.
-            best = replace(best, cap=other.cap, after_s=other.after_s)
+            best = replace(best, cap=other.cap, reached=other.reached, after_s=other.after_s)
         elif best.layer == "learned" and other.done % 1 and abs(other.done - best.done) < 1:
             # A bar tells how far into the epoch the job is.
             best = replace(best, share=other.share, done=other.done)
@@ -147,11 +147,11 @@ class JobProgress:
 
     def beliefs(self, age_s: float) -> Beliefs:
         """Call it after each look's feeding. It may ask for decks."""
-        numbers = self.numbers()
+        numbers, reader = self.numbers(), self._recognised.belief()
         raw = (
             self._reported,
-            self._recognised.belief(),
-            learned(numbers, self.learned_pairs, age_s),
+            reader,
+            learned(numbers, self.learned_pairs, age_s, reader),
             self._guessed(numbers, age_s),
         )
         overall, *own = self._trackers

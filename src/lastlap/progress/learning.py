@@ -33,14 +33,22 @@ def learn_from_run(
     duration_s: float,
     known: LearnedPairs | None = None,
     completed: bool = True,
+    capped: bool = False,
 ) -> LearnedPairs:
     """What this one run shows, to be merged with `known`, whose pairs it also puts to the test.
 
-    A run that did not complete can only show that a pair misleads.
+    A run that did not complete can only show that a pair misleads. A `capped` run is one
+    whose total a reader took for a cap.
     """
     stated = numbers.stated_at(duration_s)
     found: dict[SlotPair, PairEvidence] = {}
-    counters = [each for each in numbers.counters if completed and _spans_the_run(each, duration_s)]
+    # Buffered output may repeat at the very end what another file showed long before.
+    early = {(c.slot, c.readings[-1][1]) for c in numbers.counters if _ended_early(c, duration_s)}
+    counters = [
+        each
+        for each in numbers.counters
+        if completed and (each.slot, each.readings[-1][1]) not in early and _rose_evenly(each)
+    ]
     ends = len({counter.readings[-1][1] for counter in counters})
     for counter in counters:
         for evidence in _matches(counter, stated, duration_s, ends):
@@ -53,7 +61,10 @@ def learn_from_run(
         found.pop(pair, None) or _failure(pair, relative, numbers, stated, completed)
         for pair, relative in tested.items()
     ]
-    return LearnedPairs((*filter(None, verdicts), *_best(found.values())))
+    shown = (*filter(None, verdicts), *_best(found.values()))
+    if capped:
+        shown = tuple(replace(e, capped_held=e.held, capped_early=e.early) for e in shown)
+    return LearnedPairs(shown)
 
 
 def merge(runs: Iterable[LearnedPairs]) -> LearnedPairs:
@@ -66,8 +77,11 @@ def merge(runs: Iterable[LearnedPairs]) -> LearnedPairs:
     return LearnedPairs(_best(merged.values()))
 
 
-def learned(numbers: RunNumbers, learned_pairs: LearnedPairs, age_s: float) -> Belief | None:
+def learned(
+    numbers: RunNumbers, learned_pairs: LearnedPairs, age_s: float, reader: Belief | None = None
+) -> Belief | None:
     """The share at that age, from what the record held by then."""
+    capped = reader is not None and reader.cap
     stated = numbers.stated_at(age_s) if learned_pairs.pairs else {}
     answers: list[tuple[float, Belief]] = []
     for evidence in learned_pairs.pairs:
@@ -86,15 +100,25 @@ def learned(numbers: RunNumbers, learned_pairs: LearnedPairs, age_s: float) -> B
             rank += 1.0 * (_digest(pair, pair.total(stated) or 0) not in evidence.digests)
             belief = max(beliefs, key=lambda belief: belief.share)
             source = f"{belief.source}, as in earlier runs"
-            cap = HELD_PER_MISLED * evidence.early > evidence.held
-            answers.append(
-                (rank, replace(belief, source=source, cap=cap, after_s=evidence.after_s))
-            )
+            belief = replace(belief, source=source, after_s=evidence.after_s)
+            answers.append((rank, _with_cap(belief, evidence, capped)))
     if not answers:
         return None
     top = max(rank for rank, _ in answers)
     best = sorted((belief for rank, belief in answers if rank > top - 0.5), key=lambda b: b.share)
     return best[(len(best) - 1) // 2]
+
+
+def _with_cap(belief: Belief, evidence: PairEvidence, capped: bool) -> Belief:
+    """One number may bound a relaxation and end a simulation, so only runs of its kind count."""
+    held, early = evidence.capped_held, evidence.capped_early
+    if not capped:
+        held, early = evidence.held - held, evidence.early - early
+    if not held + early:
+        return replace(belief, cap=True)
+    if HELD_PER_MISLED * early <= held:
+        return belief
+    return replace(belief, cap=True, reached=(held + 0.25) / (held + early + 0.5))
 
 
 def _best(pairs: Iterable[PairEvidence]) -> tuple[PairEvidence, ...]:
@@ -113,6 +137,8 @@ def _joined(old: PairEvidence, new: PairEvidence) -> PairEvidence:
         held=old.held + new.held,
         early=old.early + new.early,
         misled=old.misled + new.misled,
+        capped_held=old.capped_held + new.capped_held,
+        capped_early=old.capped_early + new.capped_early,
         digests=tuple(dict.fromkeys(old.digests + new.digests))[-MAX_DIGESTS:],
         relative=old.relative or new.relative,
         doubtful=all(each.doubtful for each in (old, new) if each.held)
@@ -130,11 +156,13 @@ def _tolerance(counter: RisingNumber) -> float:
     return counter.stride * (len(counter.restarts_s) + (1.001 if whole else 1.5))
 
 
-def _spans_the_run(counter: RisingNumber, duration_s: float) -> bool:
-    """It rose into the run's second half, about evenly. A named counter may start slowly."""
+def _ended_early(counter: RisingNumber, duration_s: float) -> bool:
+    return counter.readings[-1][0] < duration_s / 2
+
+
+def _rose_evenly(counter: RisingNumber) -> bool:
+    """A named counter may start slowly."""
     (began_s, first), (ended_s, last) = counter.readings[0], counter.readings[-1]
-    if ended_s < duration_s / 2:
-        return False
     if len(counter.readings) < 6 or last <= first:
         return True
     halfway = next(value for age_s, value in counter.readings if 2 * age_s >= began_s + ended_s)
@@ -146,8 +174,10 @@ def _totals(
 ) -> Iterator[tuple[float, SlotPair]]:
     # A closing summary repeats the count, but comes too late to be of use.
     early = [s for s in stated.values() if s.line <= counter.line or s.since_s < duration_s / 2]
-    if not counter.unit and not counter.leading and counter.is_clock(duration_s):
-        # Elapsed seconds pass many of the small numbers in a banner.
+    # Elapsed seconds pass many of the small numbers in a banner, and a table that is printed at
+    # once often has as many rows as some number before it.
+    clock = not counter.leading and counter.is_clock(duration_s)
+    if not counter.unit and (clock or len(counter.readings) < 3):
         early = [each for each in early if each.place != "output" or each.role]
     for each in early:
         yield each.value, SlotPair(counter.slot, each.slot)
@@ -208,7 +238,6 @@ def _is_doubtful(
     pair: SlotPair, counter: RisingNumber, stated: Mapping[int, StatedNumber], by_chance: float
 ) -> bool:
     """`by_chance` is how many such matches numbers of this size would give at random."""
-    # A table that is printed at once often has as many rows as some number before it.
     if len(counter.readings) < 3 and stated[pair.stated].place == "output" and not counter.unit:
         return True
     roles = {stated[slot].role for slot in (pair.stated, pair.second) if slot in stated}

@@ -70,8 +70,8 @@ def _is_plausible(counter: RisingNumber, age_s: float) -> bool:
     began_s, moved_s = readings[0][0], readings[-1][0]
     if counter.unit == TIME and counter.is_clock(age_s):
         return False
-    # Any table has a rising first column, so one with no name must rise at several moments.
-    named = bool(counter.unit) or (counter.leading and len(readings) >= 3)
+    # Any table has a rising first column, so one with no name must rise at two moments.
+    named = bool(counter.unit) or (counter.leading and len(readings) >= 2)
     return named and not has_stalled(began_s, moved_s, age_s)
 
 

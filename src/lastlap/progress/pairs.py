@@ -30,4 +30,5 @@ def believe(
         return None
     what = "two numbers" if pair.form else "a number"
     source = f"{what} in {_PLACES[stated[pair.stated].place]}"
-    return Belief(share, done, total, layer, source, counter.unit or "step")
+    unit = "" if pair.form else stated[pair.stated].unit
+    return Belief(share, done, total, layer, source, counter.unit or unit or "step")

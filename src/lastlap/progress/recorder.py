@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from lastlap.core.run_numbers import Place, RisingNumber, RunNumbers, StatedNumber
 from lastlap.progress import names
-from lastlap.progress.slots import Slot, SlotReader, in_arguments, value_of
+from lastlap.progress.slots import Slot, SlotReader, in_arguments, value_of, without_prefixes
 
 MAX_SLOTS = 4096
 #: Stated numbers from each of the arguments, the inputs and the output; and from one input.
@@ -127,7 +127,7 @@ class NumberRecorder:
         for line in text.splitlines()[:_INPUT_LINES]:
             if line.lstrip().startswith(("#", "!", ";", "//")):
                 continue
-            for slot, digits in zip(*reader.read(line[:4000]), strict=False):
+            for slot, digits in zip(*reader.read(without_prefixes(line[:4000])), strict=False):
                 seen[slot.name] += 1
                 taken += 1
                 if taken <= _MAX_PER_INPUT or slot.role:

@@ -25,6 +25,8 @@ _BRACKETED = re.compile(r"\([A-Za-z /%]{1,12}\)|\[[A-Za-z /%]{1,12}\]")
 _CLAUSE = re.compile(r"[,;{|]")
 _TITLE = re.compile(r'"[^"]*"|[^\s,|#"]+')
 _LETTER = re.compile("[A-Za-z]")
+_EXPONENTS = {"f": -15, "p": -12, "n": -9, "u": -6, "m": -3, "k": 3, "K": 3, "M": 6, "G": 9}
+_PREFIXED = re.compile(rf"(?<![\w.%])([0-9]+\.?[0-9]*)([{''.join(_EXPONENTS)}])(?![\w.])")
 
 
 class Slot(NamedTuple):
@@ -47,6 +49,11 @@ def value_of(digits: str) -> float:
         return float(digits)
     except ValueError:
         return float(digits.lower().replace("d", "e"))
+
+
+def without_prefixes(text: str) -> str:
+    """Writes out `50k` and `3.5u`, since a log counts in whole units."""
+    return _PREFIXED.sub(lambda match: f"{match[1]}e{_EXPONENTS[match[2]]}", text)
 
 
 class SlotReader:
@@ -134,7 +141,8 @@ def _words(text: str) -> list[str]:
 def in_arguments(arguments: Sequence[str]) -> Iterator[tuple[Slot, float]]:
     """A number is named by its option, or else by its place among the numbers."""
     option, place = "", 0
-    words = (word for argument in arguments[1:_MAX_ARGUMENTS] for word in argument[:1000].split())
+    texts = (without_prefixes(argument[:1000]) for argument in arguments[1:_MAX_ARGUMENTS])
+    words = (word for text in texts for word in text.split())
     for word, _ in zip(words, range(_MAX_ARGUMENTS), strict=False):
         if glued := re.fullmatch(r"(.*)=(.*)|(-[A-Za-z])([0-9.]+)", word):
             option, place, word = glued[1] or glued[3] or "", 0, glued[2] or glued[4] or ""
