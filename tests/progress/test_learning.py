@@ -139,7 +139,7 @@ def test_a_readers_cap_is_lifted_once_a_run_has_reached_it():
         job = job_with()
         job.learned_pairs = learned_pairs
         lines = [f" Step number {k} out of a maximum of  20\n" for k in range(1, looks + 1)]
-        return play(job, lines)[-1].best, learn_from_run(job.numbers(), looks)
+        return play(job, lines)[-1].best, learn_from_run(job.numbers(), looks, capped=True)
 
     belief, learned_pairs = relaxation(LearnedPairs(), 20)
     again = relaxation(learned_pairs, 5)[0]

@@ -30,8 +30,10 @@ def replay_beliefs(
     history: ProgressHistory,
     ages_s: Sequence[float],
     pairs: LearnedPairs | None = None,
+    readers: bool = True,
 ) -> list[Belief | None]:
     """The best belief at each age, from what the run had shown by then."""
+    history = history if readers else without_readers(history)
     pairs = pairs or LearnedPairs()
     numbers = _paired(history.numbers, pairs)
     changes = {change.age_s: change for change in history.changes}
