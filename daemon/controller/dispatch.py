@@ -74,6 +74,8 @@ class Dispatcher(ControllerState):
                 return orders.set_paused(self, message, now)
             case admin.PlaceOrder():
                 return orders.place_order(self, message, now)
+            case admin.ResetTrust():
+                return orders.reset_trust(self, message)
             case ImportJobs():
                 added = self.history.take_import(message.jobs, now)
                 self.db.commit()

@@ -98,6 +98,9 @@ class Metrics:
         ):
             values = {score.source: getattr(score, field) for score in scores}
             yield _family(f"forecast_{name}", text, values, "source")
+        ignored = {score.source: len(score.distrusted) for score in scores}
+        text = "Users' programs and arrays for which the source is ignored."
+        yield _family("forecast_distrusted", text, ignored, "source")
 
     def _hook(self) -> Iterator[Metric]:
         counts = msgspec.structs.asdict(self._controller.dispatcher.queue.status or HookStatus())

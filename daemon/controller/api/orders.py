@@ -1,16 +1,28 @@
-"""Takes an administrator's orders. They go into the journal, where the hook finds them."""
+"""Takes an administrator's orders. Those for the hook go into the journal, where it finds them."""
+
+import logging
 
 from msgspec.structs import replace
 
 from lastlap.core.decisions import Order
 from lastlap.core.durations import format_duration
 from lastlap.core.errors import LastlapError
-from lastlap.core.wire.admin import AskStatus, Ordered, PlaceOrder, SetPaused, Status
+from lastlap.core.wire.admin import (
+    AskStatus,
+    Ordered,
+    PlaceOrder,
+    ResetTrust,
+    SetPaused,
+    Status,
+    TrustRestored,
+)
 from lastlap.daemon.controller.api.cluster import status
 from lastlap.daemon.controller.api.jobs import find_job
 from lastlap.daemon.controller.jobs.attempts import Attempt
 from lastlap.daemon.controller.state import ControllerState
 from lastlap.daemon.controller.store import journal_queries
+
+log = logging.getLogger(__name__)
 
 
 def set_paused(state: ControllerState, request: SetPaused, now: float) -> Status:
@@ -18,6 +30,16 @@ def set_paused(state: ControllerState, request: SetPaused, now: float) -> Status
     if request.paused != before.paused:
         state.journal.set_paused(request.paused, request.by, now)
     return before
+
+
+def reset_trust(state: ControllerState, request: ResetTrust) -> TrustRestored:
+    restored = state.source_scores.reset(request.user, request.app)
+    state.db.commit()
+    log.warning(
+        "%s reset the trust for user %s running %s; trusted again: %s",
+        *(request.by, request.user, request.app or "any program", ", ".join(restored) or "nothing"),
+    )
+    return TrustRestored(restored)
 
 
 def place_order(state: ControllerState, request: PlaceOrder, now: float) -> Ordered:

@@ -163,7 +163,7 @@ class ForecastCache:
             runs=self._pace_runs.runs.comparable(attempt.app, job.user, attempt.scripted),
             history=self._history.source.distribution(job, natural=True),
             requested_s=job.requested_s,
-            distrusted=self._source_scores.distrusted(job),
+            distrusted=self._source_scores.distrusted(job, attempt.app),
         )
 
 

@@ -89,7 +89,7 @@ def _learn(
     # One that leaves just before its owner's limit has probably checkpointed, not finished.
     extended = job.limit_s != job.requested_s and job.elapsed_s > (job.requested_s or 0.0)
     natural = job.state == "completed" and (extended or not reached_limit(job))
-    state.source_scores.score(job, forecasts.source_samples(), ran_s, natural, now)
+    state.source_scores.score(job, attempt.app, forecasts.source_samples(), ran_s, natural, now)
     if attempt.run_pairs:
         state.learned_pairs.learn(job.user, attempt.run_pairs, natural, now)
     if not attempt.app:

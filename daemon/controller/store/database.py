@@ -29,6 +29,7 @@ _MODULES = (learned_pairs, archive, journal, pace_runs, history_table, record_cl
 _FROM_1 = f"""
 ALTER TABLE attempts ADD COLUMN settled_at REAL;
 UPDATE attempts SET settled_at = read_at WHERE settled;
+ALTER TABLE scores ADD COLUMN app TEXT NOT NULL DEFAULT '';
 {record_clock.SCHEMA}
 INSERT INTO clocks SELECT 1, renewed, renewed, renewed FROM lease WHERE renewed;
 UPDATE decisions SET time = (SELECT records FROM clocks)

@@ -15,6 +15,7 @@ TASKS: dict[str, dict[str, tuple[str, str]]] = {
         "resume": ("operate.orders:resume", "End a pause."),
         "extend": ("operate.orders:extend", "Give one job more time, by hand."),
         "exempt": ("operate.orders:exempt", "Leave one job alone."),
+        "reset-trust": ("operate.orders:reset_trust", "Use ignored sources for a user again."),
     },
     "Inside a job": {
         "progress": ("local.progress:progress", "Report how much of the job's work is done."),

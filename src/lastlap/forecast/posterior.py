@@ -135,7 +135,7 @@ def _report(
 ) -> SourceReport:
     if isinstance(said, Abstention):
         return SourceReport(source=name, answered=False, says=said.reason)
-    ignored = "" if name in weights else "; ignored, having been wrong about this user's jobs"
+    ignored = "" if name in weights else "; ignored, having been wrong about jobs like this one"
     return SourceReport(
         source=name,
         answered=True,

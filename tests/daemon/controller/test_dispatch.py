@@ -195,7 +195,7 @@ def test_one_who_prints_99_percent_loses_the_benefit_and_nobody_else_does(site):
     assert site.forecast(site.start(liar, 0.55, user="liar", **asked)).quantiles_s == ()
     assert site.forecast(site.start(liar, 0.55, user="ann")).remaining_s() < 10
     scores = {score.source: score for score in site.ask(AskModels()).sources}
-    assert scores["progress"].distrusted == ("user liar",)
+    assert scores["progress"].distrusted == ("user liar running packer",)
 
 
 def test_jobs_that_checkpoint_and_leave_at_their_limit_cost_pace_no_trust(site):

@@ -56,6 +56,7 @@ SAMPLES = {
         admin.AskEndings(since=0, until=2 * NOW),
         admin.PlaceOrder(id="7", action="extend", by="root", extra_s=60),
         admin.SetPaused(False, "root"),
+        admin.ResetTrust(user="ann", by="root"),
         ImportJobs((ENDED,)),
     ],
 }

@@ -1,4 +1,4 @@
-"""Checks the cluster as the controller sees it: hook, nodes, clocks, and the bundles' fit."""
+"""Checks the cluster as the controller sees it: hook, nodes, clocks, bundles and trust."""
 
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -21,6 +21,7 @@ from lastlap.core.wire.admin import (
     ModelsStatus,
     NodeRow,
     Nodes,
+    SourceScore,
     Status,
 )
 from lastlap.core.wire.client import Client
@@ -29,6 +30,7 @@ from lastlap.core.wire.client import Client
 _MOST_SKEW_S = 5.0
 _ANSWER_S = 10.0
 _PROBE_S = 0.2
+_SCOPES_SHOWN = 3
 #: A hook that was started together with the controller tries again within this time.
 FIRST_REPORT_S = 6.0
 
@@ -70,7 +72,9 @@ def checks(config: Config, parts: Collection[str], connect_s: float) -> Iterator
             yield from hook(config, status)
             yield from daemons(nodes)
             yield clocks(own_skew_s, status, nodes)
-            yield from fit(admin.ask(AskModels(), ModelsStatus, _ANSWER_S).bundles, nodes)
+            models = admin.ask(AskModels(), ModelsStatus, _ANSWER_S)
+            yield from fit(models.bundles, nodes)
+            yield from trust(models.sources)
 
 
 def _settled_status(admin: Client, config: Config) -> Status:
@@ -155,6 +159,16 @@ def fit(bundles: Sequence[BundleRow], nodes: Sequence[NodeRow]) -> Iterator[Chec
         yield Check("bundle fit", "warn", says, f"once jobs have finished, {train}")
     if known and not lacking and not foreign:
         yield Check("bundle fit", "ok", "each node's processor and events have a bundle")
+
+
+def trust(sources: Sequence[SourceScore]) -> Iterator[Check]:
+    for score in sources:
+        if scopes := score.distrusted:
+            says = f"{score.source} is ignored for {', '.join(scopes[:_SCOPES_SHOWN])}"
+            if len(scopes) > _SCOPES_SHOWN:
+                says += f" and {len(scopes) - _SCOPES_SHOWN} more, which `lastlap models` lists"
+            fix = "it recovers when it is right again, or at once by `lastlap reset-trust USER`"
+            yield Check("trust", "warn", says, fix)
 
 
 def _names(nodes: Iterable[NodeRow]) -> str:

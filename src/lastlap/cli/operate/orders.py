@@ -1,4 +1,4 @@
-"""`lastlap pause`, `resume`, `extend` and `exempt`: what an administrator decides by hand."""
+"""`lastlap pause`, `resume`, `extend`, `exempt` and `reset-trust`: an administrator's orders."""
 
 import os
 import time
@@ -15,7 +15,15 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.escaping import printable
 from lastlap.core.machine import short_host_name
 from lastlap.core.users import user_name
-from lastlap.core.wire.admin import AskDecisions, Ordered, PlaceOrder, SetPaused, Status
+from lastlap.core.wire.admin import (
+    AskDecisions,
+    Ordered,
+    PlaceOrder,
+    ResetTrust,
+    SetPaused,
+    Status,
+    TrustRestored,
+)
 from lastlap.core.wire.hook import Entries
 
 _POLL_S = 0.3
@@ -67,6 +75,22 @@ def extend(job: str, duration: float, no_wait: bool, config_path: Path) -> None:
 def exempt(job: str, no_wait: bool, config_path: Path) -> None:
     """Have lastlap leave JOB alone from now on. Time that it has been given stays."""
     _order(config_path, job, "exempt", 0.0, no_wait)
+
+
+@click.command("reset-trust", epilog="Example: lastlap reset-trust ann --app train.py")
+@click.argument("user")
+@click.option("--app", metavar="NAME", help="Only this program [default: all of the user's].")
+@config_option
+def reset_trust(user: str, app: str | None, config_path: Path) -> None:
+    """Forget which forecast sources were far out on the jobs of USER.
+
+    `lastlap models` lists the sources that are ignored. The controller logs who asked.
+    """
+    restored = ask(config_path, ResetTrust(user=user, app=app, by=_who()), TrustRestored).sources
+    for source in restored:
+        click.echo(printable(f"Trusted again: {source}."))
+    if not restored:
+        click.echo(printable(f"No source was ignored for {user} running {app or 'any program'}."))
 
 
 def _order(

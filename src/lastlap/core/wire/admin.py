@@ -127,7 +127,7 @@ class SourceScore(Struct, frozen=True, kw_only=True):
     #: The median error in the share of the run done, over all endings and the latest fifth.
     error: float | None
     recent_error: float | None
-    #: The users and arrays for which it is now ignored.
+    #: The users' programs and the arrays for which it is now ignored.
     distrusted: tuple[str, ...]
 
 
@@ -232,6 +232,21 @@ class SetPaused(Message, frozen=True):
     by: Name
 
 
+class ResetTrust(Message, frozen=True, kw_only=True):
+    """Forgets the sources' misses on a user's jobs. Answered with `TrustRestored`."""
+
+    user: Name
+    #: `None` for all the user's programs.
+    app: Name | None = None
+    by: Name
+
+
+class TrustRestored(Message, frozen=True):
+    """Each source that was ignored and is no longer, and for what."""
+
+    sources: tuple[str, ...]
+
+
 class PlaceOrder(Message, frozen=True, kw_only=True):
     """Leaves an order for the hook's next cycle. Answered with `Ordered`."""
 
@@ -283,6 +298,6 @@ class EndingsPage(Message, frozen=True):
 
 
 #: These are journalled with who asked.
-Signed = SetPaused | PlaceOrder
+Signed = SetPaused | PlaceOrder | ResetTrust
 _ClusterQuery = AskStatus | AskNodes | AskModels | AskBudgets | AskEndings
 AdminRequest = AskJobs | AskExplanation | AskDecisions | _ClusterQuery | Signed

@@ -23,7 +23,7 @@ class SourceInputs:
     history: Runtimes | Abstention
     #: History knows nothing about ends past the request, so there it can only second others.
     requested_s: float | None = None
-    #: Sources that have misled us about this user's jobs, or are left out of an evaluation.
+    #: Sources that have misled us about jobs like it, or are left out of an evaluation.
     distrusted: frozenset[str] = frozenset()
     #: What the bundle's models say. The forecaster fills these in, for many jobs at once.
     phase: LastPhaseAnswer | Abstention = _NOT_ASKED
