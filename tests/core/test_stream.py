@@ -17,6 +17,8 @@ NEWER = (
     hook.AskStarted(3),
     hook.Started((Job(id="7", raw_id="7", state="running", limit_s=60.0),), 9),
     hook.Defer(holder="head:1:a", limits_s={"7": 60.0}),
+    admin.ResetTrust(user="ann", app="xz", by="root@head"),
+    admin.TrustRestored(("pace for user ann running xz",)),
 )
 
 

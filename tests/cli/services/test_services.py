@@ -80,6 +80,8 @@ def test_the_controller_reloads_and_keeps_the_old_configuration_if_the_new_is_ba
     assert cli("pause", "--config", services.path).status == 0
     wait_for(lambda: told.exists() and told.read_text().endswith("\n"), pause_s=0.02)
     assert json.loads(told.read_text())["action"] == "pause"
+    reset = cli("reset-trust", "ann", "--config", services.path)
+    assert reset.out == "No source was ignored for ann running any program.\n"
     services.edit('bundles = ["none"]', "")
     services.reload('state = "state"', 'state = "other"', "only a restart changes state")
     services.process.terminate()
