@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
+from lastlap.core.learned_pairs import LearnedPairs
 from lastlap.core.wire import admin, codec, history, hook, node  # noqa: F401
 from lastlap.core.wire.stream import Receiver, send
 from tests.damage import damaged
@@ -19,6 +20,7 @@ NEWER = (
     hook.Defer(holder="head:1:a", limits_s={"7": 60.0}),
     admin.ResetTrust(user="ann", app="xz", by="root@head"),
     admin.TrustRestored(("pace for user ann running xz",)),
+    node.KnownPairs(key="7", app="xz", pairs=LearnedPairs()),
 )
 
 
