@@ -23,7 +23,7 @@ class Piece(NamedTuple):
 
     inode: Inode
     text: str
-    skipped: bool
+    skipped: int
     rewritten: bool
     written_s: float
 
@@ -69,7 +69,7 @@ class OutputText:
         """Ends the last line of each file, once the job can add no more."""
         for inode, at in self._positions.items():
             if not at.binary and at.last_bytes[-1:] not in (b"", b"\n"):
-                yield Piece(inode, "\n", False, False, at.modified - self._began)
+                yield Piece(inode, "\n", 0, False, at.modified - self._began)
 
     def seems_buffered(self, age_s: float) -> bool:
         """Text comes in whole blocks, or stdout and stderr have been silent for half the job."""
@@ -96,7 +96,7 @@ class OutputText:
         at.modified = file.modified
         for start, count in spans:
             content = self._files.read(inode, start, count)
-            skipped, at.end = start != at.end, start + count
+            skipped, at.end = start - at.end, start + count
             known = content if skipped else at.last_bytes + content
             at.last_bytes = known[-_OVERLAP_BYTES:] if len(content) == count else b""
             if b"\0" in content and not file.stream:

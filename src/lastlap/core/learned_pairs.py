@@ -26,12 +26,14 @@ class SlotPair(Struct, frozen=True, array_like=True):
     stated: Natural
     form: Form = ""
     second: Natural = 0
+    #: Between the units of the two, as from picoseconds to femtoseconds.
+    scale: Annotated[float, Meta(ge=1e-18, le=1e18)] = 1.0
 
     def total(self, stated: Mapping[int, StatedNumber]) -> float | None:
         first, second = stated.get(self.stated), stated.get(self.second)
         if first is None or not self.form:
-            return first.value if first else None
-        return combined(first.value, self.form, second.value) if second else None
+            return self.scale * first.value if first else None
+        return self.scale * combined(first.value, self.form, second.value) if second else None
 
 
 def combined(first: float, form: Form, second: float) -> float:

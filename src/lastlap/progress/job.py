@@ -111,10 +111,13 @@ class JobProgress:
         file: Hashable,
         text: str,
         age_s: float,
-        skipped: bool = False,
+        skipped: int = 0,
         rewritten: bool = False,
     ) -> None:
-        """The next text of a file. `rewritten` text begins at the file's start again."""
+        """The next text of a file, after `skipped` bytes that were not read.
+
+        `rewritten` text begins at the file's start again.
+        """
         lines = self._outputs.pop(file, None)
         if lines is None:
             self._heads += 1
@@ -125,11 +128,13 @@ class JobProgress:
             del self._outputs[quietest]
             self._recognised.forget(quietest)
             self._recorder.forget(quietest)
-        batch = lines.cut(text, skipped, rewritten)
+        batch = lines.cut(text, bool(skipped), rewritten)
         self._reported = last_reported(batch.lines) or self._reported
         self._recognised.feed(file, batch, age_s)
         fewer = batch.to_take_apart()
         self._recorder.output(file, fewer, age_s)
+        if not rewritten:
+            self._recorder.frames(file, text, skipped, age_s)
         self._figures.feed(file, fewer, age_s)
 
     def feed_names(self, names: Sequence[str], age_s: float) -> None:

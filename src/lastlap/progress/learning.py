@@ -26,6 +26,8 @@ from lastlap.progress.pairs import believe
 #: Two numbers can be combined to give almost anything, so only this many are tried.
 _MAX_OPERANDS = 32
 _FORMS: tuple[Form, ...] = ("*", "/", "+")
+#: A log may count in another unit than the input: by a metric prefix, or of the calendar.
+_SCALES = (1e-9, 1e-6, 1e-3, 1e3, 1e6, 1e9, 24.0, 60.0, 3600.0, 86400.0)
 
 
 def learn_from_run(
@@ -156,6 +158,15 @@ def _tolerance(counter: RisingNumber) -> float:
     return counter.stride * (len(counter.restarts_s) + (1.001 if whole else 1.5))
 
 
+def _unseen(counter: RisingNumber, duration_s: float) -> float:
+    """How far it may have risen in a look whose lines a long closing summary crowded out."""
+    if len(counter.readings) < 6:
+        return 0.0
+    (_, before), (_, previous), (ended_s, last) = counter.readings[-3:]
+    rise = max(last - previous, previous - before)
+    return min(1.5 * rise, 0.08 * (last - counter.origin)) if ended_s < duration_s else 0.0
+
+
 def _ended_early(counter: RisingNumber, duration_s: float) -> bool:
     return counter.readings[-1][0] < duration_s / 2
 
@@ -181,6 +192,9 @@ def _totals(
         early = [each for each in early if each.place != "output" or each.role]
     for each in early:
         yield each.value, SlotPair(counter.slot, each.slot)
+        if each.role == "total" or (each.place != "output" and not each.role):
+            for scale in _SCALES:
+                yield scale * each.value, SlotPair(counter.slot, each.slot, scale=scale)
     operands = [each for each in early if each.role or each.place != "output"]
     operands.sort(key=lambda each: (not each.role, each.place != "arguments"))
     for first, second in permutations(operands[:_MAX_OPERANDS], 2):
@@ -191,6 +205,12 @@ def _totals(
                 idle = min(abs(total - first.value), abs(total - second.value)) <= counter.stride
                 if not idle or (form != "+" and {first.role, second.role} & {"dt", "interval"}):
                     yield total, SlotPair(counter.slot, first.slot, form, second.slot)
+                if form == "/" and second.role in ("dt", "interval"):
+                    for scale in (1e3, 1e6):
+                        yield (
+                            scale * total,
+                            SlotPair(counter.slot, first.slot, form, second.slot, scale),
+                        )
 
 
 def _matches(
@@ -203,10 +223,10 @@ def _matches(
     step_s = (ended_s - began_s) / (last - first) if last > first else 0.0
     for end in dict.fromkeys((last, last - counter.origin)):
         start = bisect_left(totals, end - tolerance, key=lambda each: each[0])
-        near = [(total, bool(pair.form)) for total, pair in totals if end / 2 <= total <= 2 * end]
-        rivals = [len({t for t, compound in near if compound <= form}) - 1 for form in (0, 1)]
+        near = [(total, _freedom(pair)) for total, pair in totals if end / 2 <= total <= 2 * end]
+        rivals = [len({t for t, freedom in near if freedom <= most}) - 1 for most in range(3)]
         for total, pair in totals[start : start + 8 * MAX_PAIRS]:
-            if total > end + tolerance:
+            if total > end + max(tolerance, _unseen(counter, duration_s)):
                 break
             shift = 0
             if counter.stride == 1 and float(total).is_integer() and not counter.restarts_s:
@@ -217,8 +237,8 @@ def _matches(
             score -= 5 * after_s / max(duration_s, 1e-9) + 2 * (ended_s == began_s)
             left_s = max(0.0, after_s - step_s * max(0.0, total - end - shift))
             digests = (_digest(pair, total),)
-            window = counter.stride / 2 if total == end else 2 * tolerance
-            by_chance = ends * rivals[bool(pair.form)] * window / (1.5 * max(end, tolerance))
+            window = counter.stride / 2 if total == end else 2 * max(tolerance, total - end)
+            by_chance = ends * rivals[_freedom(pair)] * window / (1.5 * max(end, tolerance))
             doubtful = _is_doubtful(pair, counter, stated, by_chance)
             yield PairEvidence(
                 pair,
@@ -234,6 +254,11 @@ def _matches(
             )
 
 
+def _freedom(pair: SlotPair) -> int:
+    """The freer a kind of pair, the more of them match by chance."""
+    return 2 if pair.scale != 1 else bool(pair.form)
+
+
 def _is_doubtful(
     pair: SlotPair, counter: RisingNumber, stated: Mapping[int, StatedNumber], by_chance: float
 ) -> bool:
@@ -242,7 +267,9 @@ def _is_doubtful(
         return True
     roles = {stated[slot].role for slot in (pair.stated, pair.second) if slot in stated}
     telling = roles - {"dt"} in ({"total"}, {"limit"}) and (not pair.form or len(roles) == 2)
-    return by_chance > 0.3 and not (telling and (counter.unit or counter.leading))
+    return (by_chance > 0.3 or pair.scale != 1) and not (
+        telling and (counter.unit or counter.leading)
+    )
 
 
 def _score(
@@ -254,6 +281,7 @@ def _score(
     score += bool(counter.unit or counter.leading) + (operands[0].place != "output")
     score += 2.0 * (miss <= 1e-6 * counter.stride) + (miss == counter.stride)
     score += min(math.log10(counter.rises), 2.0)
+    score -= 1.5 * (pair.scale != 1)
     if pair.form:
         roles = {each.role for each in operands}
         usual = "dt" in roles if pair.form == "*" else pair.form == "/" and operands[1].role

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from lastlap.core.run_numbers import Place, RisingNumber, RunNumbers, StatedNumber
 from lastlap.progress import names
+from lastlap.progress.frames import FrameCounter
 from lastlap.progress.slots import Slot, SlotReader, in_arguments, value_of, without_prefixes
 
 MAX_SLOTS = 4096
@@ -102,6 +103,7 @@ class NumberRecorder:
     def __init__(self, key: bytes) -> None:
         self._key = hashlib.blake2b(key).digest()
         self._readers: dict[Hashable, SlotReader] = {}
+        self._frames: dict[Hashable, FrameCounter] = collections.defaultdict(FrameCounter)
         self._tracks: dict[tuple[Hashable, str], _SlotValues] = {}
         self._counters: list[_SlotValues] = []
         self._stated: dict[int, StatedNumber] = {}
@@ -115,6 +117,7 @@ class NumberRecorder:
 
     def forget(self, file: Hashable) -> None:
         self._readers.pop(file, None)
+        self._frames.pop(file, None)
 
     def arguments(self, arguments: Sequence[str], age_s: float) -> None:
         for slot, value in in_arguments(arguments):
@@ -122,12 +125,19 @@ class NumberRecorder:
 
     def input(self, name: str, text: str, age_s: float) -> None:
         reader, kind = SlotReader(), PurePosixPath(name).suffix
+        rows = [
+            reader.read(without_prefixes(line[:4000]))
+            for line in text.splitlines()[:_INPUT_LINES]
+            if not line.lstrip().startswith(("#", "!", ";", "//"))
+        ]
+        alike = collections.Counter(slots for slots, _ in rows)
         seen: collections.Counter[str] = collections.Counter()
         taken = 0
-        for line in text.splitlines()[:_INPUT_LINES]:
-            if line.lstrip().startswith(("#", "!", ";", "//")):
+        for slots, numbers in rows:
+            # A table, such as of coordinates, is data and would match any count by chance.
+            if len(slots) >= 3 and alike[slots] >= 3 and not any(s.role or s.bare for s in slots):
                 continue
-            for slot, digits in zip(*reader.read(without_prefixes(line[:4000])), strict=False):
+            for slot, digits in zip(slots, numbers, strict=False):
                 seen[slot.name] += 1
                 taken += 1
                 if taken <= _MAX_PER_INPUT or slot.role:
@@ -148,6 +158,14 @@ class NumberRecorder:
                         track.stated = self._state("output", slot.name, slot, track.first, age_s)
                 elif track.until_s is None and (value := value_of(digits)) != track.last:
                     self._move(track, value, age_s)
+
+    def frames(self, file: Hashable, text: str, skipped_chars: int, age_s: float) -> None:
+        frames = self._frames[file]
+        if count := float(frames.count(text, skipped_chars)):
+            slot = Slot(f"frames/{frames.name}", "frame")
+            track = self._tracks.get((file, slot.name)) or self._begin(file, slot, 0.0, False)
+            if track.until_s is None and count > track.last:
+                self._move(track, count, age_s)
 
     def names(self, paths: Sequence[str], age_s: float) -> None:
         """Numbered checkpoints and time folders."""
