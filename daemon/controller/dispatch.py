@@ -26,6 +26,7 @@ QUERIES: dict[type[Message], Callable[[ControllerState, Any, float], Message]] =
     admin.AskModels: cluster.models,
     admin.AskBudgets: cluster.budgets,
     admin.AskEndings: cluster.ended_jobs,
+    hook.AskUsage: cluster.usage,
 }
 
 #: History is kept at least this long, since sites import a year or more of it.
@@ -108,6 +109,7 @@ class Dispatcher(ControllerState):
             self.journal.prune(now, retention_s, queued, self.config.budgets.window)
         self.joiner.forget_nodes(now - min(retention_s, _NODE_KEPT_S))
         self.history.table.prune(self.record_clock.earliest(now) - max(retention_s, _HISTORY_S))
+        self.usage.prune(dated - max(retention_s, self.config.budgets.window))
         self.pace_runs.prune(dated)
         self.learned_pairs.prune(dated)
 

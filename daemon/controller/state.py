@@ -16,6 +16,7 @@ from lastlap.daemon.controller.store.journal import Journal
 from lastlap.daemon.controller.store.learned_pairs import LearnedPairStore
 from lastlap.daemon.controller.store.pace_runs import PaceRunStore
 from lastlap.daemon.controller.store.record_clock import RecordClock
+from lastlap.daemon.controller.store.usage import UsageStore
 
 
 class ControllerState:
@@ -29,6 +30,7 @@ class ControllerState:
         self.archive = Archive(db)
         self.record_clock = RecordClock(db)
         self.journal = Journal(db, self.record_clock.at)
+        self.usage = UsageStore(db)
         self.pace_runs = PaceRunStore(db)
         self.history = HistoryStore(db)
         self.source_scores = SourceScores(db)

@@ -51,7 +51,9 @@ class Applier:
                 or unconfirmed >= _MOST_UNCONFIRMED
                 or (stop is not None and stop.is_set())
             ):
-                deferred += [intent.job for intent in group if intent.decision.action == "extend"]
+                deferred += [
+                    i.job for i in group if i.decision.action == "extend" and not i.decision.early
+                ]
                 continue
             else:
                 writes += changes

@@ -30,7 +30,7 @@ from lastlap.plugin.hook.journal_client import PATIENCE_S, JournalClient, batche
 from lastlap.plugin.hook.queue_sync import QueueSender
 from lastlap.plugin.policy import reconcile
 from lastlap.plugin.policy.context import CycleContext, Intent
-from lastlap.plugin.policy.extend import near_limit
+from lastlap.plugin.policy.extend import early, near_limit
 from lastlap.plugin.policy.job_record import job_record
 from lastlap.plugin.policy.plan import CyclePlan
 from lastlap.plugin.policy.rules import Rules
@@ -64,7 +64,7 @@ class Hook:
         self._counts: Counter[str] = Counter()
         self._applier = Applier(scheduler, self._journal, clock, self._counts)
         self._scheduler_failures = 0
-        self._looked_at: dict[str, float] = {}
+        self._looked_at: dict[str, dict[str, float]] = {}
         self._estimates_trouble = ""
         self._reconfigured = False
 
@@ -115,7 +115,7 @@ class Hook:
         snapshot = self._scheduler.snapshot()
         self._scheduler_failures = 0
         now = self._clock()
-        self._journal.follow({job.raw_id for job in snapshot.jobs})
+        self._journal.follow(snapshot.jobs)
         self._queue_sender.recall(lease.term, now)
 
         context = self._context(snapshot, lease, now)
@@ -139,9 +139,11 @@ class Hook:
         plan = CyclePlan(context, self._looked_at)
         others = plan.others
         self._ask_forecasts(context, plan.near, near=True)
-        self._ask_forecasts(context, others, near=False)
-        self._journal.fetch_budget_use(context, plan.near + others)
-        if chargeable := near_limit.chargeable(context, plan.near, lease.orders):
+        self._ask_forecasts(context, others + plan.early, near=False)
+        wanting = plan.near + [job for job in plan.early if early.will_overrun(context, job)]
+        parts = [part for job in wanting for part in context.parts(job)]
+        self._journal.fetch_budget_use(context, parts + others)
+        if chargeable := near_limit.chargeable(context, wanting, lease.orders):
             context.charges.update(self._scheduler.charges(chargeable))
         orders = [o for o in lease.orders if not self._queue_sender.may_be_unreadable(o.attempt)]
         made += self._applier.take(context, plan.groups(orders), stop)

@@ -21,6 +21,7 @@ from lastlap.core.wire.hook import (
     AskLedger,
     AskSpent,
     AskTrials,
+    AskUsage,
     CloseDecisions,
     Defer,
     Entries,
@@ -54,6 +55,7 @@ class JournalClient:
         #: By raw id, for jobs that have any.
         self.entries: dict[str, list[Decision]] = {}
         self._asked: set[str] = set()
+        self._attempts: dict[str, str] = {}
         self._term = ""
         self._deferred: dict[str, float] = {}
 
@@ -82,10 +84,15 @@ class JournalClient:
             self._term = ""
             self._client.ask(Lease(holder=self.holder, for_s=0), LeaseState, 1)
 
-    def follow(self, raw_ids: set[str]) -> None:
+    def follow(self, jobs: Sequence[Job]) -> None:
         """Fetches the decisions on jobs that are new to us, and forgets the jobs that have left."""
-        self.entries = {key: each for key, each in self.entries.items() if key in raw_ids}
-        self._asked &= raw_ids
+        raw_ids = {job.raw_id for job in jobs}
+        # The controller notes what an attempt left unused, which counts once the next one runs.
+        attempts = {j.raw_id: j.attempt for j in jobs if j.restarts and j.raw_id in self.entries}
+        kept = raw_ids - {raw_id for raw_id, _ in attempts.items() - self._attempts.items()}
+        self._attempts = attempts
+        self.entries = {key: each for key, each in self.entries.items() if key in kept}
+        self._asked &= kept
         for batch in batched(list(raw_ids - self._asked), MAX_JOBS):
             self._keep(self._client.ask(AskLedger(raw_ids=batch), Entries, PATIENCE_S).decisions)
             self._asked.update(batch)
@@ -134,6 +141,7 @@ class JournalClient:
             if context.config.extend.trial and context.forecast(job).always_times_out:
                 apps.setdefault(job.user, set()).add(context.app(job))
         window_s = float(context.config.budgets.window)
+        self._fetch_usage(context, names)
         for observed, budget_use in context.budget_uses.items():
             for payer, each in names.items():
                 for batch in batched(list(each)):
@@ -145,6 +153,16 @@ class JournalClient:
                     trials = AskTrials(user=user, apps=batch, observed=observed)
                     for app, count in self._client.ask(trials, Spent, PATIENCE_S).amounts.items():
                         budget_use.trials[user, app] = count
+
+    def _fetch_usage(self, context: CycleContext, names: dict[Payer, set[str]]) -> None:
+        config = context.config
+        window_s, billing = float(config.budgets.window), config.budgets.billing
+        for payer, each in names.items():
+            for batch in batched(list(each)) if config.has_share(payer) else ():
+                ask = AskUsage(payer=payer, names=batch, window_s=window_s, billing=billing)
+                for name, core_s in self._client.ask(ask, Spent, PATIENCE_S).amounts.items():
+                    for budget_use in context.budget_uses.values():
+                        budget_use.usage[payer, name] = core_s
 
     def _keep(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:

@@ -28,26 +28,36 @@ class BudgetUse:
     def __init__(self, settings: BudgetsConfig, charges: Mapping[str, Sequence[Charge]]) -> None:
         self._charges = charges
         self._charged: dict[tuple[str, str], float] = defaultdict(float)
+        self._billing = settings.billing
         self._window = format_duration(settings.window)
         #: Core-seconds by payer and name.
         self.spent: dict[tuple[Payer, str], float] = defaultdict(float)
+        #: What their own jobs have used within the window, likewise. A share is taken of this.
+        self.usage: dict[tuple[Payer, str], float] = defaultdict(float)
         #: Attempts that had a trial extension, by user and application.
         self.trials: dict[tuple[str, str], float] = defaultdict(float)
 
-    def bounds(self, job: Job, rules: JobRules, cores: int) -> Iterator[Bound]:
-        """For how long each of the job's budgets could pay for so many cores."""
+    def left_core_s(self, payer: Payer, name: str, rules: JobRules) -> float:
+        budget = rules.budget(payer, self.usage[payer, name])
+        return max(budget * 3600 - self.spent[payer, name], 0.0)
+
+    def bounds(
+        self, job: Job, rules: JobRules, rate: int, reserved_s: float = 0.0
+    ) -> Iterator[Bound]:
+        """For how long each of the job's budgets could pay at this rate, with what is reserved."""
         for payer, name in payers(job):
-            budget = rules.budget(payer)
-            left = max(budget * 3600 - self.spent[payer, name], 0.0)
+            budget = round(rules.budget(payer, self.usage[payer, name]), 2)
+            left = self.left_core_s(payer, name, rules)
             yield Bound(
-                left / max(cores, 1),
+                left / rate + reserved_s,
                 "budget",
-                f"{payer} {name} has {left / 3600:.4g} left of its budget of {budget:g} "
+                f"{payer} {name} has {left / 3600:.4g} left of its budget of {budget:.10g} "
                 f"core-hours in {self._window}",
             )
 
     def affords(self, job: Job, rules: JobRules, for_s: float) -> bool:
-        return all(bound.room_s >= for_s for bound in self.bounds(job, rules, job.cores))
+        bounds = self.bounds(job, rules, job.rate(self._billing))
+        return all(bound.room_s >= for_s for bound in bounds)
 
     def draw(self, job: Job, core_s: float) -> None:
         for payer in payers(job):
@@ -69,7 +79,8 @@ class BudgetUse:
             yield Bound(room_s, "allocation", f"{key[0]} leaves it {pays}")
 
     def spend(self, decision: Decision, job: Job) -> None:
-        self.draw(job, decision.core_s)
+        # What is given back counts only once the journal has it as applied.
+        self.draw(job, max(decision.core_s, 0.0))
         self.trials[job.user, decision.app] += decision.cause == "trial"
         if decision.action == "extend":
             extra_s = (decision.after_s or 0.0) - (job.limit_s or 0.0)

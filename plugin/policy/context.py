@@ -1,5 +1,6 @@
 """All that the policy may know in one cycle, and the form in which it answers."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -93,6 +94,26 @@ class CycleContext:
     def by_raw_id(self) -> dict[str, Job]:
         return {job.raw_id: job for job in self.snapshot.jobs}
 
+    @cached_property
+    def array_sizes(self) -> Counter[str]:
+        """How many tasks of each array are running."""
+        return Counter(job.array for job in self.running if job.array)
+
+    @cached_property
+    def _parts_by_leader(self) -> dict[str, list[Job]]:
+        parts: dict[str, list[Job]] = {}
+        for job in self.running:
+            if job.leader is not None:
+                parts.setdefault(job.leader, []).append(job)
+        return parts
+
+    def parts(self, job: Job) -> list[Job]:
+        """The running parts of the heterogeneous job that it leads; otherwise itself alone."""
+        return self._parts_by_leader.get(job.raw_id, [job]) if job.leader else [job]
+
+    def rate(self, job: Job) -> int:
+        return job.rate(self.config.budgets.billing)
+
     def usable_nodes(self, job: Job) -> list[str]:
         """The nodes of a waiting job's partition that are neither draining nor reserved."""
         snapshot = self.snapshot
@@ -143,7 +164,7 @@ class CycleContext:
 
     def cap(self, job: Job) -> Bound:
         record = self.record(job)
-        cap_s = self.rules_for(job).max_extension.of(record.base_s)
+        cap_s = self.rules_for(job).cap_s(record.base_s, self.forecast(job).counted)
         return cap_bound(cap_s, record.used_s, self.snapshot.unit_s)
 
     def affords(self, job: Job, feature: Feature, for_s: float) -> bool:
@@ -181,6 +202,8 @@ class CycleContext:
             observed=observed,
             requested_s=job.requested_s,
             before_s=job.limit_s,
+            cores=job.cores,
+            rate=self.rate(job),
             user=job.user,
             account=job.account,
             array=job.array or "",

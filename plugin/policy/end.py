@@ -2,7 +2,6 @@
 
 import math
 
-from lastlap.core.decisions import GRANTS
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
@@ -31,7 +30,6 @@ def overdue(job: Job) -> bool:
 def _may_end(context: CycleContext, job: Job) -> bool:
     """Whether readings were taken after its owner's walltime, and nobody has promised it more."""
     ran_s, rules = context.forecast(job).ran_s, context.rules_for(job)
-    grants = context.record(job).in_effect(*GRANTS)
     return (
         overdue(job)
         # A jump of the time of day ages every job in the scheduler's eyes, but not in its nodes'.
@@ -39,8 +37,7 @@ def _may_end(context: CycleContext, job: Job) -> bool:
         and job.leader is None
         # Such a program is far from its natural end while it writes its last checkpoint.
         and not (rules.self_timed or rules.unsure)
-        # Time whose origin the journal does not show may be an administrator's gift.
-        and not any(grant.by or grant.action == "inherit" for grant in grants)
+        and not context.record(job).gifted
     )
 
 

@@ -18,6 +18,8 @@ class JobRecord:
     base_s: float = 0.0
     #: Time granted over all its attempts.
     used_s: float = 0.0
+    #: Time beyond its limit that the budgets have paid for, and keep for it.
+    reserved_s: float = 0.0
     #: Why it must be left alone, if it must.
     exempt: str = ""
     #: That is because someone has replaced a limit of ours, and the journal does not say so yet.
@@ -27,6 +29,17 @@ class JobRecord:
 
     def in_effect(self, *actions: Action) -> list[Decision]:
         return [d for d in self.decisions if d.action in actions and d.stands]
+
+    @property
+    def gifted(self) -> bool:
+        """It has time from an administrator, or time whose origin the journal does not show."""
+        return any(grant.by or grant.action == "inherit" for grant in self.in_effect(*GRANTS))
+
+    @property
+    def would_have_s(self) -> float | None:
+        """The limit that `observe` mode would have left it with, if it would have changed it."""
+        changes = [d for d in self.decisions if d.observed and d.action in ("extend", "return")]
+        return changes[-1].after_s if changes else None
 
     def has(self, action: Action, observed: bool) -> bool:
         """Whether that was done; to one who only observes, also whether it would have been."""
@@ -62,16 +75,27 @@ def job_record(job: Job, marker: Marker | None, entries: Sequence[Decision]) -> 
     earlier_s = sum(
         (d.after_s or 0) - (d.before_s or 0)
         for d in likely
-        if d.action in GRANTS and d.stands and d.attempt != job.attempt
+        if _counts(d) and d.attempt != job.attempt
+        # A job that is requeued halfway has had nothing of the time that it got early.
+        if not (d.unused and (d.early or d.action == "return"))
     )
+    paid_s = [d.paid_s for d in certain if d.paid_s and _counts(d) and d.attempt == job.attempt]
     return JobRecord(
         requested_s=requested_s,
         base_s=min([requested_s or 0.0, *(d.requested_s for d in likely if d.requested_s)]),
-        used_s=earlier_s + (job.limit_s or 0) - (requested_s or 0),
+        reserved_s=max(paid_s[-1] - (job.limit_s or 0), 0.0) if paid_s else 0.0,
+        used_s=max(earlier_s, 0.0) + (job.limit_s or 0) - (requested_s or 0),
         exempt=exempt,
         overruled=overruled,
         decisions=tuple(d for d in certain if d.restarts == job.restarts),
     )
+
+
+def _counts(decision: Decision) -> bool:
+    """In doubt, time was granted and was not given back."""
+    if decision.action == "return":
+        return decision.applied
+    return decision.action in GRANTS and decision.stands
 
 
 def _same_submission(decision: Decision, job: Job) -> bool:

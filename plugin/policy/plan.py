@@ -9,30 +9,37 @@ from lastlap.core.jobs import Job
 from lastlap.plugin.policy import reconcile
 from lastlap.plugin.policy.backfill import waiting_jobs
 from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
-from lastlap.plugin.policy.extend import near_limit
+from lastlap.plugin.policy.extend import early, near_limit
 from lastlap.plugin.policy.preempt import urgent_jobs
 
 #: Preemptible jobs looked at in one cycle; the rest take their turn in the next.
 _SHIELD_LOOKS = 500
+#: Likewise the jobs that may get time early. Each look costs the controller a forecast.
+_EARLY_LOOKS = 250
 #: Refusals journalled for one limit of one attempt, so that a wavering forecast fills no disk.
 _MOST_REFUSALS = 6
 
 
 class CyclePlan:
-    """`looked_at` outlives the cycle: when each preemptible job was last considered."""
+    """`looked_at` outlives the cycle: for each purpose, when each job was last considered."""
 
-    def __init__(self, context: CycleContext, looked_at: dict[str, float]) -> None:
+    def __init__(self, context: CycleContext, looked_at: dict[str, dict[str, float]]) -> None:
         self._context = context
         self.near = near_limit.due_jobs(context)
         self._urgent = urgent_jobs.urgent_job(context)
-        self._preemptible = _in_turn(urgent_jobs.preemptible(context), looked_at, context.now)
+        self._preemptible = _in_turn(
+            urgent_jobs.preemptible(context), _SHIELD_LOOKS, looked_at.setdefault("shield", {})
+        )
+        near = {job.raw_id for job in self.near}
+        far = [job for job in early.candidates(context) if job.raw_id not in near]
+        self.early = _in_turn(far, _EARLY_LOOKS, looked_at.setdefault("early", {}))
         self._head = waiting_jobs.queue_head(context)
         self._holes = waiting_jobs.holes(context, self._head)
         self._estimable = _distinct(self._head + waiting_jobs.estimated(context))
 
     @property
     def others(self) -> list[Job]:
-        """The jobs beyond `near` whose forecasts are needed."""
+        """The jobs beyond `near` and `early` whose forecasts are needed."""
         jobs = self._preemptible + (self._urgent.candidates if self._urgent else [])
         if "estimate" in self._context.snapshot.abilities:
             jobs += self._estimable
@@ -67,6 +74,7 @@ class CyclePlan:
         if self._urgent:
             yield urgent_jobs.make_room(context, self._urgent)
         yield from _singly(urgent_jobs.shields(context, self._preemptible))
+        yield from early.decide(context, self.early)
         yield from _singly(waiting_jobs.lifts(context, self._holes))
         yield from _singly(waiting_jobs.estimates(context, self._estimable))
 
@@ -117,9 +125,11 @@ def _distinct(jobs: list[Job]) -> list[Job]:
     return list({job.raw_id: job for job in jobs}.values())
 
 
-def _in_turn(jobs: list[Job], looked_at: dict[str, float], now: float) -> list[Job]:
+def _in_turn(jobs: list[Job], most: int, looked_at: dict[str, float]) -> list[Job]:
+    """Turns are counted, not timed, so that a clock that is set back starves no job."""
     last = {job.raw_id: looked_at.get(job.raw_id, 0.0) for job in jobs}
-    chosen = heapq.nsmallest(_SHIELD_LOOKS, jobs, key=lambda job: last[job.raw_id])
+    chosen = heapq.nsmallest(most, jobs, key=lambda job: last[job.raw_id])
+    turn = max(last.values(), default=0.0) + 1
     looked_at.clear()
-    looked_at.update(last | {job.raw_id: now for job in chosen})
+    looked_at.update(last | {job.raw_id: turn for job in chosen})
     return chosen

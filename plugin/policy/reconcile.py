@@ -93,7 +93,7 @@ def notes(context: CycleContext, lowered: Iterable[Job]) -> Iterator[Intent]:
                 cause="requeue",
                 before_s=charged_s,
                 after_s=job.limit_s,
-                core_s=extra_s * job.cores,
+                core_s=extra_s * context.rate(job),
             )
 
 

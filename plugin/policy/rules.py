@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from lastlap.core.config import Config
-from lastlap.core.config.hook import Mode, Patterns, Rule
+from lastlap.core.config.hook import Budget, BudgetsConfig, Mode, Patterns, Rule
 from lastlap.core.durations import Cap
 from lastlap.core.jobs import Job
 
@@ -22,9 +22,10 @@ class JobRules:
     preempt: Mode
     backfill: Mode
     max_extension: Cap
-    user_budget: float
-    account_budget: float
-    array_budget: float
+    max_counted_extension: Cap
+    user_budget: Budget
+    account_budget: Budget
+    budgets: BudgetsConfig
     #: The numbers, from 1, of the rules that match.
     numbers: tuple[int, ...] = ()
     #: The number, from 1, of the rule that says so.
@@ -33,9 +34,17 @@ class JobRules:
     #: A rule that protects it might match, but its program is not known yet.
     unsure: bool = False
 
-    def budget(self, payer: str) -> float:
-        """In core-hours."""
-        return float(getattr(self, f"{payer}_budget"))
+    def cap_s(self, requested_s: float, counted: bool) -> float:
+        cap_s = self.max_extension.of(requested_s)
+        return max(cap_s, self.max_counted_extension.of(requested_s)) if counted else cap_s
+
+    def budget(self, payer: str, usage_core_s: float = 0.0) -> float:
+        """In core-hours, for a payer whose jobs have used so much within the window."""
+        amount = self.budgets.array if payer == "array" else getattr(self, f"{payer}_budget")
+        if not isinstance(amount, str):
+            return float(amount)
+        floor: float = getattr(self.budgets, f"{payer}_floor")
+        return max(float(amount.removesuffix("%")) / 100 * usage_core_s / 3600, floor)
 
 
 class Rules:
@@ -82,12 +91,19 @@ class Rules:
             settings["end"] = "off"
         return JobRules(
             **settings,
-            array_budget=config.budgets.array,
+            max_counted_extension=_counted_cap(matched) or settings["max_extension"],
+            budgets=config.budgets,
             numbers=tuple(number for number, _ in matched),
             never=never,
             self_timed=next((number for number, rule in matched if rule.self_timed), None),
             unsure=any(map(_protects, doubtful)),
         )
+
+
+def _counted_cap(rules: list[tuple[int, Rule]]) -> Cap | None:
+    """The first rule with any cap decides, so that a later one cannot open what it has closed."""
+    capping = (rule for _, rule in rules if rule.max_extension or rule.max_counted_extension)
+    return next((rule.max_counted_extension for rule in capping), None)
 
 
 def _protects(rule: Rule) -> bool:

@@ -137,7 +137,10 @@ class Slurm(Scheduler):
             raise RejectedError("that is less than its owner asked for")
         fresh, row = self._reread(job, also_s=limit_s)
         if fresh.state != "pending" and limit_s < (fresh.limit_s or 0):
-            self._require_overdue(job, fresh, row)
+            if limit_s > job.elapsed_s:
+                self._require_no_older(job, fresh, row)
+            else:
+                self._require_overdue(job, fresh, row)
         changes = {"TimeLimit": int(limit_s // 60)}
         if time.monotonic() < self._operator_until:
             self._client().update(fresh, changes)
@@ -307,9 +310,16 @@ class Slurm(Scheduler):
         self._client().update(job, {**changes, "AdminComment": comment})
 
     def _require_overdue(self, job: Job, fresh: Job, row: Row) -> None:
-        """squeue works elapsed times out by this host's clock, which may be ahead of Slurm's."""
-        if job.requested_s is None:
-            return
+        if job.requested_s and min(self._elapsed_s(fresh, row)) <= job.requested_s:
+            raise RejectedError("by slurmctld's clock it is not past its walltime")
+
+    def _require_no_older(self, job: Job, fresh: Job, row: Row) -> None:
+        """Time is given back with a margin for a late change, and none for a wrong clock."""
+        if max(self._elapsed_s(fresh, row)) > job.elapsed_s + self._config.hook.stale:
+            raise RejectedError("by slurmctld's clock it is too late to give time back")
+
+    def _elapsed_s(self, fresh: Job, row: Row) -> tuple[float, float]:
+        """By this host's clock, which squeue uses, and by slurmctld's."""
         self._known = None
         try:
             now, end = self._settings().answered_at, instant(row[END])
@@ -317,8 +327,7 @@ class Slurm(Scheduler):
             raise RejectedError(f"slurmctld's clock could not be read: {error}") from None
         if now is None or end is None or fresh.limit_s is None:
             raise RejectedError("slurmctld's clock could not be read")
-        if min(fresh.elapsed_s, fresh.limit_s + now - end) <= job.requested_s:
-            raise RejectedError("by slurmctld's clock it is not past its walltime")
+        return fresh.elapsed_s, fresh.limit_s + now - end
 
     def _explained(self, job: Job, row: Row, marker: Marker) -> Job:
         """Leaves the reason on a job that is to be stopped, and checks it for the last time."""

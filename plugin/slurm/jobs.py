@@ -64,6 +64,7 @@ _CHOOSY = frozenset({"USER", "MCS", "TOPO"})
 _GPUS_EACH = re.compile(r"(?:^|,)(?:gres[/:])?gpu(?::[^:=,]+)??(?:[:=]([0-9]{1,9}))?(?=,|$)")
 _ONLY_CPUS = re.compile(r"cpu[:=][0-9]+|(?:gres[/:])?none")
 _GPUS = re.compile(r"gres[/:]gpu=([0-9]{1,9})\b")
+_BILLING = re.compile(r"(?:^|,)billing=([0-9]{1,12})(?:,|$)")
 _MEMORY = re.compile(r"(?:^|,)mem=([0-9]{1,12}(?:\.[0-9]{1,9})?)([MGTP]?)(?:,|$)")
 #: These are handed back to Slurm's commands, to which other text could mean other jobs.
 _ID = re.compile(r"[0-9]{1,10}(?:[_+][0-9]{1,10}|_\[[0-9,:%.-]{1,64}\])?")
@@ -162,6 +163,7 @@ def _kind(text: str) -> Job:
         limit_s=limit_s(fields["TimeLimit"]),
         cores=_count(fields["NumCPUs"]),
         gpus=gpus or max((_gpus_each(each) * times for each, times in requests), default=0),
+        billing=int(billed[1]) if (billed := _BILLING.search(fields["tres-alloc"])) else 0,
         memory_mb=memory_mb,
         restarts=number(fields["RestartCnt"]),
         reservation=_label(fields["Reservation"]),

@@ -9,7 +9,7 @@ from lastlap import __version__
 from lastlap.core.clock import stepped_s
 from lastlap.core.machine import short_name
 from lastlap.core.wire import admin
-from lastlap.core.wire.hook import Payer
+from lastlap.core.wire.hook import AskUsage, Payer, Spent
 from lastlap.daemon.controller.jobs.attempts import Attempt
 from lastlap.daemon.controller.state import ControllerState
 from lastlap.daemon.controller.store import journal_queries
@@ -87,10 +87,26 @@ def budgets(state: ControllerState, ask: admin.AskBudgets, now: float) -> admin.
     since, rows = state.journal.dated(now) - ask.window_s, []
     for payer in get_args(Payer):
         real = state.journal.spent(payer, since)
-        for name, core_s in state.journal.spent(payer, since, observed=True).items():
+        drawn = {ask.also[payer]: 0.0} if payer in ask.also else {}
+        drawn |= state.journal.spent(payer, since, observed=True)
+        theirs = AskUsage(payer=payer, names=(*drawn,), window_s=ask.window_s, billing=ask.billing)
+        used = usage(state, theirs, now).amounts
+        for name, core_s in drawn.items():
             real_s = real.get(name, 0.0)
-            rows.append(admin.BudgetUseRow(payer, name, real_s, core_s - real_s))
+            rows.append(admin.BudgetUseRow(payer, name, real_s, core_s - real_s, used[name]))
     return admin.Budgets(tuple(rows))
+
+
+def usage(state: ControllerState, ask: AskUsage, now: float) -> Spent:
+    """Jobs that still run count too, so that a newcomer's one large job has a budget to match."""
+    since = state.journal.dated(now) - ask.window_s
+    amounts = dict.fromkeys(ask.names, 0.0)
+    amounts |= state.usage.ended(ask.payer, ask.names, since, ask.billing)
+    for attempt in state.attempts:
+        if (name := getattr(attempt.job, ask.payer)) in amounts:
+            ran_s = min(attempt.job_at(now).elapsed_s, ask.window_s)
+            amounts[name] += ran_s * attempt.job.rate(ask.billing)
+    return Spent(amounts)
 
 
 def ended_jobs(state: ControllerState, ask: admin.AskEndings, now: float) -> admin.EndingsPage:

@@ -179,6 +179,7 @@ def _policy_inputs(
 ) -> admin.PolicyInputs:
     return admin.PolicyInputs(
         outdated=outdated,
+        counted=bool(record.forecast and record.forecast.counted),
         doubt=record.forecast.doubt if record.forecast else "",
         job=replace(record.job, nodes=()),
         quantiles_s=record.forecast.quantiles_s if record.forecast else (),

@@ -56,6 +56,8 @@ def close(state: ControllerState, attempt: Attempt, now: float) -> None:
         samples=forecasts.samples(),
     )
     try:
+        state.journal.refund(job)
+        state.usage.add(job, dated)
         state.history.observe(job)
         if trace is not None and attempt.ended:
             _learn(state, attempt, trace, forecasts, dated)

@@ -18,18 +18,30 @@ from lastlap.daemon.controller.store import (
     learned_pairs,
     pace_runs,
     record_clock,
+    usage,
 )
 
 DATABASE_VERSION = 2
 FILE_NAME = "lastlap.db"
 _APPLICATION_ID = int.from_bytes(b"llap")
-_MODULES = (learned_pairs, archive, journal, pace_runs, history_table, record_clock, source_scores)
+_MODULES = (
+    usage,
+    learned_pairs,
+    archive,
+    journal,
+    pace_runs,
+    history_table,
+    record_clock,
+    source_scores,
+)
 #: Format 1 dated all by the time of day. The record clock goes on from the hook's last request,
 #: and a grant that is dated after that was made under a wrong clock.
 _FROM_1 = f"""
 ALTER TABLE attempts ADD COLUMN settled_at REAL;
 UPDATE attempts SET settled_at = read_at WHERE settled;
 ALTER TABLE scores ADD COLUMN app TEXT NOT NULL DEFAULT '';
+{usage.SCHEMA}
+{usage.FROM_ARCHIVE}
 {record_clock.SCHEMA}
 INSERT INTO clocks SELECT 1, renewed, renewed, renewed FROM lease WHERE renewed;
 UPDATE decisions SET time = (SELECT records FROM clocks)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from lastlap.core.decisions import Decision, Order
+from lastlap.core.decisions import GRANTS, Decision, Order
+from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire import hook
 from lastlap.core.wire.codec import Done, Message, Refusal
 
@@ -48,7 +49,7 @@ CREATE TABLE IF NOT EXISTS lease (
 INSERT OR IGNORE INTO lease (only) VALUES (1);
 """
 
-#: What is copied out of a decision's body, to be searched by.
+#: What is copied out of a decision's body, to be searched by. Refunds then lower `core_s`.
 _COLUMNS = "raw_id,attempt,action,cause,user,account,array,app,core_s,pending,stands,observed"
 _FIELDS = _COLUMNS.split(",")
 _decoder = msgspec.json.Decoder(Decision)
@@ -89,6 +90,28 @@ class Journal:
             [since, observed, *(names or ())],
         )
         return {name: core_s for name, core_s in rows if name}
+
+    def refund(self, job: Job) -> None:
+        """Frees what a closed attempt was charged for and did not run. The caller commits."""
+        made = select(self._db, "raw_id = ? AND attempt = ?", job.raw_id, job.attempt)
+        grants = [d for d in made if d.action in GRANTS and (d.stands or d.observed)]
+        if not grants:
+            return
+        ran_s = job.elapsed_s
+        if job.state not in ENDED:
+            # It vanished, and may have run to the highest limit that it was given.
+            ran_s = max(ran_s, *(d.after_s or 0.0 for d in grants))
+        extra_s = max(ran_s - min(d.requested_s or 0.0 for d in grants), 0.0)
+        rate = max(d.rate or job.cores for d in grants)
+        self._lower_charges(job.attempt, extra_s * rate, observed=False)
+        if extra_s or job.state == "timeout":
+            return
+        # Only now is it known that a grant which was merely observed would have cost nothing.
+        self._lower_charges(job.attempt, 0.0, observed=True)
+        self._db.executemany(
+            "UPDATE decisions SET body = ? WHERE serial = ?",
+            [(_text(replace(d, unused=True)), d.serial) for d in made if d.after_s != d.before_s],
+        )
 
     def redate(self, outage_s: float) -> None:
         """What was journalled since the start came after the outage. The caller commits."""
@@ -205,6 +228,7 @@ class Journal:
                     "UPDATE decisions SET pending = 0, stands = ?, body = ? WHERE serial = ?",
                     [done.stands, _text(done), done.serial],
                 )
+                self._credit(done)
         return Done()
 
     def _trials(self, request: hook.AskTrials) -> hook.Spent:
@@ -221,7 +245,26 @@ class Journal:
             f"INSERT INTO decisions (time, body, {_COLUMNS}) VALUES (?, ?, {slots(_FIELDS)})",
             [self.dated(now), _text(decision), *(getattr(decision, name) for name in _FIELDS)],
         )
+        self._credit(decision)
         return replace(decision, serial=cursor.lastrowid or 0)
+
+    def _credit(self, decision: Decision) -> None:
+        """Time that was given back lowers its own grant's charge, so that both age together."""
+        if decision.action == "return" and (decision.applied or decision.observed):
+            extra_s = (decision.after_s or 0.0) - (decision.requested_s or 0.0)
+            self._lower_charges(decision.attempt, extra_s * decision.rate, decision.observed)
+
+    def _lower_charges(self, attempt: str, most_core_s: float, observed: bool) -> None:
+        """Leaves the attempt's grants with so much between them, the oldest keeping theirs."""
+        rows = self._db.execute(
+            "SELECT serial, core_s FROM decisions WHERE raw_id = ? AND attempt = ? AND "
+            f"observed = ? AND (stands OR observed) AND action IN ({slots(GRANTS)}) ORDER BY 1",
+            [attempt.rpartition("@")[0], attempt, observed, *GRANTS],
+        )
+        for serial, core_s in rows.fetchall():
+            kept = min(core_s, most_core_s)
+            most_core_s -= kept
+            self._db.execute("UPDATE decisions SET core_s = ? WHERE serial = ?", [kept, serial])
 
 
 def select(db: sqlite3.Connection, clauses: str, *values: object) -> list[Decision]:

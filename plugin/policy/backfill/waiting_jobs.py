@@ -170,7 +170,7 @@ def lifts(context: CycleContext, holes: Sequence[Hole]) -> Iterator[Intent]:
             cause="backfill",
             chance=context.forecast(job).chance_within(hole_s),
             until=context.now + _LIFT_S,
-            core_s=runtime_s * job.cores,
+            core_s=runtime_s * context.rate(job),
         )
         return
 

@@ -22,11 +22,22 @@ class Grant(NamedTuple):
     chance: float | None = None
     #: What limited the time on offer; empty if the job is barred whatever its forecast.
     bounds: tuple[Bound, ...] = ()
+    #: How much the budgets must hold for it beyond its present limit, if more than `grant_s`.
+    reserve_s: float = 0.0
 
 
 def whole_units(seconds: float, unit_s: float) -> float:
     """Rounds down to the scheduler's unit, forgiving the error of floating point."""
     return max(math.floor(seconds / unit_s + 1e-9), 0) * unit_s
+
+
+def covering_units(seconds: float, unit_s: float) -> float:
+    """Rounds up likewise."""
+    return max(math.ceil(seconds / unit_s - 1e-9), 0) * unit_s
+
+
+def least_step_s(settings: ExtendConfig, requested_s: float, unit_s: float) -> float:
+    return max(whole_units(settings.step.of(requested_s), unit_s), unit_s)
 
 
 @lru_cache(maxsize=256)
@@ -57,7 +68,7 @@ def extension(
         bounds = (cap_bound(cap_s, limit_s - requested_s, unit_s),)
     bound = min(bounds, key=lambda each: whole_units(each.room_s, unit_s))
     room_s = whole_units(bound.room_s, unit_s)
-    step_s = min(max(whole_units(settings.step.of(requested_s), unit_s), unit_s), room_s)
+    step_s = min(least_step_s(settings, requested_s, unit_s), room_s)
     in_time = forecast.chance_within(limit_s + grace_s - elapsed_s)
     resting = forecast.resting
 

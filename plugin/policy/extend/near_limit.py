@@ -9,9 +9,8 @@ from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
 from lastlap.plugin.policy.end import ending, overdue
-from lastlap.plugin.policy.extend.bounds import Bound
+from lastlap.plugin.policy.extend import funding, offer
 from lastlap.plugin.policy.extend.grant import Grant, extension, whole_units
-from lastlap.plugin.policy.job_record import same_limit
 from lastlap.plugin.policy.reconcile import limit_before_estimate_s
 
 #: Failed trials after which an application gets no more.
@@ -48,24 +47,20 @@ def chargeable(context: CycleContext, jobs: Sequence[Job], orders: Iterable[Orde
 
 
 def decide(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
-    """One group at most for each of `jobs`, in their order, but with the endings last.
+    """One group at most for each of `jobs`, in the order of funding, but with the endings last.
 
     An ending takes more calls than an extension, and no work is lost if it waits for a cycle.
     """
-    parts_by_leader: dict[str, list[Job]] = {}
-    for job in context.running:
-        if job.leader is not None:
-            parts_by_leader.setdefault(job.leader, []).append(job)
     settings, changes = context.config.hook, 0
     endings = []
-    for job in jobs:
+    for job in funding.best_first(context, jobs):
         # The cycle's writes are spoken for. Only those that may miss their turn need a verdict.
         pressing = _deadline_s(context, job) <= _LAST_CYCLES * settings.cycle
         if changes >= settings.max_writes and not pressing:
-            break
+            continue
         if job.leader not in (None, job.raw_id) or limit_before_estimate_s(context, job):
             continue
-        extending = _extend(context, job, parts_by_leader.get(job.raw_id, [job]))
+        extending = _extend(context, job, context.parts(job))
         extended = any(intent.decision.action == "extend" for intent in extending)
         if not extended and (group := ending(context, job)):
             endings.append(group)
@@ -88,7 +83,7 @@ def manual_order(context: CycleContext, order: Order, job: Job) -> Intent:
         why = f"that is below the scheduler's unit of {format_duration(context.snapshot.unit_s)}"
     else:
         observed = context.observed(job, "extend")
-        bounds = [*context.cluster_bounds.bounds(job), *_allocations(context, [job], observed)]
+        bounds = [*context.cluster_bounds.bounds(job), *offer.allocations(context, [job], observed)]
         why = job.fixed or next((bound.why for bound in bounds if bound.room_s < grant_s), "")
     asked = f"{order.by} asked for {format_duration(order.extra_s)} more"
     if why:
@@ -100,7 +95,8 @@ def manual_order(context: CycleContext, order: Order, job: Job) -> Intent:
         f"{asked}.",
         observed=context.observed(job, "extend"),
         after_s=(job.limit_s or 0) + grant_s,
-        core_s=grant_s * job.cores,
+        paid_s=(job.limit_s or 0) + context.record(job).reserved_s + grant_s,
+        core_s=grant_s * context.rate(job),
         **manual,
     )
 
@@ -134,14 +130,10 @@ def extensible(context: CycleContext, job: Job) -> bool:
 
 
 def grant_for(context: CycleContext, job: Job, parts: Sequence[Job], observed: bool) -> Grant:
-    """The one decision on more time, for the hook, `lastlap jobs` and the replay alike.
-
-    The parts of a heterogeneous job go on together or not at all, on the leader's forecast.
-    """
-    for part in parts:
-        if refusal := _barred(context, job, part):
-            return refusal
-    bounds = tuple(_bounds(context, parts, observed))
+    """The one decision on more time, for the hook, `lastlap jobs` and the replay alike."""
+    if refusal := offer.barred(context, job, parts):
+        return refusal
+    bounds = tuple(offer.bounds(context, parts, observed))
     grant = extension(
         context.forecast(job),
         context.config.extend,
@@ -153,7 +145,7 @@ def grant_for(context: CycleContext, job: Job, parts: Sequence[Job], observed: b
         bounds=bounds,
         on_trial=_on_trial(context, job, observed),
     )
-    return grant._replace(bounds=bounds)
+    return funding.whole(context, job, grant._replace(bounds=bounds))
 
 
 def _extend(context: CycleContext, job: Job, parts: Sequence[Job]) -> IntentGroup:
@@ -163,55 +155,13 @@ def _extend(context: CycleContext, job: Job, parts: Sequence[Job]) -> IntentGrou
         _left_s(job) > lead_s(context, job)
         or not extensible(context, job)
         or record.backing_off("extend", context.now, context.config.hook.cycle)
-        or (observed and any(d.observed and d.action == "extend" for d in record.decisions))
+        or (observed and (record.would_have_s or 0.0) > (job.limit_s or 0.0))
     ):
         return []
     grant = grant_for(context, job, parts, observed)
     if grant.action == "leave" and record.in_effect("extend"):
         return []
-    return [
-        context.decide(
-            part,
-            grant.action,
-            grant.reason,
-            observed=observed,
-            cause=grant.cause,
-            chance=grant.chance,
-            after_s=(part.limit_s or 0.0) + grant.grant_s,
-            core_s=grant.grant_s * part.cores,
-        )
-        for part in parts
-    ]
-
-
-def _barred(context: CycleContext, leader: Job, job: Job) -> Grant | None:
-    rules, exempt = context.rules_for(job), context.record(job).exempt
-    for barred, cause, reason in (
-        (rules.never, "rule", f"Rule {rules.never} says that it is never extended."),
-        (rules.extend == "off", "rule", "Extension is off for one of its parts."),
-        (job.firm, "firm", "Its owner said that its limit is firm."),
-        (rules.self_timed, "rule", f"Rule {rules.self_timed} says that it stops by its own clock."),
-        (job.fixed, "fixed", f"It cannot be extended: {job.fixed}."),
-        (exempt, "exempt", exempt),
-        (not same_limit(job.limit_s, leader.limit_s), "fixed", "Its parts have different limits."),
-    ):
-        if barred:
-            return Grant("refuse", 0.0, cause, reason)
-    return None
-
-
-def _bounds(context: CycleContext, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
-    cores = sum(part.cores for part in parts)
-    yield from _allocations(context, parts, observed)
-    for part in parts:
-        yield context.cap(part)
-        yield from context.cluster_bounds.bounds(part)
-        yield from context.budget_uses[observed].bounds(part, context.rules_for(part), cores)
-
-
-def _allocations(context: CycleContext, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
-    if context.snapshot.has_allocations:
-        yield from context.budget_uses[observed].allocation_bounds(parts)
+    return offer.intents(context, grant, parts, observed)
 
 
 def _on_trial(context: CycleContext, job: Job, observed: bool) -> bool:

@@ -73,7 +73,7 @@ def shields(context: CycleContext, jobs: Sequence[Job]) -> Iterator[Intent]:
             cause="forecast",
             chance=chance,
             until=context.now + for_s,
-            core_s=for_s * job.cores,
+            core_s=for_s * context.rate(job),
         )
 
 

@@ -27,6 +27,7 @@ ACTIONS = {
     "extend": Kind("limit", "extend", grants=True),  # raise the limit
     "refuse": Kind("verdict", "extend"),  # let a job run into its limit
     "leave": Kind("verdict", "extend"),  # it should finish within the limit that it has
+    "return": Kind("limit", "extend"),  # give back early time that it turns out not to need
     "end": Kind("limit", "end"),  # take our extension back
     "cancel": Kind("call", "end"),  # end it within the site's own grace
     "restore": Kind("limit", "extend"),  # give a requeued job its owner's limit again
@@ -95,8 +96,15 @@ class Decision(Struct, frozen=True, kw_only=True):
     chance: Finite | None = None
     #: When a shield, steer, lift or estimate lapses.
     until: Finite | None = None
-    #: What it draws from the budgets.
+    #: What it draws from the budgets. A `return` has less than zero, which counts once applied.
     core_s: Finite = 0.0
+    #: The limit that the budgets have then paid for: above `after_s` by what is reserved.
+    paid_s: Finite | None = None
+    #: The job's cores, and what the budgets count it for. Both are 0 in older journals.
+    cores: int = 0
+    rate: int = 0
+    #: The attempt has since ended within its owner's walltime.
+    unused: bool = False
 
     user: str = ""
     account: str = ""
@@ -108,6 +116,11 @@ class Decision(Struct, frozen=True, kw_only=True):
     @property
     def raw_id(self) -> str:
         return self.attempt.rpartition("@")[0]
+
+    @property
+    def early(self) -> bool:
+        """It gives time long before the limit."""
+        return self.action == "extend" and self.cause == "early"
 
     @property
     def stands(self) -> bool:

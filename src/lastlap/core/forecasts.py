@@ -43,6 +43,8 @@ class Forecast(Struct, frozen=True, kw_only=True):
     app: str = ""
     #: This user's runs of it have timed out at least twice, and none has completed.
     always_times_out: bool = False
+    #: It rests mainly on steps that the job counts towards a total which is known, not guessed.
+    counted: bool = False
     #: It is one of a chain of jobs that time out on purpose, and are submitted again.
     chained: bool = False
 
@@ -54,6 +56,14 @@ class Forecast(Struct, frozen=True, kw_only=True):
     def remaining_s(self, level: float = 0.5) -> float | None:
         """The time within which the job ends with probability `level`, one of `LEVELS`."""
         return self.quantiles_s[LEVELS.index(level)] if self.quantiles_s else None
+
+    def horizon_s(self, chance: float) -> float:
+        """The inverse of `chance_within`, for a forecast that has quantiles."""
+        above = bisect_right(LEVELS, chance)
+        if above == len(LEVELS):
+            return self.quantiles_s[-1]
+        low_s, low = (self.quantiles_s[above - 1], LEVELS[above - 1]) if above else (0.0, 0.0)
+        return low_s + (chance - low) / (LEVELS[above] - low) * (self.quantiles_s[above] - low_s)
 
     def chance_within(self, horizon_s: float) -> float | None:
         """The chance that the job ends by itself within `horizon_s` from now."""

@@ -55,6 +55,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     nodes: tuple[str, ...] = ()
     cores: int = 1
     gpus: int = 0
+    #: What the scheduler bills for it in each unit of time; 0 if it does not say.
+    billing: int = 0
     #: On all its nodes together.
     memory_mb: int = 0
     #: How often the job has been requeued.
@@ -88,3 +90,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     def attempt(self) -> str:
         """Tells this attempt from a requeue of the job, and from a later job with the same id."""
         return f"{self.raw_id}@{self.start or 0:.0f}"
+
+    def rate(self, billing: bool) -> int:
+        """The cores that budgets count it for. A job that is billed nothing still has a cost."""
+        return (billing and self.billing) or max(self.cores, 1)

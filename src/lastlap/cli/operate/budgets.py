@@ -14,7 +14,7 @@ from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import AskBudgets, Budgets, BudgetUseRow
 from lastlap.plugin.policy.rules import Rules
 
-_AMOUNTS = ("spent_core_s", "observed_core_s", "budget_core_s", "left_core_s")
+_AMOUNTS = ("spent_core_s", "observed_core_s", "budget_core_s", "left_core_s", "usage_core_s")
 
 
 @click.command(epilog="Example: lastlap budgets --csv")
@@ -24,12 +24,14 @@ _AMOUNTS = ("spent_core_s", "observed_core_s", "budget_core_s", "left_core_s")
 def budgets(config_path: Path, as_json: bool, as_csv: bool) -> None:
     """List what users, accounts and arrays have drawn from their budgets, in core-hours.
 
-    OBSERVED is what `observe` mode would have drawn as well. A rule that also names a partition,
-    a QOS or a program may set another budget for those jobs; `lastlap explain` shows it.
+    SPENT includes what is reserved for running jobs. OBSERVED is what `observe` mode would have
+    drawn as well. USAGE is what their jobs ran in the window, of which a budget may be a share.
+    A rule that also names a partition, a QOS or a program may set another budget for those jobs;
+    `lastlap explain` shows it.
     """
     with AdminClient(config_path) as client:
         window_s = float(client.config.budgets.window)
-        uses = client.ask(AskBudgets(window_s), Budgets).drawn
+        uses = client.ask(AskBudgets(window_s, client.config.budgets.billing), Budgets).drawn
     rules = Rules(client.config)
     rows = [_row(each, rules) for each in uses]
     rows.sort(key=lambda row: (-row["spent_core_s"], -row["observed_core_s"], row["name"]))
@@ -39,7 +41,7 @@ def budgets(config_path: Path, as_json: bool, as_csv: bool) -> None:
         print_csv(("payer", "name", *_AMOUNTS), rows)
     else:
         print_table(
-            ("PAYER", "NAME", "SPENT", "OBSERVED", "BUDGET", "LEFT"),
+            ("PAYER", "NAME", "SPENT", "OBSERVED", "BUDGET", "LEFT", "USAGE"),
             ((r["payer"], r["name"], *(core_hours(r[key]) for key in _AMOUNTS)) for r in rows),
             clip=("NAME",),
             colours={number: "red" for number, row in enumerate(rows) if not row["left_core_s"]},
@@ -48,7 +50,7 @@ def budgets(config_path: Path, as_json: bool, as_csv: bool) -> None:
 
 def _row(use: BudgetUseRow, rules: Rules) -> dict[str, Any]:
     job = msgspec.structs.replace(Job(id="", raw_id="", state="running"), **{use.payer: use.name})
-    budget_core_s = 3600 * rules.for_job(job).budget(use.payer)
+    budget_core_s = 3600 * rules.for_job(job).budget(use.payer, use.usage_core_s)
     return {
         "payer": use.payer,
         "name": use.name,
@@ -56,4 +58,5 @@ def _row(use: BudgetUseRow, rules: Rules) -> dict[str, Any]:
         "observed_core_s": use.observed_core_s,
         "budget_core_s": budget_core_s,
         "left_core_s": max(budget_core_s - use.core_s, 0.0),
+        "usage_core_s": use.usage_core_s,
     }

@@ -39,7 +39,9 @@ def explain(job: str, config_path: Path, as_json: bool) -> None:
     with AdminClient(config_path) as client:
         answer = client.ask(AskExplanation(job.strip()), Explanation)
         status = client.check_hook()
-        budgets = client.ask(AskBudgets(float(client.config.budgets.window)), Budgets)
+        table = client.config.budgets
+        ask = AskBudgets(float(table.window), table.billing, dict(payers(answer.job)))
+        budgets = client.ask(ask, Budgets)
     next_action = NextActions(client.config, status.paused, status.hook).next(
         answer.row, answer.footing
     )
@@ -111,16 +113,17 @@ def _settings(answer: Explanation, site_rules: Rules, budgets: Budgets) -> dict[
     job = answer.job
     rules = site_rules.for_job(job, answer.row.app or "")
     spent = {(each.payer, each.name): each.core_s for each in budgets.drawn}
+    usage = {(each.payer, each.name): each.usage_core_s for each in budgets.drawn}
     return {
         "rules": list(rules.numbers),
         "mode": "never" if rules.never or rules.self_timed else rules.extend,
-        "cap_s": rules.max_extension.of(job.requested_s) if job.requested_s else None,
+        "cap_s": rules.cap_s(job.requested_s, answer.forecast.counted) if job.requested_s else None,
         "budgets": [
             {
                 "payer": payer,
                 "name": name,
                 "spent_core_s": spent.get((payer, name), 0.0),
-                "budget_core_s": 3600 * rules.budget(payer),
+                "budget_core_s": 3600 * rules.budget(payer, usage.get((payer, name), 0.0)),
             }
             for payer, name in payers(job)
         ],

@@ -75,6 +75,11 @@ class Config(Section, frozen=True, kw_only=True):
     def acts_on(self, feature: str) -> bool:
         return "act" in (self.modes[feature], *(getattr(rule, feature) for rule in self.rules))
 
+    def has_share(self, payer: str) -> bool:
+        """Whether any budget of this kind of payer is a share of its use."""
+        by_rule = (getattr(rule, f"{payer}_budget", None) for rule in self.rules)
+        return any(isinstance(each, str) for each in (getattr(self.budgets, payer), *by_rule))
+
     @property
     def digest(self) -> str:
         """Differs between two files that would have the hook decide differently."""

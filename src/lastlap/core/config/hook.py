@@ -13,8 +13,17 @@ Feature = Literal["extend", "end", "preempt", "backfill"]
 Mode = Literal["off", "observe", "act"]
 # The bounds also refuse NaN and infinity.
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
+#: Core-hours, or a share of the payer's own recent use, such as `10%`.
+Budget = Amount | str
 Count = Annotated[int, Meta(ge=1, le=1000)]
 Patterns = str | tuple[str, ...]
+
+
+def _check_budgets(section: Section, *keys: str) -> None:
+    for key in keys:
+        text = getattr(section, key)
+        if isinstance(text, str) and not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6})? ?%", text):
+            raise ValueError(f'{key} must be core-hours without quotes, or a share such as "10%"')
 
 
 class HookConfig(Section, frozen=True, kw_only=True):
@@ -59,6 +68,14 @@ class ExtendConfig(Section, frozen=True, kw_only=True):
     past_maximum: Duration = Duration(0)
     #: Whether an application that has only ever timed out gets the cap on trial, twice.
     trial: bool = False
+    #: Whether a job that will overrun gets its time long before its limit, and how far into its
+    #: run that may first be.
+    early: bool = False
+    early_from: Cap = Cap("25%")
+    #: How sure the forecast must then be that the job overruns.
+    early_confidence: Annotated[float, Meta(ge=0.5, le=0.99)] = 0.8
+    #: The longest warning that a job asks for with `--signal`. No time is given back within it.
+    longest_signal: Duration = Duration(3600)
 
 
 class EndConfig(Section, frozen=True, kw_only=True):
@@ -101,11 +118,18 @@ class BudgetsConfig(Section, frozen=True, kw_only=True):
     """Core-hours of extensions, shields and lifts within a rolling window."""
 
     window: Duration = Duration(30 * 86400)
-    array: Amount = 2000
-    user: Amount = 5000
-    account: Amount = 20000
+    array: Budget = 2000
+    user: Budget = 5000
+    account: Budget = 20000
+    #: The least that a budget comes to, where it is a share.
+    array_floor: Amount = 2000
+    user_floor: Amount = 5000
+    account_floor: Amount = 20000
+    #: Whether a job counts for its billing weight, where the scheduler has one, or for its cores.
+    billing: bool = False
 
     def __post_init__(self) -> None:
+        _check_budgets(self, "array", "user", "account")
         if self.window <= 0:
             raise ValueError("window must be above zero")
 
@@ -143,5 +167,10 @@ class Rule(Section, frozen=True, kw_only=True):
     preempt: Mode | None = None
     backfill: Mode | None = None
     max_extension: Cap | None = None
-    user_budget: Amount | None = None
-    account_budget: Amount | None = None
+    #: A larger cap for a job whose forecast rests on steps counted towards a known total.
+    max_counted_extension: Cap | None = None
+    user_budget: Budget | None = None
+    account_budget: Budget | None = None
+
+    def __post_init__(self) -> None:
+        _check_budgets(self, "user_budget", "account_budget")

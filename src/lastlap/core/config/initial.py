@@ -26,6 +26,20 @@ mode = "{mode}"
 max_extension = "{cap}"
 # What a job with no forecast gets: "nothing", or "grace" up to the cap.
 on_unknown = "{on_unknown}"
+# A job that will overrun gets its time as soon as that delays no planned start.
+early = true
+
+[budgets]
+# Shares of each one's own use in the last 30 days, or core-hours without quotes.
+array = "15%"
+user = "15%"
+account = "10%"
+# The least that each share comes to, in core-hours.
+array_floor = 2000
+user_floor = 5000
+account_floor = 20000
+# A job counts for its billing weight, where the scheduler has one.
+billing = true
 """
 
 

@@ -49,6 +49,7 @@ class PolicyInputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     outdated: bool = False
     #: Why there is no forecast.
     doubt: str = ""
+    counted: bool = False
 
 
 class AskJobs(Message, frozen=True, kw_only=True):
@@ -208,6 +209,9 @@ class AskBudgets(Message, frozen=True):
     """Asks what has been drawn within a window. Answered with `Budgets`."""
 
     window_s: Seconds
+    billing: bool = False
+    #: These are listed even if they have drawn nothing.
+    also: Annotated[dict[Payer, Name], Meta(max_length=3)] = {}
 
 
 class BudgetUseRow(Struct, frozen=True):
@@ -217,6 +221,8 @@ class BudgetUseRow(Struct, frozen=True):
     name: str
     core_s: float
     observed_core_s: float
+    #: What its own jobs have run within the window.
+    usage_core_s: float = 0.0
 
 
 class Budgets(Message, frozen=True):

@@ -187,6 +187,16 @@ class AskSpent(Message, frozen=True, kw_only=True):
     observed: bool = False
 
 
+class AskUsage(Message, frozen=True, kw_only=True):
+    """Asks for the core-seconds that jobs have run within a window. Answered with `Spent`."""
+
+    payer: Payer
+    names: Names
+    window_s: Seconds
+    #: Count each job for its billing weight.
+    billing: bool = False
+
+
 class AskTrials(Message, frozen=True, kw_only=True):
     """Asks how many attempts had a trial extension. Answered with `Spent`, by application."""
 
@@ -202,4 +212,4 @@ class Spent(Message, frozen=True):
 
 
 JournalRequest = Lease | AskLedger | AppendDecisions | CloseDecisions | Defer | AskSpent | AskTrials
-HookRequest = SnapshotChunk | AskStarted | AskForecasts | JournalRequest
+HookRequest = SnapshotChunk | AskStarted | AskForecasts | AskUsage | JournalRequest

@@ -1,0 +1,64 @@
+"""Sums what each user's, account's and array's jobs have run, of which a budget is a share."""
+
+import sqlite3
+from collections.abc import Collection
+from typing import get_args
+
+import msgspec
+
+from lastlap.core.jobs import Job
+from lastlap.core.wire.hook import Payer
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS usage (
+    payer TEXT NOT NULL,
+    name TEXT NOT NULL,
+    hour INTEGER NOT NULL,
+    core_s REAL NOT NULL,
+    billed_s REAL NOT NULL,
+    PRIMARY KEY (payer, name, hour)
+) WITHOUT ROWID;
+"""
+#: Fills the table from the attempts that an older database has archived.
+FROM_ARCHIVE = """
+INSERT INTO usage SELECT payer, name, hour, sum(core_s), sum(core_s) FROM (
+    SELECT value AS payer, json_extract(body, '$.job.' || value) AS name,
+        CAST(settled_at / 3600 AS INTEGER) AS hour,
+        coalesce(json_extract(body, '$.job.elapsed_s'), 0)
+            * coalesce(json_extract(body, '$.job.cores'), 1) AS core_s
+    FROM attempts, json_each('["user", "account", "array"]') WHERE settled AND json_valid(body)
+) WHERE name != '' GROUP BY 1, 2, 3;
+"""
+
+
+class UsageStore:
+    """A job counts in the hour of its end, by the record clock. The caller commits."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def add(self, job: Job, dated: float) -> None:
+        amounts = (job.elapsed_s * job.rate(False), job.elapsed_s * job.rate(True))
+        self._db.executemany(
+            "INSERT INTO usage VALUES (?, ?, ?, ?, ?) ON CONFLICT (payer, name, hour) DO UPDATE "
+            "SET core_s = core_s + excluded.core_s, billed_s = billed_s + excluded.billed_s",
+            [
+                (payer, name, int(dated // 3600), *amounts)
+                for payer in get_args(Payer)
+                if job.elapsed_s > 0 and (name := getattr(job, payer))
+            ],
+        )
+
+    def ended(
+        self, payer: Payer, names: Collection[str], since: float, billing: bool
+    ) -> dict[str, float]:
+        """Core-seconds by name."""
+        rows = self._db.execute(
+            f"SELECT name, sum({'billed_s' if billing else 'core_s'}) FROM usage WHERE payer = ? "
+            "AND name IN (SELECT value FROM json_each(?)) AND hour >= ? GROUP BY 1",
+            (payer, msgspec.json.encode(list(names)).decode(), since // 3600),
+        )
+        return dict(rows)
+
+    def prune(self, before: float) -> None:
+        self._db.execute("DELETE FROM usage WHERE hour < ?", (before // 3600,))

@@ -1,0 +1,151 @@
+"""Secures time for a job long before its limit, and gives it back if the evidence turns."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from lastlap.core.durations import format_duration
+from lastlap.core.jobs import Job
+from lastlap.plugin.policy.context import CycleContext, IntentGroup
+from lastlap.plugin.policy.end import hopeless
+from lastlap.plugin.policy.extend import funding, offer
+from lastlap.plugin.policy.extend.give_back import give_back, lowest_limit_s
+from lastlap.plugin.policy.extend.grant import Grant, covering_units, least_step_s, whole_units
+from lastlap.plugin.policy.extend.near_limit import extensible
+from lastlap.plugin.policy.reconcile import limit_before_estimate_s
+
+#: The least chance that a job which overruns is saved by the time on offer.
+_SAVED = 0.5
+#: The share of those rescues that a grant covers. Others will be planned right behind the job,
+#: so a top-up cannot be counted on.
+_COVERED = 0.9
+#: A job keeps the time that it needs at this level. The gap to `_COVERED` keeps its limit steady.
+_KEPT = 0.975
+#: Early grants to one attempt, and returns from it, so that a wavering forecast costs few calls.
+_MOST_CHANGES = 3
+
+
+def candidates(context: CycleContext) -> list[Job]:
+    """The running jobs that are far enough into their walltime."""
+    settings = context.config.extend
+    if not settings.early:
+        return []
+    return [
+        job
+        for job in context.running
+        if job.requested_s
+        and settings.early_from.of(job.requested_s) <= job.elapsed_s < job.requested_s
+    ]
+
+
+def will_overrun(context: CycleContext, job: Job) -> bool:
+    """Whether its forecast alone speaks for a grant. This needs no budget and no bound."""
+    forecast = context.forecast(job)
+    in_time = forecast.chance_within(offer.left_s(context, job))
+    if in_time is None or forecast.resting:
+        return False
+    # Doubt about whether it needs any time at all was settled at its first grant.
+    secured = (job.limit_s or 0.0) > (job.requested_s or 0.0)
+    return in_time <= (0.5 if secured else 1 - context.config.extend.early_confidence) and (
+        _saved(context, job, context.cap(job).room_s)
+    )
+
+
+def decide(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
+    """One group at most for each of `jobs`, which are among the `candidates`."""
+    overrunning = [job for job in jobs if will_overrun(context, job)]
+    wanting = {job.raw_id for job in overrunning}
+    rest = [job for job in jobs if job.raw_id in context.records and job.raw_id not in wanting]
+    for job in funding.best_first(context, overrunning) + rest:
+        if group := decide_on(context, job):
+            yield group
+
+
+def decide_on(context: CycleContext, job: Job) -> IntentGroup:
+    """An early grant, a return or nothing. A job that must wait is not refused, but asked again."""
+    if (
+        job.leader not in (None, job.raw_id)
+        or not extensible(context, job)
+        or limit_before_estimate_s(context, job)
+    ):
+        return []
+    parts, record = context.parts(job), context.record(job)
+    observed = any(context.observed(part, "extend") for part in parts)
+    if observed and record.has("return", observed=True):
+        return []
+    if observed and record.would_have_s:
+        parts = [replace(part, limit_s=record.would_have_s) for part in parts]
+        return _return(context, replace(job, limit_s=record.would_have_s), parts, observed)
+    if not will_overrun(context, job):
+        return _return(context, job, parts, observed)
+    if record.backing_off("extend", context.now, context.config.hook.cycle):
+        return []
+    grant = grant_for(context, job, parts, observed)
+    return offer.intents(context, grant, parts, observed) if grant else []
+
+
+def grant_for(
+    context: CycleContext, job: Job, parts: Sequence[Job], observed: bool
+) -> Grant | None:
+    """All that the job needs, if the rules allow that now."""
+    if (
+        not will_overrun(context, job)
+        or sum(d.early for d in context.record(job).in_effect("extend")) >= _MOST_CHANGES
+        or offer.barred(context, job, parts)
+    ):
+        return None
+    forecast, unit_s = context.forecast(job), context.snapshot.unit_s
+    bounds = tuple(offer.bounds(context, parts, observed))
+    room_s = whole_units(min(bound.room_s for bound in bounds), unit_s)
+    if not _saved(context, job, room_s):
+        return None
+    left_s = offer.left_s(context, job)
+    need_s = covering_units(funding.need_s(forecast, left_s, room_s, _COVERED), unit_s)
+    step_s = least_step_s(context.config.extend, job.requested_s or 0.0, unit_s)
+    grant_s = min(max(need_s, step_s), room_s)
+    # A budget that cannot pay for a whole array goes further on the sharper forecasts to come.
+    tasks = context.array_sizes[job.array] if job.array else 1
+    if tasks > 1 and any(b.cause == "budget" and b.room_s < grant_s * tasks for b in bounds):
+        return None
+    chance = forecast.chance_within(left_s + grant_s)
+    reason = (
+        f"It needs about {format_duration(forecast.remaining_s() or 0.0)} and has "
+        f"{format_duration(left_s)}, so it gets {format_duration(grant_s)} early; its chance of "
+        f"finishing is then {chance:.0%}."
+    )
+    return Grant("extend", grant_s, "early", reason, chance, bounds)
+
+
+def _saved(context: CycleContext, job: Job, room_s: float) -> bool:
+    forecast, left_s = context.forecast(job), offer.left_s(context, job)
+    in_time = forecast.chance_within(left_s) or 0.0
+    return (forecast.chance_within(left_s + room_s) or 0.0) - in_time >= _SAVED * (1 - in_time)
+
+
+def _return(context: CycleContext, job: Job, parts: Sequence[Job], observed: bool) -> IntentGroup:
+    record, forecast = context.record(job), context.forecast(job)
+    kept_s = forecast.remaining_s(_KEPT)
+    if (
+        kept_s is None
+        or not any(d.early and (d.stands or observed) for d in record.decisions)
+        or len(record.in_effect("return")) >= _MOST_CHANGES
+    ):
+        return []
+    unit_s, limit_s = context.snapshot.unit_s, job.limit_s or 0.0
+    requested_s, left_s = job.requested_s or 0.0, offer.left_s(context, job)
+    lowest_s = lowest_limit_s(context, job)
+    # Once it is too late to go back to the request, only `end` may bring the job's end forward.
+    if lowest_s <= requested_s:
+        unspent_s = context.cap(job).room_s - (limit_s - requested_s if observed else 0.0)
+        if why := hopeless(forecast, left_s + max(unspent_s, 0.0)):
+            reason = f"{why} Its early time would not save it, and is given back."
+            return give_back(context, parts, requested_s, "hopeless", reason, observed)
+    after_s = max(covering_units(limit_s - left_s + kept_s, unit_s), lowest_s)
+    step_s = least_step_s(context.config.extend, requested_s, unit_s)
+    if after_s > requested_s and limit_s - after_s < step_s:
+        return []
+    reason = (
+        f"It now needs only about {format_duration(forecast.remaining_s() or 0.0)} and has "
+        f"{format_duration(left_s)}, so {format_duration(limit_s - after_s)} is given back."
+    )
+    return give_back(context, parts, after_s, "forecast", reason, observed)

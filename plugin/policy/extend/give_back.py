@@ -1,0 +1,53 @@
+"""Lowers a limit that we raised early, while that can neither signal nor end the job."""
+
+from collections.abc import Sequence
+
+from lastlap.core.jobs import Job
+from lastlap.plugin.policy.context import CycleContext, IntentGroup
+from lastlap.plugin.policy.extend.grant import covering_units
+from lastlap.plugin.policy.extend.near_limit import lead_s
+from lastlap.plugin.policy.job_record import same_limit
+
+
+def lowest_limit_s(context: CycleContext, job: Job) -> float:
+    """Never below the request, and with time for its warning signal and for another decision."""
+    config, snapshot = context.config, context.snapshot
+    warning_s = max(config.extend.longest_signal, lead_s(context, job))
+    # The change may be sent late, and a signal comes up to one of the scheduler's sweeps early.
+    slack_s = config.hook.stale + config.hook.timeout + snapshot.late_s
+    safe_s = covering_units(job.elapsed_s + warning_s + slack_s, snapshot.unit_s)
+    return max(safe_s, job.requested_s or 0.0)
+
+
+def give_back(
+    context: CycleContext,
+    parts: Sequence[Job],
+    limit_s: float,
+    cause: str,
+    reason: str,
+    observed: bool,
+) -> IntentGroup:
+    """Lowers their limit towards `limit_s` as far as is safe, and frees what was reserved."""
+    after_s = max(limit_s, *(lowest_limit_s(context, part) for part in parts))
+    if not all(
+        after_s < (part.limit_s or 0.0)
+        and same_limit(part.limit_s, parts[0].limit_s)
+        and context.may(part, "return")
+        and not (context.record(part).gifted or context.rules_for(part).never)
+        for part in parts
+    ):
+        return []
+    return [
+        context.decide(
+            part,
+            "return",
+            reason,
+            observed=observed,
+            cause=cause,
+            after_s=after_s,
+            paid_s=after_s,
+            core_s=(after_s - (part.limit_s or 0.0) - context.record(part).reserved_s)
+            * context.rate(part),
+        )
+        for part in parts
+    ]
