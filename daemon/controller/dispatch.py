@@ -26,7 +26,6 @@ QUERIES: dict[type[Message], Callable[[ControllerState, Any, float], Message]] =
     admin.AskModels: cluster.models,
     admin.AskBudgets: cluster.budgets,
     admin.AskEndings: cluster.ended_jobs,
-    hook.AskUsage: cluster.usage,
 }
 
 #: History is kept at least this long, since sites import a year or more of it.
@@ -71,6 +70,8 @@ class Dispatcher(ControllerState):
                 return self.queue.started(message.after, now)
             case hook.AskForecasts():
                 return self._forecasts(message, now)
+            case hook.AskUsage():
+                return cluster.usage(self, message, now)
             case admin.SetPaused():
                 return orders.set_paused(self, message, now)
             case admin.PlaceOrder():

@@ -47,6 +47,7 @@ SAMPLES = {
         hook.CloseDecisions(holder="a", outcomes=(hook.Outcome(1),)),
         hook.AskLedger(raw_ids=("7",)),
         hook.AskStarted(),
+        hook.AskUsage(payer="user", names=("ann",), window_s=60),
         hook.AskSpent(payer="user", names=("ann",), window_s=60),
     ],
     "admin": [

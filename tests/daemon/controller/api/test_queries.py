@@ -25,6 +25,7 @@ def queries(job):
 def budget_questions(job):
     return [
         hook.AskSpent(payer="user", names=(job.user,), window_s=3600),
+        hook.AskUsage(payer="user", names=(job.user,), window_s=3600),
         hook.AskTrials(user=job.user, apps=("packer",)),
         hook.AskLedger(raw_ids=(job.raw_id,)),
     ]
