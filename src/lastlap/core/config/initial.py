@@ -19,16 +19,6 @@ keys = "keys"
 # Nodes must be able to reach this address.
 listen = "{listen}"
 {address}
-[extend]
-# "observe" records what would be done and changes nothing; "act" does it.
-mode = "{mode}"
-# The most that one job may get: a duration, or a share of its walltime.
-max_extension = "{cap}"
-# What a job with no forecast gets: "nothing", or "grace" up to the cap.
-on_unknown = "{on_unknown}"
-# A job that will overrun gets its time as soon as that delays no planned start.
-early = true
-
 [budgets]
 # Shares of each one's own use in the last 30 days, or core-hours without quotes.
 array = "15%"
@@ -40,6 +30,16 @@ user_floor = 5000
 account_floor = 20000
 # A job counts for its billing weight, where the scheduler has one.
 billing = true
+
+[extend]
+# "observe" records what would be done and changes nothing; "act" does it.
+mode = "{mode}"
+# The most that one job may get: a duration, or a share of its walltime.
+max_extension = "{cap}"
+# What a job with no forecast gets: "nothing", or "grace" up to the cap.
+on_unknown = "{on_unknown}"
+# A job that will overrun gets its time as soon as that delays no planned start.
+early = true
 """
 
 
