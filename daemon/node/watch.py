@@ -190,6 +190,7 @@ class Watch:
             final=final,
             belief=progress.belief,
             buffered=progress.buffered,
+            traps_warning=sensor.findings.traps_warning,
             wants_pairs=wants_pairs,
             pairs=progress.pairs,
             pairs_key_id=self._setup.key_id if wants_pairs or progress.pairs else 0,

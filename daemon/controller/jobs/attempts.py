@@ -43,6 +43,7 @@ class Checkpoint(Struct, frozen=True, rename={"readings": "part"}):
     mica: dict[str, float]
     belief: Belief | None = None
     run_pairs: RunPairs | None = None
+    traps_warning: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -68,6 +69,7 @@ class Attempt:
     buffered: bool = False
     belief_node: str = ""
     run_pairs: RunPairs | None = None
+    traps_warning: bool = False
     #: Until when its nodes have been told to sample continuously.
     near_until: float = 0.0
 
@@ -130,6 +132,7 @@ class Attempt:
             self.mica = window.mica
         if window.final:
             self.coverage = window.coverage
+        self.traps_warning |= window.traps_warning
         self._keep_progress(window, readings)
         return True
 
@@ -138,6 +141,7 @@ class Attempt:
         self.app, self.scripted = intern(saved.app) or self.app, saved.scripted
         self.mica = saved.mica or self.mica
         self.run_pairs = saved.run_pairs or self.run_pairs
+        self.traps_warning |= saved.traps_warning
         if saved.belief:
             self.belief, self.belief_node = saved.belief, saved.readings.node
 
@@ -145,7 +149,9 @@ class Attempt:
         belief = self.belief if readings.node == self.belief_node else None
         pairs = self.run_pairs if readings.final else None
         saved = replace(readings, unsaved=b"")
-        return Checkpoint(saved, self.app, self.scripted, self.mica, belief, pairs)
+        return Checkpoint(
+            saved, self.app, self.scripted, self.mica, belief, pairs, self.traps_warning
+        )
 
     def mark_near(self, until: float) -> None:
         self.near_until = until

@@ -16,8 +16,8 @@ from lastlap.daemon.controller.state import ControllerState
 from lastlap.daemon.controller.store.archive import ArchivedAttempt
 from lastlap.daemon.controller.store.collected_profiles import collect, profile_of
 from lastlap.forecast.activity import activity, lulls
+from lastlap.forecast.endings import left_unfinished
 from lastlap.forecast.evidence import Evidence
-from lastlap.forecast.sources.history import reached_limit
 from lastlap.forecast.sources.pace.runs import PaceRun
 from lastlap.forecast.trace import Trace
 
@@ -55,12 +55,15 @@ def close(state: ControllerState, attempt: Attempt, now: float) -> None:
         rates=rates_of(trace),
         samples=forecasts.samples(),
     )
+    unfinished = job.state != "completed" or left_unfinished(
+        job, attempt.belief, attempt.traps_warning
+    )
     try:
         state.journal.refund(job)
         state.usage.add(job, dated)
-        state.history.observe(job)
+        state.history.observe(replace(job, unfinished=unfinished))
         if trace is not None and attempt.ended:
-            _learn(state, attempt, trace, forecasts, dated)
+            _learn(state, attempt, trace, forecasts, not unfinished, dated)
     finally:
         state.archive.keep(record, closed_at=dated)
 
@@ -83,14 +86,16 @@ def read_inbox(state: ControllerState, now: float) -> None:
 
 
 def _learn(
-    state: ControllerState, attempt: Attempt, trace: Trace, forecasts: ForecastLog, now: float
+    state: ControllerState,
+    attempt: Attempt,
+    trace: Trace,
+    forecasts: ForecastLog,
+    natural: bool,
+    now: float,
 ) -> None:
     job, seen_s = attempt.job, float(trace.ages_s[-1])
     watched_to_end = job.elapsed_s - seen_s <= SLACK_S + 0.02 * seen_s
     ran_s = seen_s if watched_to_end else job.elapsed_s
-    # One that leaves just before its owner's limit has probably checkpointed, not finished.
-    extended = job.limit_s != job.requested_s and job.elapsed_s > (job.requested_s or 0.0)
-    natural = job.state == "completed" and (extended or not reached_limit(job))
     state.source_scores.score(job, attempt.app, forecasts.source_samples(), ran_s, natural, now)
     if attempt.run_pairs:
         state.learned_pairs.learn(job.user, attempt.run_pairs, natural, now)

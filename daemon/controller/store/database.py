@@ -42,6 +42,7 @@ UPDATE attempts SET settled_at = read_at WHERE settled;
 ALTER TABLE scores ADD COLUMN app TEXT NOT NULL DEFAULT '';
 {usage.SCHEMA}
 {usage.FROM_ARCHIVE}
+ALTER TABLE past_jobs ADD COLUMN unfinished INTEGER;
 {record_clock.SCHEMA}
 INSERT INTO clocks SELECT 1, renewed, renewed, renewed FROM lease WHERE renewed;
 UPDATE decisions SET time = (SELECT records FROM clocks)

@@ -18,6 +18,7 @@ from lastlap.daemon.node.inspection.progress import (
     ProgressResult,
     ProgressSetup,
 )
+from lastlap.daemon.node.inspection.warning_traps import traps_warning
 from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.procfs.proc import Stat
 
@@ -51,12 +52,14 @@ class InspectionResult(NamedTuple):
     #: Why the file gauges are missing.
     trouble: str | None = None
     progress: ProgressResult = ProgressResult()
+    traps_warning: bool = False
 
 
 @dataclass
 class _Process:
     #: These change when the process runs another program.
     image: tuple[int, bytes, bytes] | None = None
+    program: str = ""
     payload: AppName | None = None
     ticks: int = 0
     #: Whether its owner could inspect it at its last turn; None until that is known.
@@ -90,6 +93,7 @@ class ProcessInspection:
         self._size_hint: float | None = None
         self._consent: Consent = "all"
         self._check_due = 0.0
+        self._traps_warning = False
 
     def use_pairs(self, pairs: LearnedPairs) -> None:
         """Any thread may call it."""
@@ -114,6 +118,8 @@ class ProcessInspection:
         self._progress.look(dict(living), age_s, last)
         for pid, stat in living:
             self._credit(known[pid], stat)
+            if known[pid].image == _image(stat):
+                self._traps_warning |= traps_warning(known[pid].program, stat.caught)
         self._judge_sight()
         if files.holds_counters and self._consent == "all":
             self._consent = "software"
@@ -173,7 +179,12 @@ class ProcessInspection:
         busiest = max(self._ticks, key=lambda p: (not p.shell, self._ticks[p]), default=AppName())
         closed = self._is_blind and False in self._ticks_by_openness
         return InspectionResult(
-            values, busiest, self._consent, _CLOSED if closed else None, progress
+            values,
+            busiest,
+            self._consent,
+            _CLOSED if closed else None,
+            progress,
+            self._traps_warning,
         )
 
     def _look_at(self, pid: int, stat: Stat, now: float, room: int) -> int:
@@ -207,7 +218,7 @@ class ProcessInspection:
     def _see_program(
         self, seen: OwnerView, process: _Process, stat: Stat, arguments: list[str]
     ) -> None:
-        program = seen.ask(proc.program) or ""
+        program = process.program = seen.ask(proc.program) or ""
         process.payload = app_name_of(program, arguments)
         self._files.see_named(seen, arguments)
         wishes = seen.ask(lambda pid: proc.variables(pid, *_VARIABLES)) or {}

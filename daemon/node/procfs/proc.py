@@ -34,6 +34,8 @@ class Stat(NamedTuple):
     disowns: bool
     #: Where its code and stack lie, which tells one exec from the next; empty while it has none.
     layout: bytes
+    #: The mask of the signals that it has a handler for.
+    caught: int
 
 
 class Identity(NamedTuple):
@@ -104,8 +106,8 @@ def descriptor_count(pid: int, uid: int) -> int:
 def parse_stat(text: bytes) -> Stat | None:
     # The name may itself hold spaces and brackets.
     head, _, tail = text.rpartition(b") ")
-    fields = tail.split(None, 31)
-    if len(fields) < 32:
+    fields = tail.split(None, 32)
+    if len(fields) < 33:
         return None
     user, system, threads = int(fields[11]), int(fields[12]), int(fields[17])
     return Stat(
@@ -124,6 +126,7 @@ def parse_stat(text: bytes) -> Stat | None:
         int(fields[9]) + int(fields[10]),
         bool(int(fields[30]) & _SIGCHLD_BIT),
         b"" if fields[24] == b"0" else fields[24] + fields[25],
+        int(fields[31]),
     )
 
 

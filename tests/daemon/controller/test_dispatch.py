@@ -270,3 +270,24 @@ def test_an_ended_job_shows_its_activity_before_it_was_killed(
         site.forecast(job)
     site.end(job, "timeout")
     assert site.ask(AskExplanation(job.id)).forecast.activity == activity
+
+
+@pytest.mark.parametrize("traps", [False, True])
+def test_a_run_that_leaves_on_a_warning_signal_is_only_a_lower_bound(site, traps):
+    asked, profile = {"limit_s": 120.0, "requested_s": 120.0}, paced(72)
+    for _ in range(4):
+        job = site.new_job(**asked)
+        site.show(job)
+        windows = [replace(w, traps_warning=traps) for w in windows_of(profile, job, job.start)]
+        site.report(windows[:15])
+        site.forecast(job)
+        site.report(windows[15:])
+        site.end(job)
+    site.restart()
+    while site.dispatcher.history.catch_up(site.now):
+        pass
+    needs = site.dispatcher.history.source.distribution(site.new_job(**asked), natural=True)
+    holds = site.dispatcher.history.source.distribution(site.new_job(**asked))
+    assert (needs.quantile(0.5) > 80, holds.quantile(0.5)) == (traps, pytest.approx(72))
+    assert learned(site) == ({} if traps else {"packer": 4})
+    assert site.ask(AskModels()).sources[0].endings == (0 if traps else 4)

@@ -55,6 +55,8 @@ class Window(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: The job's progress at the last reading, and whether buffered output seems to hide it.
     belief: Belief | None = None
     buffered: bool = False
+    #: A script of the job has set a handler for a signal that may warn of its limit.
+    traps_warning: bool = False
     #: Asks for `KnownPairs`. A node that does not ask may be too old to read them.
     wants_pairs: bool = False
     #: In a final window: what the run shows, should the scheduler say that it completed.

@@ -10,6 +10,7 @@ import numpy as np
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import LEVELS, Forecast, SourceReport
 from lastlap.core.jobs import ENDED, Job
+from lastlap.forecast.endings import left_unfinished
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.likelihood import Answer, total_time_likelihood
 from lastlap.forecast.trace import Floats
@@ -110,8 +111,8 @@ class History:
     def distribution(self, job: Job, *, natural: bool = False) -> Runtimes | Abstention:
         """How long the job holds its nodes, however it ends; that is what backfill needs.
 
-        With `natural`, how long it needs to finish its work: failed and cancelled runs then
-        count as lower bounds, as those that reached their limit always do.
+        With `natural`, how long it needs to finish its work: runs that failed, were cancelled or
+        left unfinished then count as lower bounds, as those that reached their limit always do.
         """
         request_s = _request_s(job)
         own = self._users.get((job.user, request_s is None))
@@ -199,7 +200,8 @@ def _ending(job: Job) -> int:
         return _AT_LIMIT
     if job.state in ("requeued", "preempted"):
         return _INTERRUPTED
-    return _FINISHED if job.state == "completed" else _GAVE_UP
+    unfinished = left_unfinished(job) if job.unfinished is None else job.unfinished
+    return _FINISHED if job.state == "completed" and not unfinished else _GAVE_UP
 
 
 def _pushed(table: Floats | None, column: Floats, keep: int) -> Floats:

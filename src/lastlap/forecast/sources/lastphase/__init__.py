@@ -6,6 +6,7 @@ import numpy as np
 
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.likelihood import SHARES, WIDTH_LOG_PRIOR, Answer, Likelihood, at_widths
+from lastlap.forecast.rereading import reads_again
 from lastlap.forecast.sources.lastphase.classify import LastPhaseAnswer, LastPhaseModels
 from lastlap.forecast.sources.lastphase.windows import STRATEGIES, Strategy
 
@@ -23,6 +24,10 @@ def answer(inputs: "SourceInputs") -> Answer | Abstention:
     phase = inputs.phase
     if isinstance(phase, Abstention):
         return phase
+    if phase.model != "own" and reads_again(inputs.evidence.whole):
+        return Abstention(
+            "it reads on past its furthest position, which misleads the general model"
+        )
     likelihood = Likelihood(
         kind="phase",
         density=at_widths((phase.probability - _WRAP_UP) / 0.5),

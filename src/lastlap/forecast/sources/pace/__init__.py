@@ -7,6 +7,7 @@ import numpy as np
 from lastlap.core.channels import INPUT_BYTES, INPUT_OFFSET
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.likelihood import Answer
+from lastlap.forecast.rereading import reads_again
 from lastlap.forecast.sources.extrapolation import extrapolate, joined
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ def answer(inputs: "SourceInputs") -> Answer | Abstention:
     app, size = inputs.evidence.app or "its program", trace.column(INPUT_BYTES)[-1]
     read = trace.column(INPUT_OFFSET) / (size if size > 0 else np.nan)
     offset = extrapolate(trace.ages_s, read, "offset", "position in its input", _LEAST_RISE)
+    if isinstance(offset, Answer) and reads_again(trace):
+        offset = Abstention("it reads on past its furthest position, so that is not its progress")
     if not runs and isinstance(offset, Abstention):
         offset = Abstention(f"fewer than two runs of {app} have finished, and {offset.reason}")
     if any(one.family == "offset" for one in likelihoods):
