@@ -148,28 +148,62 @@ def held_out_runs(
     return [runs[recording] for recording in recordings]
 
 
+def runs_in_order(
+    profiles: Sequence[Profile], fitting: Fitting | None = None, cruising: bool = False
+) -> list[HeldOutRun]:
+    """One for each profile, knowing only the runs that had ended when it began.
+
+    The trained sources have never seen its application, like the bundle that a site starts with.
+    """
+    if undated := [profile for profile in profiles if profile.recorded_at is None]:
+        raise LastlapError(f"a profile of {undated[0].app} does not say when it was recorded")
+    unseen, learned = held_out_runs(profiles, "app", fitting, cruising), _Learned()
+    starts = [profile.recorded_at or 0.0 for profile in profiles]
+    events = [(start, True, i) for i, start in enumerate(starts)]
+    events += [(start + profiles[i].duration_s, False, i) for i, start in enumerate(starts)]
+    runs: dict[int, HeldOutRun] = {}
+    for _, begins, i in sorted(events):
+        if begins:
+            runs[i] = replace(learned.run_of(unseen[i].recording), forecaster=unseen[i].forecaster)
+        else:
+            learned.learn(unseen[i].recording)
+    return [runs[i] for i in range(len(profiles))]
+
+
 def with_earlier_runs(asked: Sequence[Recording], known: Sequence[Recording]) -> list[HeldOutRun]:
     """With what a controller that had seen the known runs end, in that order, would hold."""
-    learned, history = PaceRuns(), History()
-    pairs: dict[tuple[str, str], LearnedPairs] = {}
+    learned = _Learned()
+    for one in known:
+        learned.learn(one)
+    return [learned.run_of(one) for one in asked]
 
-    def informed(one: Recording) -> Recording:
-        return one.knowing(pairs.get((one.profile.user, one.profile.app), _NO_PAIRS))
 
-    for one in map(informed, known):
-        if one.profile.progress:
-            pairs[one.profile.user, one.profile.app] = one.pairs_after
-        history.observe(_job_of(one.profile))
-        if one.pace_run is not None:
-            learned.learn(one.profile.app, one.profile.user, one.pace_run)
-    return [
-        HeldOutRun(
-            informed(one),
-            learned.comparable(one.profile.app, one.profile.user),
-            history.distribution(_job_of(one.profile), natural=True),
+class _Learned:
+    """What a controller keeps of the runs that have ended."""
+
+    def __init__(self) -> None:
+        self._runs, self._history = PaceRuns(), History()
+        self._pairs: dict[tuple[str, str], LearnedPairs] = {}
+
+    def learn(self, recording: Recording) -> None:
+        informed, profile = self._informed(recording), recording.profile
+        if profile.progress:
+            self._pairs[profile.user, profile.app] = informed.pairs_after
+        self._history.observe(_job_of(profile))
+        if informed.pace_run is not None:
+            self._runs.learn(profile.app, profile.user, informed.pace_run)
+
+    def run_of(self, recording: Recording) -> HeldOutRun:
+        profile = recording.profile
+        return HeldOutRun(
+            self._informed(recording),
+            self._runs.comparable(profile.app, profile.user),
+            self._history.distribution(_job_of(profile), natural=True),
         )
-        for one in asked
-    ]
+
+    def _informed(self, recording: Recording) -> Recording:
+        profile = recording.profile
+        return recording.knowing(self._pairs.get((profile.user, profile.app), _NO_PAIRS))
 
 
 def _job_of(profile: Profile) -> Job:

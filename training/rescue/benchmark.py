@@ -1,7 +1,7 @@
 """The rescue benchmark: replays held-out runs through the real forecast and extension policy."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.forecast.posterior import Posterior
 from lastlap.plugin.policy.end import hopeless
-from lastlap.plugin.policy.extend.grant import extension
+from lastlap.plugin.policy.extend.grant import Grant, extension
 from lastlap.training.held_out import HeldOutRun
 
 LIMITS = 20
@@ -57,6 +57,11 @@ class BenchmarkTerms:
     lead: float = 0.02
     policy: ExtendConfig = field(default_factory=ExtendConfig)
 
+    def requests_s(self, run: HeldOutRun) -> list[float]:
+        low, high = self.limits
+        shares = low + (high - low) * (np.arange(LIMITS) + 0.5) / LIMITS
+        return [float(share * run.profile.duration_s) for share in shares]
+
 
 class Score(Struct, frozen=True, kw_only=True):
     """Against a flat grace of the same cap, which scores 1 and 1."""
@@ -67,10 +72,10 @@ class Score(Struct, frozen=True, kw_only=True):
     needless: float | None = None
 
 
-def final_limit_s(
+def grants_to(
     run: HeldOutRun, forecast_at: ForecastFn, requested_s: float, terms: BenchmarkTerms
-) -> float:
-    """The limit that the policy leaves a run with."""
+) -> Iterator[Grant]:
+    """The steps by which the policy extends a run."""
     limit_s = requested_s
     while (moment_s := limit_s - terms.lead * requested_s) < run.profile.duration_s:
         grant = extension(
@@ -84,7 +89,15 @@ def final_limit_s(
         if grant.grant_s <= 0:
             break
         limit_s += grant.grant_s
-    return limit_s
+        yield grant
+
+
+def final_limit_s(
+    run: HeldOutRun, forecast_at: ForecastFn, requested_s: float, terms: BenchmarkTerms
+) -> float:
+    return sum(
+        (one.grant_s for one in grants_to(run, forecast_at, requested_s, terms)), requested_s
+    )
 
 
 def limit_in_grace_s(
@@ -106,15 +119,14 @@ def score_apps(
     limit_of: Callable[[HeldOutRun, ForecastFn, float, BenchmarkTerms], float] = final_limit_s,
 ) -> dict[str, Score]:
     """Pools each application's runs. One that never ended is killed whatever it is given."""
-    low, high = terms.limits
     totals: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros((3, 2)))
     for run in runs:
         profile = run.profile
         length_s = profile.duration_s
         needed_s = length_s if profile.outcome == "completed" else np.inf
         kept, waste, needless = totals[profile.app]
-        for requested_s in (low + (high - low) * (np.arange(LIMITS) + 0.5) / LIMITS) * length_s:
-            ours_s = limit_of(run, forecast_at, float(requested_s), terms)
+        for requested_s in terms.requests_s(run):
+            ours_s = limit_of(run, forecast_at, requested_s, terms)
             if requested_s >= needed_s:
                 needless += (ours_s > requested_s, 1)
                 continue
@@ -136,39 +148,6 @@ def averaged(scores: Iterable[Score]) -> Score:
         kept=float(np.mean([score.kept for score in scores])),
         waste=float(np.mean([score.waste for score in scores])),
         needless=float(np.mean(needless)) if needless else None,
-    )
-
-
-class Calibration(Struct, frozen=True, kw_only=True):
-    """Over moments spread evenly through every run, averaged over applications."""
-
-    #: The share of moments that had a forecast.
-    answered: float
-    #: Of those, the share whose true ending lay between the 10% and 90% quantiles.
-    coverage: float | None
-    #: The median error in the share of the run done.
-    error: float | None
-
-
-def calibration(runs: Sequence[HeldOutRun], forecast_at: ForecastFn) -> Calibration:
-    seen = defaultdict(list)
-    for run in runs:
-        length_s = run.profile.duration_s
-        for share in (np.arange(LIMITS) + 0.5) / LIMITS:
-            moment_s = float(share * length_s)
-            forecast = forecast_at(run, moment_s)
-            low_s, middle_s, high_s = (forecast.remaining_s(level) for level in (0.1, 0.5, 0.9))
-            row = (np.nan, np.nan)
-            if low_s is not None and middle_s is not None and high_s is not None:
-                covered = low_s <= length_s - moment_s <= high_s
-                row = (float(covered), abs(moment_s / (moment_s + middle_s) - share))
-            seen[run.profile.app].append(row)
-    tables = [np.array(rows) for rows in seen.values()]
-    answers = [known for table in tables if len(known := table[~np.isnan(table[:, 0])])]
-    return Calibration(
-        answered=float(np.mean([np.mean(~np.isnan(table[:, 0])) for table in tables])),
-        coverage=float(np.mean([known[:, 0].mean() for known in answers])) if answers else None,
-        error=float(np.mean([np.median(known[:, 1]) for known in answers])) if answers else None,
     )
 
 

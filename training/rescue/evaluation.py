@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -20,19 +20,34 @@ from lastlap.training.combiner.examples import examples_of
 from lastlap.training.combiner.fit import fit_combiner
 from lastlap.training.combiner.train import FEWEST_APPS
 from lastlap.training.folds import HoldOut, folds, grouped, is_negative
-from lastlap.training.held_out import Fitting, HeldOutRun, held_out_runs, with_earlier_runs
+from lastlap.training.held_out import (
+    Fitting,
+    HeldOutRun,
+    held_out_runs,
+    runs_in_order,
+    with_earlier_runs,
+)
 from lastlap.training.rescue.benchmark import (
     BenchmarkTerms,
-    Calibration,
     ForecastFn,
     ReplayForecaster,
     Score,
     averaged,
-    calibration,
     limit_in_grace_s,
     oracle,
     score_apps,
 )
+from lastlap.training.rescue.calibration import (
+    Calibration,
+    GrantBand,
+    calibration,
+    grant_bands,
+    is_longest,
+    warning_rates,
+)
+
+#: `later` holds out all that ended after a run began, so that runs are learned in order of time.
+RescueHoldOut = HoldOut | Literal["later"]
 
 WASTE_COSTS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 #: With fewer examples than this, the likelihoods are pooled as they come.
@@ -66,26 +81,33 @@ class Details(Struct, frozen=True, kw_only=True):
 class RescueEvaluation(Struct, frozen=True, kw_only=True):
     """The benchmark's result."""
 
-    hold_out: HoldOut
+    hold_out: RescueHoldOut
     sources: tuple[str, ...]
     runs: int
     kept: float
     waste: float
     kept_interval: tuple[float, float]
     waste_interval: tuple[float, float]
+    coverage: float | None
+    #: The shares of too short limits, and of sufficient ones, that were warned of.
+    warned: float
+    false_warnings: float
     calibration: Calibration
+    #: The same on the runs that are longer than all their earlier ones.
+    longest: Calibration
+    grants: tuple[GrantBand, ...]
     apps: dict[str, Score]
     details: Details | None
 
 
 def evaluate(
-    profiles: Sequence[Profile], hold_out: HoldOut, fitting: Fitting, detailed: bool = False
+    profiles: Sequence[Profile], hold_out: RescueHoldOut, fitting: Fitting, detailed: bool = False
 ) -> RescueEvaluation:
     """Scores every complete run but those recorded only as references for a hung one."""
     scored = _scored(profiles)
     if not any(scored):
         raise LastlapError("no profile is of a run that completed, so no true length is known")
-    everyone = held_out_runs(profiles, hold_out, fitting)
+    everyone = _held_out(profiles, hold_out, fitting)
     combiners = _combiners(profiles, everyone, fitting)
     everyone = [run.using(combiners.get(run.profile.app)) for run in everyone]
     runs = list(compress(everyone, scored))
@@ -93,9 +115,11 @@ def evaluate(
     fitting.runner.report(f"replaying {len(runs)} runs")
     apps = score_apps(runs, forecast_at, BenchmarkTerms())
     mean, seed = averaged(apps.values()), fitting.settings.seed
+    ranges = calibration(runs, forecast_at)
+    warned, false_warnings = warning_rates(runs, forecast_at)
     details = None
     if detailed:
-        cruised = held_out_runs(profiles, hold_out, fitting, cruising=True)
+        cruised = _held_out(profiles, hold_out, fitting, cruising=True)
         cruised = [run.using(combiners.get(run.profile.app)) for run in compress(cruised, scored)]
         details = _details(runs, cruised, _hung(everyone), forecast_at, fitting.without)
     return RescueEvaluation(
@@ -106,10 +130,23 @@ def evaluate(
         waste=mean.waste,
         kept_interval=interval([score.kept for score in apps.values()], seed),
         waste_interval=interval([score.waste for score in apps.values()], seed),
-        calibration=calibration(runs, forecast_at),
+        coverage=ranges.coverage,
+        warned=warned,
+        false_warnings=false_warnings,
+        calibration=ranges,
+        longest=calibration([*filter(is_longest, runs)], forecast_at),
+        grants=grant_bands(runs, forecast_at, BenchmarkTerms()),
         apps=apps,
         details=details,
     )
+
+
+def _held_out(
+    profiles: Sequence[Profile], hold_out: RescueHoldOut, fitting: Fitting, cruising: bool = False
+) -> list[HeldOutRun]:
+    if hold_out == "later":
+        return runs_in_order(profiles, fitting, cruising)
+    return held_out_runs(profiles, hold_out, fitting, cruising)
 
 
 def _scored(profiles: Sequence[Profile]) -> list[bool]:

@@ -98,6 +98,7 @@ def test_the_command_reports_kept_waste_and_runs_and_draws_them(lastlap, tmp_pat
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert result["runs"] == 3
+    assert result["coverage"] > 0.7 and result["warned"] > 0.8 > 0.1 > result["false_warnings"]
     assert result["kept"] > 0.8 and result["waste"] < 0.3
     assert result["details"]["without"]["pace"]["kept"] < result["kept"]
     assert picture.read_bytes().startswith(b"\x89PNG")

@@ -1,11 +1,12 @@
 """`lastlap evaluate rescue`: the rescue benchmark."""
 
 from pathlib import Path
+from typing import get_args
 
 import click
 
 from lastlap.cli.common.formatting import percent
-from lastlap.cli.common.options import PATH, NumberRange, hold_out_option, json_option
+from lastlap.cli.common.options import PATH, NumberRange, default_option, json_option
 from lastlap.cli.common.output import print_json, print_table
 from lastlap.cli.offline.training_options import training_options
 from lastlap.core.profile_files import read_profiles
@@ -16,7 +17,8 @@ from lastlap.training.held_out import Fitting
 from lastlap.training.lastphase.settings import TrainSettings
 from lastlap.training.parallel import Runner
 from lastlap.training.rescue.benchmark import Score
-from lastlap.training.rescue.evaluation import Details, RescueEvaluation, evaluate
+from lastlap.training.rescue.calibration import GrantBand
+from lastlap.training.rescue.evaluation import Details, RescueEvaluation, RescueHoldOut, evaluate
 from lastlap.training.rescue.plot import draw
 
 _BY_FLAG = {source.replace(" ", ""): source for source in SOURCES}
@@ -24,7 +26,12 @@ _BY_FLAG = {source.replace(" ", ""): source for source in SOURCES}
 
 @click.command(epilog="Example: lastlap evaluate rescue training/corpus/profiles --hold-out input")
 @click.argument("folder", metavar="DIR", type=PATH)
-@hold_out_option
+@default_option(
+    "--hold-out",
+    click.Choice([*get_args(HoldOut), "later"]),
+    "input",
+    "What the models have not seen. With `later`, runs are learned in order of time.",
+)
 @click.option(
     "--with",
     "added",
@@ -50,7 +57,7 @@ _BY_FLAG = {source.replace(" ", ""): source for source in SOURCES}
 @training_options
 def rescue(
     folder: Path,
-    hold_out: HoldOut,
+    hold_out: RescueHoldOut,
     added: tuple[str, ...],
     without: tuple[str, ...],
     details: bool,
@@ -82,20 +89,35 @@ def rescue(
         print_json(result)
         return
     _print_scores("APP", result.apps)
+    _print_grants(result.grants)
     _print_headline(result)
     if result.details:
         _print_details(result.details)
 
 
 def _print_headline(result: RescueEvaluation) -> None:
-    calibration = result.calibration
+    calibration, longest = result.calibration, result.longest
+    unseen = "later run" if result.hold_out == "later" else result.hold_out
     click.echo(
-        f"Over {result.runs} runs with each {result.hold_out} held out, against flat grace:\n"
+        f"Over {result.runs} runs with each {unseen} held out, against flat grace:\n"
         f"  kept   {result.kept:.2f}  ({_range(result.kept_interval)})\n"
         f"  waste  {result.waste:.2f}  ({_range(result.waste_interval)})\n"
         f"There was a forecast at {percent(calibration.answered)} of moments, and its 10-90% "
-        f"range held {percent(calibration.coverage)} of endings."
+        f"range held {percent(calibration.coverage)} of endings.\n"
+        f"On runs longer than all their earlier ones, those were {percent(longest.answered)} and "
+        f"{percent(longest.coverage)}.\n"
+        f"By half the limit, owners were warned of {percent(result.warned)} of too short limits "
+        f"and of {percent(result.false_warnings)} of sufficient ones."
     )
+
+
+def _print_grants(bands: tuple[GrantBand, ...]) -> None:
+    rows = (
+        (f"{b.low:.0%} to {b.high:.0%}", str(b.grants), percent(b.stated), percent(b.finished))
+        for b in bands
+    )
+    print_table(("STATED CHANCE", "GRANTS", "MEAN", "FINISHED"), rows)
+    click.echo()
 
 
 def _print_details(details: Details) -> None:

@@ -99,6 +99,10 @@ class PaceRun:
     curves: Singles
     lulls: Lulls
 
+    @property
+    def length_s(self) -> float:
+        return float(self.curves[self.names.index(AGE), -1])
+
     @staticmethod
     def of(trace: Trace) -> "PaceRun | None":
         """Summarises a trace whose last reading is the run's end, unless it is too short."""
