@@ -2,9 +2,10 @@
 
 import math
 import zlib
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import permutations
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -28,6 +29,15 @@ _MAX_OPERANDS = 32
 _FORMS: tuple[Form, ...] = ("*", "/", "+")
 #: A log may count in another unit than the input: by a metric prefix, or of the calendar.
 _SCALES = (1e-9, 1e-6, 1e-3, 1e3, 1e6, 1e9, 24.0, 60.0, 3600.0, 86400.0)
+
+
+class _PairAnswer(NamedTuple):
+    belief: Belief
+    rank: float
+    #: How many different totals the pair has held at, if it has never failed.
+    totals: int
+    #: How often its counter has been seen to move in this run.
+    moves: int
 
 
 def learn_from_run(
@@ -85,14 +95,14 @@ def learned(
     """The share at that age, from what the record held by then."""
     capped = reader is not None and reader.cap
     stated = numbers.stated_at(age_s) if learned_pairs.pairs else {}
-    answers: list[tuple[float, Belief]] = []
+    answers: list[_PairAnswer] = []
     for evidence in learned_pairs.pairs:
         kept, rank = evidence.rank
         if not kept or (evidence.doubtful and len(evidence.digests) < 2):
             continue
         pair, shift, relative = evidence.pair, evidence.shift, evidence.relative
         beliefs = [
-            belief
+            (belief, counter)
             for counter in numbers.counters
             if counter.slot == pair.counter
             if (belief := believe("learned", pair, counter, stated, age_s, shift, relative))
@@ -100,15 +110,25 @@ def learned(
         if beliefs:
             # A banner's number is the same in every run, so a total that is new is likelier true.
             rank += 1.0 * (_digest(pair, pair.total(stated) or 0) not in evidence.digests)
-            belief = max(beliefs, key=lambda belief: belief.share)
+            belief, counter = max(beliefs, key=lambda each: each[0].share)
             source = f"{belief.source}, as in earlier runs"
             belief = replace(belief, source=source, after_s=evidence.after_s)
-            answers.append((rank, _with_cap(belief, evidence, capped)))
-    if not answers:
-        return None
-    top = max(rank for rank, _ in answers)
-    best = sorted((belief for rank, belief in answers if rank > top - 0.5), key=lambda b: b.share)
-    return best[(len(best) - 1) // 2]
+            totals = 0 if evidence.early or evidence.misled else len(evidence.digests)
+            moves = bisect_right(counter.readings, (age_s, math.inf))
+            answers.append(_PairAnswer(_with_cap(belief, evidence, capped), rank, totals, moves))
+    return _chosen(answers) if answers else None
+
+
+def _chosen(answers: list[_PairAnswer]) -> Belief:
+    best = max(answers, key=lambda each: each.rank)
+    if best.totals >= 2:
+        # Of pairs that are equally proven, one may be held up in a buffer while another moves.
+        proven = [each for each in answers if each.totals >= best.totals]
+        most = max(each.moves for each in proven)
+        answers = [each for each in proven if 2 * each.moves > most]
+    top = max(each.rank for each in answers)
+    tied = sorted((each.belief for each in answers if each.rank > top - 0.5), key=lambda b: b.share)
+    return tied[(len(tied) - 1) // 2]
 
 
 def _with_cap(belief: Belief, evidence: PairEvidence, capped: bool) -> Belief:
@@ -276,16 +296,18 @@ def _score(
     pair: SlotPair, counter: RisingNumber, stated: Mapping[int, StatedNumber], miss: float
 ) -> float:
     operands = [stated[slot] for slot in (pair.stated, pair.second) if slot in stated]
-    totals = [each for each in operands if each.role in ("total", "limit")]
+    # The most iterations of some solver is seldom the end of anything else.
+    roles = ("total", "limit") if counter.unit in ("", operands[0].unit) else ("total",)
+    totals = [each for each in operands if each.role in roles]
     score = 3.0 * bool(totals) + any(each.unit == counter.unit for each in totals)
     score += bool(counter.unit or counter.leading) + (operands[0].place != "output")
     score += 2.0 * (miss <= 1e-6 * counter.stride) + (miss == counter.stride)
     score += min(math.log10(counter.rises), 2.0)
-    score -= 1.5 * (pair.scale != 1)
+    score -= 1.5 * (pair.scale != 1) + 4.0 * (len(counter.readings) < 3 and not counter.unit)
     if pair.form:
-        roles = {each.role for each in operands}
-        usual = "dt" in roles if pair.form == "*" else pair.form == "/" and operands[1].role
-        return score - (2.5 if totals and (usual or len(totals) == 2) else 4.5)
+        by_step = pair.form == "*" and any(each.role == "dt" for each in operands)
+        by_stride = pair.form == "/" and operands[1].role in ("dt", "interval")
+        return score - (2.5 if by_step or by_stride or len(totals) == 2 else 4.5)
     return score - 2.0 * (operands[0].role in ("interval", "dt"))
 
 

@@ -20,8 +20,8 @@ _WHAT = "printed progress"
 _LEAST_RISE = 0.0005
 #: The chance that a layer's count is of the whole job.
 _WHOLE_JOB: dict[Layer, float] = {"reported": 0.98, "reader": 0.97, "learned": 0.97, "guessed": 0.9}
-#: The chance that a cap is reached, until runs show it.
-_CAP_REACHED = 0.15
+#: The chance that a cap is reached, until runs show it. A guess knows a cap only by its name.
+_CAP_REACHED, _GUESSED_CAP_REACHED = 0.05, 0.4
 #: A count whose rate changes by this much between stretches, as a log, is believed half as much.
 _UNSTEADY = 0.8
 #: How likely a job is to be still running, where its count does not tell its end.
@@ -47,7 +47,7 @@ def answer(inputs: SourceInputs) -> Answer | Abstention:
     rising = extrapolate(ages_s, shares, "progress", _WHAT, _LEAST_RISE)
     # Peaks are compared, and after a revision the peak is of an earlier count.
     pooled = joined([] if moves.revised else compared, against, rising)
-    steps = steps_left(moves)
+    steps = steps_left(moves, even=belief is not None and belief.unit != "percent")
     # With nothing known of where a share came from, it must have been seen to rise steadily.
     if steps is None or (belief is None and isinstance(rising, Abstention)):
         if belief and isinstance(pooled, Abstention):
@@ -101,7 +101,9 @@ def _reached(belief: Belief | None, moves: Moves) -> float:
     """The chance that the job goes on to its total, given that it has come this far."""
     if belief is None or not belief.cap:
         return 1.0
-    reached = _CAP_REACHED if belief.reached is None else belief.reached
+    reached = belief.reached
+    if reached is None:
+        reached = _GUESSED_CAP_REACHED if belief.layer == "guessed" else _CAP_REACHED
     # A job that stops early is taken to do so anywhere in the last three powers of e.
     not_yet = min(-math.log(max(moves.share, 1e-9)) / 3, 1.0)
     return reached / (reached + (1 - reached) * not_yet) if reached else 0.0

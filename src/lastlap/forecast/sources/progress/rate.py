@@ -10,7 +10,9 @@ from lastlap.core import channels as ch
 from lastlap.forecast.trace import Floats, Trace
 
 #: The spread of ln(true / estimated time) that even a perfectly steady count leaves.
-_LEAST_SIGMA = 0.04
+_LEAST_SIGMA = 0.06
+#: The same for a percentage, which may be of work that is harder in some parts than in others.
+_UNEVEN_SIGMA = 0.18
 #: The same for a rate that was measured between two moves, and for one taken from the job's start.
 _TWO_MOVES_SIGMA, _ONE_MOVE_SIGMA = 0.12, 0.25
 #: A count has stopped after this many of its longest pauses. Few moves say little of its pauses,
@@ -80,8 +82,8 @@ class StepsLeft:
     unsteadiness: float
 
 
-def steps_left(moves: Moves) -> StepsLeft | None:
-    """`None` until there is a rate."""
+def steps_left(moves: Moves, even: bool) -> StepsLeft | None:
+    """`None` until there is a rate. Steps are `even`; the parts of a percentage may not be."""
     ages_s, shares, left = moves.ages_s, moves.shares, 1 - moves.share
     if len(ages_s) == 1:
         if moves.revised or not 0 < moves.share < FULL or ages_s[0] <= 0:
@@ -108,5 +110,6 @@ def steps_left(moves: Moves) -> StepsLeft | None:
     changes = np.diff(np.log([slowness(*stretch) for stretch in pairwise(marks)]))
     unsteadiness = float(np.sqrt(np.mean(changes**2))) if len(changes) else _TWO_MOVES_SIGMA
     reach = math.log1p(median_s / span_s)
-    sigma = math.hypot(_LEAST_SIGMA * (1 + reach), 0.6 * unsteadiness, 0.1 / len(ages_s))
+    least = _LEAST_SIGMA if even else _UNEVEN_SIGMA
+    sigma = math.hypot(least * (1 + reach), 0.8 * unsteadiness, 0.1 / len(ages_s))
     return StepsLeft(median_s, sigma, unsteadiness)
