@@ -55,6 +55,10 @@ def grouped(items: Iterable[T], name_of: Callable[[T], str]) -> dict[str, list[T
     return {name: list(own) for name, own in groupby(sorted(items, key=name_of), name_of)}
 
 
+def group_of(profile: Profile) -> str:
+    return profile.tags.get("group", "general")
+
+
 def is_negative(profile: Profile) -> bool:
     """Whether the run was recorded to tempt a false alarm; no last phase or equation learns it."""
     return "negative" in profile.tags

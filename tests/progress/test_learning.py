@@ -203,3 +203,38 @@ def test_a_long_run_keeps_a_bounded_record_that_covers_all_of_it():
     ages = [age_s for age_s, _ in numbers.counters[0].readings]
     assert len(ages) <= MAX_READINGS and len(learned_pairs.pairs) == MAX_PAIRS
     assert ages[-1] == 999 and max(b - a for a, b in pairwise(ages)) < 40
+
+
+def test_reaching_a_total_says_nothing_of_a_cap_in_the_same_place():
+    def relaxation(known, looks, capped):
+        job = job_with()
+        job.learned_pairs = known
+        lines = [f" Step number {k} out of a maximum of  20\n" for k in range(1, looks + 1)]
+        best = play(job, lines)[-1].best
+        return best, merge([known, learn_from_run(job.numbers(), looks, known, capped=capped)])
+
+    belief, known = relaxation(relaxation(LearnedPairs(), 20, False)[1], 9, True)
+    assert (belief.cap, belief.reached) == (True, None)
+    assert relaxation(known, 5, True)[0].reached < 0.2
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda n: (f"sim {n}k", "", "", lambda k: f"at {k * 1000}"),
+        lambda n: ("", f"go 10p {n * 0.1:.1f}u\n", "", lambda k: f"at {k * 1e-7:.3e}"),
+        lambda n: ("", f"days = {n}\n", "", lambda k: f"at {k * 86400}"),
+    ],
+)
+def test_a_total_in_another_unit_is_learned(program):
+    learned_pairs = run(*program(17), 17, run(*program(23), 23)[2])[2]
+    assert run(*program(40), 10, learned_pairs)[0][-1].best.share == pytest.approx(0.25)
+
+
+def test_a_count_whose_last_lines_a_long_summary_hid_is_learned():
+    job = job_with((), "sim 3000")
+    looks = ["".join(f"at {100 * look + k}\n" for k in range(1, 101)) for look in range(29)]
+    play(job, [*looks, "summary\n"])
+    longer = job_with((), "sim 8000")
+    longer.learned_pairs = learn_from_run(job.numbers(), 30)
+    assert play(longer, looks[:20])[-1].best.share == 0.25

@@ -1,15 +1,19 @@
 """Copies of a run as it would have gone at another speed or another size."""
 
+from collections.abc import Callable
+
 import numpy as np
 from msgspec.structs import replace
 
 from lastlap.core import channels as ch
+from lastlap.core.beliefs import Belief, ProgressHistory
 from lastlap.core.mica import SAMPLED_UNTIL
 from lastlap.core.profiles import Profile
-from lastlap.forecast.trace import Trace
+from lastlap.core.run_numbers import RunNumbers
+from lastlap.forecast.trace import Floats, Trace
 
 _CLOCKS = (ch.TASK_CLOCK, ch.CPU_CLOCK, ch.SYSTEM_CLOCK)
-_NOT_TOTALS = (*ch.PROGRESS_CHANNELS, ch.THREADS, ch.PROCESSES, ch.OPEN_FILES)
+_NOT_TOTALS = (ch.PROGRESS, ch.PROGRESS_REVISION, ch.THREADS, ch.PROCESSES, ch.OPEN_FILES)
 
 
 def scaled(profile: Profile, factor: float) -> Profile:
@@ -23,6 +27,7 @@ def scaled(profile: Profile, factor: float) -> Profile:
     return replace(
         profile,
         series=tuple(series),
+        progress=profile.progress and _retimed(profile.progress, lambda age_s: age_s * factor),
         duration_s=profile.duration_s * factor,
         period_s=profile.period_s * factor,
         mica={k: v * factor if k == SAMPLED_UNTIL else v for k, v in profile.mica.items()},
@@ -41,15 +46,50 @@ def contended(profile: Profile, rng: np.random.Generator, effort: float = 1.0) -
     warped_s = np.append(0.0, np.cumsum(slowness * np.diff(knots_s)))
     on_cpu = rng.uniform(0.3, 1.0)
     pace = float(rng.choice([0.5, 1.0, 2.0], p=[0.05, 0.9, 0.05])) / effort
+
+    def warped(ages_s: Floats | float) -> Floats:
+        return np.interp(ages_s, knots_s, warped_s) + np.maximum(ages_s - knots_s[-1], 0.0)
+
     series = []
     for one in profile.series:
         trace = Trace.of(one)
-        ages_s = np.interp(trace.ages_s, knots_s, warped_s)
-        ages_s += np.maximum(trace.ages_s - profile.duration_s, 0.0)
+        ages_s = warped(trace.ages_s)
         stretch = np.append(1.0, np.diff(ages_s) / np.diff(trace.ages_s)) ** on_cpu
         for index, name in enumerate(trace.channels):
             if name in _CLOCKS and not np.isnan(trace.values[:, index]).any():
                 steps = np.diff(trace.values[:, index], prepend=0.0)
                 trace.values[:, index] = np.cumsum(steps * stretch) * effort
+            elif name == ch.PROGRESS_MOVED_S:
+                trace.values[:, index] = warped(trace.values[:, index]) / pace
         series.append(Trace(trace.channels, ages_s / pace, trace.values).series(one.name))
-    return replace(profile, series=tuple(series), duration_s=float(warped_s[-1]) / pace)
+    progress = profile.progress and _retimed(profile.progress, lambda s: float(warped(s)) / pace)
+    duration_s = float(warped_s[-1]) / pace
+    return replace(profile, series=tuple(series), progress=progress, duration_s=duration_s)
+
+
+def _retimed(history: ProgressHistory, at: Callable[[float], float]) -> ProgressHistory:
+    def dated(belief: Belief | None) -> Belief | None:
+        return belief and replace(belief, moved_s=at(belief.moved_s))
+
+    stated = tuple(
+        replace(one, since_s=at(one.since_s), until_s=one.until_s and at(one.until_s))
+        for one in history.numbers.stated
+    )
+    counters = tuple(
+        replace(
+            one,
+            readings=tuple((at(age_s), value) for age_s, value in one.readings),
+            restarts_s=tuple(map(at, one.restarts_s)),
+            until_s=one.until_s and at(one.until_s),
+        )
+        for one in history.numbers.counters
+    )
+    changes = (
+        replace(
+            change,
+            age_s=at(change.age_s),
+            **{layer: dated(getattr(change, layer)) for layer in ("reported", "reader", "guessed")},
+        )
+        for change in history.changes
+    )
+    return ProgressHistory(RunNumbers(stated, counters), tuple(changes))

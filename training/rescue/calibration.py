@@ -50,6 +50,16 @@ def calibration(runs: Sequence[HeldOutRun], forecast_at: ForecastFn) -> Calibrat
     return Calibration(answered=answered, coverage=coverage, error=error)
 
 
+def error_at_quarter(runs: Sequence[HeldOutRun], forecast_at: ForecastFn) -> float:
+    """The median error of the total, a quarter into each run. No forecast is an error of 1."""
+    errors = []
+    for run in runs:
+        length_s = run.profile.duration_s
+        left_s = forecast_at(run, length_s / 4).remaining_s()
+        errors.append(1.0 if left_s is None else abs(left_s / length_s - 0.75))
+    return float(np.median(errors))
+
+
 def is_longest(run: HeldOutRun) -> bool:
     """Whether it has earlier runs and outlasts them all, as the jobs that reach a limit do."""
     return bool(run.earlier) and all(run.profile.duration_s > one.length_s for one in run.earlier)

@@ -19,7 +19,7 @@ from lastlap.training.bootstrap import interval
 from lastlap.training.combiner.examples import examples_of
 from lastlap.training.combiner.fit import fit_combiner
 from lastlap.training.combiner.train import FEWEST_APPS
-from lastlap.training.folds import HoldOut, folds, grouped, is_negative
+from lastlap.training.folds import HoldOut, folds, group_of, grouped, is_negative
 from lastlap.training.held_out import (
     Fitting,
     HeldOutRun,
@@ -41,6 +41,7 @@ from lastlap.training.rescue.calibration import (
     Calibration,
     GrantBand,
     calibration,
+    error_at_quarter,
     grant_bands,
     is_longest,
     warning_rates,
@@ -78,6 +79,15 @@ class Details(Struct, frozen=True, kw_only=True):
     history_curve: dict[float, Score]
 
 
+class GroupScore(Struct, frozen=True, kw_only=True):
+    """The result for some of the applications."""
+
+    runs: int
+    kept: float
+    waste: float
+    error_at_quarter: float
+
+
 class RescueEvaluation(Struct, frozen=True, kw_only=True):
     """The benchmark's result."""
 
@@ -96,6 +106,9 @@ class RescueEvaluation(Struct, frozen=True, kw_only=True):
     #: The same on the runs that are longer than all their earlier ones.
     longest: Calibration
     grants: tuple[GrantBand, ...]
+    error_at_quarter: float
+    #: By the profiles' `group`, and within it for the applications with and without a reader.
+    groups: dict[str, GroupScore]
     apps: dict[str, Score]
     details: Details | None
 
@@ -136,6 +149,8 @@ def evaluate(
         calibration=ranges,
         longest=calibration([*filter(is_longest, runs)], forecast_at),
         grants=grant_bands(runs, forecast_at, BenchmarkTerms()),
+        error_at_quarter=error_at_quarter(runs, forecast_at),
+        groups=_groups(runs, forecast_at),
         apps=apps,
         details=details,
     )
@@ -152,6 +167,26 @@ def _held_out(
 def _scored(profiles: Sequence[Profile]) -> list[bool]:
     hung = {p.app for p in profiles if is_negative(p) and p.outcome != "completed"}
     return [p.outcome == "completed" and not (is_negative(p) and p.app in hung) for p in profiles]
+
+
+def _groups(runs: Sequence[HeldOutRun], forecast_at: ForecastFn) -> dict[str, GroupScore]:
+    def score(own: Sequence[HeldOutRun]) -> GroupScore:
+        mean = averaged(score_apps(own, forecast_at, BenchmarkTerms()).values())
+        error = error_at_quarter(own, forecast_at)
+        return GroupScore(runs=len(own), kept=mean.kept, waste=mean.waste, error_at_quarter=error)
+
+    read = {
+        run.profile.app
+        for run in runs
+        if run.profile.progress and any(change.reader for change in run.profile.progress.changes)
+    }
+    groups = {}
+    for name, own in grouped(runs, lambda run: group_of(run.profile)).items():
+        groups[name] = score(own)
+        halves = grouped(own, lambda run: "a reader" if run.profile.app in read else "no reader")
+        if len(halves) > 1:
+            groups |= {f"{name}, with {kind}": score(half) for kind, half in halves.items()}
+    return groups
 
 
 def _combiners(

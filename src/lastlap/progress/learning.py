@@ -249,7 +249,8 @@ def _matches(
             if total > end + max(tolerance, _unseen(counter, duration_s)):
                 break
             shift = 0
-            if counter.stride == 1 and float(total).is_integer() and not counter.restarts_s:
+            by_ones = counter.stride == 1 and float(total).is_integer() and not counter.restarts_s
+            if by_ones and total <= end + tolerance:
                 last_step_to_come = 0.6 * step_s < after_s < 1.5 * step_s and total <= 200
                 shift = max(-1, round(total - end) - last_step_to_come)
             score = _score(pair, counter, stated, abs(total - end))

@@ -20,6 +20,7 @@ from lastlap.training.rescue.benchmark import (
 from tests.daemon.controller.site import Site
 from tests.paced import paced
 from tests.shipped import CORPUS
+from tests.stepping import stepping
 
 PROFILES = [paced(length_s, reads_until=0.4) for length_s in (10, 15, 22)]
 
@@ -73,6 +74,34 @@ def test_a_decision_sees_nothing_after_its_moment(cruising):
     run = held_out_runs(PROFILES, "input", cruising=cruising)[0]
     inputs = run.inputs(run.recording.age_at(7.35))
     assert inputs.evidence.whole.ages_s[-1] == pytest.approx(5.5 if cruising else 7.3)
+
+
+@pytest.mark.parametrize(("hold_out", "layer"), [("input", "learned"), ("app", None)])
+def test_progress_is_learned_from_the_other_folds_alone(hold_out, layer):
+    profiles = [stepping(n, command="sim {total}", line="at {done}") for n in (40, 70, 130)]
+    for run in held_out_runs(profiles, hold_out):
+        belief = run.inputs(run.recording.age_at(30)).evidence.belief
+        assert (belief and belief.layer) == layer
+        assert belief is None or belief.done <= 30
+
+
+def test_groups_and_readers_are_reported_apart(lastlap, tmp_path):
+    tags = {"group": "step-count"}
+    known = {"header": " CP2K| version\n MD| Number of time steps {total}\n", "command": "cp2k"}
+    made = [
+        stepping(90, app="cp2k", line=" MD| Step number {done}", tags=tags, **known),
+        stepping(90, command="sim {total}", line="at {done}", tags=tags),
+    ]
+    for profile in (*PROFILES, *made):
+        write_profile(profile, tmp_path)
+    options = ("--without", "lastphase", "--without", "equation", "--cache", tmp_path / "cache")
+    command = ("evaluate", "rescue", tmp_path, "--hold-out", "app", "--with", "progress", *options)
+    groups = json.loads(lastlap(*command, "--json").stdout)["groups"]
+    read, unread = (groups[f"step-count, with {kind} reader"] for kind in ("a", "no"))
+    assert (read["kept"], unread["kept"], groups["general"]["runs"]) == (1, 0, 3)
+    assert read["error_at_quarter"] < 0.05 and unread["error_at_quarter"] == 1
+    result = json.loads(lastlap(*command, "--group", "step-count", "--no-readers", "--json").stdout)
+    assert (result["runs"], list(result["groups"])) == (2, ["step-count"])
 
 
 def test_a_replay_makes_the_forecast_that_a_controller_makes(tmp_path):

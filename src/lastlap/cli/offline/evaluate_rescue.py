@@ -4,21 +4,30 @@ from pathlib import Path
 from typing import get_args
 
 import click
+from msgspec.structs import replace
 
 from lastlap.cli.common.formatting import percent
 from lastlap.cli.common.options import PATH, NumberRange, default_option, json_option
 from lastlap.cli.common.output import print_json, print_table
 from lastlap.cli.offline.training_options import training_options
+from lastlap.core.errors import LastlapError
 from lastlap.core.profile_files import read_profiles
 from lastlap.forecast.sources.table import SOURCES, opt_in_sources
+from lastlap.progress.history import without_readers
 from lastlap.training.combiner.augment import scaled
-from lastlap.training.folds import HoldOut
+from lastlap.training.folds import HoldOut, group_of
 from lastlap.training.held_out import Fitting
 from lastlap.training.lastphase.settings import TrainSettings
 from lastlap.training.parallel import Runner
 from lastlap.training.rescue.benchmark import Score
 from lastlap.training.rescue.calibration import GrantBand
-from lastlap.training.rescue.evaluation import Details, RescueEvaluation, RescueHoldOut, evaluate
+from lastlap.training.rescue.evaluation import (
+    Details,
+    GroupScore,
+    RescueEvaluation,
+    RescueHoldOut,
+    evaluate,
+)
 from lastlap.training.rescue.plot import draw
 
 _BY_FLAG = {source.replace(" ", ""): source for source in SOURCES}
@@ -40,6 +49,8 @@ _BY_FLAG = {source.replace(" ", ""): source for source in SOURCES}
     help="Also use what a cluster has off by default.",
 )
 @click.option("--without", type=click.Choice(list(_BY_FLAG)), multiple=True, help="Drop a source.")
+@click.option("--no-readers", is_flag=True, help="Read progress as if no application had a reader.")
+@click.option("--group", metavar="NAME", help="Use only this group, such as general or step-count.")
 @click.option("--details", is_flag=True, help="Add baselines, each source's effect, harder terms.")
 @click.option(
     "--plot",
@@ -60,6 +71,8 @@ def rescue(
     hold_out: RescueHoldOut,
     added: tuple[str, ...],
     without: tuple[str, ...],
+    no_readers: bool,
+    group: str | None,
     details: bool,
     picture: Path | None,
     scale: float | None,
@@ -75,7 +88,13 @@ def rescue(
     if picture and (picture.suffix not in (".png", ".svg", ".pdf") or not picture.parent.is_dir()):
         problem = "it must end in .png, .svg or .pdf, in a folder that exists"
         raise click.BadParameter(problem, param_hint="--plot")
-    profiles = read_profiles(folder)
+    profiles = [one for one in read_profiles(folder) if group in (None, group_of(one))]
+    if group and not profiles:
+        raise LastlapError(f"no profile of the group {group} under {folder}")
+    if no_readers:
+        profiles = [
+            replace(p, progress=p.progress and without_readers(p.progress)) for p in profiles
+        ]
     if scale:
         profiles = [scaled(profile, scale) for profile in profiles]
     ignored = (opt_in_sources() - {_BY_FLAG[on] for on in added}) | {
@@ -89,6 +108,8 @@ def rescue(
         print_json(result)
         return
     _print_scores("APP", result.apps)
+    if len(result.groups) > 1:
+        _print_groups(result.groups)
     _print_grants(result.grants)
     _print_headline(result)
     if result.details:
@@ -104,6 +125,7 @@ def _print_headline(result: RescueEvaluation) -> None:
         f"  waste  {result.waste:.2f}  ({_range(result.waste_interval)})\n"
         f"There was a forecast at {percent(calibration.answered)} of moments, and its 10-90% "
         f"range held {percent(calibration.coverage)} of endings.\n"
+        f"At a quarter, the total's median error was {percent(result.error_at_quarter)}.\n"
         f"On runs longer than all their earlier ones, those were {percent(longest.answered)} and "
         f"{percent(longest.coverage)}.\n"
         f"By half the limit, owners were warned of {percent(result.warned)} of too short limits "
@@ -117,6 +139,15 @@ def _print_grants(bands: tuple[GrantBand, ...]) -> None:
         for b in bands
     )
     print_table(("STATED CHANCE", "GRANTS", "MEAN", "FINISHED"), rows)
+    click.echo()
+
+
+def _print_groups(groups: dict[str, GroupScore]) -> None:
+    rows = (
+        (name, str(one.runs), f"{one.kept:.2f}", f"{one.waste:.2f}", percent(one.error_at_quarter))
+        for name, one in groups.items()
+    )
+    print_table(("GROUP", "RUNS", "KEPT", "WASTE", "ERROR AT A QUARTER"), rows)
     click.echo()
 
 

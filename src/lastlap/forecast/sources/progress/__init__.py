@@ -11,7 +11,7 @@ from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.likelihood import Answer, Outright
 from lastlap.forecast.sources.extrapolation import extrapolate, joined
 from lastlap.forecast.sources.inputs import SourceInputs
-from lastlap.forecast.sources.pace.runs import PaceRun
+from lastlap.forecast.sources.pace.runs import STAGES, PaceRun
 from lastlap.forecast.sources.progress.ending import ending_chances, upper_bound
 from lastlap.forecast.sources.progress.rate import FULL, Moves, StepsLeft, steps_left
 
@@ -24,6 +24,8 @@ _WHOLE_JOB: dict[Layer, float] = {"reported": 0.98, "reader": 0.97, "learned": 0
 _CAP_REACHED, _GUESSED_CAP_REACHED = 0.05, 0.4
 #: A count whose rate changes by this much between stretches, as a log, is believed half as much.
 _UNSTEADY = 0.8
+#: A share that runs further ahead of the clock than this leaves much work out.
+_MOST_AHEAD = 0.15
 #: How likely a job is to be still running, where its count does not tell its end.
 _RUNNING_ANYWAY = 0.5
 
@@ -90,11 +92,9 @@ def _whole_job(
 
 
 def _ended_with_run(run: PaceRun) -> bool:
-    """Whether an earlier run's share rose evenly through its second half, to the full."""
+    """Whether an earlier run's share was nearly full at its end, and not long before."""
     shares = run.curves[run.names.index(PROGRESS)]
-    later = shares[len(shares) // 2 :]
-    even = np.linspace(later[0], 1.0, len(later))
-    return bool(np.abs(later - even).max() < 0.1 * (1 - later[0]))
+    return bool(shares[-1] > 0.9 and (shares < STAGES + _MOST_AHEAD).all())
 
 
 def _reached(belief: Belief | None, moves: Moves) -> float:
