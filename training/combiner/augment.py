@@ -48,7 +48,8 @@ def contended(profile: Profile, rng: np.random.Generator, effort: float = 1.0) -
     pace = float(rng.choice([0.5, 1.0, 2.0], p=[0.05, 0.9, 0.05])) / effort
 
     def warped(ages_s: Floats | float) -> Floats:
-        return np.interp(ages_s, knots_s, warped_s) + np.maximum(ages_s - knots_s[-1], 0.0)
+        beyond_s = np.maximum(ages_s - knots_s[-1], 0.0)
+        return np.asarray(np.interp(ages_s, knots_s, warped_s) + beyond_s)
 
     series = []
     for one in profile.series:
