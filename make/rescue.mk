@@ -16,3 +16,12 @@ trials: install
 
 demo-picture: install
 	FORCE_COLOR=1 COLUMNS=120 $(BIN)/lastlap demo | $(BIN)/python make/demo_picture.py > docs/demo.svg
+
+.PHONY: evaluate-workflow evaluate-target-score
+
+evaluate-workflow: install
+	$(BIN)/lastlap evaluate rescue "$(LASTLAP_DATA)/runs/nfcore-eager" --hold-out input
+	$(BIN)/lastlap evaluate rescue "$(LASTLAP_DATA)/runs/nfcore-eager" --hold-out later
+
+evaluate-target-score: install
+	$(BIN)/python benchmarks/target_score.py "$(LASTLAP_DATA)/runs/mlperf-hpc"

@@ -7,6 +7,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from lastlap.core.jobs import ENDED, Job, State
+from lastlap.core.workflow_steps import step_in_comment
 from lastlap.plugin.slurm.fields import EMPTY, duration_s, hosts, instant, limit_s, number
 from lastlap.plugin.slurm.versions import Series
 
@@ -110,6 +111,7 @@ def read_job(row: Row) -> Job:
         elapsed_s=elapsed_s,
         nodes=nodes,
         firm=kind.firm or FIRM in comment,
+        step=step_in_comment(comment),
         priority=int(priority),
     )
     if planned not in EMPTY and common.startswith("PENDING"):

@@ -26,6 +26,7 @@ from lastlap.forecast.forecaster import Forecaster
 from lastlap.forecast.posterior import Posterior
 from lastlap.forecast.sources.history import forecast_before_start
 from lastlap.forecast.sources.inputs import SourceInputs
+from lastlap.forecast.sources.pace.runs import FEWEST_RUNS, PaceRun
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +123,7 @@ class ForecastCache:
             doubt = f"{self.quiet_together} jobs are quiet together, as when a filesystem stalls"
             forecast = replace(forecast, quantiles_s=(), activity="unknown", doubt=doubt)
         times_out = not (forecast.quantiles_s or chained) and self._pace_runs.always_times_out(
-            attempt.app, attempt.job.user
+            attempt.kind, attempt.job.user
         )
         return replace(forecast, app=attempt.app, always_times_out=times_out, chained=chained)
 
@@ -156,14 +157,25 @@ class ForecastCache:
             return [Posterior(age_s=jobs[0].age_s, doubt="the models cannot use its readings")]
         return posteriors
 
+    def _earlier_runs(self, attempt: Attempt) -> list[PaceRun]:
+        runs, job = self._pace_runs.runs, attempt.job
+        if siblings := runs.of_array(attempt.kind, job.user, job.array):
+            return siblings
+        if attempt.kind != attempt.app:
+            # Like a script's name, a step's says nothing about another user's.
+            of_step = runs.comparable(attempt.kind, job.user, scripted=True)
+            if len(of_step) >= FEWEST_RUNS:
+                return of_step
+        return runs.comparable(attempt.app, job.user, attempt.scripted)
+
     def _inputs(self, attempt: Attempt, evidence: Evidence) -> SourceInputs:
         job = attempt.job
         return SourceInputs(
             evidence=evidence,
-            runs=self._pace_runs.runs.comparable(attempt.app, job.user, attempt.scripted),
+            runs=self._earlier_runs(attempt),
             history=self._history.source.distribution(job, natural=True),
             requested_s=job.requested_s,
-            distrusted=self._source_scores.distrusted(job, attempt.app),
+            distrusted=self._source_scores.distrusted(job, attempt.kind),
         )
 
 

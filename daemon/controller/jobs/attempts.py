@@ -17,6 +17,7 @@ from lastlap.core.jobs import ENDED, Job
 from lastlap.core.learned_pairs import RunPairs
 from lastlap.core.machine import short_name
 from lastlap.core.wire.node import Window
+from lastlap.core.workflow_steps import step_of
 from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.daemon.controller.jobs.interning import intern
 
@@ -76,6 +77,11 @@ class Attempt:
     @property
     def ended(self) -> bool:
         return self.job.state in ENDED
+
+    @property
+    def kind(self) -> str:
+        """The name under which its runs and its trust are kept: its step, or else its program."""
+        return step_of(self.job) or self.app
 
     @property
     def start(self) -> float:

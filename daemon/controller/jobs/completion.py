@@ -96,22 +96,22 @@ def _learn(
     job, seen_s = attempt.job, float(trace.ages_s[-1])
     watched_to_end = job.elapsed_s - seen_s <= SLACK_S + 0.02 * seen_s
     ran_s = seen_s if watched_to_end else job.elapsed_s
-    state.source_scores.score(job, attempt.app, forecasts.source_samples(), ran_s, natural, now)
+    state.source_scores.score(job, attempt.kind, forecasts.source_samples(), ran_s, natural, now)
     if attempt.run_pairs:
         state.learned_pairs.learn(job.user, attempt.run_pairs, natural, now)
-    if not attempt.app:
+    if not attempt.kind:
         return
     if job.state == "timeout":
-        state.pace_runs.note_timeout(attempt.app, job.user, now)
+        state.pace_runs.note_timeout(attempt.kind, job.user, now)
     # Without some node's share, the totals would teach that the work is smaller than it is.
     complete = natural and watched_to_end and not silent_nodes(attempt)
     run = PaceRun.of(trace) if complete else None
     if run is None:
         return
-    state.pace_runs.learn(attempt.app, job.user, run, now)
+    state.pace_runs.learn(attempt.kind, job.user, run, now, job.array)
     most = state.config.controller.profiles_per_app
     try:
-        if most and (profile := profile_of(attempt, state.archive)):
+        if most and attempt.app and (profile := profile_of(attempt, state.archive)):
             collect(profile, state.config.state, most)
     except (LastlapError, OSError, ValueError) as error:
         log.warning("job %s was not kept for training: %s", job.id, error)

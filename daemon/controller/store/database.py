@@ -43,6 +43,7 @@ ALTER TABLE scores ADD COLUMN app TEXT NOT NULL DEFAULT '';
 {usage.SCHEMA}
 {usage.FROM_ARCHIVE}
 ALTER TABLE past_jobs ADD COLUMN unfinished INTEGER;
+ALTER TABLE past_jobs ADD COLUMN step TEXT NOT NULL DEFAULT '';
 {record_clock.SCHEMA}
 INSERT INTO clocks SELECT 1, renewed, renewed, renewed FROM lease WHERE renewed;
 UPDATE decisions SET time = (SELECT records FROM clocks)

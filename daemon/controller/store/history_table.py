@@ -21,6 +21,7 @@ CREATE TABLE IF NOT EXISTS past_jobs (
     requested_s REAL,
     cores INTEGER NOT NULL,
     unfinished INTEGER,
+    step TEXT NOT NULL DEFAULT '',
     PRIMARY KEY (id, start)
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS past_jobs_by_end ON past_jobs (end);
@@ -28,14 +29,14 @@ CREATE INDEX IF NOT EXISTS past_jobs_by_end ON past_jobs (end);
 
 _COLUMNS = (
     "id, start, end, raw_id, state, name, user, submit, elapsed_s, limit_s, requested_s, cores, "
-    "unfinished"
+    "unfinished, step"
 )
 _FIELDS = _COLUMNS.split(", ")
 # Accounting may give either of a job's ids, and its clock may differ from the queue's by a moment.
 _SLACK_S = 2
 _ADD = f"""
 INSERT OR IGNORE INTO past_jobs ({_COLUMNS})
-SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13
+SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14
 WHERE NOT EXISTS (
     SELECT 1 FROM past_jobs
     WHERE id IN (?1, ?4) AND start BETWEEN ?2 - {_SLACK_S} AND ?2 + {_SLACK_S} AND state = ?5

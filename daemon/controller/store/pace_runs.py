@@ -43,8 +43,10 @@ class PaceRunStore:
             curves = {n: np.frombuffer(c, _STORED) for n, c in work.items()}
             self.runs.learn(app, user, PaceRun.packed(curves, lulls))
 
-    def learn(self, app: str, user: str, run: PaceRun, now: float) -> None:
-        self.runs.learn(app, user, run)
+    def learn(
+        self, app: str, user: str, run: PaceRun, now: float, array: str | None = None
+    ) -> None:
+        self.runs.learn(app, user, run, array)
         work = dict(zip(run.names, map(bytes, run.curves.astype(_STORED)), strict=True))
         self._db.execute(
             "INSERT INTO runs (time, app, user, body) VALUES (?, ?, ?, ?)",

@@ -36,6 +36,8 @@ _INTERPRETERS = {
     "sh": (("-o", "-O", "--rcfile"), ("-c", "-s")),
 }
 _VERSIONED = re.compile(r"(?:platform-)?(.*?)(?:[0-9][0-9.]*[a-z]?)?")
+#: Snakemake runs a rule's script from a copy with a random prefix.
+_SNAKEMAKE_COPY = re.compile(r"(?<=\.snakemake/scripts/)tmp[a-z0-9_]{8}\.")
 _MAX_NAME = 100
 
 
@@ -60,7 +62,7 @@ def app_name_of(program: str, arguments: Sequence[str]) -> AppName | None:
     family = "sh" if shell else versioned[1] if versioned else program
     if family not in _INTERPRETERS:
         return AppName(_clean(program))
-    script = os.path.basename(_script(family, arguments[1:]).rstrip("/"))
+    script = os.path.basename(_SNAKEMAKE_COPY.sub("", _script(family, arguments[1:])).rstrip("/"))
     if script in _LAUNCHERS or (shell and (script in ("", "slurm_script") or script[-3:] == ".SC")):
         return None
     return AppName(_clean(script or family), scripted=True, shell=shell)

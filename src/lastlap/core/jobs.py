@@ -85,6 +85,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     planned_nodes: tuple[str, ...] = ()
     #: The time that the scheduler plans with, if not the limit: `TimeMin` or `soft_walltime`.
     estimate_s: Finite | None = None
+    #: Its workflow's step, where the scheduler shows that apart from the name. See `step_of`.
+    step: str = ""
     #: Whether it ended with work still to do; `None` unless the controller saw it end.
     unfinished: bool | None = None
 

@@ -10,6 +10,7 @@ import numpy as np
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import LEVELS, Forecast, SourceReport
 from lastlap.core.jobs import ENDED, Job
+from lastlap.core.workflow_steps import step_of
 from lastlap.forecast.endings import left_unfinished
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.likelihood import Answer, total_time_likelihood
@@ -190,7 +191,7 @@ def _traits(job: Job) -> tuple[float, float, float, float]:
         math.log(_request_s(job) or 1.0),
         math.log(max(job.cores, 1)),
         # A float holds 53 bits.
-        float(hash(series_name(job)) >> 12),
+        float(hash(step_of(job) or series_name(job)) >> 12),
         job.submit or job.start or 0.0,
     )
 

@@ -17,6 +17,7 @@ from lastlap.daemon.node.inspection.app_name import app_name_of
         ("python3.11", "python -mpkg.solve data", "pkg.solve", True),
         ("python3.11", "python -uc 'token=1' data", "python", True),
         ("python3.11", "python - data", "python", True),
+        ("python3.11", "python /w/.snakemake/scripts/tmpk3_x9abq.plot.py", "plot.py", True),
         ("perl", "perl -lane print data", "perl", True),
         ("R", "R --no-echo --file=/a/fit.R --args 3", "fit.R", True),
         ("java", "java -Xmx4g -cp lib -jar /opt/picard.jar Sort", "picard.jar", True),

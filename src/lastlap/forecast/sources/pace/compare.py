@@ -10,6 +10,7 @@ from lastlap.core import channels as ch
 from lastlap.forecast.likelihood import Likelihood
 from lastlap.forecast.sources.pace.runs import (
     AGE,
+    FEWEST_RUNS,
     OFFSET_SHARE,
     STAGES,
     STEADY_AT,
@@ -43,7 +44,6 @@ _SIBLING = {
     ch.READ_CALLS: ch.READ_BYTES,
     ch.WRITE_CALLS: ch.WRITE_BYTES,
 }
-_FEWEST_RUNS = 2
 _SIZES = (ch.SIZE_HINT, ch.INPUT_BYTES)
 _SHARES_OF_WHOLE = (OFFSET_SHARE, ch.PROGRESS)
 #: A program that computes for more than this in each second is bound by its cores.
@@ -59,7 +59,7 @@ class Comparison(NamedTuple):
 
 
 def compare(trace: Trace, runs: list[PaceRun]) -> Comparison:
-    if len(runs) < _FEWEST_RUNS:
+    if len(runs) < FEWEST_RUNS:
         return Comparison([], ())
     kinds, work = work_of(trace)
     similar = SimilarRuns.of(kinds, work[:, -1], runs)

@@ -23,6 +23,10 @@ AGE = "age"
 #: The share of its input that the job has read.
 OFFSET_SHARE = "offset-share"
 
+FEWEST_RUNS = 2
+#: This many finished tasks of a job's own array make its user's other runs beside the point.
+_FEWEST_TASKS = 3
+_MOST_ARRAYS = 256
 RUNS_PER_USER = 24
 USERS_PER_APP = 32
 MOST_RUNS = 20_000
@@ -147,8 +151,14 @@ class PaceRuns:
     def __init__(self) -> None:
         self._apps: OrderedDict[str, OrderedDict[str, deque[PaceRun]]] = OrderedDict()
         self._count = 0
+        self._arrays: OrderedDict[tuple[str, str, str | None], deque[PaceRun]] = OrderedDict()
 
-    def learn(self, app: str, user: str, run: PaceRun) -> None:
+    def learn(self, app: str, user: str, run: PaceRun, array: str | None = None) -> None:
+        if array:
+            self._arrays.setdefault((app, user, array), deque(maxlen=RUNS_PER_USER)).append(run)
+            self._arrays.move_to_end((app, user, array))
+            if len(self._arrays) > _MOST_ARRAYS:
+                self._arrays.popitem(last=False)
         users = self._apps.setdefault(app, OrderedDict())
         own = users.setdefault(user, deque(maxlen=RUNS_PER_USER))
         self._count += len(own) < RUNS_PER_USER
@@ -168,10 +178,15 @@ class PaceRuns:
         """
         users = self._apps.get(app, OrderedDict())
         own = list(users.get(user, ()))
-        if len(own) >= 2 or scripted:
+        if len(own) >= FEWEST_RUNS or scripted:
             return own
         others = [run for name, runs in users.items() if name != user for run in list(runs)[-4:]]
         return others[-RUNS_PER_USER:] + own
+
+    def of_array(self, app: str, user: str, array: str | None) -> list[PaceRun]:
+        """The finished tasks of an array; none until they are enough to go by alone."""
+        tasks = self._arrays.get((app, user, array), ())
+        return list(tasks) if len(tasks) >= _FEWEST_TASKS else []
 
     def counts(self) -> dict[str, int]:
         return {app: sum(map(len, users.values())) for app, users in self._apps.items()}
