@@ -6,14 +6,15 @@ from itertools import pairwise
 import numpy as np
 from msgspec import Struct
 
+from lastlap.core.overruns import CHECKS, overrun
 from lastlap.training.folds import grouped
 from lastlap.training.held_out import HeldOutRun
 from lastlap.training.rescue.benchmark import LIMITS, BenchmarkTerms, ForecastFn, grants_to
 
 #: Limits, as shares of a run's length, that are too short for it and that suffice.
 _TOO_SHORT, _SUFFICIENT = np.linspace(0.3, 0.8, 6), np.linspace(1.0, 2.0, 6)
-#: A warning is given if, at one of these shares of the limit, the chance of finishing is so low.
-_LOOKS, _WARNING_CHANCE = (0.25, 0.35, 0.5), 0.1
+#: Only a warning by half the limit counts.
+_LOOKS = tuple(share for share in CHECKS if share <= 0.5)
 _BANDS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
 
 
@@ -71,8 +72,7 @@ def warning_rates(runs: Sequence[HeldOutRun], forecast_at: ForecastFn) -> tuple[
     def is_warned(run: HeldOutRun, share: float) -> bool:
         limit_s = share * run.profile.duration_s
         moments_s = [look * limit_s for look in _LOOKS if look * share < 1]
-        chances = (forecast_at(run, at_s).chance_within(limit_s - at_s) for at_s in moments_s)
-        return any(chance is not None and chance < _WARNING_CHANCE for chance in chances)
+        return any(overrun(forecast_at(run, at_s), at_s, limit_s) for at_s in moments_s)
 
     def rate(shares: Sequence[float]) -> float:
         rates = [np.mean([is_warned(r, s) for r in own for s in shares]) for own in _by_app(runs)]
