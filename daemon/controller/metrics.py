@@ -25,6 +25,11 @@ _HOOK_COUNTS = {
     "failed_writes": "Changes that were rejected or not confirmed.",
     "missed_deadlines": "Jobs that reached their limit while their extension waited.",
 }
+_TIME_MOVED = {
+    "granted": "Time added to limits.",
+    "granted_early": "The part of that which was added early.",
+    "returned": "Early time that was given back.",
+}
 _OUTCOMES = ("applied", "observed", "failed", "noted")
 _CAUSES = (
     *("forecast", "unknown", "stalled", "cap", "budget", "reservation", "maximum", "allocation"),
@@ -41,7 +46,7 @@ class Metrics:
         # A counter that first appears at 1 shows no increase, so these start at zero.
         self._decisions = Counter({(a, o): 0 for a in get_args(Action) for o in _OUTCOMES})
         self._refusals = Counter(dict.fromkeys(_CAUSES, 0))
-        self._granted_core_s = {"applied": 0.0, "observed": 0.0}
+        self._core_s = {name: {"applied": 0.0, "observed": 0.0} for name in _TIME_MOVED}
         self._latest: list[Metric] = []
 
     def count(self, decision: Decision) -> None:
@@ -49,8 +54,16 @@ class Metrics:
         self._decisions[decision.action, outcome] += 1
         if decision.action == "refuse":
             self._refusals[decision.cause] += 1
-        if decision.action == "extend" and outcome in self._granted_core_s:
-            self._granted_core_s[outcome] += decision.core_s
+        if outcome not in ("applied", "observed"):
+            return
+        # What is drawn from the budgets is no guide: it has reserves and billing weights in it.
+        added_s = (decision.after_s or 0.0) - (decision.before_s or 0.0)
+        for name, counts in (
+            ("granted", decision.action == "extend"),
+            ("granted_early", decision.early),
+            ("returned", decision.action == "return"),
+        ):
+            self._core_s[name][outcome] += counts * abs(added_s) * decision.cores
 
     def measure(self, now: float) -> None:
         self._latest = [*self._cluster(now), *self._models(), *self._hook(), *self._journal()]
@@ -109,10 +122,10 @@ class Metrics:
             yield _family(f"hook_{name}_total", text, counts[name])
 
     def _journal(self) -> Iterator[Metric]:
-        granted = self._granted_core_s
         yield _family("decisions_total", "Decisions.", self._decisions, "action", "outcome")
         yield _family("refusals_total", "Refused extensions.", self._refusals, "cause")
-        yield _family("granted_core_seconds_total", "Time added to limits.", granted, "outcome")
+        for name, text in _TIME_MOVED.items():
+            yield _family(f"{name}_core_seconds_total", text, self._core_s[name], "outcome")
         yield _family("notifications_total", "Runs of on_decision.", self._notified, "outcome")
 
 

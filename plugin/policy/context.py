@@ -164,7 +164,7 @@ class CycleContext:
 
     def cap(self, job: Job) -> Bound:
         record = self.record(job)
-        cap_s = self.rules_for(job).cap_s(record.base_s, self.forecast(job).counted)
+        cap_s = self.rules_for(job).cap_s(record.base_s, self.forecast(job).well_founded)
         return cap_bound(cap_s, record.used_s, self.snapshot.unit_s)
 
     def affords(self, job: Job, feature: Feature, for_s: float) -> bool:

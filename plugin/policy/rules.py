@@ -34,9 +34,9 @@ class JobRules:
     #: A rule that protects it might match, but its program is not known yet.
     unsure: bool = False
 
-    def cap_s(self, requested_s: float, counted: bool) -> float:
-        cap_s = self.max_extension.of(requested_s)
-        return max(cap_s, self.max_counted_extension.of(requested_s)) if counted else cap_s
+    def cap_s(self, requested_s: float, well_founded: bool) -> float:
+        larger = self.max_counted_extension if well_founded else self.max_extension
+        return max(self.max_extension.of(requested_s), larger.of(requested_s))
 
     def budget(self, payer: str, usage_core_s: float = 0.0) -> float:
         """In core-hours, for a payer whose jobs have used so much within the window."""

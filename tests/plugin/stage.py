@@ -17,9 +17,11 @@ from lastlap.core.wire import codec
 from lastlap.core.wire.hook import (
     AskForecasts,
     AskStarted,
+    AskUsage,
     Forecasts,
     HookRequest,
     SnapshotChunk,
+    Spent,
     Started,
     Synced,
 )
@@ -59,6 +61,8 @@ class ScriptedController:
         self.script = {}
         #: By attempt: what the scheduler counts as elapsed and the nodes do not.
         self.gained_s = Counter()
+        #: By name: the core-seconds that a user, account or array has used.
+        self.usage = Counter()
         self.asked = []
         #: Called before and after each request is served.
         self.fault = lambda request: None
@@ -98,12 +102,16 @@ class ScriptedController:
         if isinstance(request, AskForecasts):
             known = (self.jobs[name] for name in request.attempts)
             return Forecasts({j.attempt: self._forecast(j) for j in known if j.id in self.script})
+        if isinstance(request, AskUsage):
+            return Spent({name: self.usage[name] for name in request.names})
         if not isinstance(request, SnapshotChunk):
             return self.journal.handle(request, self.clock())
         if request.full and request.first:
             self.jobs, self._whole = {}, True
         for job in request.jobs:
             self.jobs[job.attempt], self.read_at[job.attempt] = job, request.read_at
+            if job.state in ENDED:
+                self.journal.refund(job)
         for attempt in request.gone:
             self.jobs.pop(attempt, None)
         self.status = request.status or self.status

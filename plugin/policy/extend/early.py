@@ -71,7 +71,7 @@ def decide_on(context: CycleContext, job: Job) -> IntentGroup:
         return []
     parts, record = context.parts(job), context.record(job)
     observed = any(context.observed(part, "extend") for part in parts)
-    if observed and record.has("return", observed=True):
+    if observed and any(d.observed and d.action == "return" for d in record.decisions):
         return []
     if observed and record.would_have_s:
         parts = [replace(part, limit_s=record.would_have_s) for part in parts]
@@ -124,24 +124,28 @@ def _saved(context: CycleContext, job: Job, room_s: float) -> bool:
 
 def _return(context: CycleContext, job: Job, parts: Sequence[Job], observed: bool) -> IntentGroup:
     record, forecast = context.record(job), context.forecast(job)
-    kept_s = forecast.remaining_s(_KEPT)
     if (
-        kept_s is None
-        or not any(d.early and (d.stands or observed) for d in record.decisions)
+        not any(d.early and (d.stands or observed) for d in record.decisions)
         or len(record.in_effect("return")) >= _MOST_CHANGES
     ):
         return []
     unit_s, limit_s = context.snapshot.unit_s, job.limit_s or 0.0
     requested_s, left_s = job.requested_s or 0.0, offer.left_s(context, job)
     lowest_s = lowest_limit_s(context, job)
+    step_s = least_step_s(context.config.extend, requested_s, unit_s)
     # Once it is too late to go back to the request, only `end` may bring the job's end forward.
     if lowest_s <= requested_s:
+        # A pause may pass, and the time might not be free again, so this waits for its last chance.
+        if forecast.resting and requested_s - lowest_s <= step_s:
+            reason = f"It is {forecast.activity}, so its early time is given back."
+            return give_back(context, parts, requested_s, "stalled", reason, observed)
         unspent_s = context.cap(job).room_s - (limit_s - requested_s if observed else 0.0)
         if why := hopeless(forecast, left_s + max(unspent_s, 0.0)):
             reason = f"{why} Its early time would not save it, and is given back."
             return give_back(context, parts, requested_s, "hopeless", reason, observed)
+    if (kept_s := forecast.remaining_s(_KEPT)) is None:
+        return []
     after_s = max(covering_units(limit_s - left_s + kept_s, unit_s), lowest_s)
-    step_s = least_step_s(context.config.extend, requested_s, unit_s)
     if after_s > requested_s and limit_s - after_s < step_s:
         return []
     reason = (

@@ -22,19 +22,23 @@ _LAST_CYCLES = 4
 def due_jobs(context: CycleContext) -> list[Job]:
     """The jobs to be decided on now or very soon, by deadline and then by work at risk."""
     cycle_s = context.config.hook.cycle
-    # Two cycles early, so that the nodes are sampling continuously by the time that we decide.
     furthest_s = max(context.config.extend.lead, 2 * cycle_s + context.snapshot.notice_s)
     jobs = [
         job
         for job in context.running
         if job.limit_s is not None
         and (job.requested_s or job.limit_s) - job.elapsed_s <= furthest_s + 2 * cycle_s
-        and (overdue(job) or _left_s(job) <= lead_s(context, job) + 2 * cycle_s)
+        and is_due(context, job)
     ]
     return sorted(
         jobs,
         key=lambda job: (_deadline_s(context, job) // cycle_s, -job.cores * job.elapsed_s),
     )
+
+
+def is_due(context: CycleContext, job: Job) -> bool:
+    """From two cycles before its lead, so that its nodes sample continuously by the decision."""
+    return overdue(job) or _left_s(job) <= lead_s(context, job) + 2 * context.config.hook.cycle
 
 
 def chargeable(context: CycleContext, jobs: Sequence[Job], orders: Iterable[Order]) -> list[Job]:

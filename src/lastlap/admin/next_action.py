@@ -1,7 +1,7 @@
 """Runs the hook's own policy on a listed job, to say what the hook is likely to do with it next.
 
-It cannot see maxima, reservations, planned starts or what has been drawn from a budget, so the
-hook may still refuse what is foreseen here.
+It cannot see maxima, reservations, planned starts or the state of a budget, so the hook may still
+refuse or put off what is foreseen here.
 """
 
 from dataclasses import replace
@@ -10,14 +10,19 @@ from typing import NamedTuple
 from lastlap.core.config import Config
 from lastlap.core.decisions import VERDICTS, Action
 from lastlap.core.forecasts import Forecast
+from lastlap.core.jobs import Job
 from lastlap.core.schedulers import SCHEDULERS
 from lastlap.core.wire.admin import JobRow, PolicyInputs
 from lastlap.core.wire.hook import HookStatus, LimitTiming
+from lastlap.plugin.policy.budgets import payers
 from lastlap.plugin.policy.context import CycleContext
-from lastlap.plugin.policy.extend.near_limit import extensible, grant_for, lead_s
+from lastlap.plugin.policy.extend import early
+from lastlap.plugin.policy.extend.near_limit import extensible, grant_for, is_due, lead_s
 from lastlap.plugin.policy.job_record import job_record
 from lastlap.plugin.policy.rules import Rules
 from lastlap.plugin.scheduler import Partition, Snapshot
+
+_ANY_USAGE = 1e30
 
 
 class NextAction(NamedTuple):
@@ -60,6 +65,7 @@ class NextActions:
         context.forecasts[job.attempt] = Forecast(
             quantiles_s=inputs.quantiles_s,
             doubt=inputs.doubt,
+            counted=inputs.counted,
             activity=row.activity,
             app=row.app or "",
             # The hook would have the newer readings used, so an old forecast is no sign of silence.
@@ -74,9 +80,15 @@ class NextActions:
             base_s, used_s = min(known.base_s, record.base_s), max(known.used_s, record.used_s)
             record = replace(known, base_s=base_s, used_s=used_s)
         context.records[job.raw_id] = record
+        # A share of a use that is not known here may be far above its floor.
+        context.budget_uses[observed].usage.update(dict.fromkeys(payers(job), _ANY_USAGE))
+        if foreseen := self._early(job, observed):
+            return foreseen
         grant = grant_for(context, job, [job], observed)
         barred = not grant.bounds
         for made in () if barred else reversed(record.decisions):
+            if made.action == "return" and not made.error:
+                break
             on_this_limit = made.before_s == row.limit_s and not (made.by or made.error)
             if on_this_limit and made.action in ("extend", *VERDICTS):
                 return NextAction(made.action, made.reason, 0.0, made.observed)
@@ -84,3 +96,11 @@ class NextActions:
             return None
         in_s = max(row.limit_s - row.elapsed_s - lead_s(context, job), 0.0)
         return NextAction(grant.action, grant.reason, in_s, observed)
+
+    def _early(self, job: Job, observed: bool) -> NextAction | None:
+        context, settings = self._context, self._context.config.extend
+        if not settings.early or is_due(context, job):
+            return None
+        in_s = max(settings.early_from.of(job.requested_s or 0.0) - job.elapsed_s, 0.0)
+        decisions = (intent.decision for intent in early.decide_on(context, job))
+        return next((NextAction(d.action, d.reason, in_s, observed) for d in decisions), None)

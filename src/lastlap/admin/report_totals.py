@@ -68,7 +68,7 @@ class PeriodTotals:
         #: Of the jobs that `observe` mode would have extended: those that then timed out, what
         #: their last forecasts expect of them, and those that did not need it.
         self.would_extend, self.would_save, self.needless = Amount(), Balance(), Amount()
-        #: Changes other than extensions, by action and whether they were only observed.
+        #: All changes but extensions at the limit, by action and whether only observed.
         self.others: Counter[tuple[str, bool]] = Counter()
         #: By level: how many forecasts could be checked, and how many jobs had ended by then.
         self.calibration = {level: [0, 0] for level in (0.1, 0.5, 0.9)}
@@ -83,11 +83,11 @@ class PeriodTotals:
         self.ended.add(job.cores * job.elapsed_s)
         self._calibrate(ending)
         self.others.update(
-            (d.action, d.observed)
+            ("extend early" if d.early else d.action, d.observed)
             for d in ending.decisions
-            if d.action not in (*NOTES, "extend") and (d.applied or d.observed)
+            if (d.early or d.action not in (*NOTES, "extend")) and (d.applied or d.observed)
         )
-        grants = [d for d in ending.decisions if d.action == "extend"]
+        grants = [d for d in _on_limit(ending) if d.action == "extend"]
         requested_s = job.requested_s or job.limit_s or job.elapsed_s
         extended = any(grant.stands for grant in grants) and job.elapsed_s > requested_s
         if ending.chained and (job.state == "timeout" or extended):
@@ -146,7 +146,14 @@ class PeriodTotals:
 
 
 def _on_limit(ending: EndedJob) -> list[Decision]:
-    return [d for d in ending.decisions if d.action in ("extend", "refuse", "leave")]
+    """Less the early grants that were given back whole."""
+    kept: list[Decision] = []
+    for each in ending.decisions:
+        if each.action in ("extend", "refuse", "leave"):
+            kept.append(each)
+        elif each.action == "return" and each.after_s == each.requested_s and not each.error:
+            kept = [d for d in kept if not (d.early and d.observed == each.observed)]
+    return kept
 
 
 def _was_forecast(ending: EndedJob) -> bool:

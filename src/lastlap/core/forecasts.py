@@ -53,6 +53,12 @@ class Forecast(Struct, frozen=True, kw_only=True):
         """It makes no headway, so time is of no use to it."""
         return self.activity in ("idle", "stalled")
 
+    @property
+    def well_founded(self) -> bool:
+        """It is counted, or as narrow as a count: 10% to 90% spans a fifth of the time left."""
+        low_s, middle_s, high_s = (self.remaining_s(level) or 0.0 for level in (0.1, 0.5, 0.9))
+        return self.counted or high_s - low_s < 0.2 * middle_s
+
     def remaining_s(self, level: float = 0.5) -> float | None:
         """The time within which the job ends with probability `level`, one of `LEVELS`."""
         return self.quantiles_s[LEVELS.index(level)] if self.quantiles_s else None

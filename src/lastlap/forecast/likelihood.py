@@ -57,6 +57,8 @@ class Outright:
     chances: Floats
     #: The chance that it is true. The pooled likelihoods decide only the rest.
     certainty: float
+    #: It is a count towards a total that is known, not guessed.
+    counted: bool = False
 
     def mixed(self, pooled: Floats) -> Floats:
         return self.certainty * self.chances + (1 - self.certainty) * pooled

@@ -39,6 +39,7 @@ class Posterior:
     #: What each source that answered said alone, trusted or not, for scoring it later.
     by_source: dict[str, Quantiles] = field(default_factory=dict)
     bundle: str = ""
+    counted: bool = False
 
     def forecast(self, lag_s: float = 0.0) -> Forecast:
         """For a job that is still running `lag_s` after that reading."""
@@ -52,6 +53,7 @@ class Posterior:
             data_age_s=lag_s,
             ran_s=self.age_s,
             bundle=self.bundle,
+            counted=self.counted,
         )
 
 
@@ -108,7 +110,13 @@ def combine_answers(
         sources=tuple(_report(name, one, by_source, weights) for name, one in said.items()),
         by_source=by_source,
         bundle=bundle,
+        counted=not doubt and any(map(_is_counted, trusted.values())),
     )
+
+
+def _is_counted(answer: Answer) -> bool:
+    outright = answer.outright
+    return outright is not None and outright.counted and outright.certainty > 0.5
 
 
 def _beliefs(

@@ -64,7 +64,13 @@ class Cluster:
 
 @contextmanager
 def local_cluster(
-    state: Path, *, cap: Cap, lead_s: float, progress: bool, bundles: tuple[Path, ...] = ()
+    state: Path,
+    *,
+    cap: Cap,
+    lead_s: float,
+    progress: bool,
+    early: bool = False,
+    bundles: tuple[Path, ...] = (),
 ) -> Iterator[Cluster]:
     """Starts the services, which learn in `state`. No process is left when it ends."""
     with ExitStack() as stack:
@@ -83,7 +89,12 @@ def local_cluster(
             ),
             hook=HookConfig(cycle=Duration(0.1), timeout=Duration(0.5), stale=Duration(10)),
             extend=ExtendConfig(
-                mode="act", max_extension=cap, lead=Duration(lead_s), short_lead=Cap("50%")
+                mode="act",
+                max_extension=cap,
+                lead=Duration(lead_s),
+                short_lead=Cap("50%"),
+                early=early,
+                longest_signal=Duration(0),
             ),
         )
         controller = stack.enter_context(open_controller(config))

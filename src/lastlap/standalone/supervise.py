@@ -48,6 +48,7 @@ def supervise(
     state: Path,
     bundles: tuple[Path, ...],
     progress: bool,
+    early: bool,
 ) -> Summary:
     """`hold_signals` must have been called. Once the command has started, no fault is raised."""
     lead_s = max(0.02 * walltime_s, _SHORTEST_LEAD_S)
@@ -55,7 +56,9 @@ def supervise(
 
         def start(folder: Path) -> Cluster:
             return stack.enter_context(
-                local_cluster(folder, cap=cap, lead_s=lead_s, progress=progress, bundles=bundles)
+                local_cluster(
+                    folder, cap=cap, lead_s=lead_s, progress=progress, early=early, bundles=bundles
+                )
             )
 
         try:

@@ -5,6 +5,7 @@ import shutil
 import stat
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import get_args
 
 import zmq
 
@@ -12,6 +13,7 @@ from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import ROLES, authorized, load_holders, read_key
+from lastlap.core.wire.hook import Payer
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 
 _LEAST_FREE_BYTES = 256 << 20
@@ -31,10 +33,24 @@ def configuration(config: Config, path: Path, parts: Collection[str]) -> Iterato
     if config.hook.stale < config.node.cruise:
         says = "hook.stale is below node.cruise, so most forecasts will count as stale"
         yield Check("configuration", "warn", says, "raise hook.stale, or lower node.cruise")
+    if unused := _could_turn_on(config):
+        yield Check("configuration", "ok", f"to save more jobs, you could set {'; '.join(unused)}")
     command = config.controller.on_decision
     if command and "controller" in parts and not shutil.which(command[0]):
         says = f"controller.on_decision: {command[0]} cannot be run here"
         yield Check("configuration", "warn", says, "give its full path on the controller's host")
+
+
+def _could_turn_on(config: Config) -> list[str]:
+    """What `init` writes, and a file from an earlier release lacks."""
+    lacks = {
+        "extend.early = true": not config.extend.early,
+        'budgets as shares of use, such as user = "15%"': not any(
+            map(config.has_share, get_args(Payer))
+        ),
+        "budgets.billing = true": config.scheduler == "slurm" and not config.budgets.billing,
+    }
+    return [setting for setting, lacking in lacks.items() if lacking]
 
 
 def keys(config: Config, parts: Collection[str]) -> Iterator[Check]:

@@ -31,6 +31,8 @@ def action_of(decision: Decision) -> str:
     words: str = decision.action
     if decision.action in NOTES:
         return words
+    if decision.early:
+        words += " early"
     if decision.after_s is not None:
         words += f" to {format_duration(decision.after_s)}"
     if decision.applied:

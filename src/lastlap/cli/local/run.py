@@ -40,6 +40,11 @@ class _Warnings(logging.Handler):
     default=True,
     help="Whether to read progress from the end of its output files.",
 )
+@click.option(
+    "--early/--no-early",
+    default=True,
+    help="Whether to add time as soon as it is clearly needed, or only at the walltime.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     walltime: float,
@@ -49,6 +54,7 @@ def run(
     summary: Path | None,
     bundle: Path | None,
     progress: bool,
+    early: bool,
     command: tuple[str, ...],
 ) -> int:
     """Run COMMAND under a walltime that yields if it is nearly done.
@@ -78,6 +84,7 @@ def run(
                 state=state or default_state(),
                 bundles=(bundle,) if bundle else (),
                 progress=progress,
+                early=early,
             )
             if file:
                 _write_summary(file, msgspec.json.format(msgspec.json.encode(result)) + b"\n")

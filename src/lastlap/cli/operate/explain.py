@@ -117,7 +117,9 @@ def _settings(answer: Explanation, site_rules: Rules, budgets: Budgets) -> dict[
     return {
         "rules": list(rules.numbers),
         "mode": "never" if rules.never or rules.self_timed else rules.extend,
-        "cap_s": rules.cap_s(job.requested_s, answer.forecast.counted) if job.requested_s else None,
+        "cap_s": rules.cap_s(job.requested_s, answer.forecast.well_founded)
+        if job.requested_s
+        else None,
         "budgets": [
             {
                 "payer": payer,

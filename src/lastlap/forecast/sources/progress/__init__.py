@@ -72,7 +72,7 @@ def answer(inputs: SourceInputs) -> Answer | Abstention:
     return Answer(
         weighed or (upper_bound(chances),),
         f"{position}, {outlook}",
-        outright=Outright(chances / running, certainty),
+        outright=Outright(chances / running, certainty, bool(belief and belief.layer != "guessed")),
     )
 
 
