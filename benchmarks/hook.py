@@ -1,7 +1,8 @@
 """CPU time of one hook cycle over a large Slurm queue, beyond Slurm's own reply.
 
 The listing is made up, and is parsed by the real adapter. The controller's stand-in runs in this
-process with the real codec and journal, and its time is left out. All four features act.
+process with the real codec and journal, and its time is left out. All four features act,
+and jobs are extended early.
 """
 
 import resource
@@ -15,7 +16,8 @@ from tests.plugin.stage import ScriptedController, configured
 
 SETTINGS = """
 slurm.client = "commands"
-extend.mode = "act"
+extend = { mode = "act", early = true }
+budgets = { user = "15%", account = "10%", billing = true }
 end.mode = "act"
 preempt = { mode = "act", requeue = true }
 backfill.mode = "act"

@@ -189,3 +189,11 @@ def test_a_pbs_manager_is_demanded_only_to_act():
 def test_missing_capabilities_are_named():
     assert node.rights("it", 0x40000800C4).state == "ok"
     assert "CAP_SETGID, CAP_SETUID," in node.rights("it", 0x4000080004).says
+
+
+def test_it_names_the_settings_that_an_older_file_could_turn_on(tmp_path):
+    path = initialised(tmp_path)
+    assert "you could set" not in cli("doctor", "--config", path, "--part=controller").out
+    path.write_text('scheduler = "slurm"')
+    out = " ".join(cli("doctor", "--config", path, "--part=controller").out.split())
+    assert all(key in out for key in ("extend.early", 'user = "15%"', "budgets.billing"))

@@ -16,16 +16,16 @@ RULES = ["", "never = true", "self_timed = true", 'extend = "off"', 'extend = "o
 RULES += ['max_extension = "2m"', "user_budget = 0.05"]
 
 
-def foreseen(config, status, job, forecast):
-    """What `lastlap jobs` says of a job on which nothing has been decided."""
+def foreseen(config, status, job, forecast, decisions=()):
+    """What `lastlap jobs` says of a job."""
     row = dict.fromkeys(JobRow.__struct_fields__) | {
         "elapsed_s": job.elapsed_s,
         "limit_s": job.limit_s,
         "activity": forecast.activity,
         "data_age_s": forecast.data_age_s,
     }
-    job = replace(job, requested_s=job.limit_s)
-    inputs = PolicyInputs(job=job, quantiles_s=forecast.quantiles_s)
+    job = replace(job, requested_s=decisions[0].requested_s if decisions else job.limit_s)
+    inputs = PolicyInputs(job=job, quantiles_s=forecast.quantiles_s, decisions=decisions)
     return NextActions(config, False, status).next(JobRow(**row), inputs)
 
 
@@ -84,3 +84,15 @@ def test_before_the_hook_has_reported_the_schedulers_own_unit_is_used(tmp_path):
         for name in ("slurm", "pbs")
     ]
     assert actions == ["refuse", "extend"]
+
+
+def test_jobs_foresees_an_early_grant_and_its_return(tmp_path):
+    s = Stage(tmp_path, 'extend = { mode = "act", early = true }')
+    s.add("1", limit_s=36000.0, elapsed_s=10800.0)
+    for forecast in (needs(29000), needs(9000)):
+        s.script["1"], job, earlier = forecast, s.queue.jobs["1"], tuple(s.decisions())
+        s.run()
+        made = s.decisions()[-1]
+        next_action = foreseen(s.config, s.controller.status, job, forecast, earlier)
+        assert next_action == (made.action, made.reason, 0, False)
+    assert s.said("1") == [("extend", "early"), ("return", "forecast")]

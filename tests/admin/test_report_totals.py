@@ -119,3 +119,12 @@ def test_chains_are_counted_apart_from_what_was_lost_or_saved():
     assert (totals.chained, totals.chained_extra) == (Amount(2, 4200), Amount(1, 200))
     assert totals.timed_out == totals.stages["reached"] == Amount(1, 2000)
     assert totals.ours.saved == Amount()
+
+
+@pytest.mark.parametrize("observed", [False, True])
+def test_early_time_that_was_given_back_explains_no_timeout(observed):
+    how = {"observed": observed, "applied": not observed, "requested_s": 1000}
+    grant, back = decided("extend", "early", **how), decided("return", after_s=1000, **how)
+    totals = totals_of(ended("timeout", 1010, grant, back, decided("refuse")))
+    assert totals.fates.keys() == {"forecast"} and not totals.ours.wasted.jobs
+    assert totals.others == {("extend early", observed): 1, ("return", observed): 1}

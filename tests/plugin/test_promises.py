@@ -83,6 +83,8 @@ class World:
         for job_id, fields in JOBS.items():
             self.stage.add(job_id, needs(330), limit_s=ASKED_S, elapsed_s=elapsed_s, **fields)
         self.granted_s = Counter()
+        #: What the budget must still count, by attempt.
+        self.owed_s = Counter()
         #: Limits that an administrator set, and that we must not replace.
         self.theirs = set()
         #: The attempts that were running during a whole cycle.
@@ -111,7 +113,8 @@ class World:
             assert (after.limit_s - before.limit_s) % 60 == 0
             self.granted_s[before.id] += after.limit_s - before.limit_s
             assert self.granted_s[before.id] <= CAP_S
-            assert self.granted_s.total() <= self.budget_s
+            self.owed_s[before.attempt] += after.limit_s - before.limit_s
+            assert self.owed() <= self.budget_s
             assert before.partition != "short" or after.limit_s <= MAX_S
             gone = self.queue.now + after.limit_s - after.elapsed_s + GRACE_S + 35
             assert "n2" not in after.nodes or gone <= self.reserved_at
@@ -121,6 +124,15 @@ class World:
             # The scripted nodes take a job's age from the hook's report, which may be 5 s out.
             assert before.elapsed_s - self.stage.controller.gained_s[before.attempt] > ASKED_S - 5
             assert after.limit_s >= ASKED_S
+
+    def owed(self):
+        """An attempt that has ended owes only what it ran. A requeue leaves no record of that."""
+        live = {job.attempt: job for job in self.queue.jobs.values()}
+        return sum(
+            owed_s if job.state == "running" else min(owed_s, max(job.elapsed_s - ASKED_S, 0))
+            for attempt, owed_s in self.owed_s.items()
+            if (job := live.get(attempt))
+        )
 
     def cycle(self, seconds, fault):
         if self.stage.stumble(seconds, fault):
@@ -197,4 +209,4 @@ def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budget, elapse
     world.cycle(0, None)
     assert not any(decision.pending for decision in world.stage.decisions())
     charged = world.stage.controller.journal.spent("user", 0).get("ann", 0)
-    assert charged >= world.granted_s.total()
+    assert charged >= world.owed()

@@ -9,7 +9,7 @@ from lastlap.core.jobs import Job
 from lastlap.plugin.policy.context import CycleContext, IntentGroup
 from lastlap.plugin.policy.end import hopeless
 from lastlap.plugin.policy.extend import funding, offer
-from lastlap.plugin.policy.extend.give_back import give_back, lowest_limit_s
+from lastlap.plugin.policy.extend.give_back import give_back, lowest_limit_s, safe_limit_s
 from lastlap.plugin.policy.extend.grant import Grant, covering_units, least_step_s, whole_units
 from lastlap.plugin.policy.extend.near_limit import extensible
 from lastlap.plugin.policy.reconcile import limit_before_estimate_s
@@ -136,7 +136,7 @@ def _return(context: CycleContext, job: Job, parts: Sequence[Job], observed: boo
     # Once it is too late to go back to the request, only `end` may bring the job's end forward.
     if lowest_s <= requested_s:
         # A pause may pass, and the time might not be free again, so this waits for its last chance.
-        if forecast.resting and requested_s - lowest_s <= step_s:
+        if forecast.resting and requested_s - safe_limit_s(context, job) <= step_s:
             reason = f"It is {forecast.activity}, so its early time is given back."
             return give_back(context, parts, requested_s, "stalled", reason, observed)
         unspent_s = context.cap(job).room_s - (limit_s - requested_s if observed else 0.0)

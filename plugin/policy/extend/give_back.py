@@ -10,13 +10,17 @@ from lastlap.plugin.policy.job_record import same_limit
 
 
 def lowest_limit_s(context: CycleContext, job: Job) -> float:
-    """Never below the request, and with time for its warning signal and for another decision."""
+    """No limit is ever set below the request."""
+    return max(safe_limit_s(context, job), job.requested_s or 0.0)
+
+
+def safe_limit_s(context: CycleContext, job: Job) -> float:
+    """The least that leaves it time for its warning signal and for another decision."""
     config, snapshot = context.config, context.snapshot
     warning_s = max(config.extend.longest_signal, lead_s(context, job))
     # The change may be sent late, and a signal comes up to one of the scheduler's sweeps early.
     slack_s = config.hook.stale + config.hook.timeout + snapshot.late_s
-    safe_s = covering_units(job.elapsed_s + warning_s + slack_s, snapshot.unit_s)
-    return max(safe_s, job.requested_s or 0.0)
+    return covering_units(job.elapsed_s + warning_s + slack_s, snapshot.unit_s)
 
 
 def give_back(

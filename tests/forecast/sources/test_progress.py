@@ -126,3 +126,10 @@ def test_a_cruising_job_of_hours_is_forecast_like_one_of_seconds():
     assert made.remaining_s() == pytest.approx(0.3 * long.duration_s, rel=0.07)
     brief = forecast(short, 0.7 * short.duration_s, cruising=True)
     assert made.quantiles_s == pytest.approx([1500 * s for s in brief.quantiles_s], rel=0.02)
+
+
+def test_only_a_count_towards_a_known_total_is_marked_as_counted():
+    earlier = [stepping(n, line="working") for n in (30, 50)]
+    reported, guessed, learned = (stepping(300, **p) for p in (REPORTED, {}, {"line": "working"}))
+    assert forecast(reported, 60, earlier).counted and forecast(learned, 60, earlier).counted
+    assert not forecast(guessed, 60, earlier).counted and not forecast(learned, 60).counted

@@ -1,5 +1,6 @@
 """The adapter and the hook over made-up answers, for what a live Slurm cannot be made to say."""
 
+import contextlib
 import time
 
 import pytest
@@ -182,3 +183,19 @@ def test_an_extension_must_fit_in_a_parent_accounts_allocation(tmp_path, old, ne
     (decision,) = controller.decisions("5")
     assert decision.cause == ("forecast" if extended else "allocation")
     assert len(canned.changes) == extended
+
+
+@pytest.mark.parametrize(("behind_s", "sent"), [(0, True), (400, False)])
+def test_time_is_not_given_back_by_a_clock_that_is_behind_slurmctlds(tmp_path, behind_s, sent):
+    canned = Canned([row(TimeLimit="12:00", EndTime=str(1700000720 - behind_s))])
+    slurm = canned.adapter(configured(tmp_path, ACT))
+    (job,) = slurm.snapshot().jobs
+    with contextlib.nullcontext() if sent else pytest.raises(RejectedError, match="too late"):
+        slurm.set_limit(job, 600, Marker(requested_s=600, limit_s=600))
+    assert len(canned.changes) == sent
+
+
+def test_a_jobs_billing_weight_is_read(tmp_path):
+    canned = Canned([row(**{"tres-alloc": "cpu=2,mem=8G,node=1,billing=14"}), row(JobID="2")])
+    jobs = canned.adapter(configured(tmp_path, ACT)).snapshot().jobs
+    assert [job.billing for job in jobs] == [14, 0]
