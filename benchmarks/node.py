@@ -28,6 +28,16 @@ for step in range(10**6):
     print(f"step {step}/1000000", file=log)
     time.sleep(0.2 * (1 - busy))
 """
+#: Prints a header, and then a hundred lines a second: far more than one look reads.
+TALKATIVE = """
+import os, time
+log = open(f"{os.getpid()}.log", "w", 1)
+print("LAMMPS (2 Aug 2023)\\nrun 100000000\\n   Step Temp E_pair TotEng Press", file=log)
+for step in range(0, 10**8, 20):
+    log.write("".join(f"{step + n:8} 1.{n}312 -4.7{n}51 -2.28{n} 5.{n}17\\n" for n in range(20)))
+    time.sleep(0.2)
+"""
+READING = "progress = true\nprogress_inputs = true"
 #: For each line that it reads, does the same work and prints how long that took.
 TIMED = """
 import sys, time, zlib
@@ -81,17 +91,18 @@ def shares(pids, seconds):
     return [(cpu_s(pid) - spent) / seconds for pid, spent in zip(pids, before, strict=True)]
 
 
-def cruising(processes, started, seconds):
+def cruising(processes, started, seconds, node="eight", settings=""):
     time.sleep(max(0, started + CRUISING_AGE_S - time.monotonic()))
-    with daemon(processes, "eight", "") as (process, controller):
+    with daemon(processes, node, settings) as (process, controller):
         controller.until(lambda: len(controller.windows()) >= 8)
         time.sleep(5)
         [share] = shares([process.pid], seconds)
         controller.listen()
         windows = len(controller.windows()) - 8
+        counted = len({window.key for window in controller.windows() if window.belief})
         print(
-            f"cruising over 8 jobs: {share:.3%} of a core, {memory_mb(process.pid):.1f} MB "
-            f"at its peak ({windows} windows in {seconds} s)"
+            f"cruising over {node} jobs: {share:.3%} of a core, {memory_mb(process.pid):.1f} MB "
+            f"at its peak ({windows} windows in {seconds} s; {counted} jobs with a step count)"
         )
 
 
@@ -101,7 +112,7 @@ def continuous(processes, job, started, seconds):
     job.stdin.write(b"\n")
     with ExitStack() as stack:
         pids = {}
-        for name, settings in {"lastlap": "", "lastlap with progress": "progress = true"}.items():
+        for name, settings in {"lastlap": "", "lastlap with progress": READING}.items():
             process, _ = stack.enter_context(daemon(processes, "one", f'cruise = "0s"\n{settings}'))
             pids[name] = process.pid
         if shutil.which("perf"):
@@ -118,7 +129,7 @@ def continuous(processes, job, started, seconds):
 def heavy(processes, seconds):
     job = processes.stepd("25.batch", python(HEAVY), node="heavy")
     job.stdout.readline()
-    with daemon(processes, "heavy", 'cruise = "0s"\nprogress = true') as (process, controller):
+    with daemon(processes, "heavy", f'cruise = "0s"\n{READING}') as (process, controller):
         controller.until(controller.windows)
         [share] = shares([process.pid], seconds)
         controller.listen()
@@ -153,7 +164,9 @@ def slow_down(processes, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["continuous", "heavy", "slow-down", "cruising"])
+    parser.add_argument(
+        "--only", choices=["continuous", "heavy", "slow-down", "cruising", "talkative"]
+    )
     only = parser.parse_args().only
     with tempfile.TemporaryDirectory() as name, closing(Processes(Path(name))) as processes:
         Path(name, "input").write_text(os.urandom(100_000).hex())
@@ -161,6 +174,11 @@ def main():
         if only in (None, "cruising"):
             for number in range(8):
                 processes.stepd(f"{number}.batch", python(JOB, 0.01), node="eight")
+        if only in (None, "talkative"):
+            Path(name, "in.melt").write_text("run 100000000\n")
+            for number in range(10, 18):
+                command = python(TALKATIVE, "-in", "in.melt")
+                processes.stepd(f"{number}.batch", command, node="eight-talkative")
         if only in (None, "continuous"):
             job = processes.stepd("20.batch", python("input()" + JOB, 1), node="one")
             continuous(processes, job, time.monotonic(), 30)
@@ -170,6 +188,8 @@ def main():
             slow_down(processes, 60)
         if only in (None, "cruising"):
             cruising(processes, started, 60)
+        if only in (None, "talkative"):
+            cruising(processes, started, 90, "eight-talkative", READING)
 
 
 if __name__ == "__main__":

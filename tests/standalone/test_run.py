@@ -12,6 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from lastlap.daemon.controller.store.archive import Archive
+from lastlap.daemon.controller.store.database import open_database
+
 # Paced by the clock, so that a busy machine does not change how long it takes.
 READER = """
 import os, sys, time
@@ -182,3 +185,19 @@ def test_runs_side_by_side_teach_it_to_save_one_job_and_refuse_another(run, tmp_
     assert saved.summary()["windows"] > 10
     assert [d["action"] for d in refused.summary()["decisions"]] == ["refuse"]
     assert refused.summary()["granted_s"] == 0
+
+
+def test_the_second_run_of_any_program_is_counted(run, tmp_path):
+    script = tmp_path / "count.py"
+    script.write_text(
+        "import sys, time\nfor n in range(1, int(sys.argv[1]) // 10 + 1):\n"
+        "    print('at', n * 10, flush=True); time.sleep(0.1)"
+    )
+    for total in (170, 230):
+        with (tmp_path / "log").open("w") as log:
+            process = run("1m", sys.executable, "-S", script, total, stdout=log)
+        process.communicate()
+    with open_database(tmp_path / "state") as db:
+        first, second = Archive(db).closed_between(0, time.time() + 60, 2)
+    assert "progress" not in first.rates
+    assert second.rates["progress"][-1] == 1

@@ -84,6 +84,7 @@ def explain(state: ControllerState, ask: admin.AskExplanation, now: float) -> ad
         forecast=replace(forecast, chained=record.chained),
         decisions=decisions,
         rates=record.rates,
+        buffered=isinstance(found, Attempt) and found.buffered,
         outlooks=record.samples,
         footing=_policy_inputs(record, decisions) if record.job.state == "running" else None,
         orders=tuple(state.journal.orders(record.job.raw_id)),

@@ -119,11 +119,11 @@ def test_a_cruising_job_is_sampled_when_asked_and_ends_at_once(folder, processes
 
 
 def test_a_job_whose_files_are_costly_to_look_at_gets_fewer_windows(folder, processes, monkeypatch):
-    def costly_look(self, living, look=ProcessInspection.look):
+    def costly_look(self, *request, look=ProcessInspection.look):
         end = time.thread_time() + 0.03
         while time.thread_time() < end:
             pass
-        return look(self, living)
+        return look(self, *request)
 
     monkeypatch.setattr(ProcessInspection, "look", costly_look)
     monkeypatch.setattr(ProcessInspection, "glance", lambda *_: None)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from lastlap.admin.doctor import access, cluster, files, node, scheduler, units
+from lastlap.admin.doctor import access, cluster, files, node, progress, scheduler, units
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
@@ -34,6 +34,8 @@ def examine(
         groups["bundle"] = partial(files.bundles, config)
     if "node" in parts:
         groups["node"] = partial(node.checks, config, node_name)
+    if "node" in parts or not config.node.reads_inputs:
+        groups["progress"] = partial(progress.checks, config.node)
     if "hook" in parts:
         groups["scheduler"] = partial(scheduler.checks, config)
     # Side by side, so that the waits for a dead controller and a dead scheduler do not add up.

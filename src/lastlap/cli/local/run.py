@@ -38,7 +38,7 @@ class _Warnings(logging.Handler):
 @click.option(
     "--progress/--no-progress",
     default=True,
-    help="Whether to read progress from the end of its output files.",
+    help="Whether to read progress from its output files, arguments and small inputs.",
 )
 @click.option(
     "--early/--no-early",

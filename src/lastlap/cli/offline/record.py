@@ -41,7 +41,9 @@ _CANCELLING = (
 )
 @click.option("--mica/--no-mica", default=True, help="Measure the instruction mix in short bursts.")
 @click.option("--mica-whole-run", is_flag=True, help="Go on with the bursts to the end of the run.")
-@click.option("--progress/--no-progress", default=True, help="Read progress from output files.")
+@click.option(
+    "--progress/--no-progress", default=True, help="Read progress from output and inputs."
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def record(
     app: str,

@@ -29,6 +29,11 @@ from lastlap.core.wire.admin import AskBudgets, AskExplanation, Budgets, Explana
 from lastlap.plugin.policy.budgets import payers
 from lastlap.plugin.policy.rules import Rules
 
+_BUFFERED = (
+    "buffering may hide its progress; unbuffer it (PYTHONUNBUFFERED=1, stdbuf -oL), "
+    "or call `lastlap progress`"
+)
+
 
 @click.command(epilog="Example: lastlap explain 5200_2")
 @click.argument("job")
@@ -101,6 +106,7 @@ def summary(answer: Explanation) -> dict[str, str]:
         "Data": f"{answer.row.windows} windows"
         + (f", the newest {span(forecast.data_age_s)} old" if fresh else "")
         + (f"; bundle {forecast.bundle}" if forecast.bundle else ""),
+        **({"Output": _BUFFERED} if answer.buffered else {}),
     } | _restarts(forecast)
 
 

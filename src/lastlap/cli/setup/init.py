@@ -105,6 +105,10 @@ def init(
         f"Wrote {path} and its keys, in {mode} mode. Next, {by_hand if option else as_units}"
         f"and check them with\n  lastlap doctor{option}"
     )
+    click.echo(
+        "Nodes will read jobs' output, arguments and small input files for their step counts.\n"
+        "No text leaves a node. To turn this off, set `progress = false` under [node]."
+    )
     if not imported:
         click.echo(f"To learn from past jobs too:\n  lastlap history import{option} FILE")
 

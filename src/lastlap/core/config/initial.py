@@ -19,6 +19,12 @@ keys = "keys"
 # Nodes must be able to reach this address.
 listen = "{listen}"
 {address}
+[node]
+# Jobs' output, arguments and small input files are read for their step counts. That happens on
+# the node, with the owner's rights, and no text leaves it. See docs/progress.md.
+progress = true
+progress_inputs = true
+
 [budgets]
 # Shares of each one's own use in the last 30 days, or core-hours without quotes.
 array = "15%"

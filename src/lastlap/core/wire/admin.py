@@ -106,6 +106,8 @@ class Explanation(Message, frozen=True, kw_only=True):
     footing: PolicyInputs | None = None
     #: Those that wait for the hook, oldest first.
     orders: tuple[Order, ...] = ()
+    #: Buffered output seems to hide the running job's progress.
+    buffered: bool = False
 
 
 class AskDecisions(Message, frozen=True, kw_only=True):
