@@ -63,7 +63,7 @@ def record(
 ) -> Profile:
     """Streams, `close_fds`, `cwd` and `env` are as for Popen.
 
-    With no `app`, the payload names the profile. Setting `cancel` ends the command, and the
+    With no `app`, its program names the profile. Setting `cancel` ends the command, and the
     profile so far is returned.
     """
     config = NodeConfig(progress=progress, progress_inputs=progress)
@@ -122,7 +122,7 @@ def record(
         if not metrics:
             absent["mica"] = (bursts.absent or "no burst was taken") if bursts else "not asked for"
         return Profile(
-            app=app or sensor.findings.payload.name or os.path.basename(command[0]),
+            app=app or sensor.findings.app_name.name or os.path.basename(command[0]),
             input=input,
             user=user_name(os.geteuid()),
             outcome=outcome,

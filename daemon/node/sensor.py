@@ -1,4 +1,4 @@
-"""Takes readings of one job: its perf counters, its totals from /proc, and its survey."""
+"""Takes readings of one job: its perf counters, its totals from /proc, and its inspection."""
 
 import os
 import time
@@ -75,7 +75,7 @@ class Sensor:
         return proc.uptime_s() - self.began_s
 
     def cpu_s(self) -> float:
-        """The CPU time of the calling thread and of the job's survey thread."""
+        """The CPU time of the calling thread and of the owner's thread."""
         return time.thread_time() + self._owner_thread.cpu_s
 
     @property
@@ -141,7 +141,7 @@ class Sensor:
 
     def _attach(self, totals: dict[str, float | None], counted: dict[str, float | None]) -> None:
         self._attach_due = False
-        # The old events have gone on counting during the survey.
+        # The old events have gone on counting during the inspection.
         self.counters.read()
         if not (self._job.cgroup and self.counters.attach_to_cgroup(self._job.cgroup)):
             self.counters.attach_to_threads(self.tree.walk)

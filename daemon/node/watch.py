@@ -172,8 +172,8 @@ class Watch:
     def _window(self, sensor: Sensor, readings: list[tuple[float, Row]], final: bool) -> Window:
         no_bursts = self._bursts and self._bursts.absent
         self.absent = sensor.absent | ({"mica": no_bursts} if no_bursts else {})
-        payload, progress = sensor.findings.payload, sensor.findings.progress
-        app, known = (self.job.app or payload.name)[:128], self.known
+        app_name, progress = sensor.findings.app_name, sensor.findings.progress
+        app, known = (self.job.app or app_name.name)[:128], self.known
         wants_pairs = progress.learns and not final and app not in ("", known.app if known else "")
         return Window(
             key=self.job.key,
@@ -181,7 +181,7 @@ class Watch:
             began=round(BOOTED + sensor.began_s, 3),
             found_s=sensor.found_s,
             app=app,
-            scripted=payload.scripted and not self.job.app,
+            scripted=app_name.scripted and not self.job.app,
             channels=sensor.channels,
             readings=pack_readings(readings),
             partial=sensor.partial,

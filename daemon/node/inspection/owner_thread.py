@@ -1,4 +1,4 @@
-"""Runs a job's survey on a thread that has only the owner's rights, and that may hang."""
+"""Runs a job's inspection on a thread that has only the owner's rights, and that may hang."""
 
 import logging
 import os
@@ -27,12 +27,12 @@ _threads = threading.BoundedSemaphore(2048)
 class OwnerThread:
     """Asks for a look, and waits for it only briefly."""
 
-    def __init__(self, survey: ProcessInspection, uid: int) -> None:
+    def __init__(self, inspection: ProcessInspection, uid: int) -> None:
         #: Why there will be no findings.
         self.trouble: str | None = None
         #: The CPU time that the looks have taken.
         self.cpu_s = 0.0
-        self._survey = survey
+        self._inspection = inspection
         self._uid = uid
         self._requests: SimpleQueue[tuple[Sequence[tuple[int, Stat]], float, bool] | None] = (
             SimpleQueue()
@@ -47,7 +47,11 @@ class OwnerThread:
     ) -> InspectionResult:
         """`written` is the bytes that the job has written since the last call, if known."""
         idle = self._asked_at is None and not last
-        if idle and written is not None and (findings := self._survey.glance(living, written)):
+        if (
+            idle
+            and written is not None
+            and (findings := self._inspection.quick_look(living, written))
+        ):
             self._findings = findings
             return findings
         if not self._started and not self._start(living):
@@ -78,7 +82,7 @@ class OwnerThread:
             if owner is None:
                 return False
         if _threads.acquire(blocking=False):
-            threading.Thread(target=self._serve, args=(owner,), name="survey", daemon=True).start()
+            threading.Thread(target=self._serve, args=(owner,), name="owner", daemon=True).start()
             self._started = True
         return self._started
 
@@ -89,7 +93,7 @@ class OwnerThread:
             if self._uid:
                 syscalls.drop_capabilities()
             while (request := self._requests.get()) is not None:
-                findings = self._survey.look(*request)
+                findings = self._inspection.look(*request)
                 self.cpu_s = time.thread_time()
                 self._answers.put(findings)
         except OSError as error:

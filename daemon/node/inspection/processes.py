@@ -28,7 +28,7 @@ DESCRIPTORS_PER_LOOK = 256
 _MAX_NAMES = 256
 _LONGEST_PAUSE_S = 30.0
 #: Just over a window, so that a cruising job needs one look for each.
-_CENSUS_S = 1.1
+_LISTING_S = 1.1
 #: A setuid program may take this long to start a container, before the job has done anything.
 _SETUP_TICKS = 0.5 / proc.TICK_S
 _CLOSED = (
@@ -46,7 +46,7 @@ class InspectionResult(NamedTuple):
     """What the latest look found."""
 
     values: dict[str, float | None]
-    payload: AppName = AppName()
+    app_name: AppName = AppName()
     #: What the job lets us count: see LASTLAP_WATCH.
     consent: Consent = "all"
     #: Why the file gauges are missing.
@@ -60,14 +60,14 @@ class _Process:
     #: These change when the process runs another program.
     image: tuple[int, bytes, bytes] | None = None
     program: str = ""
-    payload: AppName | None = None
+    app_name: AppName | None = None
     ticks: int = 0
     #: Whether its owner could inspect it at its last turn; None until that is known.
     is_open: bool | None = None
     descriptors: list[int] = field(default_factory=list)
-    #: Those that lead to data. The rest get a look when the list changes, or at `census_due`.
+    #: Those that lead to data. The rest get a look when the list changes, or at `listing_due`.
     data: dict[int, Inode] = field(default_factory=dict)
-    census_due: float = 0.0
+    listing_due: float = 0.0
     looked_at: float = 0.0
     first_seen: float = field(default_factory=time.monotonic)
     maps_due: float = 0.0
@@ -87,7 +87,7 @@ class ProcessInspection:
         self._ticks: Counter[AppName] = Counter()
         #: CPU time by whether its process could be inspected.
         self._ticks_by_openness: Counter[bool] = Counter()
-        self._is_blind = True
+        self._is_mostly_closed = True
         #: Of the processes that were there at the first look, those that have not had a turn.
         self._unvisited: set[int] | None = None
         self._size_hint: float | None = None
@@ -120,17 +120,24 @@ class ProcessInspection:
             self._credit(known[pid], stat)
             if known[pid].image == _image(stat):
                 self._traps_warning |= traps_warning(known[pid].program, stat.caught)
-        self._judge_sight()
+        self._note_closed_processes()
         if files.holds_counters and self._consent == "all":
             self._consent = "software"
         return self._findings()
 
-    def glance(self, living: Sequence[tuple[int, Stat]], written: float) -> InspectionResult | None:
-        """The same from /proc alone, with no need of the survey thread; None if it takes a look.
+    def quick_look(
+        self, living: Sequence[tuple[int, Stat]], written: float
+    ) -> InspectionResult | None:
+        """The same from /proc alone, with no need of the owner's thread; None if it takes a look.
 
-        `written` is how many bytes the job has written since the last look or glance.
+        `written` is how many bytes the job has written since the last look.
         """
-        if self._outputs or self._is_blind or not living or len(living) != len(self._processes):
+        if (
+            self._outputs
+            or self._is_mostly_closed
+            or not living
+            or len(living) != len(self._processes)
+        ):
             return None
         now, growth, room = time.monotonic(), 0, DESCRIPTORS_PER_LOOK
         for pid, stat in living:
@@ -138,7 +145,7 @@ class ProcessInspection:
             if process is None or process.image != _image(stat):
                 return None
             room -= len(process.descriptors) + 1
-            if room < 0 or now >= min(process.census_due, process.maps_due):
+            if room < 0 or now >= min(process.listing_due, process.maps_due):
                 return None
             if proc.descriptor_count(pid, self._uid) != len(process.descriptors):
                 return None
@@ -152,14 +159,16 @@ class ProcessInspection:
         # Writes that no position accounts for may have gone anywhere in a file.
         return None if self._files.writing and growth != written else self._findings()
 
-    def _judge_sight(self) -> None:
+    def _note_closed_processes(self) -> None:
         """Sums over a part of the job would pass for the whole, unless that part does the work."""
         waiting = {pid for pid, process in self._processes.items() if not process.looked_at}
         self._unvisited = waiting if self._unvisited is None else self._unvisited & waiting
         openness = {process.is_open for process in self._processes.values()} - {None}
         if openness:
             ticks = self._ticks_by_openness
-            self._is_blind = True not in openness or ticks[False] > ticks[True] + _SETUP_TICKS
+            self._is_mostly_closed = (
+                True not in openness or ticks[False] > ticks[True] + _SETUP_TICKS
+            )
 
     def _findings(self) -> InspectionResult:
         files, known, progress = self._files, self._processes, self._progress.result
@@ -170,14 +179,14 @@ class ProcessInspection:
             channels.INPUT_OFFSET: files.offset(),
             channels.OUTPUT_BYTES: sum(file.size for file in files.outputs.values()),
         }
-        values = ({} if self._is_blind or self._unvisited else gauges) | {
+        values = ({} if self._is_mostly_closed or self._unvisited else gauges) | {
             channels.SIZE_HINT: self._size_hint,
             channels.PROGRESS: belief.share if belief else None,
             channels.PROGRESS_REVISION: belief.revision if belief else None,
             channels.PROGRESS_MOVED_S: belief.moved_s if belief else None,
         }
         busiest = max(self._ticks, key=lambda p: (not p.shell, self._ticks[p]), default=AppName())
-        closed = self._is_blind and False in self._ticks_by_openness
+        closed = self._is_mostly_closed and False in self._ticks_by_openness
         return InspectionResult(
             values,
             busiest,
@@ -194,7 +203,7 @@ class ProcessInspection:
         if not seen.is_open:
             process.descriptors, process.data = [], {}
             if seen.is_closed():
-                process.is_open, process.payload, process.image = False, None, None
+                process.is_open, process.app_name, process.image = False, None, None
             return 0
         process.is_open = True
         self._files.see_namespace(seen)
@@ -202,16 +211,16 @@ class ProcessInspection:
         # The command line is empty for a moment during exec.
         if process.image != image and (arguments := seen.ask(proc.arguments)):
             process.image, process.first_seen, process.maps_due = image, now, now
-            process.census_due = now
+            process.listing_due = now
             self._see_program(seen, process, stat, arguments)
         if now >= process.maps_due:
             self._files.see_mapped(seen)
             process.maps_due = now + min(now - process.first_seen, _LONGEST_PAUSE_S)
         descriptors = seen.ask(lambda p: proc.numbered(f"/proc/{p}/fd", DESCRIPTORS_PER_LOOK)) or []
         wanted = list(process.data)
-        if descriptors != process.descriptors or now >= process.census_due:
+        if descriptors != process.descriptors or now >= process.listing_due:
             process.descriptors, wanted = descriptors, descriptors[: max(room, 16)]
-            process.census_due = now + _CENSUS_S
+            process.listing_due = now + _LISTING_S
         process.data = {n: inode for n in wanted if (inode := self._files.see_open(seen, n))}
         return len(descriptors)
 
@@ -219,13 +228,13 @@ class ProcessInspection:
         self, seen: OwnerView, process: _Process, stat: Stat, arguments: list[str]
     ) -> None:
         program = process.program = seen.ask(proc.program) or ""
-        process.payload = app_name_of(program, arguments)
+        process.app_name = app_name_of(program, arguments)
         self._files.see_named(seen, arguments)
         wishes = seen.ask(lambda pid: proc.variables(pid, *_VARIABLES)) or {}
         wish = wishes.get("LASTLAP_WATCH", "").strip().lower()
         if wish in _NO or wishes.get("LASTLAP_READ", "").strip().lower() in _NO:
             self._progress.opt_out()
-        is_program = process.payload is not None and not process.payload.shell
+        is_program = process.app_name is not None and not process.app_name.shell
         self._progress.see_process(seen, stat, arguments, is_program)
         if wish in _NO:
             self._consent = "off"
@@ -239,12 +248,12 @@ class ProcessInspection:
             self._size_hint = size
 
     def _credit(self, process: _Process, stat: Stat) -> None:
-        payload, ticks = process.payload, max(0, stat.own_ticks - process.ticks)
+        app_name, ticks = process.app_name, max(0, stat.own_ticks - process.ticks)
         if process.is_open is not None:
             self._ticks_by_openness[process.is_open] += ticks
             process.ticks = stat.own_ticks
-        if payload and (payload in self._ticks or len(self._ticks) < _MAX_NAMES):
-            self._ticks[payload] += ticks
+        if app_name and (app_name in self._ticks or len(self._ticks) < _MAX_NAMES):
+            self._ticks[app_name] += ticks
 
 
 def _image(stat: Stat) -> tuple[int, bytes, bytes]:

@@ -126,7 +126,7 @@ def test_a_job_whose_files_are_costly_to_look_at_gets_fewer_windows(folder, proc
         return look(self, *request)
 
     monkeypatch.setattr(ProcessInspection, "look", costly_look)
-    monkeypatch.setattr(ProcessInspection, "glance", lambda *_: None)
+    monkeypatch.setattr(ProcessInspection, "quick_look", lambda *_: None)
     monkeypatch.setattr(owner_thread, "PATIENCE_S", 60)
     with running(folder, QUICK + 'cruise = "0s"') as (controller, finder, _):
         finder.add("7", processes.start(["cat"]))

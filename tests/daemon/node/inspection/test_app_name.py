@@ -53,5 +53,5 @@ def test_launchers_have_no_name(program, command):
     st.sampled_from(["python3", "R", "java", "bash", "a\udcff"]), st.lists(st.text("-mc/a=\udcff "))
 )
 def test_a_name_is_short_text_and_never_a_path(program, arguments):
-    if payload := app_name_of(program, [program, *arguments]):
-        assert 0 < len(payload.name.encode().decode()) <= 100 and "/" not in payload.name
+    if app_name := app_name_of(program, [program, *arguments]):
+        assert 0 < len(app_name.name.encode().decode()) <= 100 and "/" not in app_name.name

@@ -64,7 +64,7 @@ def test_the_name_and_files_are_the_jobs_own(confined, sense, folder):
         values = sensor.now()
         names = ("input-bytes", "input-offset", "output-bytes", "size-hint")
         assert [values[name] for name in names] == [5000, 700, 700, 12]
-    assert sensor.findings.payload.name == "solve.sh" and "files" not in sensor.absent
+    assert sensor.findings.app_name.name == "solve.sh" and "files" not in sensor.absent
 
 
 @pytest.mark.parametrize("name", ["data", "link", "../private/./link"])

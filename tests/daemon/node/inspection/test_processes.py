@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lastlap.daemon.node.inspection import files, owner_thread, progress
-from lastlap.daemon.node.inspection import processes as survey
+from lastlap.daemon.node.inspection import processes as inspection
 from tests.daemon.node.jobs import NOBODY, await_rest, finish, needs_root, proceed, python
 from tests.daemon.node.listener import until
 
@@ -142,7 +142,7 @@ def test_files_opened_together_and_read_in_turn_have_an_offset(processes, sense,
 def test_a_job_found_late_has_no_file_gauges_until_each_process_has_had_a_turn(
     processes, sense, folder, monkeypatch
 ):
-    monkeypatch.setattr(survey, "PROCESSES_PER_LOOK", 1)
+    monkeypatch.setattr(inspection, "PROCESSES_PER_LOOK", 1)
     old_file(folder / "a", 100), old_file(folder / "b", 200)
     code = "import os; child = os.fork(); file = open('a' if child else 'b'); print(); input()"
     job = processes.start(python(code))
@@ -268,4 +268,4 @@ def test_the_busiest_program_names_the_job(processes, sense, folder):
     job.stdout.readline()
     sensor = sense(job.pid)
     sensor.now()
-    assert sensor.findings.payload[:2] == ("solve.py", True)
+    assert sensor.findings.app_name[:2] == ("solve.py", True)
