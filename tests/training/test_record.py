@@ -65,8 +65,8 @@ def test_a_long_run_is_thinned_but_not_its_ending(monkeypatch):
     monkeypatch.setattr(recorder, "ENDING_READINGS", 12)
     taken, take, enough = [], recorder._Readings.take, threading.Event()
 
-    def counted(readings):
-        taken.append(take(readings))
+    def counted(readings, last):
+        taken.append(take(readings, last))
         if len(taken) == 200:
             enough.set()
         return taken[-1]

@@ -128,7 +128,7 @@ def test_the_hook_takes_a_new_mode_on_hangup(services):
 def test_the_node_daemon_starts_anew_only_for_sound_settings_of_its_own(services):
     services.start("node", "reports to")
     services.reload('mode = "observe"', 'mode = "act"', "reloaded")
-    services.reload("[extend]", '[node]\nevents = ["cykles"]\n[extend]', "keeping the old")
+    services.reload("[node]", '[node]\nevents = ["cykles"]', "keeping the old")
     assert services.log.read_text().count("reports to") == 1
     services.reload('"cykles"', "", "reports to")
     services.process.terminate()
