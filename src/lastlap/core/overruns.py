@@ -19,7 +19,7 @@ _LEVEL, _MARGIN = 0.9, 1.05
 _STEPS_S = ((86400, 3600), (4 * 3600, 900), (3600, 300), (0, 60))
 
 
-class Overrun(NamedTuple):
+class ExpectedOverrun(NamedTuple):
     """A job that will miss its limit."""
 
     #: Of finishing within the limit.
@@ -37,14 +37,14 @@ class Overrun(NamedTuple):
         )
 
 
-def overrun(forecast: Forecast, elapsed_s: float, limit_s: float | None) -> Overrun | None:
+def overrun(forecast: Forecast, elapsed_s: float, limit_s: float | None) -> ExpectedOverrun | None:
     """`None` if it may finish, has no forecast, times out on purpose, or has no use for time."""
     if limit_s is None or forecast.chained or forecast.resting:
         return None
     chance = forecast.chance_within(limit_s - elapsed_s)
     if chance is None or chance >= WARNING_CHANCE:
         return None
-    return Overrun(
+    return ExpectedOverrun(
         chance=chance,
         limit_s=limit_s,
         runtime_s=elapsed_s + forecast.horizon_s(0.5),
