@@ -14,6 +14,7 @@ from lastlap.core.config import Config
 from lastlap.core.decisions import Decision
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
+from lastlap.core.rules import Rules
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.hook import (
     FORECASTS_AT_ONCE,
@@ -33,7 +34,6 @@ from lastlap.plugin.policy.context import CycleContext, Intent
 from lastlap.plugin.policy.extend import early, near_limit
 from lastlap.plugin.policy.job_record import job_record
 from lastlap.plugin.policy.plan import CyclePlan
-from lastlap.plugin.policy.rules import Rules
 from lastlap.plugin.scheduler import Scheduler, Snapshot
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from lastlap.core.config.hook import BudgetsConfig
 from lastlap.core.decisions import Decision
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
+from lastlap.core.rules import JobRules
 from lastlap.core.wire.hook import Payer
 from lastlap.plugin.policy.extend.bounds import Bound
-from lastlap.plugin.policy.rules import JobRules
 from lastlap.plugin.scheduler import Charge
 
 

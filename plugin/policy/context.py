@@ -15,11 +15,11 @@ from lastlap.core.decisions import ACTIONS, NOTES, Action, Decision
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
+from lastlap.core.rules import JobRules, Rules
 from lastlap.plugin.policy.budgets import BudgetUse
 from lastlap.plugin.policy.extend.bounds import Bound, ClusterBounds
 from lastlap.plugin.policy.extend.grant import cap_bound
 from lastlap.plugin.policy.job_record import JobRecord
-from lastlap.plugin.policy.rules import JobRules, Rules
 from lastlap.plugin.scheduler import Charge, Snapshot
 
 _UNHEARD = Forecast(doubt="the controller knows nothing of it")

@@ -3,9 +3,9 @@ import pytest
 from lastlap.admin.report_totals import Amount, PeriodTotals
 from lastlap.core.decisions import Decision
 from lastlap.core.jobs import Job
+from lastlap.core.rules import Rules
 from lastlap.core.wire.admin import EndedJob, ForecastSample
 from lastlap.plugin.backends import default_config
-from lastlap.plugin.policy.rules import Rules
 from tests.plugin.stage import needs
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from lastlap.core.config import Config
 from lastlap.core.jobs import Job
+from lastlap.core.rules import Rules
 from lastlap.plugin.policy.budgets import BudgetUse
-from lastlap.plugin.policy.rules import Rules
 from lastlap.plugin.scheduler import Partition
 
 

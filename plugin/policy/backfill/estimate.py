@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
-from lastlap.plugin.policy.rules import JobRules
+from lastlap.core.rules import JobRules
 
 #: The chance that a running job ends within the estimate that replaces one that it has outlived.
 _OUTLIVED_LEVEL = 0.95

@@ -11,6 +11,7 @@ from lastlap.core.config import Config
 from lastlap.core.decisions import VERDICTS, Action
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
+from lastlap.core.rules import Rules
 from lastlap.core.schedulers import SCHEDULERS
 from lastlap.core.wire.admin import JobRow, PolicyInputs
 from lastlap.core.wire.hook import HookStatus, LimitTiming
@@ -19,7 +20,6 @@ from lastlap.plugin.policy.context import CycleContext
 from lastlap.plugin.policy.extend import early
 from lastlap.plugin.policy.extend.near_limit import extensible, grant_for, is_due, lead_s
 from lastlap.plugin.policy.job_record import job_record
-from lastlap.plugin.policy.rules import Rules
 from lastlap.plugin.scheduler import Partition, Snapshot
 
 _ANY_USAGE = 1e30

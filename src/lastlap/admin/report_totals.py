@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from lastlap.core.decisions import NOTES, Decision
 from lastlap.core.forecasts import Forecast
+from lastlap.core.rules import Rules
 from lastlap.core.wire.admin import EndedJob
-from lastlap.plugin.policy.rules import Rules
 
 #: The refusals that rest on the forecast. Any other is the site's or the owner's own bar.
 _JUDGEMENTS = ("forecast", "unknown", "stalled")

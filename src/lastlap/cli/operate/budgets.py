@@ -11,8 +11,8 @@ from lastlap.cli.common.formatting import core_hours
 from lastlap.cli.common.options import config_option, csv_option, json_option
 from lastlap.cli.common.output import print_csv, print_json, print_table
 from lastlap.core.jobs import Job
+from lastlap.core.rules import Rules
 from lastlap.core.wire.admin import AskBudgets, Budgets, BudgetUseRow
-from lastlap.plugin.policy.rules import Rules
 
 _AMOUNTS = ("spent_core_s", "observed_core_s", "budget_core_s", "left_core_s", "usage_core_s")
 

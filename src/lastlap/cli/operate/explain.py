@@ -25,9 +25,9 @@ from lastlap.cli.common.output import print_fields, print_json, print_table
 from lastlap.cli.operate.jobs import job_fields
 from lastlap.core.decisions import Order
 from lastlap.core.forecasts import Forecast
+from lastlap.core.rules import Rules
 from lastlap.core.wire.admin import AskBudgets, AskExplanation, Budgets, Explanation
 from lastlap.plugin.policy.budgets import payers
-from lastlap.plugin.policy.rules import Rules
 
 _BUFFERED = (
     "buffering may hide its progress; unbuffer it (PYTHONUNBUFFERED=1, stdbuf -oL), "

@@ -18,6 +18,7 @@ from lastlap.cli.operate.report.page import render
 from lastlap.core.config import Config
 from lastlap.core.durations import parse_duration
 from lastlap.core.errors import FormatError, LastlapError, cause_of
+from lastlap.core.rules import Rules
 from lastlap.core.text_files import read_text
 from lastlap.core.wire.admin import (
     AskEndings,
@@ -27,7 +28,6 @@ from lastlap.core.wire.admin import (
     Explanation,
     ModelsStatus,
 )
-from lastlap.plugin.policy.rules import Rules
 
 _MOST_REPLAY_BYTES = 1 << 20
 
