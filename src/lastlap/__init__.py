@@ -17,3 +17,17 @@ def report_progress(done: float, total: float) -> bool:
     except OSError:
         return False
     return True
+
+
+def report_checkpoint() -> bool:
+    """Tells lastlap, from inside a job, that it has just completed a checkpoint.
+
+    False if the report could not be left. It needs no daemon.
+    """
+    from lastlap.core.report_files import write_checkpoint_report
+
+    try:
+        write_checkpoint_report()
+    except OSError:
+        return False
+    return True

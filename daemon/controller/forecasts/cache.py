@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from lastlap.core.forecasts import Forecast
 from lastlap.daemon.controller.forecasts.bundles import BundleSet
-from lastlap.daemon.controller.forecasts.evidence import evidence_of, heard_at
+from lastlap.daemon.controller.forecasts.evidence import checkpoints_of, evidence_of, heard_at
 from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
 from lastlap.daemon.controller.forecasts.log import ForecastLog
 from lastlap.daemon.controller.forecasts.source_scores import SourceScores
@@ -125,7 +125,13 @@ class ForecastCache:
         times_out = not (forecast.quantiles_s or chained) and self._pace_runs.always_times_out(
             attempt.kind, attempt.job.user
         )
-        return replace(forecast, app=attempt.app, always_times_out=times_out, chained=chained)
+        return replace(
+            forecast,
+            app=attempt.app,
+            always_times_out=times_out,
+            chained=chained,
+            checkpoints=checkpoints_of(attempt),
+        )
 
     def detect_shared_stall(self) -> None:
         watched = [a for a in self._attempts if a.node_readings and a.job.state == "running"]

@@ -1,5 +1,6 @@
 """Gathers the readings of a job's nodes, and tells which nodes have stopped reporting."""
 
+from lastlap.core.checkpoints import Checkpoints, of_whole_job
 from lastlap.core.machine import Machine
 from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.daemon.controller.jobs.attempts import Attempt
@@ -38,6 +39,13 @@ def silent_nodes(attempt: Attempt) -> set[NodeReadings]:
     since = heard_at(attempt) - _SILENT_S
     present = (r for r in attempt.node_readings.values() if r.age_s > 0 and not r.final)
     return {readings for readings in present if readings.heard_at <= since}
+
+
+def checkpoints_of(attempt: Attempt) -> Checkpoints | None:
+    """A step that has ended says nothing of the next, and a silent node may be writing."""
+    nodes = attempt.node_readings.values()
+    found = [each.checkpoints for each in nodes if each.checkpoints and not each.final]
+    return of_whole_job(found) if found and not silent_nodes(attempt) else None
 
 
 def heard_at(attempt: Attempt) -> float:

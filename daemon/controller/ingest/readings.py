@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from lastlap.core import channels as ch
+from lastlap.core.checkpoints import Checkpoints
 from lastlap.core.machine import Machine
 from lastlap.core.wire.node import VALUE_BYTES, Window
 from lastlap.daemon.controller.ingest.carryover import Carryover
@@ -45,6 +46,8 @@ class NodeReadings(Struct, eq=False, gc=False):
     carryover: Carryover | None = None
     #: Packed readings, gathered for the archive's next row of samples.
     unsaved: bytes = b""
+    #: As of the newest window, in the job's elapsed time.
+    checkpoints: Checkpoints | None = None
 
     def restored(self) -> "NodeReadings":
         """For one that was just decoded. Raises `ValueError` or `IndexError` if it is damaged."""

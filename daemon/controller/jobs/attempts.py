@@ -140,6 +140,8 @@ class Attempt:
             self.coverage = window.coverage
         self.traps_warning |= window.traps_warning
         self._keep_progress(window, readings)
+        found = window.checkpoints
+        readings.checkpoints = found and found.shifted(offset_s)
         return True
 
     def restore(self, saved: Checkpoint) -> None:

@@ -23,7 +23,7 @@ from lastlap.progress.job import JobProgress
 from lastlap.progress.learning import learn_from_run
 from lastlap.progress.lines import PIECE_CHARS
 from lastlap.progress.reader_files import LogReader, load_readers
-from lastlap.progress.reported import MARK, last_reported
+from lastlap.progress.reported import MARK, last_reported, reports_checkpoint
 
 #: What `node.progress` alone allows to be read of the end of a file.
 TAIL_BYTES = 2048
@@ -74,6 +74,8 @@ class ProgressInspection:
     ) -> None:
         self.result = ProgressResult()
         self.known_pairs = LearnedPairs()
+        #: The job's age at the checkpoint that it reported just before the latest look, if any.
+        self.checkpoint_s: float | None = None
         self._began, self._reads_output = began, config.progress
         self._reports = Reports(uid)
         self._statements = Statements(files, began) if config.reads_inputs else None
@@ -104,6 +106,7 @@ class ProgressInspection:
             self._statements.see_process(process, arguments, is_program)
 
     def look(self, living: Mapping[int, Stat], age_s: float, last: bool) -> None:
+        self.checkpoint_s = None
         if not last and age_s > YOUNG_S and age_s < self._looked_s + _OLD_PERIOD_S:
             return
         job, since_s = self._job, max(self._looked_s, 0.0)
@@ -113,6 +116,11 @@ class ProgressInspection:
         written_s = self._feed_output(age_s, last)
         if (report := self._reports.new(living)) and job.report(report.done, report.total):
             written_s = report.written - self._began
+        if checkpointed := self._reports.checkpointed():
+            self.checkpoint_s = checkpointed - self._began
+        if self.checkpoint_s is not None:
+            # A file's time is by a clock that may be another host's, or have been set.
+            self.checkpoint_s = min(max(self.checkpoint_s, since_s), age_s)
         beliefs = job.beliefs(age_s)
         belief = self._dated(beliefs.best, since_s, written_s, age_s)
         if belief and belief.layer != "reported" and not self._statements:
@@ -143,6 +151,8 @@ class ProgressInspection:
                 )
             elif MARK in piece.text and (line := last_reported(piece.text.split("\n")[:-1])):
                 self._job.report(line.done, line.total)
+            if reports_checkpoint(piece.text):
+                self.checkpoint_s = piece.written_s
             written_s.append(piece.written_s)
         return max(written_s, default=None)
 

@@ -1,4 +1,4 @@
-"""Reads the report that `lastlap progress` or `lastlap.report_progress` has left for a job."""
+"""Reads the reports of progress and of checkpoints that a job has left in files."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from lastlap.core.report_files import REPORT, report_path
+from lastlap.core.report_files import CHECKPOINT_SUFFIX, REPORT, report_path
 from lastlap.daemon.node.inspection.files import read_span
 from lastlap.daemon.node.inspection.owner_view import OwnerView
 from lastlap.daemon.node.procfs.proc import Stat
@@ -37,6 +37,7 @@ class Reports:
         self._files: dict[int, _ReportFile] = {}
         self._topmost: list[_ReportFile] = []
         self._latest: ReportedCount | None = None
+        self._checkpointed = 0.0
 
     def see_process(self, process: OwnerView, stat: Stat) -> None:
         namespaces = process.link("ns/pid"), process.link("ns/mnt")
@@ -62,6 +63,16 @@ class Reports:
             return None
         before, self._latest = self._latest, latest
         return None if latest == before else latest
+
+    def checkpointed(self) -> float | None:
+        """When a checkpoint was reported, if one has been since the last call. It follows `new`."""
+        before = self._checkpointed
+        for file in self._topmost:
+            with file.process.follow("root") as root, suppress(OSError):
+                status = os.lstat(f"{root or ''}{file.path}{CHECKPOINT_SUFFIX}")
+                if status.st_uid == self._uid:
+                    self._checkpointed = max(self._checkpointed, status.st_mtime)
+        return self._checkpointed if self._checkpointed > before else None
 
     def _read(self, file: _ReportFile, ended: bool) -> ReportedCount | None:
         with file.process.follow("root") as root, suppress(OSError):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lastlap.core.checkpoints import GUESS_CHANCE
 from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
@@ -43,7 +44,13 @@ def loss_core_s(job: Job, forecast: Forecast) -> float:
     """The work that preempting the job throws away, discounted if it would time out anyway."""
     chance = None if job.limit_s is None else forecast.chance_within(job.limit_s - job.elapsed_s)
     worth = 1.0 if chance is None else max(chance, _LEAST_WORTH)
-    return job.cores * job.elapsed_s * worth
+    whole_s = job.elapsed_s * worth
+    if forecast.checkpoints is None:
+        return job.cores * whole_s
+    # One that is due may not have been written, so only those that were seen count.
+    unsaved_s = min(max(job.elapsed_s - forecast.checkpoints.last_s, 0.0), whole_s)
+    restarts = 1.0 if forecast.restart_point else GUESS_CHANCE
+    return job.cores * (restarts * unsaved_s + (1 - restarts) * whole_s)
 
 
 def chance_of_ending(job: Job, forecast: Forecast, within_s: float) -> float:

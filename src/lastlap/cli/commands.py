@@ -19,6 +19,7 @@ TASKS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Inside a job": {
         "progress": ("local.progress:progress", "Report how much of the job's work is done."),
+        "checkpoint": ("local.checkpoint:checkpoint", "Report that a checkpoint is complete."),
     },
     "Checking and undoing": {
         "doctor": ("setup.doctor:doctor", "Check the installation, and say how to mend it."),

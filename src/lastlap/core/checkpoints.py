@@ -7,6 +7,9 @@ from msgspec.structs import replace
 
 from lastlap.core.beliefs import Quantity
 
+#: The chance that a job can restart from regular writes, when nothing else says that it can.
+GUESS_CHANCE = 0.5
+
 
 class Checkpoints(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Instants are ages of the job."""

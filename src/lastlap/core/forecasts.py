@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from lastlap.core.checkpoints import Checkpoints
+
 Verdict = Literal["yes", "no", "cannot say"]
 Activity = Literal["working", "idle", "stalled", "unknown"]
 
@@ -47,6 +49,7 @@ class Forecast(Struct, frozen=True, kw_only=True):
     counted: bool = False
     #: It is one of a chain of jobs that time out on purpose, and are submitted again.
     chained: bool = False
+    checkpoints: Checkpoints | None = None
 
     @property
     def resting(self) -> bool:
@@ -58,6 +61,12 @@ class Forecast(Struct, frozen=True, kw_only=True):
         """It is counted, or as narrow as a count: 10% to 90% spans a fifth of the time left."""
         low_s, middle_s, high_s = (self.remaining_s(level) or 0.0 for level in (0.1, 0.5, 0.9))
         return self.counted or high_s - low_s < 0.2 * middle_s
+
+    @property
+    def restart_point(self) -> Checkpoints | None:
+        """Its checkpoints, if more than a guess shows that it can restart from them."""
+        found = self.checkpoints
+        return found if found and (found.reported or self.chained) else None
 
     def remaining_s(self, level: float = 0.5) -> float | None:
         """The time within which the job ends with probability `level`, one of `LEVELS`."""

@@ -1,4 +1,4 @@
-"""The files in which a job leaves its reported progress for the node daemon.
+"""The files in which a job leaves its reported progress and checkpoints for the node daemon.
 
 A report is filed under the reporting process and each of its ancestors. The daemon reads only the
 files of a job's own processes, so a report needs no id, and counts for no other job.
@@ -13,6 +13,7 @@ from functools import lru_cache
 FOLDER, PREFIX = "/dev/shm", "lastlap-progress-"
 #: The work done, and the total.
 REPORT = struct.Struct("<dd")
+CHECKPOINT_SUFFIX = "-checkpoint"
 _MAX_ANCESTORS = 32
 
 
@@ -23,8 +24,16 @@ def report_path(pid_namespace: str, pid: int, started_ticks: int) -> str:
 
 def write_report(done: float, total: float) -> None:
     """Raises `OSError` if there is nowhere to write."""
-    content = REPORT.pack(done, total)
-    for path in _own_paths(os.getpid()):
+    _write(REPORT.pack(done, total), "")
+
+
+def write_checkpoint_report() -> None:
+    """The file's time says when. Raises `OSError` if there is nowhere to write."""
+    _write(b"\n", CHECKPOINT_SUFFIX)
+
+
+def _write(content: bytes, suffix: str) -> None:
+    for path in (own + suffix for own in _own_paths(os.getpid())):
         flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
         descriptor = os.open(path, flags, 0o600)
         try:

@@ -175,10 +175,7 @@ def _regular(bursts: Sequence[_Burst]) -> list[_Burst]:
     usual = sorted(burst.size for burst in bursts)[-_FEWEST]
     series = [burst for burst in bursts if burst.size >= (1 - _SIZE_SHARE) * usual][-_JUDGED:]
     # The job may have begun with something else, such as a copy of its input.
-    for first in range(len(series) - _FEWEST + 1):
-        if _is_regular(series[first:]):
-            return series[first:] if first <= 1 else []
-    return []
+    return next((s for s in (series, series[1:]) if len(s) >= _FEWEST and _is_regular(s)), [])
 
 
 def _is_regular(series: Sequence[_Burst]) -> bool:

@@ -112,7 +112,17 @@ def summary(answer: Explanation) -> dict[str, str]:
 
 def _restarts(forecast: Forecast) -> dict[str, str]:
     chain = "jobs like it time out and are submitted again, so its timeout is taken as intended"
-    return {"Chain": chain} if forecast.chained else {}
+    fields = {"Chain": chain} if forecast.chained else {}
+    if found := forecast.checkpoints:
+        said = [
+            f"{'reported' if found.reported else 'guessed from its writes'}, "
+            f"about every {span(found.period_s)}",
+            f"the last at {span(found.last_s)}",
+            "the next is overdue" if found.next_s is None else f"the next by {span(found.next_s)}",
+        ]
+        said += [f"one takes at most {span(found.write_s)}"] if found.write_s else []
+        fields["Checkpoints"] = "; ".join(said + ["it is writing now"] * found.writing)
+    return fields
 
 
 def _settings(answer: Explanation, site_rules: Rules, budgets: Budgets) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from lastlap.core.beliefs import Belief
+from lastlap.core.checkpoints import Checkpoints
 from lastlap.core.learned_pairs import LearnedPairs, Natural
 from lastlap.core.machine import Machine
 from lastlap.core.series import Row
@@ -57,6 +58,7 @@ class Window(Struct, frozen=True, kw_only=True, omit_defaults=True):
     buffered: bool = False
     #: A script of the job has set a handler for a signal that may warn of its limit.
     traps_warning: bool = False
+    checkpoints: Checkpoints | None = None
     #: Asks for `KnownPairs`. A node that does not ask may be too old to read them.
     wants_pairs: bool = False
     #: In a final window: what the run shows, should the scheduler say that it completed.
