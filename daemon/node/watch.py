@@ -191,6 +191,7 @@ class Watch:
             belief=progress.belief,
             buffered=progress.buffered,
             traps_warning=sensor.findings.traps_warning,
+            checkpoints=sensor.findings.checkpoints,
             wants_pairs=wants_pairs,
             pairs=progress.pairs,
             pairs_key_id=self._setup.key_id if wants_pairs or progress.pairs else 0,

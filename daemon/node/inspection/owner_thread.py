@@ -22,6 +22,8 @@ _LAST_PATIENCE_S = 2.0
 STALE_S = 2.0
 #: A thread stuck on a dead filesystem outlives its job, so their number needs a limit.
 _threads = threading.BoundedSemaphore(2048)
+#: The arguments of `ProcessInspection.look`.
+_Request = tuple[Sequence[tuple[int, Stat]], float, bool, float | None]
 
 
 class OwnerThread:
@@ -34,18 +36,18 @@ class OwnerThread:
         self.cpu_s = 0.0
         self._inspection = inspection
         self._uid = uid
-        self._requests: SimpleQueue[tuple[Sequence[tuple[int, Stat]], float, bool] | None] = (
-            SimpleQueue()
-        )
+        self._requests: SimpleQueue[_Request | None] = SimpleQueue()
         self._answers: SimpleQueue[InspectionResult] = SimpleQueue()
         self._findings = InspectionResult({})
         self._started = False
         self._asked_at: float | None = None
+        self._written = 0.0
 
     def look(
         self, living: Sequence[tuple[int, Stat]], written: float | None, age_s: float, last: bool
     ) -> InspectionResult:
         """`written` is the bytes that the job has written since the last call, if known."""
+        self._written += written or 0.0
         idle = self._asked_at is None and not last
         if (
             idle
@@ -59,10 +61,10 @@ class OwnerThread:
         self._collect(_LAST_PATIENCE_S if last else 0)
         if self._asked_at is None:
             self._asked_at = time.monotonic()
-            self._requests.put((living, age_s, last))
+            self._requests.put((living, age_s, last, None if written is None else self._written))
             self._collect(max(PATIENCE_S, _LAST_PATIENCE_S * last))
         elif time.monotonic() - self._asked_at > STALE_S:
-            return self._findings._replace(values={})
+            return self._findings._replace(values={}, checkpoints=None)
         return self._findings
 
     def close(self) -> None:

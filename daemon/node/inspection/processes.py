@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from lastlap.core import channels
+from lastlap.core.checkpoints import Checkpoints
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.learned_pairs import LearnedPairs
 from lastlap.daemon.node.finders.base import FoundJob
@@ -21,6 +22,7 @@ from lastlap.daemon.node.inspection.progress import (
 from lastlap.daemon.node.inspection.warning_traps import traps_warning
 from lastlap.daemon.node.procfs import proc
 from lastlap.daemon.node.procfs.proc import Stat
+from lastlap.progress.checkpoints import CheckpointFinder
 
 #: What one look covers. Processes beyond these take turns.
 PROCESSES_PER_LOOK = 16
@@ -53,6 +55,7 @@ class InspectionResult(NamedTuple):
     trouble: str | None = None
     progress: ProgressResult = ProgressResult()
     traps_warning: bool = False
+    checkpoints: Checkpoints | None = None
 
 
 @dataclass
@@ -94,14 +97,21 @@ class ProcessInspection:
         self._consent: Consent = "all"
         self._check_due = 0.0
         self._traps_warning = False
+        self._finder = CheckpointFinder()
+        self._checkpoints: Checkpoints | None = None
 
     def use_pairs(self, pairs: LearnedPairs) -> None:
         """Any thread may call it."""
         self._progress.known_pairs = pairs
 
     def look(
-        self, living: Sequence[tuple[int, Stat]], age_s: float, last: bool
+        self,
+        living: Sequence[tuple[int, Stat]],
+        age_s: float,
+        last: bool,
+        written: float | None = None,
     ) -> InspectionResult:
+        """`written` is a running total of the bytes that the job has written, if known."""
         now, files = time.monotonic(), self._files
         known = self._processes = {pid: self._processes.get(pid) or _Process() for pid, _ in living}
         files.begin_look()
@@ -123,6 +133,7 @@ class ProcessInspection:
         self._note_closed_processes()
         if files.holds_counters and self._consent == "all":
             self._consent = "software"
+        self._find_checkpoints(age_s, written)
         return self._findings()
 
     def quick_look(
@@ -170,6 +181,20 @@ class ProcessInspection:
                 True not in openness or ticks[False] > ticks[True] + _SETUP_TICKS
             )
 
+    def _find_checkpoints(self, age_s: float, written: float | None) -> None:
+        files = self._files
+        held = {inode for process in self._processes.values() for inode in process.data.values()}
+        # Those of the processes that had no turn at this look.
+        unseen = (held & files.outputs.keys()) - files.writing.keys()
+        sure = not (self._is_blind or self._unvisited or len(unseen) > DESCRIPTORS_PER_LOOK)
+        for inode in unseen if sure else ():
+            files.measure(inode)
+        if self._progress.checkpoint_s is not None:
+            self._finder.report(self._progress.checkpoint_s)
+        sizes = {inode: files.outputs[inode].size for inode in (*files.writing, *unseen)}
+        self._finder.look(age_s, written if sure else None, sizes, files.offset() or 0)
+        self._checkpoints = self._finder.checkpoints()
+
     def _findings(self) -> InspectionResult:
         files, known, progress = self._files, self._processes, self._progress.result
         belief = progress.belief
@@ -194,6 +219,7 @@ class ProcessInspection:
             _CLOSED if closed else None,
             progress,
             self._traps_warning,
+            self._checkpoints,
         )
 
     def _look_at(self, pid: int, stat: Stat, now: float, room: int) -> int:

@@ -116,6 +116,9 @@ class ProgressInspection:
         written_s = self._feed_output(age_s, last)
         if (report := self._reports.new(living)) and job.report(report.done, report.total):
             written_s = report.written - self._began
+        if age_s > YOUNG_S and not since_s:
+            # The daemon has found an old job, and nothing dates the lines that it had printed.
+            self.checkpoint_s = None
         if checkpointed := self._reports.checkpointed():
             self.checkpoint_s = checkpointed - self._began
         if self.checkpoint_s is not None:

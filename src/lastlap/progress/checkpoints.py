@@ -1,7 +1,7 @@
 """Tells when a job checkpoints, from its own reports or from regular bursts in what it writes."""
 
 from collections import deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
@@ -26,6 +26,8 @@ _PAUSE_SHARE, _LEAST_PAUSE_S = 0.02, 1.0
 _MARGIN_SHARE = 0.05
 #: When it is later than that by this share of the period, it is no longer expected.
 _OVERDUE_SHARE = 0.25
+
+FileId = tuple[int, int]
 
 
 class _Burst(NamedTuple):
@@ -54,7 +56,7 @@ class CheckpointFinder:
     def __init__(self) -> None:
         self._age_s = 0.0
         self._written: float | None = None
-        self._open: dict[Hashable, _OpenFile] = {}
+        self._open: dict[FileId, _OpenFile] = {}
         #: Growth that was seen in a file before the job's total showed it.
         self._ahead = 0.0
         self._steady_bytes = self._steady_s = 0.0
@@ -74,7 +76,7 @@ class CheckpointFinder:
         self,
         age_s: float,
         written: float | None,
-        open_sizes: Mapping[Hashable, int],
+        open_sizes: Mapping[FileId, int],
         input_offset: float = 0.0,
     ) -> None:
         """`written` is a running total of bytes, or `None` if it or the open files are unknown."""
@@ -109,7 +111,7 @@ class CheckpointFinder:
         return None if found.next_s is None else found
 
     def _closed_bytes(
-        self, before_s: float, written: float, open_sizes: Mapping[Hashable, int]
+        self, before_s: float, written: float, open_sizes: Mapping[FileId, int]
     ) -> tuple[float, float]:
         """What has been written, but not to a file that is still open; and since when."""
         size, start_s, was_open, self._open = written - self._ahead, before_s, self._open, {}

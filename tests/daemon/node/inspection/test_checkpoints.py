@@ -13,10 +13,10 @@ PYTHON = shlex.quote(sys.executable)
 
 @pytest.fixture
 def start(processes, folder):
-    """Runs a script, whose stderr is `log`, once each time that it is told to proceed."""
+    """Runs a script, whose stderr is a file, once each time that it is told to proceed."""
 
-    def started(script, before=":"):
-        with (folder / "log").open("w") as log:
+    def started(script, before=":", name="log"):
+        with (folder / name).open("w") as log:
             loop = f"{before}; while echo; read _; do {script}; done"
             job = processes.start(["sh", "-c", loop], stderr=log)
         job.stdout.readline()
@@ -40,7 +40,7 @@ def found_by(sensor):
     ids=["command", "call", "line"],
 )
 def test_a_job_reports_a_checkpoint_for_itself_alone(start, sense, script):
-    job, other = start(script), start(script)
+    job, other = start(script), start(script, name="other")
     sensor, others = sense(job.pid), sense(other.pid)
     assert found_by(sensor) is None
     before_s = sensor.age_s()
