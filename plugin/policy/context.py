@@ -174,6 +174,8 @@ class CycleContext:
     def forecast(self, job: Job) -> Forecast:
         """The job's forecast, which for a running job must rest on fresh readings."""
         forecast = self.forecasts.get(job.attempt, _UNHEARD)
+        if forecast.checkpoints and not self.config.extend.checkpoints:
+            forecast = replace(forecast, checkpoints=None)
         age_s = forecast.data_age_s
         if job.state == "pending" or (age_s is not None and age_s <= self.config.hook.stale):
             return forecast

@@ -6,6 +6,7 @@ from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.context import CycleContext, IntentGroup
+from lastlap.plugin.policy.extend import checkpoint
 from lastlap.plugin.policy.extend.grant import whole_units
 
 #: A job is clearly not near its end if its chance is at most this.
@@ -38,6 +39,7 @@ def _may_end(context: CycleContext, job: Job) -> bool:
         # Such a program is far from its natural end while it writes its last checkpoint.
         and not (rules.self_timed or rules.unsure)
         and not context.record(job).gifted
+        and not checkpoint.is_awaited(context, job)
     )
 
 
@@ -66,7 +68,11 @@ def ending(context: CycleContext, job: Job) -> IntentGroup:
     else:
         room_s = 0.0 if record.in_effect("end") else max(context.cap(job).room_s, 0.0)
         within_s = left_s + grace_s + snapshot.late_s + room_s
-    reason = hopeless(context.forecast(job), within_s)
+    cause, reason = "forecast", hopeless(context.forecast(job), within_s)
+    if checkpoint.grants(context, job):
+        # A job of a chain may submit the next at its warning signal, which this would cut short.
+        chained = context.forecast(job).chained
+        cause, reason = checkpoint.CAUSE, None if chained else checkpoint.why_spare(context, job)
     if reason is None:
         return []
     intent = context.decide(
@@ -74,7 +80,7 @@ def ending(context: CycleContext, job: Job) -> IntentGroup:
         action,
         reason,
         observed=observed,
-        cause="forecast",
+        cause=cause,
         chance=context.forecast(job).chance_within(within_s),
         after_s=lowered_s if taking_back else limit_s,
     )

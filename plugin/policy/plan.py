@@ -9,7 +9,7 @@ from lastlap.core.jobs import Job
 from lastlap.plugin.policy import reconcile
 from lastlap.plugin.policy.backfill import waiting_jobs
 from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
-from lastlap.plugin.policy.extend import early, near_limit
+from lastlap.plugin.policy.extend import early, give_back, near_limit
 from lastlap.plugin.policy.preempt import urgent_jobs
 
 #: Preemptible jobs looked at in one cycle; the rest take their turn in the next.
@@ -75,6 +75,7 @@ class CyclePlan:
             yield urgent_jobs.make_room(context, self._urgent)
         yield from _singly(urgent_jobs.shields(context, self._preemptible))
         yield from early.decide(context, self.early)
+        yield from give_back.after_checkpoints(context, self.near)
         yield from _singly(waiting_jobs.lifts(context, self._holes))
         yield from _singly(waiting_jobs.estimates(context, self._estimable))
 

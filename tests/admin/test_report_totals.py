@@ -128,3 +128,8 @@ def test_early_time_that_was_given_back_explains_no_timeout(observed):
     totals = totals_of(ended("timeout", 1010, grant, back, decided("refuse")))
     assert totals.fates.keys() == {"forecast"} and not totals.ours.wasted.jobs
     assert totals.others == {("extend early", observed): 1, ("return", observed): 1}
+
+
+def test_time_for_a_checkpoint_is_not_counted_as_wasted():
+    totals = totals_of(ended("timeout", 1100, decided("extend", "checkpoint", applied=True)))
+    assert (list(totals.fates), totals.ours.wasted) == (["checkpoint"], Amount())

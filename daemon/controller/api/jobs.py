@@ -180,6 +180,8 @@ def _policy_inputs(
 ) -> admin.PolicyInputs:
     return admin.PolicyInputs(
         outdated=outdated,
+        chained=record.chained,
+        checkpoints=record.forecast.checkpoints if record.forecast else None,
         counted=bool(record.forecast and record.forecast.counted),
         doubt=record.forecast.doubt if record.forecast else "",
         job=replace(record.job, nodes=()),

@@ -6,7 +6,7 @@ from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import LEVELS, Forecast
 
 #: A job this likely to end within its limit is left alone.
-_SAFE = 0.95
+SAFE = 0.95
 #: Whatever the costs, a job with less of a chance than this gets nothing.
 _LEAST_CHANCE = 0.02
 
@@ -33,8 +33,8 @@ def expected_gain(
 ) -> Gain:
     """Grants one step if going on is expected to save more than it wastes.
 
-    A rescue saves the time that the job has run. A failed one wastes the extra time, each second
-    of which counts `waste_cost`. Only outcomes past the limit matter, since a job that ends
+    A rescue saves the work that no checkpoint holds. A failed one wastes the extra time, each
+    second of which counts `waste_cost`. Only outcomes past the limit matter, since a job that ends
     before it uses none of the grant. One step at a time lets the next look stop the rest.
     """
     left_s = max(limit_s - elapsed_s, 0.0)
@@ -45,7 +45,7 @@ def expected_gain(
     if in_time is None or chance is None:
         return Gain(0.0, None, f"There is no forecast: {forecast.doubt or 'no source answered'}.")
     needs = f"It needs about {format_duration(forecast.remaining_s() or 0.0)}"
-    if in_time >= _SAFE:
+    if in_time >= SAFE:
         return Gain(0.0, chance, f"{needs} more, and should finish within its limit.")
 
     odds = (
@@ -53,6 +53,8 @@ def expected_gain(
         f"on offer, its chance of finishing is"
     )
     at_risk_s = max(limit_s, requested_s)
+    if checkpoints := forecast.restart_point:
+        at_risk_s = checkpoints.unsaved_s(at_risk_s)
     # With a generous cap, only a part of the room may be worth offering.
     offers_s = [room_s, *(s - left_s for s in forecast.quantiles_s if 0 < s - left_s < room_s)]
     for offer_s in offers_s:

@@ -1,9 +1,10 @@
-"""Lowers a limit that we raised early, while that can neither signal nor end the job."""
+"""Lowers a limit that we raised, while that can neither signal nor end the job."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.context import CycleContext, IntentGroup
+from lastlap.plugin.policy.extend import checkpoint
 from lastlap.plugin.policy.extend.grant import covering_units
 from lastlap.plugin.policy.extend.near_limit import lead_s
 from lastlap.plugin.policy.job_record import same_limit
@@ -21,6 +22,16 @@ def safe_limit_s(context: CycleContext, job: Job) -> float:
     # The change may be sent late, and a signal comes up to one of the scheduler's sweeps early.
     slack_s = config.hook.stale + config.hook.timeout + snapshot.late_s
     return covering_units(job.elapsed_s + warning_s + slack_s, snapshot.unit_s)
+
+
+def after_checkpoints(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
+    """Gives back what is left of the time that these jobs got for a checkpoint."""
+    for job in jobs:
+        if job.leader in (None, job.raw_id) and (reason := checkpoint.why_spare(context, job)):
+            parts, before_s = context.parts(job), checkpoint.grants(context, job)[0].before_s or 0.0
+            observed = any(context.observed(part, "extend") for part in parts)
+            if not (observed and context.record(job).has("return", observed)):
+                yield give_back(context, parts, before_s, checkpoint.CAUSE, reason, observed)
 
 
 def give_back(

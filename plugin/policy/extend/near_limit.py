@@ -9,7 +9,7 @@ from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
 from lastlap.plugin.policy.end import ending, overdue
-from lastlap.plugin.policy.extend import funding, offer
+from lastlap.plugin.policy.extend import checkpoint, funding, offer
 from lastlap.plugin.policy.extend.grant import Grant, extension, whole_units
 from lastlap.plugin.policy.reconcile import limit_before_estimate_s
 
@@ -149,7 +149,8 @@ def grant_for(context: CycleContext, job: Job, parts: Sequence[Job], observed: b
         bounds=bounds,
         on_trial=_on_trial(context, job, observed),
     )
-    return funding.whole(context, job, grant._replace(bounds=bounds))
+    grant = funding.whole(context, job, grant._replace(bounds=bounds))
+    return checkpoint.instead_of(context, job, grant)
 
 
 def _extend(context: CycleContext, job: Job, parts: Sequence[Job]) -> IntentGroup:

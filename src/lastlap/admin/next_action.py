@@ -66,6 +66,8 @@ class NextActions:
             quantiles_s=inputs.quantiles_s,
             doubt=inputs.doubt,
             counted=inputs.counted,
+            chained=inputs.chained,
+            checkpoints=inputs.checkpoints,
             activity=row.activity,
             app=row.app or "",
             # The hook would have the newer readings used, so an old forecast is no sign of silence.

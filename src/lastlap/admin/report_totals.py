@@ -169,7 +169,10 @@ def _fate(ending: EndedJob, extended: bool) -> str:
     if extended:
         if any(d.action == "extend" and d.stands and d.by for d in ending.decisions):
             return "by hand"
-        return "saved" if ending.job.state == "completed" else "extended"
+        if ending.job.state == "completed":
+            return "saved"
+        causes = [d.cause for d in ending.decisions if d.action == "extend" and d.stands]
+        return "checkpoint" if causes[-1] == "checkpoint" else "extended"
     decisions = [d for d in _on_limit(ending) if not (d.by and d.observed)]
     if any(decision.action == "extend" and decision.observed for decision in decisions):
         return "observed"

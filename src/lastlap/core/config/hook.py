@@ -76,6 +76,8 @@ class ExtendConfig(Section, frozen=True, kw_only=True):
     early_confidence: Annotated[float, Meta(ge=0.5, le=0.99)] = 0.8
     #: The longest warning that a job asks for with `--signal`. No time is given back within it.
     longest_signal: Duration = Duration(3600)
+    #: Whether checkpoints count: for the work at risk, victims included, and as a reason to extend.
+    checkpoints: bool = False
 
 
 class EndConfig(Section, frozen=True, kw_only=True):

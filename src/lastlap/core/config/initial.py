@@ -46,6 +46,8 @@ max_extension = "{cap}"
 on_unknown = "{on_unknown}"
 # A job that will overrun gets its time as soon as that delays no planned start.
 early = true
+# A job that checkpoints risks only its work since the last, and may be extended to the next.
+checkpoints = true
 """
 
 

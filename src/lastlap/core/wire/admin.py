@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from lastlap.core.checkpoints import Checkpoints
 from lastlap.core.decisions import Action, Decision, Order
 from lastlap.core.forecasts import Activity, Forecast, Verdict
 from lastlap.core.jobs import Job, State
@@ -50,6 +51,8 @@ class PolicyInputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: Why there is no forecast.
     doubt: str = ""
     counted: bool = False
+    chained: bool = False
+    checkpoints: Checkpoints | None = None
 
 
 class AskJobs(Message, frozen=True, kw_only=True):

@@ -14,6 +14,10 @@ from lastlap.core.escaping import printable
 FATES = {
     "saved": ("Extended, and finished", ""),
     "extended": ("Extended, and did not finish", "extend.waste_cost"),
+    "checkpoint": (
+        "Extended to a checkpoint; not counted as saved or wasted",
+        "extend.checkpoints",
+    ),
     "by hand": ("Extended by an administrator; not counted as saved or wasted", ""),
     "observed": ("Would have been extended", "extend.mode"),
     "forecast": ("Forecast to need too long", "extend.max_extension"),
