@@ -38,6 +38,7 @@ def test_chains_side_by_side_are_recognised():
 
 def test_jobs_that_leave_just_before_their_limit_form_a_chain():
     assert chained([job(hour, "completed", elapsed_s=HOUR - 20) for hour in (1, 2, 3)])[-1]
+    assert chained([job(hour, "completed", unfinished=True) for hour in (1, 2, 3)])[-1]
 
 
 def test_a_chain_outlasts_failures_and_one_completion_but_not_three():

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from lastlap.core.checkpoints import Checkpoints
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.wire.hook import (
@@ -29,6 +30,7 @@ mode = "{mode}"
 max_extension = "5m"
 on_unknown = "{on_unknown}"
 short_lead = "30%"
+checkpoints = true
 [end]
 mode = "{mode}"
 cancel = true
@@ -36,9 +38,20 @@ cancel = true
 #: The first has the cap alone to stop it, the second a reservation, the third a maximum.
 JOBS = {"1": {}, "2": {"nodes": ("n2",)}, "3": {"partition": "short"}}
 STALE = needs(200, data_age_s=999)
+#: With no forecast: before a checkpoint that is due at 800 s, while writing it, and after it.
+CHECKPOINTING = [
+    Forecast(data_age_s=1, checkpoints=Checkpoints(reported=True, period_s=700, **fields))
+    for fields in (
+        {"last_s": 50, "next_s": 800},
+        {"last_s": 610, "next_s": 1360, "writing": True},
+        {"last_s": 610, "next_s": 1360},
+    )
+]
 
 ids = st.sampled_from(list(JOBS))
-forecasts = st.sampled_from([needs(150), needs(260), needs(330), needs(9999), STALE, Forecast()])
+forecasts = st.sampled_from(
+    [needs(150), needs(260), needs(330), needs(9999), STALE, Forecast(), *CHECKPOINTING]
+)
 faults = st.tuples(
     st.sampled_from(
         [
@@ -105,11 +118,15 @@ class World:
         intents = [d for d in self.stage.decisions(before.id) if d.pending]
         assert [(d.attempt, d.after_s) for d in intents] == [(before.attempt, after.limit_s)]
         forecast = self.stage.script[before.id]
-        fresh = forecast.quantiles_s and forecast is not STALE
+        found = forecast.checkpoints
+        fresh = (forecast.quantiles_s or found) and forecast is not STALE
         if before.state == "pending":
             assert after.limit_s == ASKED_S
         elif after.limit_s > before.limit_s:
             assert fresh or self.on_unknown == "grace"
+            if intents[0].cause == "checkpoint":
+                grace_s = GRACE_S * (before.partition == "main")
+                assert found.next_s <= after.limit_s + grace_s < found.next_s + 60
             assert (after.limit_s - before.limit_s) % 60 == 0
             self.granted_s[before.id] += after.limit_s - before.limit_s
             assert self.granted_s[before.id] <= CAP_S
@@ -120,6 +137,7 @@ class World:
             assert "n2" not in after.nodes or gone <= self.reserved_at
         else:
             assert fresh
+            assert not found or found is CHECKPOINTING[-1].checkpoints
             assert before.elapsed_s > ASKED_S
             # The scripted nodes take a job's age from the hook's report, which may be 5 s out.
             assert before.elapsed_s - self.stage.controller.gained_s[before.attempt] > ASKED_S - 5
@@ -197,6 +215,16 @@ class World:
     450,
     [((0, ("set_limit", UnreachableError, 0)), ("administrator", "1", 551), "standby")]
     + [((15, None), ("wait",), "hook and controller")] * 11,
+)
+@example(
+    "act",
+    "nothing",
+    10,
+    300,
+    [((0, None), ("forecast", job_id, CHECKPOINTING[0]), "nothing") for job_id in JOBS]
+    + [((90, ("set_limit", Crash, 1)), ("wait",), "hook")] * 4
+    + [((15, None), ("forecast", "1", each), "controller") for each in CHECKPOINTING]
+    + [((15, (CloseDecisions, Crash, 0)), ("wait",), "standby")] * 2,
 )
 def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budget, elapsed_s, sequence):
     with tempfile.TemporaryDirectory() as folder:

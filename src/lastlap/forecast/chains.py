@@ -43,7 +43,7 @@ class Chains:
         if not job.user or not job.requested_s or job.start is None:
             return
         key, series = _key(job), self._current(job)
-        if reached_limit(job):
+        if reached_limit(job) or (job.state == "completed" and job.unfinished):
             self._series[key] = _with_timeout(series, job, job.start)
             self._series.move_to_end(key)
             if len(self._series) > MAX_SERIES:

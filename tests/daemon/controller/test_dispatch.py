@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from lastlap.cli.operate.explain import summary
+from lastlap.core.checkpoints import Checkpoints
 from lastlap.core.errors import FormatError
 from lastlap.core.profile_files import read_profiles, write_profile
 from lastlap.core.wire.admin import AskEndings, AskExplanation, AskModels
@@ -71,6 +72,16 @@ def test_a_job_of_a_chain_is_marked_and_gets_no_trial(site):
     assert "Chain" in summary(site.ask(AskExplanation(job.id)))
     endings = site.ask(AskEndings(since=0, until=site.now + 1)).endings
     assert [ending.chained for ending in endings] == [False, False, True]
+
+
+def test_a_nodes_checkpoints_reach_the_forecast_and_explain(site):
+    found = Checkpoints(reported=True, last_s=5.0, period_s=600.0, next_s=650.0)
+    job = site.new_job()
+    site.show(job)
+    site.report(replace(w, checkpoints=found) for w in windows_of(LARGE, job, job.start, 0.5))
+    assert site.forecast(job).checkpoints == found
+    shown = summary(site.ask(AskExplanation(job.id)))["Checkpoints"]
+    assert shown.startswith("reported, about every 10m")
 
 
 def test_a_job_that_ends_between_two_snapshots_is_still_learned_once(site):

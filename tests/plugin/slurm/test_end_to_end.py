@@ -23,9 +23,21 @@ with open(sys.argv[1], "rb", buffering=0) as file:
         done += len(block)
         time.sleep(max(began + done / {BYTES_A_SECOND} - time.time(), 0))
 """
+#: Never ends. It saves its work 2, 35, 68, ... seconds after it began.
+SIMULATE = """
+import pathlib, sys, time, zlib, lastlap
+began, saved = float(sys.argv[1]), 0
+while True:
+    zlib.compress(bytes(1_000_000))
+    time.sleep(0.05)
+    if time.time() > began + 2 + 33 * saved:
+        saved += 1
+        pathlib.Path("simulation.cpt").write_text(str(saved))
+        lastlap.report_checkpoint()
+"""
 LESSONS_S = (10, 15, 20)
 #: A job is decided on from two cycles before its limit, which at the default is 25 s into these.
-SETTINGS = '[hook]\ncycle = "5s"\n'
+SETTINGS = '[hook]\ncycle = "5s"\n[[rules]]\nname = "simulate"\nend = "act"\n'
 
 
 def digest(cluster, seconds):
@@ -62,8 +74,17 @@ def install(cluster, mode):
     wait_for(lambda: len(cluster.ask("nodes")["nodes"]) == len(cluster.nodes), 120, pause_s=2)
 
 
+def simulate(cluster):
+    (cluster.folder / "simulate.py").write_text(SIMULATE)
+    command = f"exec {sys.executable} simulate.py $(date +%s.%N)"
+    return cluster.sbatch("-t1", "--job-name=simulate", command=command)
+
+
 def story(mode, nodes, *runtimes_s):
-    """Teaches the program, then returns what became of one job of each length."""
+    """Teaches the program, then returns what became of one job of each length.
+
+    Where the hook acts, a job that checkpoints comes last.
+    """
     # Under Slurm 24.11 only the node's name tells a daemon which cluster on this host is its own.
     with Cluster(nodes=nodes, prefix=f"c{secrets.token_hex(4)}n") as cluster:
         (cluster.folder / "digest.py").write_text(DIGEST)
@@ -74,6 +95,7 @@ def story(mode, nodes, *runtimes_s):
         teach(cluster)
 
         jobs = [digest(cluster, seconds) for seconds in runtimes_s]
+        jobs += [simulate(cluster)] if mode == "act" else []
         wait_for(lambda: not cluster.run("squeue", "-h"), 200, pause_s=2)
         ended = ("completed", "timeout")
         wait_for(lambda: all(map(ended.__contains__, states(cluster, jobs))), pause_s=4)
@@ -85,6 +107,7 @@ def story(mode, nodes, *runtimes_s):
                 "row": rows[job],
                 "decisions": [each for each in decisions if each["job"] == job],
                 "explained": " ".join(cluster.lastlap("explain", job).split()),
+                "saved": [file.read_text() for file in cluster.folder.glob("*.cpt")],
             }
             for job in jobs
         ]
@@ -99,12 +122,13 @@ def extensions(job):
     return [each["applied"] for each in job["decisions"] if each["action"] == "extend"]
 
 
-def test_a_nearly_finished_job_is_saved_and_a_hopeless_one_times_out():
+def test_a_nearly_finished_job_is_saved_a_hopeless_one_times_out_and_a_checkpoint_is_reached():
     with ThreadPoolExecutor() as pool:
         acting = pool.submit(story, "act", 2, 100, 180)
         observing = pool.submit(story, "observe", 1, 100)
-        (saved, hopeless), (observed,) = acting.result(), observing.result()
+        (saved, hopeless, carried), (observed,) = acting.result(), observing.result()
     print(saved["explained"], hopeless["explained"], observed["explained"], sep="\n\n")
+    print(carried["explained"])
 
     assert saved["slurm"] == ("COMPLETED", "2:00")
     assert extensions(saved) == [True]
@@ -116,6 +140,13 @@ def test_a_nearly_finished_job_is_saved_and_a_hopeless_one_times_out():
         "refuse",
         "forecast",
     )
+
+    changes = [
+        (d["action"], d["cause"], d["after_s"]) for d in carried["decisions"] if d["applied"]
+    ]
+    assert changes == [("extend", "checkpoint", 120), ("end", "checkpoint", 60)]
+    assert carried["slurm"] == ("TIMEOUT", "1:00")
+    assert int(carried["saved"][0]) >= 3
 
     assert observed["slurm"] == ("TIMEOUT", "1:00")
     assert extensions(observed) == [False]
