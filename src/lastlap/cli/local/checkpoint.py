@@ -7,7 +7,7 @@ from lastlap.cli.common.output import warn
 from lastlap.core.report_files import FOLDER
 
 
-@click.command(epilog="Example: ./save-state && lastlap checkpoint")
+@click.command(epilog="Example: lastlap checkpoint")
 def checkpoint() -> None:
     """From inside a job, report that a checkpoint is complete, and the job can restart from it.
 
