@@ -186,7 +186,7 @@ class ProcessInspection:
         held = {inode for process in self._processes.values() for inode in process.data.values()}
         # Those of the processes that had no turn at this look.
         unseen = (held & files.outputs.keys()) - files.writing.keys()
-        sure = not (self._is_blind or self._unvisited or len(unseen) > DESCRIPTORS_PER_LOOK)
+        sure = not (self._is_mostly_closed or self._unvisited or len(unseen) > DESCRIPTORS_PER_LOOK)
         for inode in unseen if sure else ():
             files.measure(inode)
         if self._progress.checkpoint_s is not None:
