@@ -7,11 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from lastlap.core.config import Config
-from lastlap.core.wire import admin, hook
+from lastlap.core.rate_limit import RateLimit
+from lastlap.core.wire import admin, hook, owner
 from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.history import Imported, ImportJobs
 from lastlap.core.wire.node import Cadence, KnownPairs, Window
-from lastlap.daemon.controller.api import cluster, jobs, orders
+from lastlap.daemon.controller.api import cluster, jobs, orders, owner_jobs
 from lastlap.daemon.controller.jobs import completion
 from lastlap.daemon.controller.jobs.attempts import Attempt
 from lastlap.daemon.controller.state import ControllerState
@@ -26,6 +27,13 @@ QUERIES: dict[type[Message], Callable[[ControllerState, Any, float], Message]] =
     admin.AskModels: cluster.models,
     admin.AskBudgets: cluster.budgets,
     admin.AskEndings: cluster.ended_jobs,
+}
+#: Each is given who asks, and must tell them only of the jobs that `owner_access` lets them see.
+OWNER_REQUESTS: dict[
+    type[Message], Callable[[ControllerState, owner.Vouched, Any, float], Message]
+] = {
+    owner.AskOwnJobs: owner_jobs.list_jobs,
+    owner.AskOwnExplanation: owner_jobs.explain,
 }
 
 #: History is kept at least this long, since sites import a year or more of it.
@@ -43,6 +51,7 @@ class Dispatcher(ControllerState):
         self._send = send
         self.joiner.on_wants_pairs.append(self._send_pairs)
         self._term = ""
+        self._owner_rate = RateLimit(owner.REQUESTS_PER_S, owner.REQUEST_BURST)
         #: The attempt that was closed last; `run` waits for its own to be.
         self.last_closed = ""
 
@@ -52,7 +61,7 @@ class Dispatcher(ControllerState):
         self.config = config
 
     def answer(self, message: Message, now: float) -> Message:
-        """Serves a request of the hook or of an administrator."""
+        """Serves a request of the hook, an administrator or an owner."""
         match message:
             case hook.SnapshotChunk():
                 synced = self.queue.apply(message, now)
@@ -78,6 +87,11 @@ class Dispatcher(ControllerState):
                 return orders.place_order(self, message, now)
             case admin.ResetTrust():
                 return orders.reset_trust(self, message)
+            case owner.Vouched():
+                # Each host limits its own users, but a user may be on many hosts.
+                if not self._owner_rate.allows(message.user, now):
+                    return Refusal(owner.TOO_OFTEN)
+                return OWNER_REQUESTS[type(message.request)](self, message, message.request, now)
             case ImportJobs():
                 added = self.history.take_import(message.jobs, now)
                 self.db.commit()
@@ -112,6 +126,7 @@ class Dispatcher(ControllerState):
         self.history.table.prune(self.record_clock.earliest(now) - max(retention_s, _HISTORY_S))
         self.usage.prune(dated - max(retention_s, self.config.budgets.window))
         self.pace_runs.prune(dated)
+        self.owner_listings.prune(now)
         self.learned_pairs.prune(dated)
 
     def _compare_clocks(self, now: float) -> None:

@@ -20,6 +20,7 @@ from lastlap.core.wire.codec import Message, MessageReader, Refusal
 from lastlap.core.wire.history import ImportJobs
 from lastlap.core.wire.hook import HookRequest
 from lastlap.core.wire.node import Report
+from lastlap.core.wire.owner import Vouched
 from lastlap.daemon.controller.connections import Connections
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,8 @@ RATE_BYTES, RATE_S, WINDOW_BYTES = 8 << 20, 4.0, 2048
 CUT_OFF_BYTES = 16 * codec.MAX_MESSAGE_BYTES
 
 _READERS: dict[Role, MessageReader[Message]] = {
-    "node": MessageReader(Report),
+    "node": MessageReader(Report | Vouched),
+    "login": MessageReader(Vouched),
     "hook": MessageReader(HookRequest),
     "admin": MessageReader(AdminRequest | ImportJobs),
 }
@@ -169,12 +171,16 @@ class Server:
             except FormatError as error:
                 cause, problem = "format", str(error)[:200]
             else:
-                if not isinstance(message, Report):
+                if holder.role != "node" or not isinstance(message, Report | Vouched):
                     return Request(route, serial, holder, message)
-                self._spent[sender] = spent + max(size, WINDOW_BYTES * (len(message.windows) or 1))
-                if holder.name == ANY or short_name(holder.name) == short_name(message.node):
+                if isinstance(message, Report):
+                    windows = len(message.windows) or 1
+                    self._spent[sender] = spent + max(size, WINDOW_BYTES * windows)
+                if message.node is not None and (
+                    holder.name == ANY or short_name(holder.name) == short_name(message.node)
+                ):
                     return Request(route, serial, holder, message)
-                cause, problem = "node", f"it spoke for {message.node}"
+                cause, problem = "node", f"it spoke for {message.node or 'a login host'}"
         peer = f"the {holder.role} key {holder.name}"
         self.refuse(route, cause, f"{peer}{_at(frame)}: {problem}", serial)
         return None

@@ -18,6 +18,7 @@ from lastlap.core.keys import ANY
 from lastlap.core.wire.admin import Signed
 from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.node import Report
+from lastlap.core.wire.owner import Vouched
 from lastlap.daemon.controller.dispatch import Dispatcher
 from lastlap.daemon.controller.jobs.completion import read_inbox
 from lastlap.daemon.controller.server import Request, Server
@@ -96,7 +97,9 @@ class Controller:
             else:
                 self._join(0)
                 self.server.send(request.route, self._answer(request), request.serial)
-                self._asked_at = self._clock()
+                # Owners ask all day, and can wait for the next gathering.
+                if not isinstance(request.message, Vouched):
+                    self._asked_at = self._clock()
         self._join(_JOINED if self.server.drained else _JOINED_IF_BEHIND)
         return self.server.drained and not joiner.backlog
 

@@ -3,6 +3,8 @@
 import sqlite3
 
 from lastlap.core.config import Config
+from lastlap.daemon.controller.api.owner_listings import OwnerListings
+from lastlap.daemon.controller.api.site_policy import SitePolicyMaker
 from lastlap.daemon.controller.forecasts.bundles import BundleSet
 from lastlap.daemon.controller.forecasts.cache import ForecastCache
 from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
@@ -47,4 +49,7 @@ class ControllerState:
             self.source_scores,
             self.last_phase,
         )
+        self.owner_listings = OwnerListings(self.attempts)
+        #: Without it, owners are not told a job's next action.
+        self.site_policy: SitePolicyMaker | None = None
         self.queue.restore()

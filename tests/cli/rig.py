@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import secrets
 import sys
 import threading
@@ -12,23 +13,29 @@ from unittest import mock
 
 import pytest
 
+from lastlap.admin.next_action import NextActions
 from lastlap.cli import main
 from lastlap.cli.common import client
 from lastlap.cli.setup import doctor
 from lastlap.core.config import load_config
 from lastlap.core.keys import load_credentials
 from lastlap.core.machine import Machine
+from lastlap.core.users import user_name
 from lastlap.core.wire.admin import AskExplanation, AskModels, Explanation, ModelsStatus
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.hook import AskForecasts, Forecasts, SnapshotChunk, Synced
 from lastlap.core.wire.node import Report
 from lastlap.daemon.controller.service import open_controller
+from lastlap.daemon.node import owner_socket
 from lastlap.plugin.hook.cycle import Hook
 from tests.daemon.controller.site import windows_of
 from tests.paced import paced
 from tests.plugin.stage import MemoryScheduler, wait_for
 
 HOSTILE = '=</td><script>document.title="owned"</script><img src=x onerror=alert(1)>\x1b[2J\u202e'
+
+#: Makes a job that of whoever runs the tests.
+MINE = {"user": user_name(os.getuid()), "uid": os.getuid()}
 
 
 class Result(NamedTuple):
@@ -74,6 +81,7 @@ class Rig(ExitStack):
         self.path = initialised(folder / "etc", "--mode", mode, settings=settings)
         self.config = load_config(self.path)
         self.controller = self.enter_context(open_controller(self.config))
+        self.controller.dispatcher.site_policy = NextActions
         self.background(self.controller.run)
         self.queue = MemoryScheduler()
         self.node, self.admin = self._client("node"), self._client("admin")
@@ -90,6 +98,14 @@ class Rig(ExitStack):
         thread.start()
         self.callback(thread.join)
         self.callback(stop.set)
+
+    def serve_owners(self, path, node=None):
+        keys = load_credentials(self.config.keys, "node" if node else "login")
+        self.enter_context(mock.patch.object(owner_socket, "_CONNECT_S", 30))
+        served = owner_socket.OwnerSocket(path, self.config.address, keys, node)
+        self.enter_context(served.serving())
+        self.enter_context(mock.patch.dict(os.environ, LASTLAP_SOCKET=str(path)))
+        return served
 
     def keep_cycling(self):
         def serve(stop):

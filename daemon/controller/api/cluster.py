@@ -1,6 +1,7 @@
 """Answers an administrator's questions about the cluster as a whole."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import get_args
 
 from msgspec.structs import replace
@@ -97,12 +98,14 @@ def budgets(state: ControllerState, ask: admin.AskBudgets, now: float) -> admin.
     return admin.Budgets(tuple(rows))
 
 
-def usage(state: ControllerState, ask: AskUsage, now: float) -> Spent:
+def usage(
+    state: ControllerState, ask: AskUsage, now: float, among: Iterable[Attempt] | None = None
+) -> Spent:
     """Jobs that still run count too, so that a newcomer's one large job has a budget to match."""
     since = state.journal.dated(now) - ask.window_s
     amounts = dict.fromkeys(ask.names, 0.0)
     amounts |= state.usage.ended(ask.payer, ask.names, since, ask.billing)
-    for attempt in state.attempts:
+    for attempt in state.attempts if among is None else among:
         if (name := getattr(attempt.job, ask.payer)) in amounts:
             ran_s = min(attempt.job_at(now).elapsed_s, ask.window_s)
             amounts[name] += ran_s * attempt.job.rate(ask.billing)

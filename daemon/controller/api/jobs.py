@@ -52,15 +52,15 @@ def list_jobs(state: ControllerState, ask: admin.AskJobs, now: float) -> admin.J
     decisions = journal_queries.by_raw_id(
         state.db, [a.job for a in present if a.job.state == "running"]
     )
-    records += (_record(state, a, now, decisions.get(a.job.raw_id, ())) for a in present)
+    records += (record_of(state, a, now, decisions.get(a.job.raw_id, ())) for a in present)
     running = [record for record in records if record.job.state == "running"]
     behind = {a.job.raw_id for a in outdated if state.forecasts.is_outdated(a, preview=True)}
     return admin.JobRows(
-        jobs=tuple(map(_row, records)),
+        jobs=tuple(map(row_of, records)),
         queue_age_s=state.queue.age_s(now),
         paused=state.journal.paused,
         footings={
-            r.job.id: _policy_inputs(r, decisions[r.job.raw_id], r.job.raw_id in behind)
+            r.job.id: policy_inputs(r, decisions[r.job.raw_id], r.job.raw_id in behind)
             for r in running
         },
         more_after=present[-1].serial if full else None,
@@ -74,19 +74,19 @@ def explain(state: ControllerState, ask: admin.AskExplanation, now: float) -> ad
         state.forecasts.assess([found], preview=True)
         rates = rates_of(whole_trace(found))
         samples = state.forecasts.log(found, preview=True).samples()
-        record = replace(_record(state, found, now, decisions), rates=rates, samples=samples)
+        record = replace(record_of(state, found, now, decisions), rates=rates, samples=samples)
     else:
         record = found
     forecast = record.forecast or Forecast(doubt="none was made while it ran")
     return admin.Explanation(
-        row=_row(record),
+        row=row_of(record),
         job=record.job,
         forecast=replace(forecast, chained=record.chained),
         decisions=decisions,
         rates=record.rates,
         buffered=isinstance(found, Attempt) and found.buffered,
         outlooks=record.samples,
-        footing=_policy_inputs(record, decisions) if record.job.state == "running" else None,
+        footing=policy_inputs(record, decisions) if record.job.state == "running" else None,
         orders=tuple(state.journal.orders(record.job.raw_id)),
     )
 
@@ -96,22 +96,26 @@ def list_decisions(state: ControllerState, ask: admin.AskDecisions, now: float) 
     if ask.id is None:
         return Entries(tuple(journal_queries.search(state.db, ask, None, now)))
     job = find_job(state, ask.id).job
-    return Entries(tuple(_own(job, journal_queries.search(state.db, ask, job, now))))
+    return Entries(tuple(own_decisions(job, journal_queries.search(state.db, ask, job, now))))
 
 
 def find_job(state: ControllerState, job_id: str) -> Attempt | ArchivedAttempt:
     """The latest attempt with this id. A PBS id may leave out its server."""
-    present = [a for a in state.attempts if job_id in _ids(a.job)]
+    present = [a for a in state.attempts if job_id in ids_of(a.job)]
     found: list[Attempt | ArchivedAttempt] = [*present] or [*state.archive.with_id(job_id)]
     if not found:
         raise LastlapError(
             f"the controller knows no job {job_id!r}; `lastlap jobs` lists them, "
             "and a new one from the hook's next cycle"
         )
+    return latest(found, job_id)
+
+
+def latest(found: Sequence[Attempt | ArchivedAttempt], job_id: str) -> Attempt | ArchivedAttempt:
     return max(found, key=lambda one: (one.job.id == job_id, one.job.start or float("inf")))
 
 
-def _record(
+def record_of(
     state: ControllerState, attempt: Attempt, now: float, decisions: Sequence[Decision]
 ) -> ArchivedAttempt:
     if attempt.job.state in ("running", "pending"):
@@ -144,7 +148,7 @@ def rates_of(trace: Trace | None) -> dict[str, tuple[float | None, ...]]:
     return rates
 
 
-def _ids(job: Job) -> tuple[str, ...]:
+def ids_of(job: Job) -> tuple[str, ...]:
     return job.id, job.raw_id, job.id.partition(".")[0]
 
 
@@ -166,7 +170,7 @@ def _limit_s(attempt: Attempt, decisions: Sequence[Decision]) -> float | None:
     return job.limit_s
 
 
-def _own(job: Job, decisions: Sequence[Decision]) -> list[Decision]:
+def own_decisions(job: Job, decisions: Sequence[Decision]) -> list[Decision]:
     """Leaves out those on an older job that had the same id. A requeue changes `submit` too."""
     return [
         each
@@ -175,7 +179,7 @@ def _own(job: Job, decisions: Sequence[Decision]) -> list[Decision]:
     ]
 
 
-def _policy_inputs(
+def policy_inputs(
     record: ArchivedAttempt, decisions: Sequence[Decision], outdated: bool = False
 ) -> admin.PolicyInputs:
     return admin.PolicyInputs(
@@ -190,7 +194,7 @@ def _policy_inputs(
     )
 
 
-def _row(record: ArchivedAttempt) -> admin.JobRow:
+def row_of(record: ArchivedAttempt) -> admin.JobRow:
     job = record.job
     forecast = (job.state in ("running", "pending") and record.forecast) or Forecast()
     left_s = float("inf") if job.limit_s is None else job.limit_s - job.elapsed_s

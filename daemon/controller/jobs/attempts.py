@@ -4,7 +4,7 @@ Only this module writes an attempt.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import count
 from typing import cast, get_args
@@ -193,6 +193,7 @@ class Attempts:
         self._by_name: dict[str, Attempt] = {}
         self._by_raw_id: defaultdict[str, list[Attempt]] = defaultdict(list)
         self._by_node: defaultdict[str, set[Attempt]] = defaultdict(set)
+        self._by_user: defaultdict[str, dict[Attempt, None]] = defaultdict(dict)
         self._serials = count(1)
         #: Called with each attempt that is removed, by those who keep something about it.
         self.on_remove: list[Callable[[Attempt], object]] = []
@@ -205,6 +206,9 @@ class Attempts:
 
     def get(self, name: str) -> Attempt | None:
         return self._by_name.get(name)
+
+    def of_user(self, user: str) -> Collection[Attempt]:
+        return self._by_user.get(user, ())
 
     def put(self, job: Job, read_at: float, skew_s: float) -> Attempt:
         """Adds an attempt, or updates it."""
@@ -219,6 +223,9 @@ class Attempts:
             # A scheduler may stop listing the nodes of an ended job before its last windows come.
             job = replace(job, nodes=attempt.job.nodes)
         self._unindex_nodes(attempt)
+        if job.user != attempt.job.user:
+            self._unindex_user(attempt)
+        self._by_user[job.user][attempt] = None
         attempt.job, attempt.read_at, attempt.skew_s = job, read_at, skew_s
         for node in job.nodes:
             self._by_node[short_name(node)].add(attempt)
@@ -228,6 +235,7 @@ class Attempts:
         for forget in self.on_remove:
             forget(attempt)
         self._unindex_nodes(attempt)
+        self._unindex_user(attempt)
         del self._by_name[attempt.job.attempt]
         self._by_raw_id[attempt.job.raw_id].remove(attempt)
         if not self._by_raw_id[attempt.job.raw_id]:
@@ -260,6 +268,11 @@ class Attempts:
         # An opaque cgroup name gives no id, so only a sole candidate will do.
         launched = [a for a in owned if a.ran_at(began, SLACK_S) and began < a.start + _LAUNCH_S]
         return launched[0] if len(launched) == 1 else None
+
+    def _unindex_user(self, attempt: Attempt) -> None:
+        del self._by_user[attempt.job.user][attempt]
+        if not self._by_user[attempt.job.user]:
+            del self._by_user[attempt.job.user]
 
     def _unindex_nodes(self, attempt: Attempt) -> None:
         for node in map(short_name, attempt.job.nodes):

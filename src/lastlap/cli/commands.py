@@ -1,9 +1,12 @@
 """The subcommands by task, as `--help` lists them: where each is defined, and what it is for."""
 
 TASKS: dict[str, dict[str, tuple[str, str]]] = {
+    "Your own jobs": {
+        "status": ("owner.status:status", "Show your jobs, and whether they will finish in time."),
+    },
     "Looking": {
         "jobs": ("operate.jobs:jobs", "List jobs with their forecasts."),
-        "explain": ("operate.explain:explain", "Show the evidence and the decisions for one job."),
+        "explain": ("owner.explain:explain", "Show the evidence and the decisions for one job."),
         "decisions": ("operate.decisions:decisions", "List what was decided, and why."),
         "nodes": ("operate.nodes:nodes", "List the node daemons."),
         "models": ("operate.models:models", "Show the models in use, and how they have done."),

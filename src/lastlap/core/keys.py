@@ -5,6 +5,7 @@
     keys/authorized/ROLE/NAME.public  the keys that the controller accepts
 
 A node key named `any` may speak for any node; one with another name, for that node alone.
+A login key vouches for any user, as the owner of their own jobs.
 While a key is rotated, its predecessor is kept as `NAME@old.public`.
 """
 
@@ -26,8 +27,8 @@ from lastlap.core.text_files import decode
 
 log = logging.getLogger(__name__)
 
-Role = Literal["node", "hook", "admin"]
-ROLES: tuple[Role, ...] = ("node", "hook", "admin")
+Role = Literal["node", "hook", "admin", "login"]
+ROLES: tuple[Role, ...] = ("node", "hook", "admin", "login")
 ANY = "any"
 OLD = "@old"
 

@@ -100,7 +100,7 @@ def test_a_key_is_added_for_one_node_and_never_overwritten(path, tmp_path):
     assert holders[load_credentials(tmp_path / "a", "node").public] == KeyHolder("node", "n1")
     assert "exists" in add("n1", "b").err and "exists" in add("n2", "a").err
     assert "not a key's name" in add("../admin/n3", "c").err
-    assert len(json.loads(cli("keys", "list", "--json", "--config", path).out)["keys"]) == 4
+    assert len(json.loads(cli("keys", "list", "--json", "--config", path).out)["keys"]) == 5
 
 
 def test_a_key_is_not_rotated_away_from_the_controllers_host(path):
@@ -118,7 +118,7 @@ def test_a_misspelt_command_is_met_with_the_right_one():
 def test_a_damaged_key_does_not_hold_up_the_others(path):
     keys = load_config(path).keys
     (keys / "authorized/node/bad.public").write_text("half a k")
-    assert len(load_holders(keys)) == 3
+    assert len(load_holders(keys)) == 4
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -228,6 +228,7 @@ def test_a_mistake_in_the_file_stops_neither_a_pause_nor_a_revocation(tmp_path, 
         assert {holder.role for holder in load_holders(rig.config.keys).values()} == {
             "hook",
             "admin",
+            "login",
         }
 
 
@@ -236,7 +237,7 @@ def test_no_key_is_revoked_in_a_folder_that_the_file_may_not_mean(path, line):
     keys = load_config(path).keys
     path.write_text(path.read_text().replace('keys = "keys"', line))
     assert cli("keys", "revoke", "node", "any", "--config", path).status == 1
-    assert len(load_holders(keys)) == 3
+    assert len(load_holders(keys)) == 4
 
 
 def test_rotating_a_revoked_shared_key_says_that_one_is_accepted_again(path):

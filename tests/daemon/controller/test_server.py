@@ -3,6 +3,7 @@
 import secrets
 import socket
 import time
+from collections import Counter
 from contextlib import ExitStack, suppress
 from unittest import mock
 
@@ -21,7 +22,7 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
 from lastlap.core.keys import add_key, create_keys, load_credentials, revoke_key
 from lastlap.core.machine import Machine
-from lastlap.core.wire import admin, codec, hook
+from lastlap.core.wire import admin, codec, hook, owner
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import Refusal
 from lastlap.core.wire.history import ImportJobs
@@ -49,6 +50,10 @@ SAMPLES = {
         hook.AskStarted(),
         hook.AskUsage(payer="user", names=("ann",), window_s=60),
         hook.AskSpent(payer="user", names=("ann",), window_s=60),
+    ],
+    "login": [
+        owner.Vouched(uid=5, user="", node=None, request=request)
+        for request in (owner.AskOwnJobs(), owner.AskOwnExplanation("7"))
     ],
     "admin": [
         admin.AskJobs(),
@@ -178,7 +183,8 @@ def test_a_key_can_send_only_its_own_roles_messages(listener, role):
     others = [message for other in SAMPLES if other != role for message in SAMPLES[other]]
     for message in others:
         assert f"the {role} key any" in listener.refusal(client, message)
-    assert listener.refused == {"format": len(others)}
+    vouching = len(SAMPLES["login"]) * (role == "node")
+    assert listener.refused == Counter(format=len(others) - vouching, node=vouching)
     assert not (
         listener.dispatcher.answer(admin.AskDecisions(), NOW).decisions
         or len(listener.dispatcher.attempts)
@@ -380,3 +386,14 @@ def test_a_damaged_answer_is_read_or_refused_in_one_line(frame):
     with suppress(LastlapError):
         answer = codec.MessageReader(hook.LeaseState | Refusal).read(codec.open_envelope(frame)[1])
         assert isinstance(answer, hook.LeaseState)
+
+
+def test_a_node_key_vouches_for_owners_only_in_its_own_nodes_name(listener, tmp_path):
+    add_key(listener.keys, "node", "n1", tmp_path / "n1")
+    listener.controller.server.reload_keys()
+    named, shared = listener.connect("node", tmp_path / "n1"), listener.connect("node")
+    everywhere = SAMPLES["login"][0]
+    assert listener.ask(named, replace(everywhere, node="n1"))["type"] == "OwnJobs"
+    assert listener.refusal(named, replace(everywhere, node="n2")).endswith("it spoke for n2")
+    for client in (named, shared):
+        assert listener.refusal(client, everywhere).endswith("it spoke for a login host")

@@ -89,7 +89,8 @@ def _key_problems(folder: Path, parts: Collection[str]) -> Iterator[tuple[str, s
             yield str(error), "revoke that key, and add it again"
     roles = {holder.role for holder in load_holders(folder).values()}
     for role in ROLES:
-        if role not in roles:
+        # A site need not serve owners.
+        if role not in roles and role != "login":
             yield f"no {role} key is accepted", f"lastlap keys add {role} NAME -o DIR"
 
 

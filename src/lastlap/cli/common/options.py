@@ -35,10 +35,17 @@ class NumberRange(click.FloatRange):
         return number
 
 
+def _job_id(text: str) -> str:
+    if not (0 < len(job_id := text.strip()) <= 256 and job_id.isprintable()):
+        raise FormatError("write a job's id as the scheduler prints it, such as 5200_2")
+    return job_id
+
+
 SHARE = NumberRange(0, 1)
 COUNT = click.IntRange(1, 10**9)
 SEED = click.IntRange(0, 2**32 - 1)
 DURATION = _Amount("duration", parse_duration)
+JOB_ID = _Amount("job", _job_id)
 CAP = _Amount("cap", Cap)
 PATH = click.Path(path_type=Path)
 DEFAULT_CONFIG = Path("/etc/lastlap/lastlap.toml")

@@ -78,6 +78,11 @@ def print_fields(fields: Mapping[str, str]) -> None:
         click.echo(f"{name + ':':<{indent}}{_wrapped(printable(value), room, indent)}")
 
 
+def print_wrapped(text: str) -> None:
+    room = max(shutil.get_terminal_size().columns - 2, _NARROWEST_WRAPPED)
+    click.echo(_wrapped(printable(text), room, 2))
+
+
 def natural(name: str) -> str:
     """A key for sorting that puts `9_2` before `9_10`, and both before `10`."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name)

@@ -16,8 +16,12 @@ _OTHER_LINES = 4
 _HOME_AND_CLEAR = "\x1b[H\x1b[J"
 
 
-def watch(show: Callable[[int], None]) -> None:
-    """`show` is told how many rows fit. Once it has worked, a lost controller is waited for."""
+def watch(
+    show: Callable[[int], None],
+    every_s: float = _EVERY_S,
+    passing: type[Exception] = UnreachableError,
+) -> None:
+    """`show` is told how many rows fit. Once it has worked, a `passing` error is waited out."""
     worked = False
     while True:
         most = sys.maxsize
@@ -27,8 +31,8 @@ def watch(show: Callable[[int], None]) -> None:
         try:
             show(most)
             worked = True
-        except UnreachableError as error:
+        except passing as error:
             if not worked:
                 raise
             warn(str(error))
-        time.sleep(_EVERY_S)
+        time.sleep(every_s)

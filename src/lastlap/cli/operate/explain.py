@@ -1,4 +1,4 @@
-"""`lastlap explain`."""
+"""What `lastlap explain` shows an administrator."""
 
 import sys
 from collections.abc import Sequence
@@ -20,7 +20,6 @@ from lastlap.cli.common.formatting import (
     reason_of,
     span,
 )
-from lastlap.cli.common.options import config_option, json_option
 from lastlap.cli.common.output import print_fields, print_json, print_table
 from lastlap.cli.operate.jobs import job_fields
 from lastlap.core.decisions import Order
@@ -35,14 +34,9 @@ _BUFFERED = (
 )
 
 
-@click.command(epilog="Example: lastlap explain 5200_2")
-@click.argument("job")
-@config_option
-@json_option
-def explain(job: str, config_path: Path, as_json: bool) -> None:
-    """Show the evidence and the decisions for JOB, running or ended."""
+def explain_in_full(job: str, config_path: Path, as_json: bool) -> None:
     with AdminClient(config_path) as client:
-        answer = client.ask(AskExplanation(job.strip()), Explanation)
+        answer = client.ask(AskExplanation(job), Explanation)
         status = client.check_hook()
         table = client.config.budgets
         ask = AskBudgets(float(table.window), table.billing, dict(payers(answer.job)))

@@ -39,6 +39,7 @@ def controller(config_path: Path) -> None:
         outcome.result()
 
     reload_on_hangup(config_path, config, queue_reload, _FIXED)
+    from lastlap.admin.next_action import NextActions
     from lastlap.daemon.controller.monitoring import Monitoring
     from lastlap.daemon.controller.service import open_controller
 
@@ -63,6 +64,7 @@ def controller(config_path: Path) -> None:
                     monitoring.settings = new.controller
                     outcome.set_result(None)
 
+        service.dispatcher.site_policy = NextActions
         service.add_periodic(0.2, apply_reloads)
         versions = ", ".join(row.version for row in service.dispatcher.bundles.rows())
         logging.info("listening on %s, with bundle %s", config.controller.listen, versions)

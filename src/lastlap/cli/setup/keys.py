@@ -49,7 +49,7 @@ def list_keys(config_path: Path, as_json: bool, as_csv: bool) -> None:
 @click.option("-o", "--output", type=PATH, metavar="DIR", required=True, help="For its holder.")
 @config_option
 def add(role: Role, name: str, output: Path, config_path: Path) -> None:
-    """Make a key for one node, hook or admin, and accept it.
+    """Make a key for one node, hook, admin or login host, and accept it.
 
     A node key speaks only for the node called NAME. An admin key's NAME goes into the journal.
     """
@@ -61,7 +61,7 @@ def add(role: Role, name: str, output: Path, config_path: Path) -> None:
 @click.argument("role", type=click.Choice([*ROLES, "controller"]), metavar="ROLE")
 @config_option
 def rotate(role: Role | Literal["controller"], config_path: Path) -> None:
-    """Replace the shared node, hook or admin key, or the controller's own.
+    """Replace the shared node, hook, admin or login key, or the controller's own.
 
     A shared key's predecessor is accepted, as any@old, until you revoke it.
     """
