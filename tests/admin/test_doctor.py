@@ -1,4 +1,5 @@
 import json
+import tomllib
 from unittest import mock
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from lastlap.admin.doctor import cluster, node, scheduler, units
 from lastlap.cli.setup import doctor
 from lastlap.core.config import load_config
+from lastlap.core.config.initial import InitialSettings
 from lastlap.core.keys import create_key
 from lastlap.plugin.backends import default_config
 from tests.cli.rig import Rig, cli, initialised
@@ -196,4 +198,13 @@ def test_it_names_the_settings_that_an_older_file_could_turn_on(tmp_path):
     assert "you could set" not in cli("doctor", "--config", path, "--part=controller").out
     path.write_text('scheduler = "slurm"')
     out = " ".join(cli("doctor", "--config", path, "--part=controller").out.split())
-    assert all(key in out for key in ("extend.early", 'user = "15%"', "budgets.billing"))
+    new = tomllib.loads(InitialSettings().text())
+    switches = [
+        f"{table}.{key}"
+        for table, settings in new.items()
+        if isinstance(settings, dict)
+        for key, value in settings.items()
+        if value is True and table != "node"
+    ]
+    assert "extend.checkpoints" in switches
+    assert [name for name in (*switches, 'user = "15%"') if name not in out] == []

@@ -21,6 +21,17 @@ class Gain:
     reason: str
 
 
+def rescued_share(forecast: Forecast, left_s: float, extra_s: float) -> float:
+    """Of the outcomes in which the job overruns, the share that this extra time saves."""
+    in_time = forecast.chance_within(left_s) or 0.0
+    chance = forecast.chance_within(left_s + extra_s) or 0.0
+    return (chance - in_time) / (1 - in_time) if in_time < 1 else 1.0
+
+
+def is_worthwhile(rescued: float, at_risk_s: float, extra_s: float, waste_cost: float) -> bool:
+    return rescued >= _LEAST_CHANCE and rescued * at_risk_s > waste_cost * (1 - rescued) * extra_s
+
+
 def expected_gain(
     forecast: Forecast,
     *,
@@ -52,15 +63,12 @@ def expected_gain(
         f"{needs} and has {format_duration(left_s)}; with the extra {format_duration(room_s)} "
         f"on offer, its chance of finishing is"
     )
-    at_risk_s = max(limit_s, requested_s)
-    if checkpoints := forecast.restart_point:
-        at_risk_s = checkpoints.unsaved_s(at_risk_s)
+    at_risk_s = forecast.at_risk_s(max(limit_s, requested_s))
     # With a generous cap, only a part of the room may be worth offering.
     offers_s = [room_s, *(s - left_s for s in forecast.quantiles_s if 0 < s - left_s < room_s)]
     for offer_s in offers_s:
-        rescued = ((forecast.chance_within(left_s + offer_s) or 0.0) - in_time) / (1 - in_time)
-        wasted_s = (1 - rescued) * min(max(offer_s, step_s), room_s)
-        if rescued >= _LEAST_CHANCE and rescued * at_risk_s > waste_cost * wasted_s:
+        rescued = rescued_share(forecast, left_s, offer_s)
+        if is_worthwhile(rescued, at_risk_s, min(max(offer_s, step_s), room_s), waste_cost):
             surely_s = forecast.quantiles_s[LEVELS.index(0.05)] - left_s
             return Gain(min(room_s, max(step_s, surely_s)), chance, f"{odds} {chance:.0%}.")
     return Gain(0.0, chance, f"{odds} only {chance:.0%}.")

@@ -9,6 +9,7 @@ from lastlap.core.jobs import Job
 from lastlap.plugin.policy.context import CycleContext, IntentGroup
 from lastlap.plugin.policy.end import hopeless
 from lastlap.plugin.policy.extend import funding, offer
+from lastlap.plugin.policy.extend.cost_benefit import is_worthwhile, rescued_share
 from lastlap.plugin.policy.extend.give_back import give_back, lowest_limit_s, safe_limit_s
 from lastlap.plugin.policy.extend.grant import Grant, covering_units, least_step_s, whole_units
 from lastlap.plugin.policy.extend.near_limit import extensible
@@ -103,6 +104,13 @@ def grant_for(
     need_s = covering_units(funding.need_s(forecast, left_s, room_s, _COVERED), unit_s)
     step_s = least_step_s(context.config.extend, job.requested_s or 0.0, unit_s)
     grant_s = min(max(need_s, step_s), room_s)
+    # Unlike a step near the limit, it is all given at once, so all of it must be worth giving.
+    rescued, at_risk_s = (
+        rescued_share(forecast, left_s, grant_s),
+        forecast.at_risk_s(job.limit_s or 0),
+    )
+    if not is_worthwhile(rescued, at_risk_s, grant_s, context.config.extend.waste_cost):
+        return None
     # A budget that cannot pay for a whole array goes further on the sharper forecasts to come.
     tasks = context.array_sizes[job.array] if job.array else 1
     if tasks > 1 and any(b.cause == "budget" and b.room_s < grant_s * tasks for b in bounds):
@@ -117,9 +125,7 @@ def grant_for(
 
 
 def _saved(context: CycleContext, job: Job, room_s: float) -> bool:
-    forecast, left_s = context.forecast(job), offer.left_s(context, job)
-    in_time = forecast.chance_within(left_s) or 0.0
-    return (forecast.chance_within(left_s + room_s) or 0.0) - in_time >= _SAVED * (1 - in_time)
+    return rescued_share(context.forecast(job), offer.left_s(context, job), room_s) >= _SAVED
 
 
 def _return(context: CycleContext, job: Job, parts: Sequence[Job], observed: bool) -> IntentGroup:

@@ -11,6 +11,7 @@ from lastlap.core.wire.hook import Payer
 from lastlap.plugin.policy.budgets import payers
 from lastlap.plugin.policy.context import CycleContext
 from lastlap.plugin.policy.extend import offer
+from lastlap.plugin.policy.extend.cost_benefit import rescued_share
 from lastlap.plugin.policy.extend.grant import Grant, covering_units, whole_units
 
 #: Of the outcomes in which a job is rescued, the share that its reserve covers, and the share
@@ -70,6 +71,5 @@ def _cost(context: CycleContext, job: Job) -> tuple[float, float]:
     unpaid_s = need_s(forecast, left_s, room_s, _RESERVED) - context.record(job).reserved_s
     if unpaid_s <= 0:
         return 0.0, 0.0
-    in_time = forecast.chance_within(left_s) or 0.0
-    rescued = ((forecast.chance_within(left_s + room_s) or 0.0) - in_time) / (1 - in_time)
-    return unpaid_s * context.rate(job), rescued * (job.limit_s or 0.0) / unpaid_s
+    rescued = rescued_share(forecast, left_s, room_s)
+    return unpaid_s * context.rate(job), rescued * forecast.at_risk_s(job.limit_s or 0.0) / unpaid_s

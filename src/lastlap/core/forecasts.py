@@ -68,6 +68,10 @@ class Forecast(Struct, frozen=True, kw_only=True):
         found = self.checkpoints
         return found if found and (found.reported or self.chained) else None
 
+    def at_risk_s(self, limit_s: float) -> float:
+        """The work that a time-out at that limit would lose."""
+        return found.unsaved_s(limit_s) if (found := self.restart_point) else limit_s
+
     def remaining_s(self, level: float = 0.5) -> float | None:
         """The time within which the job ends with probability `level`, one of `LEVELS`."""
         return self.quantiles_s[LEVELS.index(level)] if self.quantiles_s else None

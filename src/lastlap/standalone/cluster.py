@@ -70,6 +70,7 @@ def local_cluster(
     lead_s: float,
     progress: bool,
     early: bool = False,
+    checkpoints: bool = False,
     bundles: tuple[Path, ...] = (),
 ) -> Iterator[Cluster]:
     """Starts the services, which learn in `state`. No process is left when it ends."""
@@ -94,6 +95,7 @@ def local_cluster(
                 lead=Duration(lead_s),
                 short_lead=Cap("50%"),
                 early=early,
+                checkpoints=checkpoints,
                 longest_signal=Duration(0),
             ),
         )

@@ -57,7 +57,13 @@ def supervise(
         def start(folder: Path) -> Cluster:
             return stack.enter_context(
                 local_cluster(
-                    folder, cap=cap, lead_s=lead_s, progress=progress, early=early, bundles=bundles
+                    folder,
+                    cap=cap,
+                    lead_s=lead_s,
+                    progress=progress,
+                    early=early,
+                    checkpoints=True,
+                    bundles=bundles,
                 )
             )
 

@@ -45,6 +45,7 @@ def _could_turn_on(config: Config) -> list[str]:
     """What `init` writes, and a file from an earlier release lacks."""
     lacks = {
         "extend.early = true": not config.extend.early,
+        "extend.checkpoints = true": not config.extend.checkpoints,
         'budgets as shares of use, such as user = "15%"': not any(
             map(config.has_share, get_args(Payer))
         ),

@@ -102,6 +102,31 @@ def test_a_checkpointing_job_that_will_surely_finish_gets_its_time(stage):
     assert s.said("1") == [("extend", "forecast")]
 
 
+@pytest.mark.parametrize(
+    ("text", "last_s", "reported", "early"),
+    [
+        ("", 130, True, True),
+        ("", 1730, True, False),
+        ("", 1730, False, True),
+        ("extend.waste_cost = 50", 1730, False, False),
+    ],
+)
+def test_early_time_must_be_worth_the_work_at_risk(stage, text, last_s, reported, early):
+    """The checkpoint after the one at 1730 s comes 70 s before the limit."""
+    s = stage(f"extend.early = true\n{text}")
+    s.add("1", saved_at(last_s, 1800, 2500, reported), elapsed_s=1800)
+    s.run()
+    assert s.said("1") == [("extend", "early")] * early
+
+
+def test_a_short_budget_goes_to_the_job_with_more_work_at_risk(stage):
+    s = stage("budgets.user = 0.2")
+    s.add("1", saved_at(3000, 1800, 600))
+    s.add("2", needs(650))
+    s.run()
+    assert (s.said("1"), s.said("2")) == ([("refuse", "budget")], [("extend", "forecast")])
+
+
 def carried(stage, text='end.mode = "act"', **fields):
     """A job that has been extended to 4200 s, and has now run for 3805 s."""
     s = stage(text)
