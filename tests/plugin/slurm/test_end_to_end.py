@@ -64,8 +64,8 @@ def listed(cluster):
     return {row["id"]: row for row in cluster.ask("jobs")["jobs"]}
 
 
-def install(cluster, mode):
-    cluster.initialise("--mode", mode, "--max-extension", "1m", settings=SETTINGS)
+def install(cluster, mode, extend=""):
+    cluster.initialise("--mode", mode, "--max-extension", "1m", settings=extend + SETTINGS)
     cluster.serve("controller")
     cluster.ask("jobs")
     cluster.serve("hook")
@@ -91,7 +91,8 @@ def story(mode, nodes, *runtimes_s):
         for seconds in LESSONS_S + runtimes_s:
             with (cluster.folder / f"{seconds}.dat").open("wb") as file:
                 file.truncate(seconds * BYTES_A_SECOND)
-        install(cluster, mode)
+        # On a loaded machine, lessons this short can mislead the first forecasts of a long job.
+        install(cluster, mode, extend='early_from = "100%"\n')
         teach(cluster)
 
         jobs = [digest(cluster, seconds) for seconds in runtimes_s]

@@ -92,7 +92,7 @@ def run(
         warn(str(error))
         return error.status
     if result.outcome == "timeout":
-        why = result.decisions[-1].reason if result.decisions else ""
+        why = next((d.reason for d in reversed(result.decisions) if not d.observed), "")
         warn(f"ended after {span(result.elapsed_s)}. {why}".strip())
     elif result.elapsed_s > walltime and result.granted_s:
         warn(f"its walltime of {span(walltime)} was extended by {span(result.granted_s)}")
