@@ -22,8 +22,10 @@ from lastlap.daemon.node.procfs import proc
 log = logging.getLogger(__name__)
 
 _STEPD = b"slurmstepd"
-_TITLE = re.compile(r"slurmstepd: \[(\w{1,64})\.([^\]\s]+)[^\]]*\]")
-_SOCKET = re.compile(r"/([^/]+)_(\w{1,64})\.[0-9]+(?:\.[0-9]+)?$")
+#: Slurm 22.05 cuts the title after a few characters if SLURM_CONF is first in slurmd's environment.
+_TITLE = re.compile(r"slurmstepd: \[(?:(\w{1,64})\.([^\]\s]+)[^\]]*\])?")
+_SOCKET = re.compile(r"/([^/]+)_(\w{1,64})\.([0-9]+)(?:\.[0-9]+)?$")
+_EXTERN_STEP_ID = str(0xFFFFFFFC)
 _V1 = re.compile(r"(.*?/slurm[^/]*/uid_([0-9]+)/job_([0-9]+))(?:/|$)")
 _V2 = re.compile(r"(.*?[/_]slurmstepd\.scope/(?:job_)?(\w+))/step_")
 #: A job's processes are listed at every scan while a step is younger than the first of these, or
@@ -125,7 +127,7 @@ class SlurmFinder:
             self._new_pids.offer_again(pid)
             return None
         socket = _socket_name(pid)
-        if socket is None and not _children(pid):
+        if socket is None and not (title[1] and _children(pid)):
             self._new_pids.offer_again(pid)
             return None
         conf = proc.variables(pid, "SLURM_CONF").get("SLURM_CONF")
@@ -136,6 +138,8 @@ class SlurmFinder:
                 self._other_nodes.add(socket[1])
                 log.info("ignoring the jobs of node %s: this is %s (--name)", socket[1], self._node)
             return None
+        if socket and not title[1]:
+            return Step(pid, socket[2], socket[3] == _EXTERN_STEP_ID, now)
         key = socket[2] if socket and not title[1].isdigit() else title[1]
         return Step(pid, key, title[2] == "extern", now)
 

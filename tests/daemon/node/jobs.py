@@ -43,16 +43,18 @@ class Processes:
         )
         return self._started[-1]
 
-    def stepd(self, step, command, node=NODE, conf=None, **options):
+    def stepd(self, step, command, node=NODE, conf=None, title_chars=None, **options):
         """A shell with the name, title and socket of a slurmstepd, running one task."""
         shell = self.folder / "slurmstepd"
         if not shell.exists():
             shutil.copy("/bin/sh", shell)
         with socket.socket(socket.AF_UNIX) as listening:
             # An abstract name needs no short path, and shows in /proc/net/unix like any other.
-            listening.bind(f"\0{os.urandom(8).hex()}/{node}_{step.partition('.')[0]}.0")
+            job, _, name = step.partition(".")
+            number = {"batch": 0xFFFFFFFB, "extern": 0xFFFFFFFC}.get(name, 0)
+            listening.bind(f"\0{os.urandom(8).hex()}/{node}_{job}.{number}")
             stepd = self.start(
-                [f"slurmstepd: [{step}]", "-c", '"$@"; exit $?', "-", *command],
+                [f"slurmstepd: [{step}]"[:title_chars], "-c", '"$@"; exit $?', "-", *command],
                 executable=shell,
                 pass_fds=[listening.fileno()],
                 env=os.environ | {"SLURM_CONF": str(conf or self.folder / "slurm.conf")},

@@ -67,6 +67,13 @@ def test_steps_join_their_job_and_leave_it(processes, finder):
     assert found(finder) == {}
 
 
+@pytest.mark.parametrize("job", ["1", "1234567"])
+def test_a_step_whose_title_was_cut_is_known_by_its_socket(processes, finder, job):
+    batch = processes.stepd(f"{job}.batch", ["cat"], title_chars=18)
+    processes.stepd(f"{job}.extern", ["sleep", "999"], title_chars=18)
+    assert found(finder) == {job: {task_of(batch)}}
+
+
 def test_other_nodes_and_clusters_on_the_host_are_left_alone(processes, finder, folder):
     processes.stepd("1.batch", ["cat"], node=f"{NODE}1")
     processes.stepd("2.batch", ["cat"], conf=folder / "other.conf")
