@@ -245,6 +245,7 @@ def test_a_site_adds_readers_and_replaces_shipped_ones(tmp_path):
         ('total = "hours"', 'total = "open(hours)"', "cannot hold 'open"),
         ("^Tide model", "(Tide", "unterminated subpattern"),
         ("?P<hours>", "", "no named group"),
+        ('"Tide"', '"Marée"', "Expected 1 to 60 ASCII characters - at `..name`"),
     ],
 )
 def test_a_bad_reader_is_refused_with_its_name_and_the_cause(tmp_path, old, new, cause):

@@ -17,7 +17,8 @@ SHIPPED = Path(__file__).with_name("readers")
 MAX_READERS = 100
 _MAX_FILE_BYTES = 1 << 20
 
-Words = Annotated[str, Meta(pattern=r"\A[ -~]{1,60}\Z")]
+_WORDS = r"\A[ -~]{1,60}\Z"
+Words = Annotated[str, Meta(pattern=_WORDS)]
 Regex = Annotated[str, Meta(min_length=1, max_length=500)]
 Regexes = Annotated[tuple[Regex, ...], Meta(max_length=16)]
 
@@ -87,7 +88,8 @@ def _loaded(path: Path) -> LogReader:
         reader = msgspec.convert(tomllib.loads(text), LogReader)
         _check(reader)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, FormatError) as error:
-        raise FormatError(f"{path} is not a valid reader: {error}") from None
+        cause = str(error).replace(f"`str` matching regex {_WORDS!r}", "1 to 60 ASCII characters")
+        raise FormatError(f"{path} is not a valid reader: {cause}") from None
     return reader
 
 
