@@ -1,4 +1,4 @@
-"""The demo's script: teach three programs, then give each a limit that it cannot meet."""
+"""The demo: gives a new simulation and three taught programs limits that they cannot meet."""
 
 import contextlib
 import itertools
@@ -9,6 +9,7 @@ import string
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,20 +20,22 @@ from lastlap.core.wire.admin import Explanation
 from lastlap.plugin.local.scheduler import LocalJob
 from lastlap.standalone import programs
 from lastlap.standalone.cluster import Cluster, local_cluster
+from lastlap.standalone.programs import heat
 
 CAP = Cap("25%")
 _FIRST_BYTES = 2 << 20
 #: How long the teaching runs after the first should take.
 _TEACHING_RUNS_S = (2.5, 4.0, 5.5)
+_TIMED_STEPS = 300
 _STATUS_EVERY_S = 0.25
 
 
 @dataclass(frozen=True)
 class DemoJob:
-    """One program's larger run.
+    """One program's run under a limit.
 
-    Machines differ and drift, so its limit is set from its own speed: once it has read
-    `timed_at` of its input, the limit becomes `limit` times its age then. Like any limit, that
+    Machines differ and drift, so its limit is set from its own speed: once it has done
+    `timed_at` of its work, the limit becomes `limit` times its age then. Like any limit, that
     is hidden from the forecast.
     """
 
@@ -42,9 +45,19 @@ class DemoJob:
     timed_at: float
     limit: float
     locked_out: bool = False
+    #: Its size is a number of steps, not of bytes, and it has no earlier runs.
+    counts_steps: bool = False
 
 
-DEMO_JOBS = (
+SIMULATION = DemoJob(
+    "heat",
+    "never seen before, slightly over its limit",
+    16.0,
+    0.7,
+    1 / 0.7 / 1.11,
+    counts_steps=True,
+)
+TAUGHT_JOBS = (
     DemoJob("compress", "slightly over its limit", 20.0, 0.7, 1 / 0.7 / 1.11),
     DemoJob("sort", "far over its limit", 24.0, 0.6, 1.4),
     DemoJob("sqlite", "stalled on a lock", 14.0, 0.6, 1 / 0.6, locked_out=True),
@@ -57,18 +70,24 @@ class DemoStatus:
 
     demo_job: DemoJob
     teaching: bool
-    input_bytes: int
+    size: int
     over: bool
     explanation: Explanation
 
 
 def run_demo() -> Generator[DemoStatus, None, None]:
     """Runs every job in turn, and yields its status a few times a second."""
+    steps = _steps_in(SIMULATION.length_s)
     with tempfile.TemporaryDirectory(prefix="lastlap-demo-") as name:
         folder = Path(name)
-        with local_cluster(folder / "state", cap=CAP, lead_s=0.5, progress=False) as cluster:
+        with (
+            # A job's working folder is searched for its inputs, so it is not the user's.
+            contextlib.chdir(folder),
+            local_cluster(folder / ".state", cap=CAP, lead_s=0.5, progress=True) as cluster,
+        ):
+            yield from _run(cluster, folder, SIMULATION, steps, teaching=False)
             sizes = {}
-            for demo_job in DEMO_JOBS:
+            for demo_job in TAUGHT_JOBS:
                 size, speed = _FIRST_BYTES, 0.0
                 for next_s in (*_TEACHING_RUNS_S, demo_job.length_s):
                     for status in _run(cluster, folder, demo_job, size, teaching=True):
@@ -78,7 +97,7 @@ def run_demo() -> Generator[DemoStatus, None, None]:
                     # The best speed, or a busy spell would leave the next run too short to watch.
                     speed = max(speed, size / status.explanation.job.elapsed_s)
                     size = sizes[demo_job] = int(speed * next_s)
-            for demo_job in DEMO_JOBS:
+            for demo_job in TAUGHT_JOBS:
                 yield from _run(cluster, folder, demo_job, sizes[demo_job], teaching=False)
 
 
@@ -87,17 +106,24 @@ def _run(
 ) -> Iterator[DemoStatus]:
     source, target = folder / "input.txt", folder / "output"
     target.unlink(missing_ok=True)
-    _write_text(source, size)
+    if demo_job.counts_steps:
+        source.write_text(f"[run]\nnsteps = {size}\n")
+    else:
+        _write_text(source, size)
+    # A file that changed as its job began would be taken for the job's own output.
+    os.utime(source, (time.time() - 60,) * 2)
     script = Path(programs.__file__).with_name(f"{demo_job.program}.py")
     command = [sys.executable, "-I", "-S", str(script), str(source), str(target)]
-    task = cluster.scheduler.start(command, None, demo_job.program)
+    # If the demo's own output goes to a file, its figures would be read as the job's progress.
+    silenced = ["/bin/sh", "-c", 'exec "$@" >/dev/null 2>&1', "-", *command]
+    task = cluster.scheduler.start(silenced, None, demo_job.program)
 
     def current(over: bool) -> DemoStatus:
         explanation = cluster.explain(task)
         return DemoStatus(
             demo_job=demo_job,
             teaching=teaching,
-            input_bytes=size,
+            size=size,
             over=over,
             explanation=explanation,
         )
@@ -106,7 +132,8 @@ def _run(
         reported = time.monotonic() + _STATUS_EVERY_S
         while cluster.scheduler.poll(task):
             if not teaching and task.limit_s is None:
-                share = _bytes_read(task, source) / size
+                done = _steps_logged(target) if demo_job.counts_steps else _bytes_read(task, source)
+                share = done / size
                 if share >= demo_job.timed_at:
                     task.limit_s = round(
                         task.elapsed_s * demo_job.timed_at / share * demo_job.limit, 1
@@ -135,8 +162,16 @@ def _write_text(path: Path, size: int) -> None:
     with path.open("wb") as file:
         for start in range(0, size, len(block)):
             file.write(block[: size - start])
-    # A file that changed as its job began would be taken for the job's own output.
-    os.utime(path, (time.time() - 60,) * 2)
+
+
+def _steps_in(length_s: float) -> int:
+    rod = [0.5] * heat.CELLS
+    step_s = timeit.timeit(lambda: heat.advance(rod), number=_TIMED_STEPS) / _TIMED_STEPS
+    return heat.LOG_EVERY * max(round(length_s / step_s / heat.LOG_EVERY), 1)
+
+
+def _steps_logged(log: Path) -> int:
+    return heat.LOG_EVERY * log.read_text().count("\n") if log.exists() else 0
 
 
 def _bytes_read(task: LocalJob, source: Path) -> int:

@@ -22,8 +22,9 @@ _COLOURS = {"completed": "green", "timeout": "red", "extend": "green", "refuse":
 def demo() -> None:
     """Watch real jobs be extended and refused on this machine, in about two minutes.
 
-    Three programs are learned from a few short runs. Each then gets a larger input and a limit
-    that it cannot meet; the real daemon, controller and hook decide what follows.
+    A simulation is forecast from its step count on its first run. Three other programs are learned
+    from a few short runs. Each of the four gets a limit that it cannot meet, and the real daemon,
+    controller and hook decide what follows.
     """
     from rich.console import Console
     from rich.live import Live
@@ -33,33 +34,43 @@ def demo() -> None:
     logging.basicConfig(level=logging.WARNING, format="lastlap: %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     console = Console(highlight=False, markup=False)
-    console.print("Learning three programs from short runs", style="bold")
     finished: list[DemoStatus] = []
-    current, printed = "", 0
+    current, printed, count = "", 0, ""
     with (
         Live(console=console, auto_refresh=False, transient=True) as live,
         closing(run_demo()) as jobs,
     ):
         for status in jobs:
             job, name = status.explanation.job, status.demo_job.program
-            megabytes = f"{status.input_bytes / 1e6:.1f} MB"
-            if not status.teaching and job.attempt != current:
-                current, printed = job.attempt, 0
-                heading = f"\n{name} on {megabytes}, {status.demo_job.description} (cap {CAP})"
-                console.print(heading, style="bold")
+            counts_steps = status.demo_job.counts_steps
+            size = f"{status.size:,} steps" if counts_steps else f"{status.size / 1e6:.1f} MB"
+            heading = f"{name}, {size}: {status.demo_job.description} (cap {CAP})"
+            if status.teaching:
+                heading = "Learning three programs from short runs"
+            if heading != current:
+                console.print("\n" * bool(current) + heading, style="bold")
+                current, printed = heading, 0
+            count = _count(status) or count
             for decision in status.explanation.decisions[printed:]:
                 if not decision.pending and not status.teaching:
+                    if counts_steps and count and not printed:
+                        console.print(f"  {count}", style="cyan")
                     printed += 1
                     line = f"  {action_of(decision)}: {decision.reason}"
                     console.print(line, style=_COLOURS.get(decision.action))
             live.update("" if status.over else _status_line(status), refresh=True)
             if status.over and status.teaching:
-                console.print(f"  {name:<9}{megabytes:>8} in {span(job.elapsed_s)}")
+                console.print(f"  {name:<9}{size:>8} in {span(job.elapsed_s)}")
             elif status.over:
                 finished.append(status)
                 console.print(f"  {job.state} after {span(job.elapsed_s)}")
     console.print()
     console.print(_decisions(finished))
+
+
+def _count(status: "DemoStatus") -> str:
+    sources = status.explanation.forecast.sources
+    return next((one.says for one in sources if one.source == "progress" and one.answered), "")
 
 
 def _status_line(status: "DemoStatus") -> "Text":
