@@ -3,7 +3,7 @@ import pytest
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.progress.decks import INPUT_CHARS, MAX_FETCHES, STDIN
 from lastlap.progress.job import JobProgress
-from lastlap.progress.reader_files import load_readers
+from lastlap.progress.reader_files import SHIPPED, load_readers
 from tests.progress.looks import READERS, job_with, last, play, shares
 
 LAMMPS = "LAMMPS (2 Aug 2023)\n"
@@ -257,3 +257,9 @@ def test_a_bad_reader_is_refused_with_its_name_and_the_cause(tmp_path, old, new,
 def test_a_missing_folder_is_an_error(tmp_path):
     with pytest.raises(LastlapError, match=r"cannot read .*absent"):
         load_readers(tmp_path / "absent")
+
+
+def test_the_shipped_readers_are_ascii_so_that_a_node_loads_no_library_to_decode_them():
+    texts = {path.name: path.read_bytes() for path in SHIPPED.glob("*.toml")}
+    assert len(texts) == len(READERS)
+    assert [name for name, text in texts.items() if not text.isascii()] == []

@@ -29,9 +29,9 @@ from lastlap.progress.reported import MARK, last_reported, reports_checkpoint
 TAIL_BYTES = 2048
 #: For `record` and `run`, whose hashes stay with the job's owner and must match between runs.
 FIXED_KEY = b""
-#: Past this age a second is little of the run, so new output may wait that long.
+#: Past this age new output may wait a little: longer than a window, so that each has one look.
 YOUNG_S = 30.0
-_OLD_PERIOD_S = 1.0
+_OLD_PERIOD_S = 2.0
 #: A job may be silent for this long before buffering is suspected.
 _START_UP_S = 5.0
 
