@@ -1,6 +1,7 @@
-"""Keeps our marker in a comment on a job, beside whatever others have written there.
+"""Keeps our marker and our notice in a comment on a job, beside whatever others have written there.
 
 [lastlap/1 requested_s=3600 limit_s=3900: It needs about 4m and has 1m; ...]
+[lastlap: It will probably miss its limit of 1h: ...]
 """
 
 import json
@@ -15,6 +16,8 @@ VERSION = 1
 _MARKER = r"\[lastlap/([0-9]{1,4})((?: [a-z_]+=[a-z0-9]{1,20})*)(?:: ([^\]\"]*))?\]"
 _FIND = re.compile(_MARKER)
 _STRIP = re.compile(rf'(?:, )?"lastlap": ?"{_MARKER}"| ?{_MARKER}')
+_NOTICE = r"\[lastlap: [^\]\"]*\]"
+_STRIP_NOTICE = re.compile(rf'(?:, )?"lastlap_notice": ?"{_NOTICE}"| ?{_NOTICE}')
 _NUMBERS = ("requested_s", "limit_s", "until", "was", "value")
 
 
@@ -42,7 +45,7 @@ def read_marker(comment: str) -> Marker | None:
 
 def with_marker(comment: str, marker: Marker | None) -> str:
     """The comment with this marker in place of any earlier one. A JSON object stays one."""
-    rest = _STRIP.sub("", comment)
+    rest = _stripped(_STRIP, comment)
     if marker is None:
         return rest
     words = [
@@ -51,11 +54,27 @@ def with_marker(comment: str, marker: Marker | None) -> str:
     words += [f"hold={marker.hold}"] if marker.hold else []
     reason = re.sub(r"[^A-Za-z0-9 .,;:%()'_+@-]", "?", marker.reason[:300])
     text = " ".join([f"[lastlap/{VERSION}", *words]) + (f": {reason}]" if reason else "]")
+    return _appended(rest, "lastlap", text)
+
+
+def with_notice(comment: str, text: str) -> str:
+    """The comment with this notice to the owner in place of any earlier one."""
+    words = re.sub(r"[^A-Za-z0-9 .,;:%()=-]", "?", text[:300])
+    return _appended(_stripped(_STRIP_NOTICE, comment), "lastlap_notice", f"[lastlap: {words}]")
+
+
+def _stripped(ours: re.Pattern[str], comment: str) -> str:
+    """What we wrote may have come first, and leave the separator of what followed it."""
+    rest = ours.sub("", comment)
+    return rest if rest == comment else re.sub(r'^ (?=\[lastlap)|(?<=\{), (?="lastlap)', "", rest)
+
+
+def _appended(rest: str, key: str, text: str) -> str:
     members = _json_members(rest)
     if members is None:
         return f"{rest} {text}" if rest else text
     head, brace, tail = rest.rpartition("}")
-    return f'{head}{", " if members else ""}"lastlap": "{text}"{brace}{tail}'
+    return f'{head}{", " if members else ""}"{key}": "{text}"{brace}{tail}'
 
 
 def _json_members(text: str) -> int | None:

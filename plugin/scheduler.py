@@ -197,6 +197,10 @@ class Scheduler(ABC):
         """Undoes the marker's hold, unless someone has changed that value since, and unmarks it."""
         raise RejectedError("this scheduler holds nothing of ours")
 
+    def leave_notice(self, job: Job, text: str) -> None:
+        """Puts the text where the owner can read it, and changes nothing else."""
+        raise RejectedError("this scheduler keeps no comments")
+
     def features(self) -> Mapping[str, str]:
         """For people: the version, and what its settings allow or why not, by feature."""
         return {}

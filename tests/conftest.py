@@ -7,6 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from tests.smtp import SmtpServer
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -50,6 +52,14 @@ def public_data():
     if not os.environ.get("LASTLAP_DATA"):
         pytest.skip("LASTLAP_DATA does not name the folder of public logs and counters")
     return Path(os.environ["LASTLAP_DATA"])
+
+
+@pytest.fixture
+def smtp():
+    server = SmtpServer()
+    server.start()
+    yield server
+    server.stop()
 
 
 @pytest.fixture(scope="session")

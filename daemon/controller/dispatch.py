@@ -6,16 +6,21 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from lastlap.core.config import Config
+from lastlap.core.forecasts import Forecast
 from lastlap.core.rate_limit import RateLimit
 from lastlap.core.wire import admin, hook, owner
-from lastlap.core.wire.codec import Message, Refusal
+from lastlap.core.wire.codec import Done, Message, Refusal
 from lastlap.core.wire.history import Imported, ImportJobs
 from lastlap.core.wire.node import Cadence, KnownPairs, Window
 from lastlap.daemon.controller.api import cluster, jobs, orders, owner_jobs
 from lastlap.daemon.controller.jobs import completion
 from lastlap.daemon.controller.jobs.attempts import Attempt
+from lastlap.daemon.controller.notices.recorder import COMMENT
 from lastlap.daemon.controller.state import ControllerState
+from lastlap.daemon.controller.store.journal import select
 
 #: A query may fill a cache, and changes nothing else.
 QUERIES: dict[type[Message], Callable[[ControllerState, Any, float], Message]] = {
@@ -58,6 +63,7 @@ class Dispatcher(ControllerState):
     def reconfigure(self, config: Config) -> None:
         """Takes new settings, or raises and keeps the old."""
         self.bundles.reconfigure(config.controller)
+        self.notices.reconfigure(config)
         self.config = config
 
     def answer(self, message: Message, now: float) -> Message:
@@ -81,6 +87,9 @@ class Dispatcher(ControllerState):
                 return self._forecasts(message, now)
             case hook.AskUsage():
                 return cluster.usage(self, message, now)
+            case hook.CloseComments():
+                self.notices.store.finish(COMMENT, message.serials)
+                return Done()
             case admin.SetPaused():
                 return orders.set_paused(self, message, now)
             case admin.PlaceOrder():
@@ -114,6 +123,14 @@ class Dispatcher(ControllerState):
             completion.close(self, attempt, now)
             self.last_closed = attempt.job.attempt
 
+    def check_for_notices(self, now: float) -> None:
+        # A job of a chain is known as one only once the history has been read.
+        if self.history.is_current and not owner_jobs.hook_is_silent(self, now):
+            self.notice_checks.step(now)
+
+    def send_digests(self, now: float) -> None:
+        self.notices.send_digests(now, not owner_jobs.hook_is_silent(self, now))
+
     def prune(self, now: float) -> None:
         retention_s, dated = self.config.controller.retention, self.record_clock.at(now)
         for records in (self.archive, self.source_scores):
@@ -122,6 +139,8 @@ class Dispatcher(ControllerState):
         if self.queue.heard_at is not None:
             queued = [attempt.job.raw_id for attempt in self.attempts]
             self.journal.prune(now, retention_s, queued, self.config.budgets.window)
+            ids = [name for a in self.attempts for name in (a.job.id, a.job.array) if name]
+            self.notices.store.prune(dated - retention_s, ids)
         self.joiner.forget_nodes(now - min(retention_s, _NODE_KEPT_S))
         self.history.table.prune(self.record_clock.earliest(now) - max(retention_s, _HISTORY_S))
         self.usage.prune(dated - max(retention_s, self.config.budgets.window))
@@ -140,7 +159,17 @@ class Dispatcher(ControllerState):
             # A hook sends what changed since its own last cycle; another hook may have run since.
             self._term = answer.term
             self.queue.request_full_snapshot()
+        if isinstance(answer, hook.LeaseState) and answer.term:
+            return replace(answer, comments=self.notices.comments(now))
+        if isinstance(request, hook.CloseDecisions):
+            self._tell_of_extensions(request, now)
         return answer
+
+    def _tell_of_extensions(self, closed: hook.CloseDecisions, now: float) -> None:
+        for outcome in closed.outcomes:
+            for grant in select(self.db, "serial = ? AND action = 'extend'", outcome.serial):
+                if grant.applied and (attempt := self.attempts.get(grant.attempt)):
+                    self.notices.consider(attempt, Forecast(), now, extension=grant)
 
     def _forecasts(self, ask: hook.AskForecasts, now: float) -> hook.Forecasts:
         asked = {name: found for name in ask.attempts if (found := self.attempts.get(name))}

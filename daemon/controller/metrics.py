@@ -40,9 +40,15 @@ _CAUSES = (
 class Metrics:
     """Measured in the controller's thread, and collected from any other."""
 
-    def __init__(self, controller: Controller, notified: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        controller: Controller,
+        notified: Mapping[str, int],
+        delivered: Mapping[tuple[str, str], int],
+    ) -> None:
         self._controller = controller
         self._notified = notified
+        self._delivered = delivered
         # A counter that first appears at 1 shows no increase, so these start at zero.
         self._decisions = Counter({(a, o): 0 for a in get_args(Action) for o in _OUTCOMES})
         self._refusals = Counter(dict.fromkeys(_CAUSES, 0))
@@ -127,6 +133,7 @@ class Metrics:
         for name, text in _TIME_MOVED.items():
             yield _family(f"{name}_core_seconds_total", text, self._core_s[name], "outcome")
         yield _family("notifications_total", "Runs of on_decision.", self._notified, "outcome")
+        yield _family("notices_total", "Tries at delivery.", self._delivered, "channel", "outcome")
 
 
 def _family(name: str, text: str, values: Any, *labels: str) -> Metric:

@@ -1,4 +1,4 @@
-"""What a cluster's controller tells the outside: its metrics, and each decision."""
+"""What a cluster's controller tells the outside: its metrics, each decision, and notices."""
 
 import logging
 from wsgiref.simple_server import WSGIServer
@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, start_http_se
 
 from lastlap.core.config.controller import ControllerConfig
 from lastlap.daemon.controller.metrics import Metrics
+from lastlap.daemon.controller.notices.delivery import NoticeDelivery
 from lastlap.daemon.controller.notifier import Notifier
 from lastlap.daemon.controller.service import Controller
 from lastlap.daemon.controller.store.journal_queries import NewDecisions
@@ -24,17 +25,20 @@ class Monitoring:
         self.settings = settings
         self._feed = NewDecisions(controller.db)
         self._notifier = Notifier()
-        self._metrics = Metrics(controller, self._notifier.counts)
+        self._delivery = NoticeDelivery(controller.db, controller.dispatcher.notices)
+        self._metrics = Metrics(controller, self._notifier.counts, self._delivery.counts)
         self._registry = CollectorRegistry()
         self._registry.register(self._metrics)  # type: ignore[arg-type,unused-ignore]
         ProcessCollector(registry=self._registry)
         self._server: WSGIServer | None = None
         self._address = ""
+        controller.add_periodic(0.1, self._delivery.step)
         controller.add_periodic(0.5, self._follow)
         controller.add_periodic(MEASURE_S, self._measure)
 
     def close(self) -> None:
         self._notifier.close()
+        self._delivery.close()
         self._stop_serving()
 
     def _follow(self, _: float) -> None:

@@ -1,25 +1,17 @@
 """Runs the site's command on each decision, away from the controller's own thread."""
 
 import logging
-import os
 import queue
-import signal
-import subprocess
-import tempfile
 import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-
-import msgspec
 
 from lastlap.core.decisions import Decision
-from lastlap.core.escaping import printable
+from lastlap.daemon.controller.site_command import TIMEOUT_S, SiteCommand
 
 log = logging.getLogger(__name__)
 
-TIMEOUT_S = 30.0
 BACKLOG = 10_000
 #: After a failure is logged, others are only counted for this long.
 _QUIET_S = 10.0
@@ -29,9 +21,8 @@ class Notifier:
     """One command at a time, in the journal's order, at most once for a decision."""
 
     def __init__(self, timeout_s: float = TIMEOUT_S, backlog: int = BACKLOG) -> None:
-        self._timeout_s = timeout_s
+        self._command = SiteCommand(timeout_s)
         self._waiting: queue.Queue[tuple[Sequence[str], Decision]] = queue.Queue(backlog)
-        self._running: subprocess.Popen[bytes] | None = None
         self._closed = False
         self._quiet_until = 0.0
         #: Decisions by what came of the command.
@@ -46,37 +37,13 @@ class Notifier:
 
     def close(self) -> None:
         self._closed = True
-        if (process := self._running) and process.poll() is None:
-            _kill(process)
+        self._command.kill()
 
     def _serve(self) -> None:
         while (waiting := self._waiting.get()) and not self._closed:
-            try:
-                problem = self._run(*waiting)
-            except (OSError, ValueError) as error:
-                problem = str(error)
+            command, decision = waiting
+            problem = self._command.run(command, decision, _variables(decision))
             self._count("failed" if problem else "ok", problem)
-
-    def _run(self, command: Sequence[str], decision: Decision) -> str:
-        """What went wrong, if anything did. No user's text becomes an argument."""
-        with tempfile.TemporaryFile() as errors:
-            self._running = process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-                env=os.environ | _variables(decision),
-                start_new_session=True,
-            )
-            try:
-                process.communicate(msgspec.json.encode(decision) + b"\n", self._timeout_s)
-            except subprocess.TimeoutExpired:
-                _kill(process)
-                process.communicate()
-                return f"it took over {self._timeout_s:g}s"
-            errors.seek(0)
-            said = errors.read(300).decode(errors="replace").strip()
-            return f"status {process.returncode}: {said}" if process.returncode else ""
 
     def _count(self, outcome: str, problem: str) -> None:
         self.counts[outcome] += 1
@@ -86,14 +53,13 @@ class Notifier:
 
 
 def _variables(decision: Decision) -> dict[str, str]:
-    values = {
+    return {
         "JOB": decision.job,
         "USER": decision.user,
         "ACTION": decision.action,
         "OUTCOME": outcome_of(decision),
         "REASON": decision.reason,
     }
-    return {f"LASTLAP_{name}": printable(value) for name, value in values.items()}
 
 
 def outcome_of(decision: Decision) -> str:
@@ -101,8 +67,3 @@ def outcome_of(decision: Decision) -> str:
     if decision.observed:
         return "observed"
     return "failed" if decision.error else "applied" if decision.applied else "noted"
-
-
-def _kill(process: "subprocess.Popen[bytes]") -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)

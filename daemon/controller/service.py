@@ -62,6 +62,8 @@ class Controller:
             _PeriodicTask(0.2, dispatcher.close_ended),
             _PeriodicTask(0.05, dispatcher.last_phase.classify, in_backlog=False),
             _PeriodicTask(1, lambda _: dispatcher.forecasts.assess_unasked(), in_backlog=False),
+            _PeriodicTask(0.5, dispatcher.check_for_notices, in_backlog=False),
+            _PeriodicTask(5, dispatcher.send_digests),
             _PeriodicTask(1, lambda _: db.commit()),
             _PeriodicTask(5, lambda _: dispatcher.bundles.refresh()),
             _PeriodicTask(5, lambda now: read_inbox(dispatcher, now)),

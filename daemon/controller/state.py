@@ -12,10 +12,13 @@ from lastlap.daemon.controller.forecasts.source_scores import SourceScores
 from lastlap.daemon.controller.ingest.join import WindowJoiner
 from lastlap.daemon.controller.jobs.attempts import Attempts
 from lastlap.daemon.controller.jobs.queue_sync import QueueSync
+from lastlap.daemon.controller.notices.checks import NoticeChecks
+from lastlap.daemon.controller.notices.recorder import NoticeRecorder
 from lastlap.daemon.controller.store.archive import Archive
 from lastlap.daemon.controller.store.history import HistoryStore
 from lastlap.daemon.controller.store.journal import Journal
 from lastlap.daemon.controller.store.learned_pairs import LearnedPairStore
+from lastlap.daemon.controller.store.notices import NoticeStore
 from lastlap.daemon.controller.store.pace_runs import PaceRunStore
 from lastlap.daemon.controller.store.record_clock import RecordClock
 from lastlap.daemon.controller.store.usage import UsageStore
@@ -52,4 +55,6 @@ class ControllerState:
         self.owner_listings = OwnerListings(self.attempts)
         #: Without it, owners are not told a job's next action.
         self.site_policy: SitePolicyMaker | None = None
+        self.notices = NoticeRecorder(config, NoticeStore(db), self.attempts, self.journal)
+        self.notice_checks = NoticeChecks(self.attempts, self.forecasts, self.notices)
         self.queue.restore()

@@ -26,6 +26,7 @@ from lastlap.core.wire.hook import (
     Outcome,
 )
 from lastlap.plugin.hook.apply import Applier, log_decisions
+from lastlap.plugin.hook.comments import leave_notices
 from lastlap.plugin.hook.estimates_file import write_estimates
 from lastlap.plugin.hook.journal_client import PATIENCE_S, JournalClient, batched
 from lastlap.plugin.hook.queue_sync import QueueSender
@@ -148,6 +149,7 @@ class Hook:
         orders = [o for o in lease.orders if not self._queue_sender.may_be_unreadable(o.attempt)]
         made += self._applier.take(context, plan.groups(orders), stop)
         self._write_estimates(plan, now)
+        leave_notices(self._scheduler, self._client, context, lease.comments, made)
         return made
 
     def _write_estimates(self, plan: CyclePlan, now: float) -> None:

@@ -13,7 +13,7 @@ from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.jobs import Job
 from lastlap.core.schedulers import SCHEDULERS
-from lastlap.plugin.markers import with_marker
+from lastlap.plugin.markers import with_marker, with_notice
 from lastlap.plugin.pbs import checks, markers, targets
 from lastlap.plugin.pbs.commands import PbsCommands, pbs_programs
 from lastlap.plugin.pbs.formats import Record
@@ -176,6 +176,9 @@ class Pbs(Scheduler):
         rest = Marker(requested_s=held.requested_s, limit_s=held.limit_s)
         self._alter(fresh, resources, rest if held.limit_s else None)
         self._shields.pop(job.id, None)
+
+    def leave_notice(self, job: Job, text: str) -> None:
+        self._commands.alter(job.id, {}, with_notice(_comment(self._reread(job)), text))
 
     def flush(self) -> None:
         try:

@@ -17,11 +17,16 @@ Record = dict[str, str]
 
 #: With this in a job's environment, its owner wants no more time than was asked for.
 FIRM = "LASTLAP_FIRM"
+#: Likewise, its owner wants no notices.
+QUIET = "LASTLAP_QUIET"
 USED = "resources_used.walltime"
 JOB_ID = re.compile(r"[0-9]{1,20}(?:\[[0-9]{0,10}\])?(?:\.[\w.-]{1,255})?(?:@[\w.:-]{1,255})?")
 
 _ENVIRONMENT = re.compile(r'\n([ \t]+)"Variable_List":[ \t]*\{(?=\r?\n)')
-_FIRM = re.compile(rf'(?:^|[,"]){FIRM}(?:=|":\s*"?)(?:1|true|yes)\b', re.IGNORECASE)
+_SWITCHES = {
+    name: re.compile(rf'(?:^|[,"]){name}(?:=|":\s*"?)(?:1|true|yes)\b', re.IGNORECASE)
+    for name in (FIRM, QUIET)
+}
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[^\s"{}\[\]:,]++')
 _ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
 _ATTRIBUTE = re.compile(r"(?: {4})?([A-Za-z_][\w.-]*) = ?(.*)")
@@ -79,8 +84,7 @@ def read_text(text: str, heading: str) -> Listing:
         pairs = [(match[1], match[2]) for match in map(_ATTRIBUTE.fullmatch, lines) if match]
         listing.records[name] = _flat(_merged(pairs))
         # A line break in one variable parts the rest of the environment from its key.
-        if FIRM in block and _FIRM.search(block):
-            listing.records[name][FIRM] = "1"
+        listing.records[name] |= _switched_on(block)
     # A value with a line break can pose as another job, and there is no telling which is real.
     for name in repeated:
         del listing.records[name]
@@ -105,8 +109,8 @@ def _without_environments(text: str) -> str:
         if end < 0:
             break
         kept.append(text[at : match.end()])
-        if text.find(FIRM, match.end(), end) >= 0 and _FIRM.search(text, match.end(), end):
-            kept.append(f'"{FIRM}":1')
+        if text.find("LASTLAP_", match.end(), end) >= 0:
+            kept.append(",".join(f'"{name}":1' for name in _switched_on(text[match.end() : end])))
         at = end
     return "".join((*kept, text[at:]))
 
@@ -169,11 +173,10 @@ def read_timestamp(value: object) -> float | None:
 
 
 def _flat(members: dict[str, Any]) -> Record:
-    record = {}
+    record: Record = {}
     for key, value in members.items():
         if key == "Variable_List":
-            if _FIRM.search(value if isinstance(value, str) else f'"{FIRM}":{_firm(value)}'):
-                record[FIRM] = "1"
+            record |= _switched_on(value if isinstance(value, str) else _switches(value))
         elif type(value) is str:
             record[key] = value
         elif type(value) is dict:
@@ -184,8 +187,13 @@ def _flat(members: dict[str, Any]) -> Record:
     return record
 
 
-def _firm(environment: object) -> object:
-    return environment.get(FIRM) if isinstance(environment, dict) else None
+def _switches(environment: object) -> str:
+    known = environment if isinstance(environment, dict) else {}
+    return ",".join(f'"{name}":{known[name]}' for name in _SWITCHES if name in known)
+
+
+def _switched_on(text: str) -> Record:
+    return {name: "1" for name, on in _SWITCHES.items() if name in text and on.search(text)}
 
 
 def _word(value: object) -> str:

@@ -17,7 +17,7 @@ from lastlap.plugin.pbs.fields import (
     places,
     size_mb,
 )
-from lastlap.plugin.pbs.formats import FIRM, JOB_ID, USED, Record
+from lastlap.plugin.pbs.formats import FIRM, JOB_ID, QUIET, USED, Record
 from lastlap.plugin.pbs.site import POLL_S, PbsSite
 
 _STATES: dict[str, State] = {
@@ -74,6 +74,7 @@ def read_job(job_id: str, record: Record, now: float, site: PbsSite) -> Job:
         restarts=max(runs - 1, 0) if started else runs,
         reservation=queue if queue in site.reserved_queues else "",
         firm=FIRM in record,
+        quiet=QUIET in record,
         fixed=_fixed(job_id, record),
         requeueable=is_true(get("Rerunable")),
         priority=count(get("Priority")),

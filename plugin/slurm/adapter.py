@@ -12,7 +12,7 @@ from lastlap.core.config import Config
 from lastlap.core.errors import FormatError, LastlapError
 from lastlap.core.jobs import Job
 from lastlap.core.schedulers import SCHEDULERS
-from lastlap.plugin.markers import read_marker, with_marker
+from lastlap.plugin.markers import read_marker, with_marker, with_notice
 from lastlap.plugin.scheduler import (
     Ability,
     Charge,
@@ -216,6 +216,10 @@ class Slurm(Scheduler):
                 rest = dataclasses.replace(rest, was=held.was, value=held.value, until=until)
         self._update(fresh, row, changes, None if rest == Marker() else rest)
 
+    def leave_notice(self, job: Job, text: str) -> None:
+        fresh, row = self._reread(job)
+        self._client().update(fresh, {"AdminComment": with_notice(_admin_comment(row), text)})
+
     def close(self) -> None:
         if self._chosen is not None:
             self._chosen.close()
@@ -306,7 +310,7 @@ class Slurm(Scheduler):
 
     def _update(self, job: Job, row: Row, changes: Changes, marker: Marker | None) -> None:
         """The marker goes with the change, so that a crash cannot part them."""
-        comment = with_marker("" if row[-1] == "(null)" else row[-1], marker)
+        comment = with_marker(_admin_comment(row), marker)
         self._client().update(job, {**changes, "AdminComment": comment})
 
     def _require_overdue(self, job: Job, fresh: Job, row: Row) -> None:
@@ -346,3 +350,7 @@ class Slurm(Scheduler):
             raise RejectedError("it has a nice value")
         marker = dataclasses.replace(marker, was=fresh.priority, value=priority)
         self._update(fresh, row, {"Priority": priority}, marker)
+
+
+def _admin_comment(row: Row) -> str:
+    return "" if row[-1] == "(null)" else row[-1]

@@ -38,6 +38,8 @@ _JOINT = "\x1f"
 
 #: In a job's comment, this tells us that its owner wants no more time than was asked for.
 FIRM = "lastlap:firm"
+#: Likewise, that its owner wants no notices.
+QUIET = "lastlap:quiet"
 
 _STATES: dict[str, State] = {
     **dict.fromkeys(("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD"), "pending"),
@@ -111,6 +113,7 @@ def read_job(row: Row) -> Job:
         elapsed_s=elapsed_s,
         nodes=nodes,
         firm=kind.firm or FIRM in comment,
+        quiet=QUIET in comment,
         step=step_in_comment(comment),
         priority=int(priority),
     )

@@ -16,6 +16,7 @@ from tests.released.files import frames
 #: One of each kind of message that the first release did not have.
 NEWER = (
     hook.AskStarted(3),
+    hook.CloseComments((3,)),
     hook.AskUsage(payer="user", names=("ann",), window_s=60.0, billing=True),
     hook.Started((Job(id="7", raw_id="7", state="running", limit_s=60.0),), 9),
     hook.Defer(holder="head:1:a", limits_s={"7": 60.0}),

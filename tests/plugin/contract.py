@@ -5,6 +5,7 @@ A test class inherits `SchedulerContract` and provides two fixtures. `scheduler`
 
     site.submit(limit_s, name="job", held=False) -> id    a job that runs until it is ended
     site.set_limit(id, limit_s), site.requeue(id), site.suspend(id), site.cancel(id)
+    site.shown(id)        what the scheduler's own command prints about a job
     site.outage()         a context in which the scheduler cannot be reached
     site.odd_names        the nastiest job names that it accepts
 """
@@ -72,6 +73,16 @@ class SchedulerContract:
         scheduler.set_limit(job, 720, RAISED)
         raised = seen(scheduler, job.id)
         assert job_record(raised, marker_of(scheduler, job), ()).requested_s == 600
+
+    def test_a_notice_and_the_marker_leave_each_other_whole(self, scheduler, site):
+        job = seen(scheduler, site.submit(600), "running")
+        scheduler.leave_notice(job, "It seems to have hung.")
+        assert (seen(scheduler, job.id).limit_s, marker_of(scheduler, job)) == (600, None)
+        scheduler.set_limit(job, 720, RAISED)
+        assert "[lastlap: It seems to have hung.]" in site.shown(job.id)
+        scheduler.leave_notice(seen(scheduler, job.id), "It needs 3h: --time=03:00:00.")
+        assert "[lastlap: It needs 3h: --time=03:00:00.]" in site.shown(job.id)
+        assert "hung" not in site.shown(job.id) and marker_of(scheduler, job) == RAISED
 
     def test_an_administrators_change_is_not_overwritten(self, scheduler, site):
         job = seen(scheduler, site.submit(600), "running")

@@ -119,7 +119,7 @@ class ForecastCache:
         forecast = posterior.forecast(abs(now - forecasts.read_at))
         if attempt.near_until > now:
             forecast = self._last_phase.with_verdicts(forecast, attempt, forecasts.windows)
-        if self.quiet_together and _is_quiet(attempt):
+        if self.quiet_together and is_quiet(attempt):
             doubt = f"{self.quiet_together} jobs are quiet together, as when a filesystem stalls"
             forecast = replace(forecast, quantiles_s=(), activity="unknown", doubt=doubt)
         times_out = not (forecast.quantiles_s or chained) and self._pace_runs.always_times_out(
@@ -135,7 +135,7 @@ class ForecastCache:
 
     def detect_shared_stall(self) -> None:
         watched = [a for a in self._attempts if a.node_readings and a.job.state == "running"]
-        quiet = list(filter(_is_quiet, watched))
+        quiet = list(filter(is_quiet, watched))
         # One array's tasks go quiet together because they are one program.
         programs = len({attempt.job.array or attempt.job.id for attempt in quiet})
         stalled = programs >= _STALL_JOBS and len(quiet) >= _STALL_SHARE * len(watched)
@@ -185,7 +185,7 @@ class ForecastCache:
         )
 
 
-def _is_quiet(attempt: Attempt) -> bool:
+def is_quiet(attempt: Attempt) -> bool:
     present = [readings for readings in attempt.node_readings.values() if not readings.final]
     return bool(present) and all(readings.gone_quiet() for readings in present)
 

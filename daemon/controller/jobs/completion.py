@@ -60,6 +60,8 @@ def close(state: ControllerState, attempt: Attempt, now: float) -> None:
     )
     try:
         state.journal.refund(job)
+        if job.state == "timeout":
+            state.notices.consider(attempt, _at_end(record, forecasts), now)
         state.usage.add(job, dated)
         state.history.observe(replace(job, unfinished=unfinished))
         if trace is not None and attempt.ended:
@@ -127,6 +129,15 @@ def _last_forecast(
         if attempt.job.state != "completed" and activity(lulls(alive), []) == "idle":
             return replace(forecast, activity="idle")
     return forecast
+
+
+def _at_end(record: ArchivedAttempt, forecasts: ForecastLog) -> Forecast:
+    """The last forecast, moved on to the moment at which the job was stopped."""
+    posterior = forecasts.latest()
+    if posterior is None or record.forecast is None:
+        return Forecast(chained=record.chained)
+    forecast = posterior.forecast(max(record.job.elapsed_s - posterior.age_s, 0.0))
+    return replace(forecast, activity=record.forecast.activity, chained=record.chained)
 
 
 def _has_left(attempt: Attempt) -> bool:

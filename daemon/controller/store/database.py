@@ -16,6 +16,7 @@ from lastlap.daemon.controller.store import (
     history_table,
     journal,
     learned_pairs,
+    notices,
     pace_runs,
     record_clock,
     usage,
@@ -25,6 +26,7 @@ DATABASE_VERSION = 2
 FILE_NAME = "lastlap.db"
 _APPLICATION_ID = int.from_bytes(b"llap")
 _MODULES = (
+    notices,
     usage,
     learned_pairs,
     archive,

@@ -25,6 +25,11 @@ class HistoryStore:
         self._rebuilding: tuple[History, Chains, Iterator[Job]] | None = None
         self._ended_meanwhile: list[Job] = []
 
+    @property
+    def is_current(self) -> bool:
+        """False until the rebuild that follows a start or an import is over."""
+        return self._imported_at is None and self._rebuilding is None
+
     def observe(self, job: Job) -> None:
         for new in self.table.add([job]):
             self.source.observe(new)

@@ -65,6 +65,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     reservation: str = ""
     #: The owner said that the limit is firm.
     firm: bool = False
+    #: The owner wants no notices about it.
+    quiet: bool = False
     #: Why the scheduler cannot alter this job; empty if it can.
     fixed: str = ""
     requeueable: bool = True

@@ -53,6 +53,12 @@ def test_a_subjob_is_listed_but_never_altered(pbs):
     assert pbs.programs.run("qalter", "-l", "walltime=660", subjob).status == 156
 
 
+def test_an_owner_can_do_without_notices(pbs):
+    quiet = pbs.submit("walltime=600", TOO_MANY, options=("-v", "LASTLAP_QUIET=1"))
+    both = pbs.submit("walltime=600", TOO_MANY, options=("-v", "LASTLAP_FIRM=1,LASTLAP_QUIET=1"))
+    assert [(job.quiet, job.firm) for job in map(pbs.job, (quiet, both))] == [(1, 0), (1, 1)]
+
+
 def test_an_owner_can_make_the_limit_firm(pbs):
     firm = pbs.submit("walltime=600", TOO_MANY, options=("-v", "LASTLAP_FIRM=1"))
     other = pbs.submit("walltime=600", TOO_MANY, options=("-v", "NOT_LASTLAP_FIRM=1"))

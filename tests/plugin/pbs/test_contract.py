@@ -24,6 +24,9 @@ class Site:
     def set_limit(self, job_id, limit_s):
         self.server.run("qalter", "-l", f"walltime={limit_s}", job_id)
 
+    def shown(self, job_id):
+        return self.server.programs.output("qstat", "-f", "-F", "json", job_id)
+
     def requeue(self, job_id):
         self.server.run("qrerun", job_id)
 

@@ -228,6 +228,9 @@ class Cluster:
     def set_limit(self, job_id, limit_s):
         self.run("scontrol", "update", f"JobId={job_id}", f"TimeLimit={limit_s // 60}")
 
+    def shown(self, job_id):
+        return self.run("scontrol", "show", "job", job_id)
+
     def requeue(self, job_id):
         self.run("scontrol", "requeue", job_id)
 

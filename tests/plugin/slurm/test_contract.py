@@ -80,13 +80,15 @@ class TestSlurm(SchedulerContract):
 
     def test_reads_what_a_job_asks_for(self, scheduler, site):
         wide = site.sbatch("-N2", "-n4", "--hold", "--exclusive", "--no-requeue", "-t5")
-        fussy = site.sbatch("-psoft", "-Aa|b", "-wn2", "--comment=run 4, lastlap:firm")
+        fussy = site.sbatch(
+            "-psoft", "-Aa|b", "-wn2", "--comment=run 4, lastlap:firm lastlap:quiet"
+        )
         job = seen(scheduler, wide)
         assert (job.cores, job.node_count, job.exclusive, job.requeueable) == (4, 2, True, False)
-        assert not (job.firm or job.particular)
+        assert not (job.firm or job.quiet or job.particular)
         job = seen(scheduler, fussy, "running")
         assert (job.firm, job.particular, job.exclusive) == (True, True, False)
-        assert job.account == "a|b"
+        assert (job.account, job.quiet) == ("a|b", True)
 
     def test_the_last_task_of_an_array_is_acted_on_alone(self, scheduler, site):
         array = site.sbatch("--array=0-2", "-t10")

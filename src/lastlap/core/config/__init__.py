@@ -26,6 +26,7 @@ from lastlap.core.config.hook import (
     SlurmConfig,
 )
 from lastlap.core.config.node import NodeConfig
+from lastlap.core.config.notices import NoticesConfig
 from lastlap.core.config.section import Section
 from lastlap.core.durations import Cap, Duration, parse_duration
 from lastlap.core.errors import FormatError, LastlapError
@@ -54,6 +55,7 @@ class Config(Section, frozen=True, kw_only=True):
     preempt: PreemptConfig = field(default_factory=PreemptConfig)
     backfill: BackfillConfig = field(default_factory=BackfillConfig)
     budgets: BudgetsConfig = field(default_factory=BudgetsConfig)
+    notices: NoticesConfig = field(default_factory=NoticesConfig)
     slurm: SlurmConfig = field(default_factory=SlurmConfig)
     rules: tuple[Rule, ...] = ()
 

@@ -25,6 +25,10 @@ listen = "{listen}"
 progress = true
 progress_inputs = true
 
+[notices]
+# Owners find warnings in their job's comment. docs/notices.md adds mail and webhooks.
+comment = true
+
 [budgets]
 # Shares of each one's own use in the last 30 days, or core-hours without quotes.
 array = "15%"

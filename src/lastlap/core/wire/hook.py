@@ -118,6 +118,20 @@ class Lease(Message, frozen=True, kw_only=True):
     window_s: Seconds | None = None
 
 
+class JobComment(Struct, frozen=True):
+    """A notice, to be left in the comment of a job."""
+
+    serial: Serial
+    attempt: str
+    text: str
+
+
+class CloseComments(Message, frozen=True):
+    """Names the comments that were written, or never can be. Answered with `Done`."""
+
+    serials: Annotated[tuple[Serial, ...], Meta(max_length=MAX_BATCH)]
+
+
 class LeaseState(Message, frozen=True, kw_only=True, tag="Standing"):
     """Who holds the lease, and what waits for that hook."""
 
@@ -129,6 +143,7 @@ class LeaseState(Message, frozen=True, kw_only=True, tag="Standing"):
     orders: tuple[Order, ...] = ()
     #: As the last `Defer` gave them.
     deferred: dict[str, float] = {}
+    comments: tuple[JobComment, ...] = ()
 
 
 class AskLedger(Message, frozen=True, kw_only=True):
@@ -212,4 +227,4 @@ class Spent(Message, frozen=True):
 
 
 JournalRequest = Lease | AskLedger | AppendDecisions | CloseDecisions | Defer | AskSpent | AskTrials
-HookRequest = SnapshotChunk | AskStarted | AskForecasts | AskUsage | JournalRequest
+HookRequest = SnapshotChunk | AskStarted | AskForecasts | AskUsage | CloseComments | JournalRequest

@@ -1,0 +1,1 @@
+"""Telling owners about their jobs: finding notices, and delivering them."""

@@ -1,0 +1,92 @@
+"""Looks at every running job in turn, to find those that will miss their limit or have hung.
+
+A forecast is made only at the few shares of a job's limit that the warning rule names, and while
+the job seems to rest. Between those, a look costs a few comparisons.
+"""
+
+from dataclasses import dataclass
+
+from lastlap.core.overruns import CHECKS
+from lastlap.daemon.controller.forecasts.cache import ForecastCache, is_quiet
+from lastlap.daemon.controller.forecasts.evidence import heard_at
+from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
+from lastlap.daemon.controller.notices.recorder import NoticeRecorder
+
+#: The most looks, and the most forecasts, in one call.
+LOOKS_AT_ONCE, FORECASTS_AT_ONCE = 500, 20
+#: A job with a short limit has hung after this share of it.
+_HUNG_SHARE = 0.25
+#: A job that seems to rest is forecast this many times while the time for a hang passes.
+_LOOKS_TO_HANG = 3
+
+
+@dataclass(slots=True)
+class _Checked:
+    """Each value is a time that the job had run."""
+
+    at_s: float = 0.0
+    resting_since_s: float | None = None
+    hung: bool = False
+
+
+class NoticeChecks:
+    def __init__(
+        self, attempts: Attempts, forecasts: ForecastCache, recorder: NoticeRecorder
+    ) -> None:
+        self._attempts = attempts
+        self._forecasts = forecasts
+        self._recorder = recorder
+        self._checked: dict[Attempt, _Checked] = {}
+        attempts.on_remove.append(lambda attempt: self._checked.pop(attempt, None))
+        self._waiting: list[Attempt] = []
+
+    def step(self, now: float) -> None:
+        """Goes on through the running jobs, and starts again once it has seen them all."""
+        if not self._waiting:
+            self._waiting = [attempt for attempt in self._attempts if attempt.windows]
+        due: list[Attempt] = []
+        for _ in range(min(LOOKS_AT_ONCE, len(self._waiting))):
+            if self._is_due(attempt := self._waiting.pop(), now):
+                due.append(attempt)
+            if len(due) == FORECASTS_AT_ONCE:
+                break
+        self._forecasts.assess(due)
+        for attempt in due:
+            self._check(attempt, now)
+
+    def _is_due(self, attempt: Attempt, now: float) -> bool:
+        if attempt.job.state != "running":
+            return False
+        checked, ran_s = self._checked.get(attempt) or _Checked(), _ran_s(attempt, now)
+        due = _passed_check(attempt, checked.at_s, ran_s) or (
+            not checked.hung
+            and ran_s - checked.at_s >= self._hung_after_s(attempt) / _LOOKS_TO_HANG
+            and (checked.resting_since_s is not None or is_quiet(attempt))
+        )
+        return due and abs(now - heard_at(attempt)) <= self._recorder.config.hook.stale
+
+    def _check(self, attempt: Attempt, now: float) -> None:
+        checked, ran_s = self._checked.setdefault(attempt, _Checked()), _ran_s(attempt, now)
+        forecast = self._forecasts.forecast(attempt, now)
+        at_check = _passed_check(attempt, checked.at_s, ran_s)
+        # A rest is measured between readings, so that a silent node cannot pass for a hung job.
+        read_s, since_s = forecast.ran_s or 0.0, checked.resting_since_s
+        since_s = (read_s if since_s is None else since_s) if forecast.resting else None
+        rest_s = 0.0 if since_s is None else read_s - since_s
+        checked.at_s, checked.resting_since_s = ran_s, since_s
+        checked.hung = rest_s >= self._hung_after_s(attempt)
+        hung_s = rest_s if checked.hung else None
+        self._recorder.consider(attempt, forecast, now, at_check=at_check, hung_s=hung_s)
+
+    def _hung_after_s(self, attempt: Attempt) -> float:
+        after_s: float = self._recorder.config.notices.hung_after
+        return min(after_s, _HUNG_SHARE * limit_s) if (limit_s := attempt.job.limit_s) else after_s
+
+
+def _ran_s(attempt: Attempt, now: float) -> float:
+    return attempt.job.elapsed_s + max(now - attempt.read_at, 0.0)
+
+
+def _passed_check(attempt: Attempt, from_s: float, to_s: float) -> bool:
+    limit_s = attempt.job.limit_s or 0.0
+    return to_s < limit_s and any(from_s < share * limit_s <= to_s for share in CHECKS)

@@ -1,0 +1,50 @@
+"""Leaves the controller's notices in the comments of jobs, once the cycle's decisions are made."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from lastlap.core.decisions import Decision
+from lastlap.core.errors import LastlapError
+from lastlap.core.wire.client import Client
+from lastlap.core.wire.codec import Done
+from lastlap.core.wire.hook import CloseComments, JobComment
+from lastlap.plugin.hook.journal_client import PATIENCE_S
+from lastlap.plugin.policy.context import CycleContext
+from lastlap.plugin.scheduler import RejectedError, Scheduler
+
+log = logging.getLogger(__name__)
+
+#: Comments may take this share of a cycle, so that they delay no decision.
+_CYCLE_SHARE = 0.25
+
+
+def leave_notices(
+    scheduler: Scheduler,
+    client: Client,
+    context: CycleContext,
+    comments: Sequence[JobComment],
+    made: Sequence[Decision],
+) -> None:
+    """The controller offers again each comment that is not closed here."""
+    until = time.monotonic() + _CYCLE_SHARE * context.config.hook.cycle
+    # The snapshot is out of date for these, and an unsettled change is known by its marker.
+    changed = {decision.attempt for decision in made if decision.applied or decision.pending}
+    closed = []
+    for comment in comments:
+        if comment.attempt in changed:
+            continue
+        job = context.by_raw_id.get(comment.attempt.rpartition("@")[0])
+        try:
+            if job is not None and job.attempt == comment.attempt:
+                scheduler.leave_notice(job, comment.text)
+        except RejectedError as error:
+            log.info("no notice was left on %s: %s", comment.attempt, error)
+        except LastlapError as error:
+            log.warning("notices wait for the scheduler: %s", error)
+            break
+        closed.append(comment.serial)
+        if time.monotonic() > until:
+            break
+    if closed:
+        client.ask(CloseComments(tuple(closed)), Done, PATIENCE_S)

@@ -1,0 +1,177 @@
+"""What an owner is told about a job: the kinds of notice, and the rule and words of each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from lastlap.core.beliefs import Belief
+from lastlap.core.decisions import Decision
+from lastlap.core.durations import format_duration
+from lastlap.core.forecasts import Forecast
+from lastlap.core.jobs import Finite, Job
+from lastlap.core.overruns import limit_option, overrun
+
+#: The kind of the one message that stands for the notices of an array's tasks.
+DIGEST = "digest"
+
+
+class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One notice, as it is stored and as the site's command gets it."""
+
+    kind: str
+    time: Finite
+    #: The id as the scheduler prints it; in a digest, the array's.
+    job: str
+    attempt: str
+    user: str
+    #: The owner chose it.
+    name: str
+    #: What follows the job's id in a subject line.
+    headline: str
+    #: Whole sentences, with no text of the owner's.
+    text: str
+    array: str = ""
+    limit_s: Finite | None = None
+    suggested_limit_s: Finite | None = None
+    #: It was only recorded: the job is observed, or its owner has opted out.
+    withheld: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Occasion:
+    """What is known of a job at a moment when it may deserve a notice."""
+
+    job: Job
+    scheduler: str
+    forecast: Forecast
+    belief: Belief | None = None
+    #: It has just passed one of the shares of its limit at which overruns are checked for.
+    at_check: bool = False
+    #: How much more time lastlap may give it unasked.
+    cap_s: float = 0.0
+    #: It stops at its limit on purpose.
+    self_timed: bool = False
+    #: For how long it has made no headway, once that is long enough to be a hang.
+    hung_s: float | None = None
+    #: The extension that it has just been given.
+    extension: Decision | None = None
+
+
+class Wording(NamedTuple):
+    text: str
+    suggested_limit_s: float | None = None
+
+
+class NoticeKind(NamedTuple):
+    headline: str
+    #: `None` if the occasion calls for no notice of this kind.
+    wording: Callable[[Occasion], Wording | None]
+    #: The owner can still save work, so an array's digest does not wait for the array's end.
+    urgent: bool = True
+
+
+def _will_miss(now: Occasion) -> Wording | None:
+    job = now.job
+    found = overrun(now.forecast, job.elapsed_s, job.limit_s) if now.at_check else None
+    if found is None or now.self_timed:
+        return None
+    # An early extension may yet make the warning needless.
+    if found.runtime_s <= found.limit_s + now.cap_s and job.elapsed_s < found.limit_s / 2:
+        return None
+    return Wording(found.sentence(now.scheduler), found.suggested_limit_s)
+
+
+def _hung(now: Occasion) -> Wording | None:
+    if now.hung_s is None:
+        return None
+    return Wording(
+        f"It has made no headway for at least {format_duration(now.hung_s)}. "
+        "Look at its output, and cancel it if it is stuck."
+    )
+
+
+def _extended(now: Occasion) -> Wording | None:
+    grant = now.extension
+    if grant is None or grant.before_s is None or grant.after_s is None:
+        return None
+    before, after = format_duration(grant.before_s), format_duration(grant.after_s)
+    return Wording(f"Its limit was raised from {before} to {after}.")
+
+
+def _timed_out(now: Occasion) -> Wording | None:
+    job = now.job
+    if job.state != "timeout" or now.self_timed or now.forecast.chained:
+        return None
+    text = f"It timed out after {format_duration(job.elapsed_s)}{how_far(now)}."
+    if found := overrun(now.forecast, job.elapsed_s, job.elapsed_s):
+        option = limit_option(found.suggested_limit_s, now.scheduler)
+        return Wording(f"{text} Submit it with {option}.", found.suggested_limit_s)
+    return Wording(text)
+
+
+def how_far(now: Occasion) -> str:
+    """The end of a sentence about a job that was stopped."""
+    left_s, ran_s = now.forecast.remaining_s(), now.job.elapsed_s
+    if now.belief:
+        words = f", {min(now.belief.share, 0.99):.0%} of the way by its own count"
+    elif left_s is not None and not now.forecast.resting:
+        words = f", about {min(ran_s / (ran_s + left_s or 1.0), 0.99):.0%} of the way"
+    else:
+        words = ", and lastlap could not tell how far it had come"
+    return words + ("; it was making no headway" if now.forecast.resting else "")
+
+
+KINDS = {
+    "overrun": NoticeKind("will miss its time limit", _will_miss),
+    "hung": NoticeKind("seems to have hung", _hung),
+    "extended": NoticeKind("was given more time", _extended, urgent=False),
+    "timeout": NoticeKind("timed out", _timed_out),
+}
+
+
+def notices_for(occasion: Occasion, now: float) -> list[Notice]:
+    job = occasion.job
+    return [
+        Notice(
+            kind=name,
+            time=now,
+            job=job.id,
+            attempt=job.attempt,
+            user=job.user,
+            name=job.name,
+            headline=kind.headline,
+            text=wording.text,
+            array=job.array or "",
+            limit_s=job.limit_s,
+            suggested_limit_s=wording.suggested_limit_s,
+        )
+        for name, kind in KINDS.items()
+        if (wording := kind.wording(occasion))
+    ]
+
+
+def digest_of(notices: list[Notice], now: float) -> Notice:
+    """For the notices of one array's tasks: a paragraph on each kind, and its neediest task."""
+    paragraphs, counts = [], []
+    for name, kind in KINDS.items():
+        if own := [notice for notice in notices if notice.kind == name]:
+            worst = max(own, key=lambda notice: notice.suggested_limit_s or 0.0)
+            others = f" So far this is true of {len(own):,} tasks." if len(own) > 1 else ""
+            paragraphs.append(f"Task {worst.job} {kind.headline}. {worst.text}{others}")
+            counts.append(f"{name} {len(own):,}")
+    first = notices[0]
+    return Notice(
+        kind=DIGEST,
+        time=now,
+        job=first.array,
+        attempt="",
+        user=first.user,
+        name=first.name,
+        headline=f"has notices on its tasks: {', '.join(counts)}",
+        text="\n\n".join([*paragraphs, "This is the only message about this array."]),
+        array=first.array,
+        limit_s=first.limit_s,
+        suggested_limit_s=max(notice.suggested_limit_s or 0.0 for notice in notices) or None,
+    )
