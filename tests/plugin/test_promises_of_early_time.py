@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from lastlap.core.decisions import Order
 from lastlap.core.errors import LastlapError, UnreachableError
-from lastlap.core.forecasts import Forecast
+from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.core.wire.hook import CloseDecisions
 from tests.plugin.stage import RESTARTS, Crash, Stage, needs
 from tests.plugin.test_promises import faults
@@ -27,9 +27,11 @@ longest_signal = "20m"
 #: A job is planned on the second one's node, 700 s after its walltime.
 JOBS = {"1": ("n1",), "2": ("n2",), "3": ("n3",)}
 DOUBTS = [needs(200, data_age_s=999), Forecast()]
+#: Near the limit, so vague a forecast gets one step, and a reserve for the rest.
+VAGUE = Forecast(quantiles_s=tuple(500 + 1200 * level for level in LEVELS), data_age_s=1)
 
 ids = st.sampled_from(list(JOBS))
-runtimes = st.sampled_from([4000, 5500, 6400, 6600, 7200, 20000, *DOUBTS])
+runtimes = st.sampled_from([4000, 5500, 6400, 6600, 7200, 20000, VAGUE, *DOUBTS])
 cycles = st.tuples(st.sampled_from([400, 15, 900, 0]), st.none() | st.none() | faults)
 events = st.one_of(
     st.tuples(st.sampled_from(["wait", "rival_hook"])),
@@ -42,12 +44,13 @@ events = st.one_of(
 class World:
     """Checks each change as the scheduler gets it, and the ledger after each cycle."""
 
-    def __init__(self, folder, mode, budget):
+    def __init__(self, folder, mode, budget, start):
+        self.age_s, runtime = start
         self.stage = Stage(folder, SETTINGS.format(mode=mode, budget=budget))
         self.queue, self.mode, self.budget_s = self.stage.queue, mode, budget * 3600
         for job_id, nodes in JOBS.items():
-            self.stage.add(job_id, 6600, limit_s=ASKED_S, elapsed_s=1500, nodes=nodes)
-        self.planned_at = self.queue.now + 4500 + 700
+            self.stage.add(job_id, runtime, limit_s=ASKED_S, elapsed_s=self.age_s, nodes=nodes)
+        self.planned_at = self.queue.now + ASKED_S - self.age_s + 700
         plan = {"planned_start": self.planned_at, "planned_nodes": JOBS["2"]}
         self.stage.add("9", state="pending", **plan)
         #: By job: the time that its earlier attempts ran past the request.
@@ -100,16 +103,24 @@ class World:
     def charged_s(self):
         return self.stage.controller.journal.spent("user", 0).get("ann", 0)
 
+    def check_unused_time_is_free(self):
+        jobs = [self.queue.jobs[job_id] for job_id in JOBS]
+        late_s = sum(max(job.elapsed_s - job.limit_s, 0) for job in jobs)
+        if not any(decision.pending for decision in self.stage.decisions()):
+            assert self.charged_s() <= self.committed_s() + late_s
+
     def cycle(self, seconds, fault):
         whole = self.stage.stumble(seconds, fault)
         assert self.charged_s() >= self.committed_s()
+        if whole and not (self.used_s or self.theirs or self.gifted):
+            self.check_unused_time_is_free()
         for job in (self.queue.jobs[job_id] for job_id in JOBS):
             runtime = self.stage.script[job.id]
             if job.state == "pending" and whole and job.limit_s == ASKED_S:
                 self.queue.start(job.id)
-                start = self.queue.now - 1500
-                self.queue.edit(job.id, elapsed_s=1500, start=start, nodes=JOBS[job.id])
-            elif job.state == "running" and runtime not in DOUBTS and job.elapsed_s >= runtime:
+                start = self.queue.now - self.age_s
+                self.queue.edit(job.id, elapsed_s=self.age_s, start=start, nodes=JOBS[job.id])
+            elif job.state == "running" and isinstance(runtime, int) and job.elapsed_s >= runtime:
                 self.queue.edit(job.id, state="completed")
 
     def forecast(self, job_id, runtime):
@@ -151,6 +162,8 @@ def scripted(*steps):
     return [((seconds, fault), event, "hook") for seconds, fault, event in steps]
 
 
+#: The age at which the jobs are first seen, and their forecast then.
+FAR, NEAR = (1500, 6600), (5450, VAGUE)
 WAIT, FASTER = ("wait",), ("forecast", "1", 4000)
 
 
@@ -159,15 +172,19 @@ WAIT, FASTER = ("wait",), ("forecast", "1", 4000)
 @given(
     st.sampled_from(["act", "act", "act", "observe"]),
     st.sampled_from([0.3, 0.6, 10]),
+    st.sampled_from([FAR, NEAR, FAR]),
     st.lists(st.tuples(cycles, events, st.sampled_from(RESTARTS)), min_size=12, max_size=30),
 )
-@example("act", 0.3, scripted((0, None, FASTER), (15, ("set_limit", Crash, 0), WAIT)))
-@example("act", 0.6, scripted((0, None, FASTER), (15, (CloseDecisions, UnreachableError, 0), WAIT)))
-@example("act", 10, scripted((0, None, ("gift", "1")), (15, None, FASTER), (15, None, WAIT)))
-@example("act", 10, scripted((0, None, ("forecast", "1", 5900)), (3500, None, WAIT)))
-def test_no_sequence_of_events_breaks_a_promise(mode, budget, sequence):
+@example("act", 0.3, FAR, scripted((0, None, FASTER), (15, ("set_limit", Crash, 0), WAIT)))
+@example(
+    "act", 0.6, FAR, scripted((0, None, FASTER), (15, (CloseDecisions, UnreachableError, 0), WAIT))
+)
+@example("act", 10, FAR, scripted((0, None, ("gift", "1")), (15, None, FASTER), (15, None, WAIT)))
+@example("act", 10, FAR, scripted((0, None, ("forecast", "1", 5900)), (3500, None, WAIT)))
+@example("act", 0.45, NEAR, scripted((0, ("set_limit", Crash, 1), WAIT), *[(300, None, WAIT)] * 4))
+def test_no_sequence_of_events_breaks_a_promise(mode, budget, start, sequence):
     with tempfile.TemporaryDirectory() as folder:
-        world = World(Path(folder), mode, budget)
+        world = World(Path(folder), mode, budget, start)
     for cycle, (name, *arguments), restarted in sequence:
         world.cycle(*cycle)
         getattr(world, name)(*arguments)

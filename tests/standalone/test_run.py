@@ -187,6 +187,25 @@ def test_runs_side_by_side_teach_it_to_save_one_job_and_refuse_another(run, tmp_
     assert refused.summary()["granted_s"] == 0
 
 
+@pytest.mark.live
+def test_a_command_that_will_overrun_gets_its_time_early_unless_told_otherwise(run, tmp_path):
+    script = tmp_path / "report.py"
+    script.write_text(
+        "import time, lastlap\nbegan = time.monotonic()\n"
+        "while (age := time.monotonic() - began) < 35:\n"
+        "    lastlap.report_progress(age, 35); time.sleep(0.1)"
+    )
+    early, late = (
+        run("30s", sys.executable, script, options=("--max-extension", "100%", flag))
+        for flag in ("--early", "--no-early")
+    )
+    assert early.wait() == 0, early.summary()
+    first = early.summary()["decisions"][0]
+    assert (first["action"], first["cause"], first["applied"]) == ("extend", "early", True)
+    late.wait()
+    assert "early" not in [decision["cause"] for decision in late.summary()["decisions"]]
+
+
 def test_the_second_run_of_any_program_is_counted(run, tmp_path):
     script = tmp_path / "count.py"
     script.write_text(
