@@ -181,7 +181,8 @@ WAIT, FASTER = ("wait",), ("forecast", "1", 4000)
 )
 @example("act", 10, FAR, scripted((0, None, ("gift", "1")), (15, None, FASTER), (15, None, WAIT)))
 @example("act", 10, FAR, scripted((0, None, ("forecast", "1", 5900)), (3500, None, WAIT)))
-@example("act", 0.45, NEAR, scripted((0, ("set_limit", Crash, 1), WAIT), *[(300, None, WAIT)] * 4))
+@example("observe", 10, FAR, scripted((0, None, FASTER), (15, None, WAIT)))
+@example("act", 0.22, NEAR, scripted((0, ("set_limit", Crash, 1), WAIT), *[(300, None, WAIT)] * 4))
 def test_no_sequence_of_events_breaks_a_promise(mode, budget, start, sequence):
     with tempfile.TemporaryDirectory() as folder:
         world = World(Path(folder), mode, budget, start)
@@ -192,3 +193,5 @@ def test_no_sequence_of_events_breaks_a_promise(mode, budget, start, sequence):
     world.stage.restart_hook()
     world.cycle(0, None)
     assert not any(decision.pending for decision in world.stage.decisions())
+    changes = world.stage.decisions(None, "extend", "return")
+    assert all(decision.observed == (mode == "observe") for decision in changes)
