@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from lastlap.core.beliefs import Belief, LayerBeliefs, ProgressHistory
 from lastlap.core.learned_pairs import LearnedPairs
 from lastlap.core.run_numbers import RunNumbers
+from lastlap.progress.continued import continued
 from lastlap.progress.job import choose
 from lastlap.progress.learning import learned
 from lastlap.progress.shares import RevisionTracker
@@ -35,7 +36,7 @@ def replay_beliefs(
     """The best belief at each age, from what the run had shown by then."""
     history = history if readers else without_readers(history)
     pairs = pairs or LearnedPairs()
-    numbers = _paired(history.numbers, pairs)
+    numbers = _paired(continued(history.numbers), pairs)
     changes = {change.age_s: change for change in history.changes}
     moments_s = sorted({*changes, *_moments_s(numbers)})
     overall, own, layers = RevisionTracker(), RevisionTracker(), LayerBeliefs(0.0)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from lastlap.core.beliefs import Belief
 from lastlap.core.learned_pairs import LearnedPairs
 from lastlap.core.run_numbers import RunNumbers
+from lastlap.progress.continued import continued
 from lastlap.progress.decks import INPUT_CHARS, Decks, Fetch
 from lastlap.progress.figures import ShareFigures
 from lastlap.progress.learning import learned
@@ -152,7 +153,7 @@ class JobProgress:
 
     def beliefs(self, age_s: float) -> Beliefs:
         """Call it after each look's feeding. It may ask for decks."""
-        numbers, reader = self.numbers(), self._recognised.belief()
+        numbers, reader = continued(self.numbers()), self._recognised.belief()
         raw = (
             self._reported,
             reader,

@@ -21,6 +21,7 @@ from lastlap.core.learned_pairs import (
     combined,
 )
 from lastlap.core.run_numbers import RisingNumber, RunNumbers, StatedNumber
+from lastlap.progress.continued import continued
 from lastlap.progress.named import best_named
 from lastlap.progress.pairs import believe
 
@@ -52,7 +53,7 @@ def learn_from_run(
     A run that did not complete can only show that a pair misleads. A `capped` run is one
     whose total a reader took for a cap.
     """
-    stated = numbers.stated_at(duration_s)
+    numbers, stated = continued(numbers), numbers.stated_at(duration_s)
     found: dict[SlotPair, PairEvidence] = {}
     # Buffered output may repeat at the very end what another file showed long before.
     early = {(c.slot, c.readings[-1][1]) for c in numbers.counters if _ended_early(c, duration_s)}
