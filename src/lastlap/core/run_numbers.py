@@ -25,13 +25,15 @@ class StatedNumber(Struct, frozen=True, array_like=True):
     line: int = 0
     #: When another value was printed in its place.
     until_s: float | None = None
+    #: No word tells what it is.
+    bare: bool = False
 
 
 class RisingNumber(Struct, frozen=True, array_like=True):
     """A number that kept rising. Where it began again, the earlier passes are added to it."""
 
     slot: int
-    #: Ages and values, from when it had risen twice.
+    #: Ages and values, from its first rise.
     readings: tuple[tuple[float, float], ...]
     unit: str = ""
     #: It was in the names of files, or was a whole number at the start of a line.

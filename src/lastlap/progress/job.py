@@ -153,7 +153,8 @@ class JobProgress:
 
     def beliefs(self, age_s: float) -> Beliefs:
         """Call it after each look's feeding. It may ask for decks."""
-        numbers, reader = continued(self.numbers()), self._recognised.belief()
+        expected = (evidence.pair.counter for evidence in self.learned_pairs.pairs)
+        numbers, reader = continued(self._recorder.numbers(expected)), self._recognised.belief()
         raw = (
             self._reported,
             reader,
@@ -175,6 +176,8 @@ class JobProgress:
             return figure
         # A full bar may have been the loading of the input.
         named = guess(numbers, age_s)
-        if figure and named and (named.cap or named.share > 0.9 or named.total == figure.total):
+        if figure and named and (named.cap or named.share > 0.9):
+            return figure
+        if figure and named and figure.total in (named.total, named.done):
             return figure
         return named or figure

@@ -1,4 +1,4 @@
-"""Guesses, on a first run, which stated number a counter is heading for, from their names."""
+"""Guesses, on a first run, which stated number a counter is heading for, mostly by names."""
 
 from collections.abc import Iterator, Mapping
 
@@ -12,9 +12,12 @@ from lastlap.progress.pairs import believe
 from lastlap.progress.shares import has_stalled
 
 _MAX_TOTALS = 16
+_LEAST_BLOCK = 0.05
+#: A bare argument that is further off than this may as well be a seed or a size.
+_LEAST_BARE = 0.15
 _PLACES = ("output", "input", "arguments")
 #: Programs use these for each other.
-_STEPS = ("step", "iteration", "cycle", "sweep", "update")
+_STEPS = ("step", "iteration", "cycle", "sweep", "update", "round", "tree")
 
 
 def named_total(numbers: RunNumbers, unit: str, age_s: float) -> StatedNumber | None:
@@ -24,7 +27,28 @@ def named_total(numbers: RunNumbers, unit: str, age_s: float) -> StatedNumber | 
 
 def guess(numbers: RunNumbers, age_s: float) -> Belief | None:
     found = best_named(numbers, age_s)
-    return found[1] if found else None
+    return found[1] if found else _by_elimination(numbers, age_s)
+
+
+def _by_elimination(numbers: RunNumbers, age_s: float) -> Belief | None:
+    """As in `heat 512 20000`: the one bare argument that a named counter can be heading for."""
+    stated = numbers.stated_at(age_s)
+    bare = {s.value: s for s in stated.values() if s.bare and s.place == "arguments"}
+    counters = (c for c in numbers.counters if bare and c.unit and _is_plausible(c, age_s))
+    beliefs = [
+        belief
+        for counter in counters
+        for total in bare.values()
+        if total.value > counter.origin
+        if (
+            belief := believe("guessed", SlotPair(counter.slot, total.slot), counter, stated, age_s)
+        )
+        if belief.share >= _LEAST_BARE and not _was_start_up(counter, belief.share, age_s)
+    ]
+    if len({belief.total for belief in beliefs}) != 1:
+        return None
+    belief = max(beliefs, key=lambda each: each.share)
+    return replace(belief, source=f"{belief.source}, going by its size", cap=True)
 
 
 def best_named(numbers: RunNumbers, age_s: float) -> tuple[SlotPair, Belief] | None:
@@ -39,6 +63,8 @@ def best_named(numbers: RunNumbers, age_s: float) -> tuple[SlotPair, Belief] | N
             belief = believe("guessed", pair, counter, stated, age_s)
             # A total that the counter began beyond is some other number.
             if belief is None or (pair.total(stated) or 0) <= counter.origin:
+                continue
+            if _was_start_up(counter, belief.share, age_s):
                 continue
             cap = total.role == "limit"
             rank = (fit, not cap, _PLACES.index(total.place), belief.total, belief.share)
@@ -67,12 +93,17 @@ def _is_plausible(counter: RisingNumber, age_s: float) -> bool:
     if counter.at(age_s) is None or any(restart_s <= age_s for restart_s in counter.restarts_s):
         return False
     readings = [reading for reading in counter.readings if reading[0] <= age_s]
-    began_s, moved_s = readings[0][0], readings[-1][0]
     if counter.unit == TIME and counter.is_clock(age_s):
         return False
     # Any table has a rising first column, so one with no name must rise at two moments.
-    named = bool(counter.unit) or (counter.leading and len(readings) >= 2)
-    return named and not has_stalled(began_s, moved_s, age_s)
+    return bool(counter.unit) or (counter.leading and len(readings) >= 2)
+
+
+def _was_start_up(counter: RisingNumber, share: float, age_s: float) -> bool:
+    """A count that came in one block, as from a buffer, is given the time that its rate asks."""
+    ages_s = [seen_s for seen_s, _ in counter.readings if seen_s <= age_s]
+    awaited = len(ages_s) == 1 and share >= _LEAST_BLOCK and share * age_s < ages_s[0]
+    return has_stalled(ages_s[0], ages_s[-1], age_s) and not awaited
 
 
 def _pairs(

@@ -12,10 +12,10 @@ _UNITS = {
     "epoch": "epoch",
     "cycle": "cyc(?:le)?",
     "generation": "gen(?:eration)?",
-    **{
-        unit: unit
-        for unit in "sweep sample draw frame round episode event trial chain fold update".split()  # noqa: SIM905
-    },
+    "round": "(?:boost|boosting)?round",
+    "tree": "tree|estimator",
+    **{unit: unit for unit in "sweep sample draw frame episode event trial chain fold".split()},  # noqa: SIM905
+    **{unit: unit for unit in "update move increment replicate permutation day year".split()},  # noqa: SIM905
 }
 _UNIT = "|".join(f"(?P<{unit}>{spellings})" for unit, spellings in _UNITS.items())
 _END = "max|maximum|total|tot|end|final|fin|last|stop|limit"
@@ -88,3 +88,12 @@ def stated(words: Sequence[str]) -> tuple[Role, str]:
             seldom_reached = "max" in ending and _unit(match) in ("iteration", "cycle")
             return "limit" if seldom_reached else "total", _unit(match)
     return "", ""
+
+
+def given(words: Sequence[str]) -> tuple[Role, str]:
+    """As `stated`, but in a job's input a counter's own name, as in `time = 5`, is its end."""
+    role, unit = stated(words)
+    if not role and len(pieces := _pieces(words)) == 1 and len(pieces[0]) > 2:
+        unit = counted(words)
+        return "total" if unit else "", unit
+    return role, unit

@@ -49,8 +49,7 @@ class _SlotValues:
         self.strides = [*self.strides[-2:], value - self.last]
         self.last = value
         self.rises += 1
-        if self.rises >= 2:
-            self._read(age_s)
+        self._read(age_s)
 
     def _read(self, age_s: float) -> None:
         readings = self.readings
@@ -67,6 +66,7 @@ class _SlotValues:
         if self.rises < 2 and self.false_starts < 2:
             # A header may print some other number in the counter's place.
             self.first = self.last = value
+            self.readings = []
             self.rises, self.origin, self.false_starts = 0, 0.0, self.false_starts + 1
         elif (
             self.rises >= self.rises_at_restart + 2
@@ -106,14 +106,19 @@ class NumberRecorder:
         self._frames: dict[Hashable, FrameCounter] = collections.defaultdict(FrameCounter)
         self._tracks: dict[tuple[Hashable, str], _SlotValues] = {}
         self._counters: list[_SlotValues] = []
+        #: By hash, the latest slot to rise for the first time.
+        self._risen: dict[int, _SlotValues] = {}
         self._stated: dict[int, StatedNumber] = {}
         self._held: collections.Counter[Place] = collections.Counter()
         self._series: collections.Counter[str] = collections.Counter()
         self._line = 0
 
-    def numbers(self) -> RunNumbers:
-        longest = sorted(self._counters, key=_worth, reverse=True)[:MAX_COUNTERS]
-        return RunNumbers(tuple(self._stated.values()), tuple(track.counter() for track in longest))
+    def numbers(self, expected: Iterable[int] = ()) -> RunNumbers:
+        """A counter has risen twice, or once if earlier runs make its slot `expected`."""
+        tracks = sorted(self._counters, key=_worth, reverse=True)[:MAX_COUNTERS]
+        new = (self._risen.get(slot) for slot in dict.fromkeys(expected))
+        tracks += [track for track in new if track and track.rises == 1]
+        return RunNumbers(tuple(self._stated.values()), tuple(track.counter() for track in tracks))
 
     def forget(self, file: Hashable) -> None:
         self._readers.pop(file, None)
@@ -124,7 +129,7 @@ class NumberRecorder:
             self._state("arguments", slot.name, slot, value, age_s)
 
     def input(self, name: str, text: str, age_s: float) -> None:
-        reader, kind = SlotReader(), PurePosixPath(name).suffix
+        reader, kind = SlotReader(is_input=True), PurePosixPath(name).suffix
         rows = [
             reader.read(without_prefixes(line[:4000]))
             for line in text.splitlines()[:_INPUT_LINES]
@@ -177,7 +182,7 @@ class NumberRecorder:
                 counts = names.counted([before]) if before or after else names.TIME
                 track = self._begin(None, Slot(f"{before}/{after}", counts), value, leading=True)
             elif value > track.last:
-                if track.rises == 1:
+                if track.rises == 0:
                     # What comes before the number is often the run's own name.
                     self._series[after] += 1
                     track.slot = track.slot._replace(name=f"/{after}/{self._series[after]}")
@@ -194,13 +199,16 @@ class NumberRecorder:
             return None
         self._held[place] += 1
         line = self._line if place == "output" else 0
-        self._stated[key] = StatedNumber(key, value, place, slot.role, slot.unit, age_s, line)
+        self._stated[key] = StatedNumber(
+            key, value, place, slot.role, slot.unit, age_s, line, bare=slot.bare
+        )
         return key
 
     def _begin(self, file: Hashable, slot: Slot, value: float, leading: bool) -> _SlotValues:
         if len(self._tracks) >= MAX_SLOTS:
             counters = set(self._counters)
             self._tracks = {key: t for key, t in self._tracks.items() if t in counters}
+            self._risen.clear()
             self._series = collections.Counter(dict(self._series.most_common(MAX_NAMES)))
         track = self._tracks[file, slot.name] = _SlotValues(slot, value, leading)
         return track
@@ -220,8 +228,10 @@ class NumberRecorder:
             track.fall(value, age_s)
         else:
             track.rise(value, age_s)
-            if track.rises == 2:
+            if track.rises == 1:
                 track.hash, track.line = self._hash(f"counter {track.slot.name}"), self._line
+                self._risen[track.hash] = track
+            elif track.rises == 2:
                 if len(self._counters) >= 8 * MAX_COUNTERS:
                     self._counters = sorted(self._counters, key=_worth)[4 * MAX_COUNTERS :]
                 self._counters.append(track)

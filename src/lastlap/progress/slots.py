@@ -38,7 +38,7 @@ class Slot(NamedTuple):
     #: What it is if it stays.
     role: Role = ""
     unit: str = ""
-    #: It stands in a row of bare numbers.
+    #: It stands in a row of bare numbers, or is an argument with at most a letter for a name.
     bare: bool = False
     #: Nothing comes before it on its line.
     leading: bool = False
@@ -59,7 +59,8 @@ def without_prefixes(text: str) -> str:
 class SlotReader:
     """Reads the lines of one file in order, since a table's columns are named by its header."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_input: bool = False) -> None:
+        self._is_input = is_input
         self._previous = ""
         self._titles: dict[int, tuple[str, ...]] = {}
 
@@ -79,7 +80,7 @@ class SlotReader:
             parts[-1] = ""
         between = "\0".join(parts[::2])
         if _LETTER.search(between):
-            return _labelled(" ".join(between.split())), digits
+            return _labelled(" ".join(between.split()), self._is_input), digits
         if previous and (titles := _titles(previous, len(digits))):
             self._titles[len(digits)] = titles
         return _columns(len(digits), self._titles.get(len(digits), ())), digits
@@ -103,7 +104,7 @@ def _columns(width: int, units: tuple[str, ...]) -> tuple[Slot, ...]:
 
 
 @lru_cache(maxsize=2048)
-def _labelled(between: str) -> tuple[Slot, ...]:
+def _labelled(between: str, is_input: bool) -> tuple[Slot, ...]:
     texts = [_BRACKETED.sub("", text) or text for text in between.split("\0")]
     opening = next((w for w in _WORD.findall(between) if not _CALENDAR.fullmatch(w)), "")
     # A deck's echo may hold a command and its twin in a comment.
@@ -115,7 +116,7 @@ def _labelled(between: str) -> tuple[Slot, ...]:
         # Only the number's own clause: what came before may differ from run to run.
         words = _words(_CLAUSE.split(text)[-1])[-4:]
         after = _words(_CLAUSE.split(texts[index + 1])[0])
-        role, unit = names.stated(words)
+        role, unit = names.given(words) if is_input else names.stated(words)
         counts = names.counted(words)
         if slots and (text.strip() == "/" or words in (["of"], ["out", "of"])):
             words, unit = [], slots[-1].counts
@@ -147,8 +148,9 @@ def in_arguments(arguments: Sequence[str]) -> Iterator[tuple[Slot, float]]:
         if glued := re.fullmatch(r"(.*)=(.*)|(-[A-Za-z])([0-9.]+)", word):
             option, place, word = glued[1] or glued[3] or "", 0, glued[2] or glued[4] or ""
         if _NUMBER.fullmatch(word):
-            role, unit = names.stated([option]) if place == 0 else ("", "")
-            yield Slot(f"{option}:{place}", "", role, unit), value_of(word)
+            role, unit = names.given([option]) if place == 0 else ("", "")
+            bare = len(option.lstrip("-")) <= 1
+            yield Slot(f"{option}:{place}", "", role, unit, bare), value_of(word)
             place += 1
         elif re.fullmatch(r"--?[A-Za-z][\w.-]*", word) or names.stated([word])[0]:
             option, place = word, 0

@@ -20,7 +20,7 @@ _CHANCES = np.outer(_STEP_CHANCES, _AFTER_CHANCES).ravel()
 #: The work after the last step, as a share of the run, where no earlier run has shown it.
 _AFTER_SHARE, _AFTER_SIGMA = 0.006, 1.2
 #: Where one has: the least that is allowed for, and the spread of ln(true / earlier).
-_LEAST_AFTER_SHARE, _KNOWN_AFTER_SIGMA = 0.002, 0.6
+_LEAST_AFTER_SHARE, _KNOWN_AFTER_SIGMA = 0.004, 0.9
 
 
 def ending_chances(steps: StepsLeft, moved_s: float, after_s: float | None, age_s: float) -> Floats:

@@ -15,6 +15,8 @@ _LEAST_SIGMA = 0.06
 _UNEVEN_SIGMA = 0.18
 #: The same for a rate that was measured between two moves, and for one taken from the job's start.
 _TWO_MOVES_SIGMA, _ONE_MOVE_SIGMA = 0.12, 0.25
+#: Start-up is taken to last as long as this share of the steps, which it may slow by this factor.
+_START_UP_SHARE, _MOST_START_UP = 0.02, 3.0
 #: A count has stopped after this many of its longest pauses. Few moves say little of its pauses,
 #: as when output comes in blocks, so the second number is added once, spread over them.
 _PAUSES, _UNSEEN_PAUSES = 3.0, 16.0
@@ -88,8 +90,11 @@ def steps_left(moves: Moves, even: bool) -> StepsLeft | None:
     if len(ages_s) == 1:
         if moves.revised or not 0 < moves.share < FULL or ages_s[0] <= 0:
             return None
-        # Start-up is in this rate, so the steps are likely to be a little faster.
-        return StepsLeft(0.95 * left * ages_s[0] / shares[0], _ONE_MOVE_SIGMA, _ONE_MOVE_SIGMA)
+        # Start-up is in this rate, and the fewer the steps so far, the more of it.
+        start_up = 1 + _START_UP_SHARE / shares[0]
+        median_s = left * ages_s[0] / shares[0] / min(start_up, _MOST_START_UP)
+        sigma = _ONE_MOVE_SIGMA + 0.7 * math.log(min(start_up, _MOST_START_UP))
+        return StepsLeft(median_s, sigma, _ONE_MOVE_SIGMA)
     if len(ages_s) > 3:
         # The first step often includes start-up, and the first share may have been seen late.
         ages_s, shares = ages_s[1:], shares[1:]
