@@ -15,7 +15,7 @@ from lastlap.core.wire import admin, hook, owner
 from lastlap.core.wire.codec import Done, Message, Refusal
 from lastlap.core.wire.history import Imported, ImportJobs
 from lastlap.core.wire.node import Cadence, KnownPairs, Window
-from lastlap.daemon.controller.api import cluster, jobs, orders, owner_jobs
+from lastlap.daemon.controller.api import cluster, jobs, orders, owner_jobs, owner_requests
 from lastlap.daemon.controller.jobs import completion
 from lastlap.daemon.controller.jobs.attempts import Attempt
 from lastlap.daemon.controller.notices.recorder import COMMENT
@@ -39,6 +39,8 @@ OWNER_REQUESTS: dict[
 ] = {
     owner.AskOwnJobs: owner_jobs.list_jobs,
     owner.AskOwnExplanation: owner_jobs.explain,
+    owner.AskTime: owner_requests.place,
+    owner.AskTimeOutcome: owner_requests.outcome,
 }
 
 #: History is kept at least this long, since sites import a year or more of it.

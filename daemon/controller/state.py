@@ -3,6 +3,8 @@
 import sqlite3
 
 from lastlap.core.config import Config
+from lastlap.core.rate_limit import RateLimit
+from lastlap.core.wire.owner import TIME_REQUESTS_PER_HOUR
 from lastlap.daemon.controller.api.owner_listings import OwnerListings
 from lastlap.daemon.controller.api.site_policy import SitePolicyMaker
 from lastlap.daemon.controller.forecasts.bundles import BundleSet
@@ -53,6 +55,7 @@ class ControllerState:
             self.last_phase,
         )
         self.owner_listings = OwnerListings(self.attempts)
+        self.time_request_rate = RateLimit(TIME_REQUESTS_PER_HOUR / 3600, TIME_REQUESTS_PER_HOUR)
         #: Without it, owners are not told a job's next action.
         self.site_policy: SitePolicyMaker | None = None
         self.notices = NoticeRecorder(config, NoticeStore(db), self.attempts, self.journal)

@@ -32,7 +32,7 @@ from lastlap.plugin.hook.journal_client import PATIENCE_S, JournalClient, batche
 from lastlap.plugin.hook.queue_sync import QueueSender
 from lastlap.plugin.policy import reconcile
 from lastlap.plugin.policy.context import CycleContext, Intent
-from lastlap.plugin.policy.extend import early, near_limit
+from lastlap.plugin.policy.extend import early, near_limit, owner_requests
 from lastlap.plugin.policy.job_record import job_record
 from lastlap.plugin.policy.plan import CyclePlan
 from lastlap.plugin.scheduler import Scheduler, Snapshot
@@ -139,15 +139,20 @@ class Hook:
 
         plan = CyclePlan(context, self._looked_at)
         others = plan.others
+        orders, requests = (
+            [order for order in each if not self._queue_sender.may_be_unreadable(order.attempt)]
+            for each in (lease.orders, lease.requests)
+        )
+        asking = owner_requests.jobs_of(context, requests)
         self._ask_forecasts(context, plan.near, near=True)
-        self._ask_forecasts(context, others + plan.early, near=False)
+        self._ask_forecasts(context, others + plan.early + asking, near=False)
         wanting = plan.near + [job for job in plan.early if early.will_overrun(context, job)]
+        wanting += asking
         parts = [part for job in wanting for part in context.parts(job)]
         self._journal.fetch_budget_use(context, parts + others)
         if chargeable := near_limit.chargeable(context, wanting, lease.orders):
             context.charges.update(self._scheduler.charges(chargeable))
-        orders = [o for o in lease.orders if not self._queue_sender.may_be_unreadable(o.attempt)]
-        made += self._applier.take(context, plan.groups(orders), stop)
+        made += self._applier.take(context, plan.groups(orders, requests), stop)
         self._write_estimates(plan, now)
         leave_notices(self._scheduler, self._client, context, lease.comments, made)
         return made

@@ -32,7 +32,7 @@ class JobRecord:
 
     @property
     def gifted(self) -> bool:
-        """It has time from an administrator, or time whose origin the journal does not show."""
+        """It has time that a person asked for, or time whose origin the journal does not show."""
         return any(grant.by or grant.action == "inherit" for grant in self.in_effect(*GRANTS))
 
     @property

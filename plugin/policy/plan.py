@@ -1,15 +1,15 @@
 """Chooses the jobs that need a forecast in a cycle, and asks each policy in order of urgency."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from lastlap.core.decisions import VERDICTS, Order
+from lastlap.core.decisions import VERDICTS, Decision, Order
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy import reconcile
 from lastlap.plugin.policy.backfill import waiting_jobs
 from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
-from lastlap.plugin.policy.extend import early, give_back, near_limit
+from lastlap.plugin.policy.extend import early, give_back, near_limit, owner_requests
 from lastlap.plugin.policy.preempt import urgent_jobs
 
 #: Preemptible jobs looked at in one cycle; the rest take their turn in the next.
@@ -48,27 +48,30 @@ class CyclePlan:
         near = {job.raw_id for job in self.near}
         return [job for job in _distinct(jobs) if job.raw_id not in near]
 
-    def groups(self, orders: Iterable[Order]) -> Iterator[IntentGroup]:
+    def groups(
+        self, orders: Iterable[Order], requests: Sequence[Order] = ()
+    ) -> Iterator[IntentGroup]:
         """What to do, less repeated refusals and second changes to one job.
 
         Each group is decided only when it is asked for, and so sees what the hook has spent.
         """
         changed: set[str] = set()
-        for group in self._proposals(orders):
+        for group in self._proposals(orders, requests):
             if group and all(
                 intent.job.raw_id not in changed and _is_news(self._context, intent)
                 for intent in group
             ):
-                changed.update(
-                    i.job.raw_id for i in group if i.decision.pending or i.decision.order
-                )
+                changed.update(i.job.raw_id for i in group if _takes_turn(i.decision))
                 yield group
 
-    def _proposals(self, orders: Iterable[Order]) -> Iterator[IntentGroup]:
+    def _proposals(
+        self, orders: Iterable[Order], requests: Sequence[Order]
+    ) -> Iterator[IntentGroup]:
         context = self._context
         yield from (_answer(context, order) for order in orders)
         yield from _singly(reconcile.repairs(context))
         yield from near_limit.decide(context, self.near)
+        yield from owner_requests.decide(context, requests)
         yield from _singly(reconcile.restores(context))
         yield from _singly(reconcile.releases(context))
         if self._urgent:
@@ -110,14 +113,19 @@ def _answer(context: CycleContext, order: Order) -> IntentGroup:
     return [near_limit.manual_order(context, order, job)]
 
 
+def _takes_turn(decision: Decision) -> bool:
+    """A job gets one change, or one administrator's order, in a cycle."""
+    return decision.pending or decision.cause == "manual"
+
+
 def _is_news(context: CycleContext, intent: Intent) -> bool:
     decision = intent.decision
-    if decision.action not in VERDICTS or decision.order:
+    if decision.action not in VERDICTS or decision.by:
         return True
     earlier = [
         (each.action, each.cause)
         for each in context.record(intent.job).decisions
-        if each.action in VERDICTS and each.before_s == decision.before_s
+        if each.action in VERDICTS and each.before_s == decision.before_s and not each.by
     ]
     return len(earlier) < _MOST_REFUSALS and earlier[-1:] != [(decision.action, decision.cause)]
 

@@ -10,6 +10,7 @@ from statistics import NormalDist
 from msgspec.structs import replace
 
 from lastlap.core.config import load_config
+from lastlap.core.decisions import Order
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.core.jobs import ENDED, Job
@@ -290,6 +291,15 @@ class Stage:
                 elapsed_s = max(job.elapsed_s + by_s, 0.0)
                 self.controller.gained_s[job.attempt] += elapsed_s - job.elapsed_s
                 self.queue.edit(job.id, elapsed_s=elapsed_s)
+
+    def request(self, job_id, extra_s, waits=False):
+        """Its owner asks for time."""
+        job, made = self.queue.jobs[job_id], self.decisions(job_id)
+        fields = {"extra_s": extra_s, "waits": waits, "after": made[-1].serial if made else 0}
+        order = Order(
+            attempt=job.attempt, action="ask", by=job.user, placed=self.queue.now, **fields
+        )
+        return self.controller.journal.order(order)
 
     def limit(self, job_id):
         return self.queue.jobs[job_id].limit_s

@@ -22,12 +22,13 @@ from lastlap.core.wire.hook import (
 from lastlap.plugin.scheduler import Partition, Reservation
 from tests.plugin.stage import RESTARTS, Crash, Stage, needs
 
-ASKED_S, CAP_S, MAX_S, GRACE_S = 600, 300, 840, 60
+ASKED_S, CAP_S, ALLOWED_S, MAX_S, GRACE_S = 600, 300, 480, 840, 60
 SETTINGS = """
 budgets.user = {budget}
 [extend]
 mode = "{mode}"
 max_extension = "5m"
+max_request = "8m"
 on_unknown = "{on_unknown}"
 short_lead = "30%"
 checkpoints = true
@@ -72,6 +73,7 @@ cycles = st.tuples(st.sampled_from([45, 15, 0, 90]), st.none() | faults)
 events = st.one_of(
     st.tuples(st.sampled_from(["wait", "rival_hook"])),
     st.tuples(st.just("forecast"), ids, forecasts),
+    st.tuples(st.just("owner"), ids, st.sampled_from([90, 240, 420, 600]), st.booleans()),
     st.tuples(st.just("set_clock"), st.sampled_from([100, 40, -100])),
     st.tuples(st.just("requeue"), ids, st.booleans()),
     st.tuples(st.just("administrator"), ids, st.sampled_from([540, 551, 1001])),
@@ -102,6 +104,8 @@ class World:
         self.theirs = set()
         #: The attempts that were running during a whole cycle.
         self.seen = set()
+        #: The owners' requests that have not been granted, by serial.
+        self.requests = {}
         self.change, self.queue._change = self.queue._change, self.checked
 
     def checked(self, verb, job, marker, value=None, **fields):
@@ -123,13 +127,17 @@ class World:
         if before.state == "pending":
             assert after.limit_s == ASKED_S
         elif after.limit_s > before.limit_s:
-            assert fresh or self.on_unknown == "grace"
+            if requested := intents[0].cause == "request":
+                request = self.requests.pop(intents[0].order)
+                assert request.attempt == before.attempt
+                assert after.limit_s - before.limit_s == request.extra_s // 60 * 60
+            assert requested or fresh or self.on_unknown == "grace"
             if intents[0].cause == "checkpoint":
                 grace_s = GRACE_S * (before.partition == "main")
                 assert found.next_s <= after.limit_s + grace_s < found.next_s + 60
             assert (after.limit_s - before.limit_s) % 60 == 0
             self.granted_s[before.id] += after.limit_s - before.limit_s
-            assert self.granted_s[before.id] <= CAP_S
+            assert self.granted_s[before.id] <= (ALLOWED_S if requested else CAP_S)
             self.owed_s[before.attempt] += after.limit_s - before.limit_s
             assert self.owed() <= self.budget_s
             assert before.partition != "short" or after.limit_s <= MAX_S
@@ -180,6 +188,10 @@ class World:
             self.queue.edit(job_id, limit_s=limit_s)
             self.theirs.add(job_id)
 
+    def owner(self, job_id, extra_s, waits):
+        request = self.stage.request(job_id, extra_s, waits)
+        self.requests[request.serial] = request
+
     def set_clock(self, by_s):
         self.stage.set_clock(by_s)
 
@@ -225,6 +237,16 @@ class World:
     + [((90, ("set_limit", Crash, 1)), ("wait",), "hook")] * 4
     + [((15, None), ("forecast", "1", each), "controller") for each in CHECKPOINTING]
     + [((15, (CloseDecisions, Crash, 0)), ("wait",), "standby")] * 2,
+)
+@example(
+    "act",
+    "nothing",
+    10,
+    300,
+    [((0, None), ("owner", job_id, 420, True), "nothing") for job_id in JOBS]
+    + [((0, (AppendDecisions, Crash, 1)), ("owner", "3", 90, False), "controller")]
+    + [((15, (CloseDecisions, Crash, 0)), ("owner", "3", 90, False), "standby")] * 4
+    + [((15, ("set_limit", UnreachableError, 1)), ("owner", "1", 90, False), "hook")] * 4,
 )
 def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budget, elapsed_s, sequence):
     with tempfile.TemporaryDirectory() as folder:

@@ -35,9 +35,9 @@ def may_see(asker: Vouched, job: Job) -> bool:
 def find_own(state: ControllerState, asker: Vouched, job_id: str) -> Attempt | ArchivedAttempt:
     """Another user's job gets the same refusal as one that does not exist."""
     present = [a for a in state.attempts.of_user(asker.user) if job_id in ids_of(a.job)]
-    known: list[Attempt | ArchivedAttempt] = [*present] or [*state.archive.with_id(job_id)]
-    if found := [each for each in known if may_see(asker, each.job)]:
-        return latest(found, job_id)
+    for known in (present, state.archive.with_id(job_id)):
+        if found := [each for each in known if may_see(asker, each.job)]:
+            return latest(found, job_id)
     where = f" on node {asker.node}" if asker.node else ""
     raise LastlapError(
         f"lastlap knows no job {job_id!r} of yours{where}; a new job may take a minute to appear"
@@ -59,4 +59,5 @@ def own_decision(decision: Decision) -> OwnDecision:
         applied=decision.applied,
         observed=decision.observed,
         pending=decision.pending,
+        waiting=decision.cause == "waiting",
     )

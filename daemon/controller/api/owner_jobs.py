@@ -114,8 +114,9 @@ def _described(
         doubt = f"its newest readings are {format_duration(age_s)} old"
         forecast = Forecast(doubt=doubt, data_age_s=age_s)
         record = replace(record, forecast=forecast)
-    listed, foreseen, missed = jobs.row_of(record), None, None
+    listed, foreseen, missed, asked_s = jobs.row_of(record), None, None, []
     if job.state == "running":
+        asked_s = [o.extra_s for o in state.journal.orders(job.raw_id) if o.action == "ask"]
         missed = overrun(forecast, job.elapsed_s, job.limit_s)
         foreseen = policy and policy.next(listed, jobs.policy_inputs(record, decisions, outdated))
     row = replace(
@@ -125,6 +126,7 @@ def _described(
         remaining_high_s=listed.remaining_high_s,
         p_finish=listed.p_finish,
         activity=forecast.activity,
+        open_request_s=asked_s[-1] if asked_s else None,
         doubt=without_others(forecast.doubt) or None,
         warning=missed.sentence(state.config.scheduler) if missed else None,
         suggested_limit_s=missed.suggested_limit_s if missed else None,

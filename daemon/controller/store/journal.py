@@ -154,16 +154,22 @@ class Journal:
             self._insert(note, now)
 
     def order(self, order: Order) -> Order:
-        """Keeps an administrator's request for the hook, and returns it with its serial."""
+        """Keeps an order or a request for the hook, and returns it with its serial."""
         with self._db:
             cursor = self._db.execute("INSERT INTO orders (body) VALUES (?)", [_text(order)])
         return replace(order, serial=cursor.lastrowid or 0)
 
     def orders(self, raw_id: str | None = None) -> list[Order]:
         """Those that wait for the hook, for one job or for all, oldest first."""
-        rows = self._db.execute("SELECT serial, body FROM orders ORDER BY 1")
-        orders = (replace(_orders.decode(body), serial=serial) for serial, body in rows)
-        return [order for order in orders if raw_id in (None, order.raw_id)]
+        query = (
+            "SELECT serial, body FROM orders WHERE instr(json_extract(body, '$.attempt'), ?) = 1"
+        )
+        rows = self._db.execute(f"{query} ORDER BY 1", [f"{raw_id}@" if raw_id else ""])
+        return [replace(_orders.decode(body), serial=serial) for serial, body in rows]
+
+    def requests(self) -> list[Order]:
+        """Those of `orders` that are owners' requests for time."""
+        return [order for order in self.orders() if order.action == "ask"]
 
     def _serve(self, message: hook.JournalRequest, now: float) -> Message:
         match message:
@@ -206,7 +212,10 @@ class Journal:
             term=self._term,
             paused=self.paused,
             pending=tuple(select(self._db, "pending ORDER BY serial LIMIT 2000")),
-            orders=tuple(self.orders()[: hook.MAX_BATCH]),
+            orders=tuple(
+                [each for each in self.orders() if each.action != "ask"][: hook.MAX_BATCH]
+            ),
+            requests=tuple(self.requests()[: hook.MAX_JOBS]),
             deferred=dict(self._db.execute("SELECT raw_id, limit_s FROM deferred")),
         )
 

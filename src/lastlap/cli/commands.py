@@ -3,6 +3,7 @@
 TASKS: dict[str, dict[str, tuple[str, str]]] = {
     "Your own jobs": {
         "status": ("owner.status:status", "Show your jobs, and whether they will finish in time."),
+        "ask": ("owner.ask:ask", "Ask for more time for a running job."),
     },
     "Looking": {
         "jobs": ("operate.jobs:jobs", "List jobs with their forecasts."),

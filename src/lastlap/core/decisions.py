@@ -1,5 +1,6 @@
 """What the hook decided about a job, as the journal keeps it."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
@@ -131,13 +132,22 @@ class Decision(Struct, frozen=True, kw_only=True):
 
 
 class Order(Struct, frozen=True, kw_only=True):
-    """An administrator's request, waiting for the hook to turn it into a decision."""
+    """An administrator's order or an owner's request (`ask`), for the hook to decide on."""
 
     serial: int = 0
     attempt: str
-    action: Literal["extend", "exempt"]
+    action: Literal["extend", "exempt", "ask"]
     by: str
     extra_s: Finite = 0.0
+    #: Of a request: whether it may wait for a gap, when it was placed by the hook's clock, and the
+    #: serial of the job's latest decision then.
+    waits: bool = False
+    placed: Finite = 0.0
+    after: int = 0
+
+    def deferral(self, decisions: Iterable[Decision]) -> Decision | None:
+        """Among its job's decisions, the note that this request waits for a gap."""
+        return next((d for d in decisions if d.cause == "waiting" and d.serial > self.after), None)
 
     @property
     def raw_id(self) -> str:

@@ -23,6 +23,7 @@ class JobRules:
     backfill: Mode
     max_extension: Cap
     max_counted_extension: Cap
+    max_request: Cap
     user_budget: Budget
     account_budget: Budget
     budgets: BudgetsConfig
@@ -79,6 +80,7 @@ class Rules:
             "preempt": config.preempt.mode,
             "backfill": config.backfill.mode,
             "max_extension": config.extend.max_extension,
+            "max_request": config.extend.max_request,
             "user_budget": config.budgets.user,
             "account_budget": config.budgets.account,
         }

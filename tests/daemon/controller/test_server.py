@@ -53,7 +53,12 @@ SAMPLES = {
     ],
     "login": [
         owner.Vouched(uid=5, user="", node=None, request=request)
-        for request in (owner.AskOwnJobs(), owner.AskOwnExplanation("7"))
+        for request in (
+            owner.AskOwnJobs(),
+            owner.AskOwnExplanation("7"),
+            owner.AskTime(id="7", extra_s=60),
+            owner.AskTimeOutcome("7", 1),
+        )
     ],
     "admin": [
         admin.AskJobs(),

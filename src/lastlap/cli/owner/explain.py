@@ -75,6 +75,7 @@ def _summary(answer: OwnExplanation) -> dict[str, str | None]:
         for each in answer.budgets
     )
     forecast = _forecast(answer)
+    why = "" if job.observed or job.open_request_s else answer.next_reason or ""
     return {
         "Job": f"{job.id} ({job.name}), {job.state}" if job.name else f"{job.id}, {job.state}",
         "Program": job.app,
@@ -83,7 +84,7 @@ def _summary(answer: OwnExplanation) -> dict[str, str | None]:
         "Forecast": forecast,
         "Based on": forecast and "; ".join(_SOURCES.get(name, name) for name in answer.sources),
         "Warning": job.warning or _RESTING.get(job.activity),
-        "lastlap will": plan and f"{plan}. {'' if job.observed else answer.next_reason or ''}",
+        "lastlap will": plan and f"{plan}. {why}",
         "Budget": "; ".join(budgets) + f", over any {span(answer.budget_window_s)}"
         if answer.budgets
         else None,

@@ -30,6 +30,8 @@ def plan_for(job: OwnJob) -> str | None:
     """What lastlap will do, in a few words."""
     if job.state != "running":
         return None
+    if job.open_request_s:
+        return f"seek {span(job.open_request_s)} more"
     if job.next_action is None:
         return "do nothing" if job.remaining_s is not None or job.doubt else None
     if job.observed:
@@ -38,6 +40,8 @@ def plan_for(job: OwnJob) -> str | None:
 
 
 def outcome_of(decision: OwnDecision) -> str:
+    if decision.waiting:
+        return "no extra time yet"
     done, would = _DONE.get(decision.action, (decision.action, f"would {decision.action}"))
     words = (would if decision.observed else done).format(span(decision.after_s))
     if decision.applied or decision.observed or decision.action in NOTES:

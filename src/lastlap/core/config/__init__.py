@@ -77,6 +77,12 @@ class Config(Section, frozen=True, kw_only=True):
     def acts_on(self, feature: str) -> bool:
         return "act" in (self.modes[feature], *(getattr(rule, feature) for rule in self.rules))
 
+    @property
+    def takes_requests(self) -> bool:
+        """Whether any owner may ask for time."""
+        caps = (self.extend.max_request, *(rule.max_request for rule in self.rules))
+        return any(cap and cap.of(1.0) for cap in caps)
+
     def has_share(self, payer: str) -> bool:
         """Whether any budget of this kind of payer is a share of its use."""
         by_rule = (getattr(rule, f"{payer}_budget", None) for rule in self.rules)

@@ -52,6 +52,8 @@ class ExtendConfig(Section, frozen=True, kw_only=True):
     mode: Mode = "observe"
     #: The most that one job may get.
     max_extension: Cap = Cap("25%")
+    #: The most extra time that a job may have in all if its owner asks; with 0, owners cannot ask.
+    max_request: Cap = Cap("0")
     #: The least that is granted at a time.
     step: Cap = Cap("5%")
     #: What a job with no forecast gets.
@@ -171,6 +173,7 @@ class Rule(Section, frozen=True, kw_only=True):
     max_extension: Cap | None = None
     #: A larger cap for a job whose forecast rests on steps counted towards a known total.
     max_counted_extension: Cap | None = None
+    max_request: Cap | None = None
     user_budget: Budget | None = None
     account_budget: Budget | None = None
 

@@ -46,6 +46,8 @@ billing = true
 mode = "{mode}"
 # The most that one job may get: a duration, or a share of its walltime.
 max_extension = "{cap}"
+# To let owners ask for time with `lastlap ask`, set the most that one job may then have.
+#max_request = "100%"
 # What a job with no forecast gets: "nothing", or "grace" up to the cap.
 on_unknown = "{on_unknown}"
 # A job that will overrun gets its time as soon as that delays no planned start.

@@ -141,6 +141,8 @@ class LeaseState(Message, frozen=True, kw_only=True, tag="Standing"):
     paused: bool = False
     pending: tuple[Decision, ...] = ()
     orders: tuple[Order, ...] = ()
+    #: Owners' requests. They travel apart, so that no hook takes one for an administrator's order.
+    requests: tuple[Order, ...] = ()
     #: As the last `Defer` gave them.
     deferred: dict[str, float] = {}
     comments: tuple[JobComment, ...] = ()

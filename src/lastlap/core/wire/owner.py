@@ -1,14 +1,14 @@
 """What a job's owner asks. The daemon on the owner's host vouches for who is asking."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from lastlap.core.forecasts import Activity
 from lastlap.core.jobs import State
 from lastlap.core.wire.codec import Message
-from lastlap.core.wire.hook import Payer
+from lastlap.core.wire.hook import Payer, Seconds, Serial
 
 #: Where the two units serve. A host may run both, and the login daemon sees more.
 LOGIN_SOCKET, NODE_SOCKET = Path("/run/lastlap-login/socket"), Path("/run/lastlap-node/socket")
@@ -17,6 +17,7 @@ MAX_ANSWER_BYTES = 8 << 20
 #: Each user may make so many requests a second, and so many at once after a rest.
 REQUESTS_PER_S, REQUEST_BURST = 10, 50
 TOO_OFTEN = f"you may make {REQUESTS_PER_S} requests a second; try again soon"
+TIME_REQUESTS_PER_HOUR = 100
 MAX_LISTED = 1000
 
 Name = Annotated[str, Meta(max_length=256)]
@@ -48,6 +49,8 @@ class OwnJob(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     #: What the hook is likely to do at the limit, and whether it will only record that.
     next_action: str | None = None
     observed: bool = False
+    #: The time that its owner has asked for, while that request is open.
+    open_request_s: float | None = None
 
 
 class AskOwnJobs(Message, frozen=True, kw_only=True):
@@ -86,6 +89,8 @@ class OwnDecision(Struct, frozen=True, kw_only=True):
     applied: bool
     observed: bool
     pending: bool
+    #: It notes that a request waits for a gap.
+    waiting: bool
 
 
 class BudgetLeft(Struct, frozen=True, kw_only=True):
@@ -113,8 +118,35 @@ class OwnExplanation(Message, frozen=True, kw_only=True):
     budget_window_s: float
 
 
-OwnerRequest = AskOwnJobs | AskOwnExplanation
-ANSWER: Any = OwnJobs | OwnExplanation
+class AskTime(Message, frozen=True, kw_only=True):
+    """Leaves a request for the hook's next cycle. Answered with `TimeAnswer`."""
+
+    id: Name
+    extra_s: Seconds
+    #: It may wait for a gap.
+    waits: bool = False
+
+
+class AskTimeOutcome(Message, frozen=True):
+    """Answered with `TimeAnswer`."""
+
+    id: Name
+    serial: Serial
+
+
+class TimeAnswer(Message, frozen=True, kw_only=True):
+    """A request is `open` until the hook has looked at it."""
+
+    outcome: Literal["open", "waiting", "granted", "refused"]
+    says: str = ""
+    limit_s: float | None = None
+    #: Of a new request: its serial, and how soon the hook should have answered.
+    serial: int = 0
+    within_s: float = 0.0
+
+
+OwnerRequest = AskTime | AskTimeOutcome | AskOwnJobs | AskOwnExplanation
+ANSWER: Any = TimeAnswer | OwnJobs | OwnExplanation
 
 
 class Vouched(Message, frozen=True, kw_only=True):
