@@ -48,7 +48,7 @@ set_up() {
 }
 
 remove() {
-    for unit in node.service hook.service controller.service release.timer release.service; do
+    for unit in login.service node.service hook.service controller.service release.timer release.service; do
         unit=lastlap-$unit
         [ ! -e $units/$unit ] || if_booted disable --now $unit
         rm -rf "${units:?}/$unit" "${units:?}/$unit.d"
@@ -58,7 +58,7 @@ remove() {
         $share/man/man1/lastlap.1 $share/man/man1/lastlap-*.1 \
         $share/bash-completion/completions/lastlap $share/zsh/site-functions/_lastlap \
         $share/fish/vendor_completions.d/lastlap.fish
-    for name in lastlap lastlap-hook lastlap-node lastlap-admin; do
+    for name in lastlap lastlap-hook lastlap-node lastlap-login lastlap-admin; do
         ! getent passwd $name >/dev/null || userdel $name
         ! getent group $name >/dev/null || groupdel $name
     done

@@ -31,7 +31,9 @@ def test_a_unit_is_valid_with_its_drop_ins(unit, tmp_path):
     assert done.returncode == 0 and unit.name not in done.stderr, done.stderr
 
 
-@pytest.mark.parametrize(("name", "most"), [("controller", 20), ("hook", 20), ("node", 35)])
+@pytest.mark.parametrize(
+    ("name", "most"), [("controller", 20), ("hook", 20), ("node", 35), ("login", 20)]
+)
 def test_a_unit_stays_hardened(name, most):
     unit = DEPLOY / f"systemd/lastlap-{name}.service"
     done = analysed("security", "--offline=true", f"--threshold={most}", unit)
@@ -72,7 +74,7 @@ def test_each_service_has_an_account_that_alone_may_read_its_key():
     for unit in UNITS:
         user = re.search("^User=(.*)", unit.read_text(), re.MULTILINE)[1]
         assert user in accounts and groups[unit.stem.removeprefix("lastlap-")] == user
-    assert len(set(groups.values())) == 4
+    assert len(set(groups.values())) == 5
 
 
 def test_the_dashboard_has_a_query_in_every_panel():

@@ -155,7 +155,7 @@ def test_the_manual_leads_to_observe_then_act_then_a_clean_removal(hosts):
     assert hosts.run("head", f"squeue -hj {job} -o %l").strip() == "2:00"
     hosts.remove()
 
-    hosts.run("head", r"sed -i 's/^cn\[.*/cn1/' deploy/ansible/inventory.ini")
+    hosts.run("head", r"sed -i 's/^cn\[.*/cn1/; s/^login1/cn1/' deploy/ansible/inventory.ini")
     hosts.follow("head", "With Ansible")
     hosts.await_sound()
     hosts.run("head", re.search("`(ssh .*?)`", SECTIONS["Removal"])[1])

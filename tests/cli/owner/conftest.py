@@ -9,7 +9,7 @@ from tests.cli.rig import Rig
 @pytest.fixture
 def socket_path():
     """A socket's path may have only 107 bytes."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         yield Path(folder, "socket")
 
 

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from lastlap.admin.doctor import access, cluster, files, node, progress, scheduler, units
+from lastlap.admin.doctor import access, cluster, files, node, owners, progress, scheduler, units
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 
-PARTS = ("controller", "hook", "node", "admin")
+PARTS = ("controller", "hook", "node", "login", "admin")
 
 
 def examine(
@@ -19,15 +19,18 @@ def examine(
     """Without `parts`, checks those whose secret key this account can read."""
     if not parts:
         parts = files.parts_here(config.keys, PARTS)
-        # The controller's host holds the nodes' key too, to hand it out.
+        # The controller's host holds the node and login keys too, to hand them out.
         if "controller" in parts and not node.runs_jobs(config.scheduler):
             parts = [part for part in parts if part != "node"]
+        if "controller" in parts and not _serves_logins(config):
+            parts = [part for part in parts if part != "login"]
     groups: dict[str, Callable[[], Iterable[Check]]] = {
         "configuration": partial(files.configuration, config, path, parts),
         "keys": partial(files.keys, config, parts),
         "service": partial(units.checks, config, parts),
         "access": partial(access.checks, config, path, parts),
         "controller": partial(cluster.checks, config, parts, connect_s),
+        "owners": partial(owners.checks, config, parts),
     }
     if "controller" in parts:
         groups["state"] = partial(files.state, config)
@@ -42,6 +45,10 @@ def examine(
     with ThreadPoolExecutor(len(groups)) as pool:
         for checks in pool.map(_run_group, groups, groups.values()):
             yield from checks
+
+
+def _serves_logins(config: Config) -> bool:
+    return owners.socket_of("login").exists() or bool(units.installed(config, ["login"]))
 
 
 def _run_group(name: str, group: Callable[[], Iterable[Check]]) -> list[Check]:

@@ -13,7 +13,7 @@ from lastlap.plugin.subprocesses import Subprocesses
 
 _KEYS = Path("/etc/lastlap/keys")
 _TIMEOUT_S = 2.0
-_SERVICES = ("controller", "hook", "node")
+_SERVICES = ("controller", "hook", "node", "login")
 _WANTED = (
     "--property=LoadState,SubState,UnitFileState,User,Group,ExecStart,"
     "ProtectSystem,StateDirectory,ReadWritePaths,AmbientCapabilities,CapabilityBoundingSet"
@@ -39,11 +39,11 @@ def _lacks_release_timer(config: Config) -> bool:
 def installed(config: Config, parts: Collection[str]) -> dict[str, dict[str, str]]:
     """The properties of each of these parts' units that is meant to run on this host."""
     found = {p: _properties(config, f"{p}.service") for p in _SERVICES if p in parts}
-    # The controller's host holds the hook's key even where the hook runs elsewhere.
+    # The controller's host holds the hook's and the login key even where those run elsewhere.
     return {
         part: unit
         for part, unit in found.items()
-        if unit and (part != "hook" or unit.get("UnitFileState") == "enabled")
+        if unit and (part not in ("hook", "login") or unit.get("UnitFileState") == "enabled")
     }
 
 

@@ -19,5 +19,5 @@ lastlap_start: true
 
 lastlap_deploy: "{{ role_path }}/../../../systemd"
 lastlap_wheel_files: "{{ query('ansible.builtin.fileglob', lastlap_wheels ~ '/*.whl') }}"
-lastlap_parts: "{{ ['controller', 'hook', 'node', 'admin'] | select('in', group_names | select('match', 'lastlap_') | map('replace', 'lastlap_', '') | list) | list }}"
+lastlap_parts: "{{ ['controller', 'hook', 'node', 'login', 'admin'] | select('in', group_names | select('match', 'lastlap_') | map('replace', 'lastlap_', '') | list) | list }}"
 lastlap_services: "{{ lastlap_parts | reject('eq', 'admin') | list }}"

@@ -6,6 +6,12 @@
     creates: /etc/lastlap/keys/controller.secret
   when: inventory_hostname == lastlap_controller_host
 
+- name: Make the login key, which the first release did not
+  ansible.builtin.command:
+    cmd: /opt/lastlap/bin/lastlap keys add login any -o /etc/lastlap/keys
+    creates: /etc/lastlap/keys/login.secret
+  when: inventory_hostname == lastlap_controller_host and groups['lastlap_login'] | default([]) | length > 0
+
 - name: Give every other host the keys of its parts
   when: inventory_hostname != lastlap_controller_host
   no_log: true
