@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from lastlap.core.durations import format_duration
+from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.context import CycleContext, IntentGroup
 from lastlap.plugin.policy.end import hopeless
@@ -41,15 +42,20 @@ def candidates(context: CycleContext) -> list[Job]:
 
 def will_overrun(context: CycleContext, job: Job) -> bool:
     """Whether its forecast alone speaks for a grant. This needs no budget and no bound."""
-    forecast = context.forecast(job)
-    in_time = forecast.chance_within(offer.left_s(context, job))
-    if in_time is None or forecast.resting:
+    confidence = context.config.extend.early_confidence
+    if (job.limit_s or 0.0) > (job.requested_s or 0.0):
+        # Doubt about whether it needs any time at all was settled at its first grant.
+        confidence = min(confidence, 0.5)
+    forecast, left_s = context.forecast(job), offer.left_s(context, job)
+    return can_be_saved(forecast, left_s, context.cap(job).room_s, confidence)
+
+
+def can_be_saved(forecast: Forecast, left_s: float, room_s: float, confidence: float = 0.0) -> bool:
+    """Whether it overruns with that confidence, and `room_s` then rescues it often enough."""
+    in_time = forecast.chance_within(left_s)
+    if in_time is None or forecast.resting or in_time > 1 - confidence:
         return False
-    # Doubt about whether it needs any time at all was settled at its first grant.
-    secured = (job.limit_s or 0.0) > (job.requested_s or 0.0)
-    return in_time <= (0.5 if secured else 1 - context.config.extend.early_confidence) and (
-        _saved(context, job, context.cap(job).room_s)
-    )
+    return rescued_share(forecast, left_s, room_s) >= _SAVED
 
 
 def decide(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
@@ -98,9 +104,9 @@ def grant_for(
     forecast, unit_s = context.forecast(job), context.snapshot.unit_s
     bounds = tuple(offer.bounds(context, parts, observed))
     room_s = whole_units(min(bound.room_s for bound in bounds), unit_s)
-    if not _saved(context, job, room_s):
-        return None
     left_s = offer.left_s(context, job)
+    if not can_be_saved(forecast, left_s, room_s):
+        return None
     need_s = covering_units(funding.need_s(forecast, left_s, room_s, _COVERED), unit_s)
     step_s = least_step_s(context.config.extend, job.requested_s or 0.0, unit_s)
     grant_s = min(max(need_s, step_s), room_s)
@@ -122,10 +128,6 @@ def grant_for(
         f"finishing is then {chance:.0%}."
     )
     return Grant("extend", grant_s, "early", reason, chance, bounds)
-
-
-def _saved(context: CycleContext, job: Job, room_s: float) -> bool:
-    return rescued_share(context.forecast(job), offer.left_s(context, job), room_s) >= _SAVED
 
 
 def _return(context: CycleContext, job: Job, parts: Sequence[Job], observed: bool) -> IntentGroup:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from lastlap.core.config import Config
 from lastlap.core.decisions import Order
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
@@ -117,9 +118,16 @@ def _deadline_s(context: CycleContext, job: Job) -> float:
 
 def lead_s(context: CycleContext, job: Job) -> float:
     """How long before its limit a job is first decided on. That is always two looks or more."""
-    settings = context.config.extend
-    wanted_s = min(settings.lead, settings.short_lead.of(job.requested_s or 0))
-    return max(wanted_s, 2 * context.config.hook.cycle + context.snapshot.notice_s)
+    return walltime_lead_s(context.config, job.requested_s or 0.0, context.snapshot.notice_s)
+
+
+def walltime_lead_s(config: Config, requested_s: float, notice_s: float = 0.0) -> float:
+    wanted_s = min(config.extend.lead, config.extend.short_lead.of(requested_s))
+    return max(wanted_s, 2 * config.hook.cycle + notice_s)
+
+
+def within_lead(context: CycleContext, job: Job) -> bool:
+    return _left_s(job) <= lead_s(context, job)
 
 
 def extensible(context: CycleContext, job: Job) -> bool:
@@ -157,7 +165,7 @@ def _extend(context: CycleContext, job: Job, parts: Sequence[Job]) -> IntentGrou
     record = context.record(job)
     observed = any(context.observed(part, "extend") for part in parts)
     if (
-        _left_s(job) > lead_s(context, job)
+        not within_lead(context, job)
         or not extensible(context, job)
         or record.backing_off("extend", context.now, context.config.hook.cycle)
         or (observed and (record.would_have_s or 0.0) > (job.limit_s or 0.0))
