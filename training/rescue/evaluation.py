@@ -120,9 +120,7 @@ def evaluate(
     scored = _scored(profiles)
     if not any(scored):
         raise LastlapError("no profile is of a run that completed, so no true length is known")
-    everyone = _held_out(profiles, hold_out, fitting)
-    combiners = _combiners(profiles, everyone, fitting)
-    everyone = [run.using(combiners.get(run.profile.app)) for run in everyone]
+    everyone, combiners = _out_of_fold(profiles, hold_out, fitting)
     runs = list(compress(everyone, scored))
     forecast_at = ReplayForecaster(fitting.without)
     fitting.runner.report(f"replaying {len(runs)} runs")
@@ -162,6 +160,21 @@ def _held_out(
     if hold_out == "later":
         return runs_in_order(profiles, fitting, cruising)
     return held_out_runs(profiles, hold_out, fitting, cruising)
+
+
+def scored_runs(
+    profiles: Sequence[Profile], hold_out: HoldOut, fitting: Fitting
+) -> list[HeldOutRun]:
+    """The runs that `evaluate` scores, each with the models that were fitted without it."""
+    return list(compress(_out_of_fold(profiles, hold_out, fitting)[0], _scored(profiles)))
+
+
+def _out_of_fold(
+    profiles: Sequence[Profile], hold_out: RescueHoldOut, fitting: Fitting
+) -> tuple[list[HeldOutRun], dict[str, Combiner | None]]:
+    everyone = _held_out(profiles, hold_out, fitting)
+    combiners = _combiners(profiles, everyone, fitting)
+    return [run.using(combiners.get(run.profile.app)) for run in everyone], combiners
 
 
 def _scored(profiles: Sequence[Profile]) -> list[bool]:
