@@ -1,4 +1,4 @@
-.PHONY: bench-replay backfill-study
+.PHONY: bench-replay backfill-study extension-study forecast-errors
 
 bench: bench-replay
 
@@ -8,3 +8,10 @@ bench-replay: install
 
 backfill-study: install
 	$(BIN)/python benchmarks/backfill_study.py "$(LASTLAP_DATA)/swf"
+
+extension-study: install
+	$(BIN)/python benchmarks/extension_study.py "$(LASTLAP_DATA)"
+
+# Measures anew the errors that `replay --extend forecast` draws. Run it when forecasts change.
+forecast-errors: install
+	$(BIN)/python make/forecast_errors.py training/corpus/profiles

@@ -6,7 +6,7 @@ then submissions, then ends in order of start, with a pass after each submission
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
@@ -19,7 +19,7 @@ from lastlap.core.jobs import Job
 from lastlap.training.replay.predictors import Hindsight, Predictor
 from lastlap.training.replay.workload import Task
 
-_OUTLIVED, _SUBMITTED, _ENDED, _CYCLE, _WOKEN = range(5)
+_OUTLIVED, _SUBMITTED, _ENDED, _CYCLE, _WOKEN, _LOOK = range(6)
 #: Slowdown counts a shorter job as this long, so that trivial jobs do not make the mean.
 _SHORTEST_S = 10.0
 
@@ -27,6 +27,18 @@ _SHORTEST_S = 10.0
 class Extender(Protocol):
     def grant_s(self, task: Task, easy: "Easy") -> float:
         """The time to add for a job that is at its limit and not done."""
+
+    def started(self, task: Task, easy: "Easy") -> None:
+        """Told of each start."""
+
+    def replanned(self, easy: "Easy") -> None:
+        """Told of each scheduling pass."""
+
+    def look(self, tasks: list[Task], easy: "Easy") -> None:
+        """Given the running jobs that it asked to look at now. It may change their limits."""
+
+    def stopped(self, task: Task, now: float) -> None:
+        """Told of each attempt that ends or is preempted."""
 
     def ended(self, task: Task, ran_s: float) -> None:
         """Told of each job's end."""
@@ -112,21 +124,65 @@ class Easy:
             start = end
         return start, spare
 
+    def planned_on(self, task: Task) -> Iterator[tuple[Task, float]]:
+        """The waiting jobs that count on a running job's cores, and when they are to start."""
+        if not self.queue:
+            return
+        start, spare = self.shadow()
+        end = task.start + task.plan_s
+        if task.cores > spare and end <= start:
+            yield self.queue[0], start
+        if self.scheduler_model.plans_deep and end <= self.now:
+            for waiting in self.queue:
+                passes = waiting.plan_s <= start - self.now or waiting.cores <= spare
+                if passes and self.free < waiting.cores <= self.free + task.cores:
+                    yield waiting, self.now
+                    return
+
+    def look_at(self, task: Task, moment: float) -> None:
+        """Has the extender look at a running job in the hook's first cycle from that moment."""
+        if cycle_s := self.scheduler_model.cycle_s:
+            moment = max(math.ceil(moment / cycle_s) * cycle_s, moment)
+        heappush(self._events, (max(moment, self.now), _LOOK, task.serial, task))
+
+    def set_limit(self, task: Task, limit_s: float) -> None:
+        """Changes a running job's limit, and its planned end unless that is a shorter estimate."""
+        self._vacate(task)
+        task.plan_s = min(task.plan_s, limit_s) if task.plan_s < task.limit_s else limit_s
+        task.limit_s = limit_s
+        self._occupy(task)
+
     def _until(self, moment: tuple[float, int]) -> None:
         events = self._events
         while events and events[0][:2] < moment:
-            self.now, kind, serial, task = heappop(events)
+            self.now, kind, serial, task = event = heappop(events)
             if kind == _CYCLE:
                 self._cycle()
             elif kind == _WOKEN:
                 self._changed = True
                 self._schedule()
             elif serial != task.serial:
-                continue  # That attempt was preempted.
+                continue  # That attempt has ended, or was preempted.
+            elif kind == _LOOK:
+                self._look(task)
+            elif event is not task.due:
+                continue  # Its limit has changed since.
             elif kind == _OUTLIVED:
                 self._outlive(task)
             else:
                 self._end(task)
+
+    def _look(self, first: Task) -> None:
+        events, tasks = self._events, {first: None}
+        while events and events[0][:2] == (self.now, _LOOK):
+            _, _, serial, task = heappop(events)
+            if serial == task.serial:
+                tasks[task] = None
+        limits_s = [task.limit_s for task in tasks]
+        if self._extender:
+            self._extender.look(list(tasks), self)
+        if limits_s != [task.limit_s for task in tasks]:
+            self._schedule()
 
     def _submit(self, task: Task) -> None:
         if self._hindsight:
@@ -173,7 +229,7 @@ class Easy:
     def _schedule(self, newcomers: list[Task] | None = None) -> None:
         # A job that ends just as planned frees its cores from the start of that second.
         while self.plan and self.plan[0][0] <= self.now:
-            self.free += self.plan.pop(0)[2].cores
+            self._release(self.plan.pop(0)[2])
             self._changed = True
         queue = self.queue
         while queue:
@@ -190,6 +246,8 @@ class Easy:
             # Time alone helps no job to fit, so without a change only a newcomer can.
             self._backfill(queue if self._changed or newcomers is None else newcomers)
         self._changed = False
+        if self._extender:
+            self._extender.replanned(self)
 
     def _replan(self) -> None:
         for task in self.queue:
@@ -224,20 +282,32 @@ class Easy:
         task.first_plan_s = task.plan_s
         self._occupy(task)
         self._await_cycle(task)
+        if self._extender:
+            self._extender.started(task, self)
+
+    def _hold(self, task: Task) -> None:
+        self.free -= task.cores
+
+    def _release(self, task: Task) -> None:
+        self.free += task.cores
+
+    def _expect(self, task: Task, moment: float, kind: int) -> None:
+        task.due = (moment, kind, task.serial, task)
+        heappush(self._events, task.due)
 
     def _occupy(self, task: Task) -> None:
-        self.free -= task.cores
+        self._hold(task)
         insort(self.plan, (task.start + task.plan_s, task.serial, task))
         if task.needs_s > task.plan_s:
-            heappush(self._events, (task.start + task.plan_s, _OUTLIVED, task.serial, task))
+            self._expect(task, task.start + task.plan_s, _OUTLIVED)
         else:
-            heappush(self._events, (task.start + task.needs_s, _ENDED, task.serial, task))
+            self._expect(task, task.start + task.needs_s, _ENDED)
 
     def _vacate(self, task: Task) -> None:
         place = bisect_left(self.plan, (task.start + task.plan_s, task.serial))
         if place < len(self.plan) and self.plan[place][2] is task:
             del self.plan[place]
-            self.free += task.cores
+            self._release(task)
         self._changed = True
 
     def _outlive(self, task: Task) -> None:
@@ -246,15 +316,20 @@ class Easy:
         elif self._extender and (grant_s := self._extender.grant_s(task, self)) > 0:
             plan_s = task.limit_s = task.limit_s + grant_s
         else:
-            heappush(self._events, (self.now, _ENDED, task.serial, task))
+            self._expect(task, self.now, _ENDED)
             return
         self._vacate(task)
         task.plan_s = plan_s
         self._occupy(task)
 
-    def _end(self, task: Task) -> None:
+    def _stop(self, task: Task) -> None:
         self._vacate(task)
-        task.serial = 0
+        if self._extender:
+            self._extender.stopped(task, self.now)
+        task.serial, task.due = 0, None
+
+    def _end(self, task: Task) -> None:
+        self._stop(task)
         ran_s = min(task.needs_s, task.limit_s)
         wait_s = task.start - task.submit
         waits = self.waits
@@ -280,10 +355,10 @@ class Easy:
             return False
         victims, until = self._preemptor.victims(urgent, self)
         for task in victims:
-            self._vacate(task)
+            self._stop(task)
             self.waits.preempted += 1
             self.waits.preempted_core_s += task.cores * (self.now - task.start)
-            task.serial = task.revisions = 0
+            task.revisions = 0
             task.limit_s = task.request_s
             self._enqueue(task)
         if until is not None:
@@ -292,7 +367,7 @@ class Easy:
 
 
 def _as_ended(task: Task, ran_s: float) -> Job:
-    if task.limit_s == task.request_s:
+    if task.limit_s == task.request_s or not task.overrun_s:
         return task.logged
     state = "timeout" if task.needs_s > ran_s else "completed"
     return replace(task.logged, state=state, elapsed_s=ran_s, limit_s=task.limit_s)

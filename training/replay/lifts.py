@@ -27,14 +27,14 @@ class ShortestThatFits:
         if not short:
             return None
         hole_s, budgets = _hole_s(shadow, easy), self._budgets
-        use = budgets.use_at(easy.now)
+        use = budgets.use_at(easy.now, (task.job for task in short))
         fit = job_to_lift(
             (Fit(task.job, self._predictor.waiting_s(task), hole_s) for task in short),
             lambda job, for_s: use.affords(job, budgets.rules.for_job(job), for_s),
         )
         if fit is None:
             return None
-        budgets.draw(fit.job, fit.runtime_s, easy.now)
+        budgets.draw(fit.job, fit.runtime_s * budgets.rate(fit.job), easy.now)
         return next(task for task in short if task.job is fit.job)
 
 

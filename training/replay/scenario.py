@@ -2,19 +2,32 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 from random import Random
 
+from msgspec.structs import replace
+
 from lastlap.core.config import Config
+from lastlap.core.config.hook import Mode
+from lastlap.core.config.initial import InitialSettings
 from lastlap.training.replay.budgets import ReplayBudgets
 from lastlap.training.replay.easy import Easy
-from lastlap.training.replay.extensions import EXTENDERS
+from lastlap.training.replay.extensions import FlatGrace, NoGrace
+from lastlap.training.replay.hook_extensions import ByForecast, ByHistory, ByOracle
 from lastlap.training.replay.lifts import ShortestThatFits
+from lastlap.training.replay.node_planner import NodePlanner
 from lastlap.training.replay.overruns import Overrun
 from lastlap.training.replay.predictors import PREDICTORS, SCHEDULER_MODELS, Hindsight
 from lastlap.training.replay.preemption import PREEMPTORS
 from lastlap.training.replay.workload import Task, Workload
 
+EXTENDERS: dict[str, type[NoGrace]] = {
+    "none": NoGrace,
+    "flat": FlatGrace,
+    "lastlap": ByHistory,
+    "forecast": ByForecast,
+    "oracle": ByOracle,
+}
 _JITTER = 0.01
 _HOUR_S = 3600
 
@@ -28,15 +41,15 @@ class Scenario:
     scheduler: str = "ideal"
     extend: str = "none"
     preempt: str = "youngest"
+    #: How many waiting jobs are planned on named nodes. With none it is EASY, on one pool.
+    plan_depth: int = 0
     #: The share of jobs, drawn by lot, that may preempt the others.
     urgent: float = 0.0
     overrun: Overrun = field(default_factory=Overrun)
     #: Any seed but zero also moves each first estimate by up to 1%.
     seed: int = 0
     #: The site's caps, budgets and rules. Its modes do not count, except for `off`.
-    config: Config = field(
-        default_factory=lambda: Config(scheduler="local", state=Path(), keys=Path())
-    )
+    config: Config = field(default_factory=InitialSettings().config)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,13 +73,20 @@ class Figures:
     preempted_jobs: int
     preempted_core_hours: float
     urgent_mean_wait_s: float | None
+    #: The part of `at_limit_jobs`, `at_limit_core_hours` and `saved_core_hours` in chains.
+    chained_jobs: int = 0
+    chained_core_hours: float = 0.0
+    chained_saved_core_hours: float = 0.0
+    #: The jobs that got time early, and those of them that would have finished without it.
+    early_jobs: int = 0
+    needless_early_jobs: int = 0
 
 
 def replay(
     workload: Workload, scenario: Scenario, advance: Callable[[int], None] = lambda _: None
 ) -> Figures:
     """`advance` is told of jobs as they are submitted."""
-    config = scenario.config
+    config = _acting(scenario.config)
     budgets = ReplayBudgets(config, workload.jobs)
     predictor = PREDICTORS[scenario.predictor](SCHEDULER_MODELS[scenario.scheduler], budgets)
     lifts = predictor.foreign and predictor.scheduler_model.lifts
@@ -74,9 +94,12 @@ def replay(
     preempt = "youngest" if config.preempt.mode == "off" else scenario.preempt
     preemptor = PREEMPTORS[preempt](config.preempt.max_wait)
     forecasting = (scenario.predictor, scenario.extend, scenario.urgent and preempt)
-    waits = Easy(
-        workload.cores,
-        predictor,
+    scheduler: Callable[..., Easy] = (
+        partial(NodePlanner, workload, predictor, scenario.plan_depth)
+        if scenario.plan_depth
+        else partial(Easy, workload.cores, predictor)
+    )
+    waits = scheduler(
         shortest_first=scenario.order == "sjbf",
         hindsight=Hindsight() if "lastlap" in forecasting else None,
         extender=extender,
@@ -100,7 +123,20 @@ def replay(
         preempted_jobs=waits.preempted,
         preempted_core_hours=waits.preempted_core_s / _HOUR_S,
         urgent_mean_wait_s=waits.urgent_wait_s / waits.urgent_jobs if waits.urgent_jobs else None,
+        chained_jobs=rescues.chained,
+        chained_core_hours=rescues.chained_core_s / _HOUR_S,
+        chained_saved_core_hours=rescues.chained_saved_core_s / _HOUR_S,
+        early_jobs=rescues.early,
+        needless_early_jobs=rescues.needless,
     )
+
+
+def _acting(config: Config) -> Config:
+    """With extensions made, wherever the site would only record them."""
+    acts: dict[Mode | None, Mode] = {"observe": "act"}
+    extend = replace(config.extend, mode=acts.get(config.extend.mode, config.extend.mode))
+    rules = (replace(rule, extend=acts.get(rule.extend, rule.extend)) for rule in config.rules)
+    return replace(config, extend=extend, rules=tuple(rules))
 
 
 def _tasks(
@@ -108,13 +144,15 @@ def _tasks(
 ) -> Iterator[Task]:
     # One stream each, so that every scenario with a seed meets the same overruns and urgent jobs.
     jitter, overruns, lots = (Random(3 * scenario.seed + i) for i in range(3))
-    for number, job in enumerate(workload.jobs, 1):
+    errors = Random(f"errors {scenario.seed}")
+    for number, (job, chained) in enumerate(zip(workload.jobs, workload.chained, strict=True), 1):
         task = Task(job, 1 + jitter.uniform(-_JITTER, _JITTER) if scenario.seed else 1.0)
         if job.state == "timeout":
             task.overrun_s = scenario.overrun.draw_s(task.request_s, overruns)
             if scenario.extend != "none":
                 task.needs_s = task.request_s + task.overrun_s
         task.urgent = lots.random() < scenario.urgent
+        task.chained, task.lot = chained, errors.random()
         yield task
         if number % 1000 == 0:
             advance(1000)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from lastlap.core.errors import LastlapError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job, State
+from lastlap.forecast.chains import chained
 from lastlap.forecast.sources.history import Runtimes, reached_limit
 
 _NO_FORECAST = Forecast(doubt="no similar job has ended yet")
@@ -23,6 +25,11 @@ class Workload:
     cores: int
     #: How many jobs were left out, by reason.
     left_out: Counter[str]
+
+    @cached_property
+    def chained(self) -> list[bool]:
+        """For each job, whether it is one of a chain that times out on purpose."""
+        return chained(self.jobs)
 
 
 def workload(jobs: Iterable[Job], cores: int | None, *, marks_timeouts: bool = True) -> Workload:
@@ -100,7 +107,14 @@ class Task:
         self.forecast = _NO_FORECAST
         #: Its place in the order of starts; zero unless it is running.
         self.serial = 0
+        #: The one event in the simulator's heap that still holds for its end.
+        self.due: tuple[float, int, int, Task] | None = None
+        #: Where nodes have names, a bit for each of its own.
+        self.nodes = 0
         self.urgent = False
+        self.chained = False
+        #: From 0 to 1. It picks the errors of the job's forecasts.
+        self.lot = 0.0
 
     def running(self, now: float) -> Job:
         """The job as a scheduler would show it now."""

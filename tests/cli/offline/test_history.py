@@ -105,6 +105,36 @@ def test_a_replay_takes_the_scheduler_and_the_cap_from_the_sites_settings(lastla
     assert "over 10m more" in str(result["assumptions"])
 
 
+def test_a_replay_without_a_configuration_has_the_settings_that_init_writes(lastlap, tmp_path):
+    arguments = ["replay", busy_log(tmp_path), "--extend", "forecast", "--scheduler", "pbs"]
+    plain = json.loads(lastlap(*arguments, "--json").stdout)
+    site = initialised(tmp_path / "etc")
+    assert plain == json.loads(lastlap(*arguments, "--config", site, "--json").stdout)
+    assert plain["early_jobs"] > 0 and "Realistic forecasts err" in plain["assumptions"][-1]
+
+
+def test_the_lines_of_configuration_in_a_summary_give_the_figures_beside_them(tmp_path):
+    log, site = busy_log(tmp_path), tmp_path / "site.toml"
+    site.write_text('scheduler = "pbs"\n[extend]\nmax_delay = "90s"\n')
+    text = cli("replay", log, "--config", site).out
+    alternatives = json.loads(cli("replay", log, "--config", site, "--json").out)["alternatives"]
+    assert len({each["figures"]["saved_core_hours"] for each in alternatives}) >= 4
+    for each in alternatives:
+        assert each["config"] in text
+        site.write_text(f'scheduler = "pbs"\n{each["config"]}\n')
+        one = json.loads(cli("replay", log, "--config", site, "--extend", "forecast", "--json").out)
+        assert one.items() >= each["figures"].items()
+
+
+def busy_log(folder):
+    """Every other job is killed for time."""
+    row = "{0} {1} 0 {2} {3} -1 -1 {3} {4} -1 1 1 1 1 1 1 -1 -1\n"
+    rows = [row.format(n, 1500 * n, 3600 - n % 2 * 900, 1 + n % 3, 3600) for n in range(1, 200)]
+    path = folder / "busy.swf"
+    path.write_text("; MaxProcs: 5\n" + "".join(rows) + row.format(200, 10**6, 10, 1, 86_400))
+    return path
+
+
 def test_one_replayed_case_gives_the_waits_as_json(lastlap, log):
     done = lastlap("replay", log, "--predictor", "last2", "--order", "sjbf", "--procs", 2, "--json")
     result = json.loads(done.stdout)

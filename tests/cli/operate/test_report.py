@@ -114,7 +114,7 @@ def test_a_replay_is_reported_with_its_assumptions(tmp_path):
     assert done.status == 0, done.err
     page = Page((tmp_path / "r.html").read_text())
     assert page.figure("timed-out") == "80" and "A flat grace for all" in page.text
-    assert "--overrun" in page.text
+    assert "--overrun" in page.text and 'max_extension = "50%"' in page.text
     assert "replay --json" in cli("report", "--replay", tmp_path / "log.swf").err
 
 

@@ -1,14 +1,20 @@
 """Small workloads, and ways to replay them."""
 
+from pathlib import Path
 from random import Random
 
-from msgspec.structs import replace
-
+from lastlap.core.config import Config
 from lastlap.core.jobs import Job
 from lastlap.training.replay.budgets import ReplayBudgets
+from lastlap.training.replay.overruns import Overrun
 from lastlap.training.replay.predictors import PREDICTORS, SCHEDULER_MODELS
 from lastlap.training.replay.scenario import Scenario, replay
 from lastlap.training.replay.workload import workload
+
+
+class Exactly(Overrun):
+    def draw_s(self, request_s, random):
+        return self.most.of(request_s)
 
 
 def job(submit, ran_s, request_s, cores, user="u1", **fields):
@@ -40,7 +46,8 @@ def random_jobs(seed, count):
 
 
 def config(**tables):
-    return replace(Scenario().config, **tables)
+    """A file that sets only these tables, so that jobs are decided on at their limit."""
+    return Config(scheduler="local", state=Path(), keys=Path(), **tables)
 
 
 def predictor(name, scheduler="ideal", **tables):

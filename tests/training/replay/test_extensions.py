@@ -7,7 +7,7 @@ from lastlap.core.config.hook import BudgetsConfig, ExtendConfig, Rule
 from lastlap.core.durations import Cap, Duration
 from lastlap.training.accounting.log import Log
 from lastlap.training.replay.overruns import Overrun
-from tests.training.replay.jobs import job, run
+from tests.training.replay.jobs import Exactly, job, run
 
 # The last job sets the partition's maximum far above the first one's request.
 KILLED = [job(0, 3600, 3600, 4), job(90_000, 10, 86_400, 1)]
@@ -74,7 +74,7 @@ def test_a_spent_budget_returns_once_its_window_has_passed(window_s, rescues):
     jobs = [*KILLED, job(20_000, 3600, 3600, 4)]
     # One step of 5% on four cores.
     budgets = BudgetsConfig(user=0.2, window=Duration(window_s))
-    figures = run(jobs, tables={"budgets": budgets}, extend="oracle", overrun=Overrun(Cap("1m")))
+    figures = run(jobs, tables={"budgets": budgets}, extend="oracle", overrun=Exactly(Cap("5%")))
     assert figures.rescues == rescues
 
 

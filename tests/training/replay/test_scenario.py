@@ -3,10 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastlap.training.replay import summary
-from lastlap.training.replay.extensions import EXTENDERS
 from lastlap.training.replay.predictors import PREDICTORS, SCHEDULER_MODELS
 from lastlap.training.replay.preemption import PREEMPTORS
-from lastlap.training.replay.scenario import Scenario, replay
+from lastlap.training.replay.scenario import EXTENDERS, Scenario, replay
 from lastlap.training.replay.workload import workload
 from tests.training.replay.jobs import random_jobs, run
 
@@ -17,6 +16,7 @@ scenarios = st.builds(
     scheduler=st.sampled_from(list(SCHEDULER_MODELS)),
     extend=st.sampled_from(list(EXTENDERS)),
     preempt=st.sampled_from(list(PREEMPTORS)),
+    plan_depth=st.sampled_from([0, 1, 4]),
     urgent=st.sampled_from([0, 0.2]),
     seed=st.integers(0, 99),
 )

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 from lastlap.cli.common.options import CAP, COUNT, PATH, SEED, SHARE, default_option, json_option
 from lastlap.cli.common.output import print_json, print_table
@@ -17,16 +16,16 @@ from lastlap.cli.offline.accounting_options import (
     tell_problems,
 )
 from lastlap.core.config import Config, load_config
-from lastlap.core.config.initial import InitialSettings
 from lastlap.core.durations import Cap
 from lastlap.training.accounting.log import Log
 from lastlap.training.replay import scenario as scenarios
 from lastlap.training.replay import summary
-from lastlap.training.replay.extensions import EXTENDERS
+from lastlap.training.replay.forecast_errors import shipped_errors
+from lastlap.training.replay.node_planner import node_cores
 from lastlap.training.replay.overruns import Overrun
 from lastlap.training.replay.predictors import PREDICTORS, SCHEDULER_MODELS
 from lastlap.training.replay.preemption import PREEMPTORS
-from lastlap.training.replay.scenario import Figures, Scenario
+from lastlap.training.replay.scenario import EXTENDERS, Figures, Scenario
 from lastlap.training.replay.workload import Workload, workload
 
 _WRITERS = {"jobcomp": "slurm", "sacct": "slurm", "pbs": "pbs"}
@@ -34,7 +33,7 @@ _WRITERS = {"jobcomp": "slurm", "sacct": "slurm", "pbs": "pbs"}
 
 @click.command(epilog="Example: lastlap replay jobs.txt --procs 4096")
 @click.option("--predictor", type=click.Choice(PREDICTORS), help="What backfill plans with.")
-@click.option("--extend", type=click.Choice(EXTENDERS), help="What a job at its limit gets.")
+@click.option("--extend", type=click.Choice(EXTENDERS), help="How jobs get more time.")
 @click.option("--preempt", type=click.Choice(PREEMPTORS), help="Who makes room for urgent jobs.")
 @default_option(
     "--order",
@@ -47,6 +46,12 @@ _WRITERS = {"jobcomp": "slurm", "sacct": "slurm", "pbs": "pbs"}
     type=click.Choice(SCHEDULER_MODELS),
     help="Use estimates only as this scheduler allows.  [default: that of --config; else the "
     "log's in a summary, and ideal for one case]",
+)
+@click.option(
+    "--plan-depth",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="Plan this many waiting jobs on named nodes, as Slurm does.  [default: one, on a pool]",
 )
 @click.option(
     "--procs",
@@ -80,7 +85,7 @@ _WRITERS = {"jobcomp": "slurm", "sacct": "slurm", "pbs": "pbs"}
     type=SEED,
     metavar="N",
     default=0,
-    help="Move estimates by up to 1% and draw other overruns, to see how much is luck.",
+    help="Move estimates by up to 1% and draw other overruns and errors, to see what is luck.",
 )
 @json_option
 @log_argument
@@ -103,10 +108,9 @@ def replay(
         raise click.UsageError("--preempt needs --urgent, the share of jobs that may preempt")
     single = any(choices[name] for name in ("predictor", "extend", "preempt"))
     case = Scenario(overrun=Overrun(overrun), **{k: v for k, v in choices.items() if v})
-    config = load_config(config_path) if config_path else InitialSettings().config()
+    config = load_config(config_path) if config_path else case.config
     if max_extension is not None:
-        extend = msgspec.structs.replace(config.extend, max_extension=max_extension)
-        config = msgspec.structs.replace(config, extend=extend)
+        config = summary.with_extend(config, max_extension=max_extension)
     problems = log.problems
     with reading(log) as advance:
         jobs = list(log.distinct_jobs(advance))
@@ -116,20 +120,31 @@ def replay(
     scheduler = scheduler or _scheduler_model(config, "" if single else problems.format)
     case = replace(case, config=config, scheduler=scheduler)
 
-    with progress("Replaying", len(work.jobs) * (1 if single else len(summary.CASES))) as advance:
+    replays = 1 if single else len(summary.CASES) + len(summary.settings_tried(config))
+    with progress("Replaying", len(work.jobs) * replays) as advance:
         cases = {} if single else summary.compare(work, case, advance)
+        alternatives = [] if single else summary.alternatives(work, case, advance)
         figures = scenarios.replay(work, case, advance) if single else cases["lastlap"]
-    assumptions = _assumptions(case, work, guessed=not (procs or problems.cores))
+    drawn = not single or case.extend == "forecast"
+    assumptions = _assumptions(case, work, guessed=not (procs or problems.cores), drawn=drawn)
     if as_json:
         result = {"procs": work.cores, "skipped": problems.skipped, "left_out": dict(work.left_out)}
-        result |= {"assumptions": assumptions} | ({"cases": cases} if cases else {})
+        result |= {"assumptions": assumptions}
+        result |= {} if single else {"cases": cases, "alternatives": alternatives}
         print_json(asdict(figures) | result)
         return
     problems.ignored.update({f"jobs with {why}": n for why, n in work.left_out.items()})
     _say(f"Jobs replayed: {figures.jobs:,}, on {work.cores:,} cores.{left_aside(problems)}")
     _say(summary.at_limit(work, figures))
+    if chains := summary.chains(figures):
+        _say(chains)
     rows = {summary.CASES[name][0]: each for name, each in cases.items()}
-    _report(rows or {f"{case.predictor}, extend {case.extend}": figures}, figures, assumptions)
+    rows = rows or {f"{case.predictor}, extend {case.extend}": figures}
+    _report(rows, cases.get("forecast", figures))
+    _report_alternatives(alternatives)
+    click.echo("\nAssumed:")
+    for assumption in assumptions:
+        click.echo(click.wrap_text(assumption, 100, "- ", "  "))
 
 
 def _scheduler_model(config: Config, log_format: str) -> str:
@@ -140,40 +155,56 @@ def _scheduler_model(config: Config, log_format: str) -> str:
     return scheduler or "ideal"
 
 
-def _report(rows: dict[str, Figures], figures: Figures, assumptions: list[str]) -> None:
+def _report(rows: dict[str, Figures], figures: Figures) -> None:
     click.echo()
     print_table(*summary.table(rows))
     click.echo()
     _say(
-        "Work is in core-hours: SAVED is what the rescued jobs had done by their limit, and "
-        "WASTED is extra time for jobs that were killed anyway."
+        "Work is in core-hours: SAVED is what the rescued jobs had done by their limit, IN "
+        "CHAINS is the part of that in chains, and WASTED is extra time for jobs that were "
+        "killed anyway."
     )
     if len(rows) > 1:
         _say(
             "The row 'backfill only' extends no job; its waits differ because backfill plans with "
             "forecasts. A log has no counters, so history alone tries nearly every job that the "
-            "rules allow. The last row is the most that counters could add."
+            "rules allow. Realistic forecasts err as they did in the rescue benchmark, and perfect "
+            "ones are the most that counters could add."
         )
     if figures.blocked:
-        click.echo("\nShare of the possible rescues that lastlap missed, because")
+        which = " on realistic forecasts" if len(rows) > 1 else ""
+        click.echo(f"\nShare of the possible rescues that lastlap missed{which}, because")
         click.echo("\n".join(summary.blocked(figures)))
-    click.echo("\nAssumed:")
-    for assumption in assumptions:
-        click.echo(click.wrap_text(assumption, 100, "- ", "  "))
 
 
-def _assumptions(case: Scenario, work: Workload, *, guessed: bool) -> list[str]:
+def _report_alternatives(alternatives: list[summary.Alternative]) -> None:
+    if not alternatives:
+        return
+    click.echo("\nCaps and delays, on realistic forecasts and with the scheduler's own backfill:\n")
+    print_table(*summary.table({summary.title(each): each.figures for each in alternatives}))
+    click.echo("\nThe first is the one in use. To choose one, set its keys in lastlap.toml:")
+    for each in alternatives:
+        click.echo(f"\n# {summary.title(each)}\n{each.config}")
+
+
+def _assumptions(case: Scenario, work: Workload, *, guessed: bool, drawn: bool) -> list[str]:
     size = ", the most that the log had in use at once (--procs)" if guessed else ""
     serial = all(job.cores == 1 for job in work.jobs)
+    planning = f"EASY backfilling in {case.order} order, on one pool"
+    if case.plan_depth:
+        planning = (
+            f"the first {case.plan_depth:,} waiting jobs planned in {case.order} order, on "
+            f"{work.cores // node_cores(work):,} named nodes with a total"
+        )
     return [
         *(["Every job has one core. If not, add AllocCPUS to the log."] if serial else []),
         f"{case.overrun} (--overrun)",
         f"No job gets over {case.config.extend.max_extension} more (--max-extension), and the "
         "longest request in a partition is its maximum.",
         f"It imitates {SCHEDULER_MODELS[case.scheduler].says} (--scheduler {case.scheduler}).",
-        f"One queue, EASY backfilling in {case.order} order, on one pool of {work.cores:,} "
-        f"cores{size}. There are no priorities or reservations, so compare the waits with each "
-        "other and not with the real ones.",
+        f"One queue, {planning} of {work.cores:,} cores{size}. There are no priorities or "
+        "reservations, so compare the waits with each other and not with the real ones.",
+        *([str(shipped_errors())] if drawn else []),
     ]
 
 

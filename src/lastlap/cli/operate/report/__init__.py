@@ -150,7 +150,7 @@ def _job(config_path: Path, job: str) -> str:
 
 def _replay(path: Path) -> str:
     from lastlap.training.replay.scenario import Figures
-    from lastlap.training.replay.summary import CASES, blocked
+    from lastlap.training.replay.summary import CASES, Alternative, blocked, chains, title
 
     piped = str(path) == "-"
     text = read_text(Path("/dev/stdin") if piped else path, _MOST_REPLAY_BYTES)
@@ -158,13 +158,18 @@ def _replay(path: Path) -> str:
         result = json.loads(text)
         figures = msgspec.convert(result, Figures)
         cases = msgspec.convert(result.get("cases", {}), dict[str, Figures])
+        alternatives = msgspec.convert(result.get("alternatives", []), list[Alternative])
         assumptions = msgspec.convert(result["assumptions"], list[str])
     except (ValueError, KeyError, RecursionError, msgspec.ValidationError) as error:
         name = "standard input" if piped else path
         raise FormatError(f"{name} is not what `lastlap replay --json` prints: {error}") from None
     rows = {CASES[name][0] if name in CASES else name: each for name, each in cases.items()}
+    figures = cases.get("forecast", figures)
     return render(
         "replay",
+        realistic="forecast" in cases,
+        chains=chains(figures),
+        alternatives={title(each): each for each in alternatives},
         figures=figures,
         rows=rows or {"As replayed": figures},
         blocked=blocked(figures),
