@@ -8,6 +8,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from lastlap.core.jobs import Job
@@ -16,7 +17,11 @@ from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
 
 CPU_SHARE = 0.04
 #: The most that one listing may spend, and how long a newcomer is taken to have saved up for.
-_MOST_S, _SAVED_S = 0.08, 20.0
+_MOST_S, _SAVED_S = 0.06, 2.0
+#: A newcomer may borrow this much, which forecasts a few jobs. No debt grows beyond it.
+_LOAN_S = 0.008
+#: In place of the time of its renewal: a row has no forecast, or none from the newest readings.
+_BARE, _OUTDATED = -2.0, -1.0
 #: A user who has not asked for this long is forgotten.
 _IDLE_S = 60.0
 #: Ended jobs are listed for this long, and so many of each user's.
@@ -24,7 +29,7 @@ _ENDED_S, _MOST_ENDED = 3600.0, 20
 
 
 class _KeptRow(NamedTuple):
-    #: When it was made from the newest readings; 0 if it was made from older ones.
+    #: When it was made from the newest readings, or `_BARE` or `_OUTDATED`.
     renewed: float
     job: Job
     row: OwnJob
@@ -69,22 +74,24 @@ class OwnerListings:
     ) -> list[OwnJob]:
         """`make` is told whether to forecast from the newest readings, which is the slow part."""
         owner = self._owner(user, now)
-        kept, until = owner.rows, time.thread_time() + owner.credit_s
-        bare = {}
+        kept, began = owner.rows, time.thread_time()
+        until = began + max(owner.credit_s, 0.0 if kept else _LOAN_S)
         for attempt in attempts:
-            if (known := kept.get(attempt)) and known.job is attempt.job:
-                continue
-            if time.thread_time() < until:
-                kept[attempt] = _KeptRow(0.0, attempt.job, make(attempt, False))
-            else:
-                bare[attempt] = bare_row(attempt.job, attempt.read_at, attempt.app)
-        if not bare:
-            for attempt in sorted(attempts, key=lambda each: kept[each].renewed):
-                if time.thread_time() >= until:
-                    break
-                kept[attempt] = _KeptRow(now, attempt.job, make(attempt, True))
-        owner.credit_s = max(until - time.thread_time(), -_MOST_S / 10)
-        return [bare.get(attempt) or kept[attempt].row for attempt in attempts]
+            if (known := kept.get(attempt)) is None or known.job is not attempt.job:
+                row = bare_row(attempt.job, attempt.read_at, attempt.app)
+                kept[attempt] = _KeptRow(_BARE, attempt.job, row)
+        in_turn = sorted(attempts, key=lambda attempt: kept[attempt].renewed)
+        for newest, attempt in chain(
+            ((False, each) for each in takewhile(lambda a: kept[a].renewed == _BARE, in_turn)),
+            ((True, each) for each in in_turn),
+        ):
+            if time.thread_time() >= until:
+                break
+            kept[attempt] = _KeptRow(
+                now if newest else _OUTDATED, attempt.job, make(attempt, newest)
+            )
+        owner.credit_s = max(owner.credit_s - (time.thread_time() - began), -_LOAN_S)
+        return [kept[attempt].row for attempt in attempts]
 
     def ended(self, user: str, now: float) -> list[tuple[Job, OwnJob]]:
         """The latest first."""

@@ -20,9 +20,10 @@ from lastlap.core.wire.owner_client import ask_daemon
 WATCH_S = 5.0
 _HEADER = ("JOB", "NAME", "PROGRESS", "TIME", "LIMIT", "ENDS", "CHANCE", "LASTLAP WILL")
 _BAR = 10
+_OLD_S = 300.0
 _WARNINGS_SHOWN = 3
 #: A warning takes two lines of a terminal.
-_NOTE_LINES = 2 * _WARNINGS_SHOWN + 3
+_NOTE_LINES = 2 * _WARNINGS_SHOWN + 5
 
 
 @click.command(epilog="Example: lastlap status --watch")
@@ -102,7 +103,12 @@ def _print(jobs: Sequence[OwnJob], answer: OwnJobs) -> None:
     if more := len(warned[_WARNINGS_SHOWN:]):
         notes.append(f"{counted(more, 'more job')} will probably run out of time too.")
     if unseen := sum(map(_awaits_forecast, jobs)):
-        notes.append(f"There was no time to forecast {counted(unseen, 'job')}; look again.")
+        notes.append(
+            f"There was no time to forecast {counted(unseen, 'job')}. Name one, or look again."
+        )
+    ages_s = [answer.now - job.as_of for job in jobs if job.p_finish is not None]
+    if (age_s := max(ages_s, default=0.0)) > _OLD_S:
+        notes.append(f"Forecasts are up to {span(age_s)} old. Name one job for a new one.")
     if answer.left_out:
         notes.append(f"Not shown: {counted(answer.left_out, 'job')}.")
     if notes:
