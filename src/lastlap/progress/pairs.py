@@ -31,4 +31,5 @@ def believe(
     what = "two numbers" if pair.form else "a number"
     source = f"{what} in {_PLACES[stated[pair.stated].place]}"
     unit = "" if pair.form else stated[pair.stated].unit
-    return Belief(share, done, total, layer, source, counter.unit or unit or "step")
+    unnamed = "step" if float(counter.stride).is_integer() else "position"
+    return Belief(share, done, total, layer, source, counter.unit or unit or unnamed)

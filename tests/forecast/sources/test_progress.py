@@ -76,6 +76,15 @@ def test_a_rate_that_has_changed_is_followed():
     assert forecast(job, 200).remaining_s() == pytest.approx(40, rel=0.1)
 
 
+def test_steps_that_grew_dearer_in_earlier_runs_are_expected_to_again():
+    def growing(steps):
+        return stepping(steps, np.linspace(0.1, 1.9, steps))
+
+    alone, taught = (forecast(growing(400), 100, runs) for runs in ([], map(growing, (150, 250))))
+    assert alone.remaining_s() < 0.6 * 300
+    assert taught.remaining_s() == pytest.approx(300, rel=0.15)
+
+
 def test_an_unsteady_count_gives_a_wider_forecast():
     uneven = np.tile(np.repeat([0.5, 1.5], 20), 5)
     steady, unsteady = (forecast(stepping(200, s, **REPORTED), 120) for s in (1.0, uneven))

@@ -12,6 +12,7 @@ from lastlap.forecast.likelihood import Answer, Outright
 from lastlap.forecast.sources.extrapolation import extrapolate, joined
 from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.sources.pace.runs import STAGES, PaceRun
+from lastlap.forecast.sources.progress.bend import bent
 from lastlap.forecast.sources.progress.ending import ending_chances, upper_bound
 from lastlap.forecast.sources.progress.rate import FULL, Moves, StepsLeft, steps_left
 
@@ -56,6 +57,7 @@ def answer(inputs: SourceInputs) -> Answer | Abstention:
             return Abstention(f"{position}, but its rate is not known yet")
         return pooled
 
+    steps = steps if moves.revised else bent(steps, runs)
     moved_s = float(moves.ages_s[-1])
     chances = ending_chances(steps, moved_s, belief.after_s if belief else None, age_s)
     running = float(chances.sum())

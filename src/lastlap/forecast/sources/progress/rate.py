@@ -82,6 +82,8 @@ class StepsLeft:
     log_sigma: float
     #: How far the rate has differed between stretches of the run, as the log of a ratio.
     unsteadiness: float
+    #: The shares between which the rate was measured.
+    stretch: tuple[float, float] = (0.0, 0.0)
 
 
 def steps_left(moves: Moves, even: bool) -> StepsLeft | None:
@@ -117,4 +119,4 @@ def steps_left(moves: Moves, even: bool) -> StepsLeft | None:
     reach = math.log1p(median_s / span_s)
     least = _LEAST_SIGMA if even else _UNEVEN_SIGMA
     sigma = math.hypot(least * (1 + reach), 0.8 * unsteadiness, 0.1 / len(ages_s))
-    return StepsLeft(median_s, sigma, unsteadiness)
+    return StepsLeft(median_s, sigma, unsteadiness, (float(shares[since(past_s)]), moves.share))
