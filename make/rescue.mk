@@ -1,6 +1,8 @@
-RESCUE := $(BIN)/lastlap evaluate rescue training/corpus/profiles
+RESCUE := $(BIN)/lastlap evaluate rescue training/corpus/profiles --group general
+STEP_COUNTS := $(BIN)/lastlap evaluate rescue training/corpus/profiles --group step-count \
+    --with progress --without lastphase
 
-.PHONY: evaluate-rescue trials demo-picture
+.PHONY: evaluate-rescue evaluate-step-counts trials demo-picture
 
 evaluate-rescue: install
 	$(RESCUE) --hold-out input --plot docs/rescue.png
@@ -8,6 +10,12 @@ evaluate-rescue: install
 	$(RESCUE) --hold-out input --scale 1000
 	$(RESCUE) --hold-out run --details
 	$(RESCUE) --hold-out app --with progress
+
+# The last prints the first runs with a reader and with none as two groups.
+evaluate-step-counts: install
+	$(STEP_COUNTS) --hold-out input
+	$(STEP_COUNTS) --hold-out input --no-readers
+	$(STEP_COUNTS) --hold-out app
 
 # Live runs of real programs; keep the machine quiet.
 trials: install
