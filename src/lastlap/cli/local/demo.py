@@ -99,15 +99,16 @@ def _decisions(finished: "list[DemoStatus]") -> "Table":
     table.add_column("REASON")
     for status in finished:
         job, decisions = status.explanation.job, status.explanation.decisions
-        extensions = [decision for decision in decisions if decision.action == "extend"]
+        extensions = [one for one in decisions if one.action == "extend" and one.applied]
         deciding = extensions[0] if extensions else decisions[-1] if decisions else None
         granted_s = (job.limit_s or 0.0) - (job.requested_s or 0.0)
+        action = action_of(deciding) if deciding else "none"
         table.add_row(
             status.demo_job.program,
             span(job.requested_s),
             span(job.elapsed_s),
             Text(job.state, style=_COLOURS.get(job.state, "")),
-            f"extend +{span(granted_s)}" if extensions else deciding.action if deciding else "none",
+            f"extend +{span(granted_s)}" if extensions else action,
             Text(deciding.reason if deciding else "It ended before a decision was due."),
         )
     return table
