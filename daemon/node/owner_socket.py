@@ -45,7 +45,8 @@ class OwnerSocket(socketserver.ThreadingUnixStreamServer):
     """`node` is the name of this compute node, or `None` on a login host."""
 
     daemon_threads = True
-    request_queue_size = 128
+    #: Short, since others wait behind whatever a flood has put in it. A full one blocks a client.
+    request_queue_size = 16
 
     def __init__(self, path: Path, address: str, keys: Credentials, node: str | None) -> None:
         #: The controller's. It may be changed at any time.
