@@ -15,7 +15,14 @@ from lastlap.core.wire import admin, hook, owner
 from lastlap.core.wire.codec import Done, Message, Refusal
 from lastlap.core.wire.history import Imported, ImportJobs
 from lastlap.core.wire.node import Cadence, KnownPairs, Window
-from lastlap.daemon.controller.api import cluster, jobs, orders, owner_jobs, owner_requests
+from lastlap.daemon.controller.api import (
+    cluster,
+    jobs,
+    orders,
+    owner_advice,
+    owner_jobs,
+    owner_requests,
+)
 from lastlap.daemon.controller.jobs import completion
 from lastlap.daemon.controller.jobs.attempts import Attempt
 from lastlap.daemon.controller.notices.recorder import COMMENT
@@ -39,6 +46,9 @@ OWNER_REQUESTS: dict[
 ] = {
     owner.AskOwnJobs: owner_jobs.list_jobs,
     owner.AskOwnExplanation: owner_jobs.explain,
+    owner.AskAdvice: owner_advice.advise,
+    owner.ChooseNotices: owner_advice.choose_notices,
+    owner.AskEpilog: owner_advice.epilog,
     owner.AskTime: owner_requests.place,
     owner.AskTimeOutcome: owner_requests.outcome,
 }

@@ -1,8 +1,10 @@
 import pytest
+from msgspec.structs import replace
 
 from lastlap.admin.report_totals import Amount, PeriodTotals
 from lastlap.core.decisions import Decision
 from lastlap.core.jobs import Job
+from lastlap.core.notices import Notice
 from lastlap.core.rules import Rules
 from lastlap.core.wire.admin import EndedJob, ForecastSample
 from lastlap.plugin.backends import default_config
@@ -133,3 +135,28 @@ def test_early_time_that_was_given_back_explains_no_timeout(observed):
 def test_time_for_a_checkpoint_is_not_counted_as_wasted():
     totals = totals_of(ended("timeout", 1100, decided("extend", "checkpoint", applied=True)))
     assert (list(totals.fates), totals.ours.wasted) == (["checkpoint"], Amount())
+
+
+def test_a_warning_comes_true_if_the_job_reaches_the_limit_that_it_was_warned_of():
+    texts = dict.fromkeys(("job", "attempt", "user", "name", "headline", "text"), "")
+    sent = Notice(kind="overrun", time=0, limit_s=1000.0, **texts)
+    recorded = replace(sent, withheld=True)
+    owners = totals_of(
+        ended("timeout", 1000, notices=(recorded, sent)),
+        ended("completed", 1200, notices=(sent,)),
+        ended("completed", 900, notices=(recorded,)),
+        ended("cancelled", 500, notices=(sent,)),
+        ended("timeout", 1000),
+    ).owners
+    counts = {"sent": 3, "recorded": 1, "timeout": 1, "outran": 1, "in time": 1, "stopped": 1}
+    assert owners.notices == {("overrun", name): count for name, count in counts.items()}
+
+
+def test_those_who_ask_for_the_most_time_that_they_do_not_need_come_first():
+    def runs(user, cores, elapsed_s):
+        one = ended("completed", elapsed_s)
+        jobs = (replace(one.job, user=user, cores=cores, submit=3600.0 * n) for n in range(10))
+        return [replace(one, job=job) for job in jobs]
+
+    totals = totals_of(*runs("ann", 1, 100), *runs("bob", 8, 100), *runs("eve", 64, 900))
+    assert totals.owners.gains == [(56_000, 80_000, 10, "bob"), (7000, 10_000, 10, "ann")]

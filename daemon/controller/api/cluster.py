@@ -116,6 +116,7 @@ def ended_jobs(state: ControllerState, ask: admin.AskEndings, now: float) -> adm
     rows = state.archive.closed_page(ask.since, ask.after, ask.until, _PAGE)
     records = [record for _, record in rows]
     decisions = journal_queries.by_raw_id(state.db, [record.job for record in records])
+    notices = state.notices.store.by_attempt([record.job.attempt for record in records])
     ended = tuple(
         admin.EndedJob(
             job=replace(r.job, nodes=(), planned_nodes=()),
@@ -125,6 +126,7 @@ def ended_jobs(state: ControllerState, ask: admin.AskEndings, now: float) -> adm
             chained=r.chained,
             outlooks=r.samples,
             decisions=tuple(d for d in decisions[r.job.raw_id] if d.attempt == r.job.attempt),
+            notices=tuple(notices[r.job.attempt]),
         )
         for r in records
     )

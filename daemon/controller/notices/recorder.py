@@ -65,6 +65,7 @@ class NoticeRecorder:
         for notice in notices_for(occasion, now):
             withheld = (
                 not (acting or settings.in_observe or occasion.extension)
+                or not (settings.comment or channel_names(settings))
                 or bool(rules.never)
                 or notice.kind in settings.skip
                 or job.quiet

@@ -165,6 +165,10 @@ class Archive:
         clause = "id = ?1 OR raw_id = ?1 OR (id > ?1 || '.' AND id < ?1 || '/')"
         return self._select(clause, job_id)
 
+    def app_of(self, attempt: str) -> str:
+        query = "SELECT json_extract(body, '$.app') FROM attempts WHERE attempt = ?"
+        return next((app or "" for (app,) in self._db.execute(query, (attempt,))), "")
+
     def prune(self, before: float) -> None:
         self._db.execute("DELETE FROM attempts WHERE settled_at < ?", (before,))
         # A failed write may have left readings without their attempt.

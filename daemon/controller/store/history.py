@@ -1,4 +1,4 @@
-"""Keeps the history source and the chains current with the attempts that end or are imported."""
+"""Keeps the history source, the chains and the advice current as jobs end or are imported."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -6,6 +6,7 @@ from itertools import islice
 
 from lastlap.core.jobs import Job
 from lastlap.daemon.controller.store.history_table import KEPT, HistoryTable
+from lastlap.forecast.advice import Advisor
 from lastlap.forecast.chains import Chains
 from lastlap.forecast.sources.history import History
 
@@ -21,8 +22,9 @@ class HistoryStore:
         self.table = HistoryTable(db)
         self.source = History()
         self.chains = Chains()
+        self.advisor = Advisor()
         self._imported_at: float | None = 0.0
-        self._rebuilding: tuple[History, Chains, Iterator[Job]] | None = None
+        self._rebuilding: tuple[History, Chains, Advisor, Iterator[Job]] | None = None
         self._ended_meanwhile: list[Job] = []
 
     @property
@@ -34,6 +36,7 @@ class HistoryStore:
         for new in self.table.add([job]):
             self.source.observe(new)
             self.chains.observe(new)
+            self.advisor.observe(new)
             if self._rebuilding is not None:
                 self._ended_meanwhile.append(new)
 
@@ -48,14 +51,16 @@ class HistoryStore:
         """Does a slice of the rebuild that follows a start or an import; true if more remains."""
         if self._imported_at is not None and abs(now - self._imported_at) > _QUIET_S:
             self._imported_at, self._ended_meanwhile = None, []
-            self._rebuilding = History(), Chains(), self.table.recent(KEPT)
+            self._rebuilding = History(), Chains(), Advisor(), self.table.recent(KEPT)
         if self._rebuilding is None:
             return False
-        history, chains, jobs = self._rebuilding
+        history, chains, advisor, jobs = self._rebuilding
         batch = list(islice(jobs, _REBUILT_AT_ONCE))
         for job in batch or self._ended_meanwhile:
             history.observe(job)
             chains.observe(job)
+            advisor.observe(job)
         if not batch:
-            self.source, self.chains, self._rebuilding = history, chains, None
+            self.source, self.chains, self.advisor = history, chains, advisor
+            self._rebuilding = None
         return bool(batch)

@@ -147,6 +147,10 @@ class NoticeStore:
         self._db.execute("DELETE FROM opted_out WHERE user = ?", (user,))
         if opted_out:
             self._db.execute("INSERT INTO opted_out VALUES (?)", (user,))
+            self._db.execute(
+                "DELETE FROM deliveries WHERE (SELECT user FROM notices WHERE serial = notice) = ?",
+                (user,),
+            )
 
     def prune(self, before: float, queued: Sequence[str]) -> None:
         """Keeps the notices of these jobs and arrays, which would otherwise be sent again."""

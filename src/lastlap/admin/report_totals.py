@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from lastlap.admin.report_owners import OwnerTotals
 from lastlap.core.decisions import NOTES, Decision
 from lastlap.core.forecasts import Forecast
 from lastlap.core.rules import Rules
@@ -72,6 +73,7 @@ class PeriodTotals:
         self.others: Counter[tuple[str, bool]] = Counter()
         #: By level: how many forecasts could be checked, and how many jobs had ended by then.
         self.calibration = {level: [0, 0] for level in (0.1, 0.5, 0.9)}
+        self.owners = OwnerTotals()
         self._largest: list[ReportedJob] = []
 
     @property
@@ -82,6 +84,7 @@ class PeriodTotals:
         job = ending.job
         self.ended.add(job.cores * job.elapsed_s)
         self._calibrate(ending)
+        self.owners.add(ending)
         self.others.update(
             ("extend early" if d.early else d.action, d.observed)
             for d in ending.decisions

@@ -4,6 +4,9 @@ TASKS: dict[str, dict[str, tuple[str, str]]] = {
     "Your own jobs": {
         "status": ("owner.status:status", "Show your jobs, and whether they will finish in time."),
         "ask": ("owner.ask:ask", "Ask for more time for a running job."),
+        "advise": ("owner.advise:advise", "Suggest time limits, from your past jobs."),
+        "notices": ("owner.notices:notices", "Turn the notices about your jobs on or off."),
+        "epilog": ("owner.notices:epilog", "Print two lines on how a job used its time."),
     },
     "Looking": {
         "jobs": ("operate.jobs:jobs", "List jobs with their forecasts."),

@@ -35,7 +35,7 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     array: str = ""
     limit_s: Finite | None = None
     suggested_limit_s: Finite | None = None
-    #: It was only recorded: the job is observed, or its owner has opted out.
+    #: It was only recorded: the job is observed, its owner has opted out, or no channel is set.
     withheld: bool = False
 
 
@@ -104,15 +104,19 @@ def _timed_out(now: Occasion) -> Wording | None:
     job = now.job
     if job.state != "timeout" or now.self_timed or now.forecast.chained:
         return None
-    text = f"It timed out after {format_duration(job.elapsed_s)}{how_far(now)}."
-    if found := overrun(now.forecast, job.elapsed_s, job.elapsed_s):
+    return stopped_wording(now, f"It timed out after {format_duration(job.elapsed_s)}")
+
+
+def stopped_wording(now: Occasion, opening: str) -> Wording:
+    """How far a job had come when its time ran out, and the limit that it needs."""
+    text = f"{opening}{_how_far(now)}."
+    if found := overrun(now.forecast, now.job.elapsed_s, now.job.elapsed_s):
         option = limit_option(found.suggested_limit_s, now.scheduler)
         return Wording(f"{text} Submit it with {option}.", found.suggested_limit_s)
     return Wording(text)
 
 
-def how_far(now: Occasion) -> str:
-    """The end of a sentence about a job that was stopped."""
+def _how_far(now: Occasion) -> str:
     left_s, ran_s = now.forecast.remaining_s(), now.job.elapsed_s
     if now.belief:
         words = f", {min(now.belief.share, 0.99):.0%} of the way by its own count"

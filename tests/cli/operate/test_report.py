@@ -68,6 +68,7 @@ def test_a_period_adds_up_every_page_of_jobs(rig, tmp_path):
     assert "The 6 jobs" in page.text and "It was not run" in page.text
     assert "Forecast to need too long 1 61" in page.text
     assert "No node reported on it 1 10" in page.text
+    assert "was given more time 1 0 0 1 0 0 timed out 2 0 2 0 0 0" in page.text
 
 
 def test_in_observe_mode_the_report_leads_with_what_would_have_been_saved(tmp_path, monkeypatch):

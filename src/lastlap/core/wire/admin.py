@@ -8,6 +8,7 @@ from lastlap.core.checkpoints import Checkpoints
 from lastlap.core.decisions import Action, Decision, Order
 from lastlap.core.forecasts import Activity, Forecast, Verdict
 from lastlap.core.jobs import Job, State
+from lastlap.core.notices import Notice
 from lastlap.core.wire.codec import Message
 from lastlap.core.wire.hook import HookStatus, Name, Payer, Seconds
 
@@ -299,6 +300,7 @@ class EndedJob(Struct, frozen=True, kw_only=True):
     chained: bool = False
     outlooks: tuple[ForecastSample, ...] = ()
     decisions: tuple[Decision, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 class EndingsPage(Message, frozen=True):

@@ -145,8 +145,66 @@ class TimeAnswer(Message, frozen=True, kw_only=True):
     within_s: float = 0.0
 
 
-OwnerRequest = AskTime | AskTimeOutcome | AskOwnJobs | AskOwnExplanation
-ANSWER: Any = TimeAnswer | OwnJobs | OwnExplanation
+class AskAdvice(Message, frozen=True):
+    """Answered with `OwnAdvice`."""
+
+
+class LimitAdvice(Struct, frozen=True, kw_only=True):
+    """One line of `lastlap advise`."""
+
+    name: str
+    app: str | None
+    cores: int
+    runs: int
+    #: How many of the runs ran out of time.
+    cut_short: int
+    typical_s: float | None
+    requested_s: float
+    #: `None` if too many ran out of time to tell what they needed.
+    suggested_limit_s: float | None
+
+
+class OwnAdvice(Message, frozen=True, kw_only=True):
+    """The job that ran last comes first."""
+
+    advice: tuple[LimitAdvice, ...] = ()
+    scheduler: str = ""
+    #: False while the controller is reading its history.
+    ready: bool = True
+
+
+class ChooseNotices(Message, frozen=True):
+    """With `None` it only asks. Answered with `NoticeChoice`."""
+
+    wanted: bool | None
+
+
+class NoticeChoice(Message, frozen=True):
+    wanted: bool
+
+
+class AskEpilog(Message, frozen=True):
+    """Answered with `Epilog`."""
+
+    id: Name
+
+
+class Epilog(Message, frozen=True):
+    """For the end of a job's output; none for an owner who wants no notices."""
+
+    lines: tuple[str, ...]
+
+
+OwnerRequest = (
+    AskTime
+    | AskTimeOutcome
+    | AskOwnJobs
+    | AskOwnExplanation
+    | AskAdvice
+    | ChooseNotices
+    | AskEpilog
+)
+ANSWER: Any = TimeAnswer | OwnJobs | OwnExplanation | OwnAdvice | NoticeChoice | Epilog
 
 
 class Vouched(Message, frozen=True, kw_only=True):

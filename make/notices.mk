@@ -1,0 +1,10 @@
+.PHONY: evaluate-advice bench-notices
+
+bench: bench-notices
+
+# LASTLAP_DATA is the folder of public logs; see docs/notices.md.
+evaluate-advice: install
+	$(BIN)/python benchmarks/advice.py "$(LASTLAP_DATA)/accounting/graham-2021.csv.gz"
+
+bench-notices: install
+	$(BIN)/python benchmarks/notices.py
