@@ -7,4 +7,4 @@ evaluate-advice: install
 	$(BIN)/python benchmarks/advice.py "$(LASTLAP_DATA)/accounting/graham-2021.csv.gz"
 
 bench-notices: install
-	$(BIN)/python benchmarks/notices.py
+	$(BIN)/python -m benchmarks.notices

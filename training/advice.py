@@ -28,18 +28,19 @@ class AdviceScore(NamedTuple):
 
 def advised_in_order(jobs: Iterable[Job]) -> list[AdvisedJob]:
     """The completed jobs, in the order of their submission."""
-    started = [job for job in jobs if job.start is not None and job.requested_s]
+    jobs = list(jobs)
     events = sorted(
-        (instant or 0.0, ends, index)
-        for index, job in enumerate(started)
+        (instant, ends, index)
+        for index, job in enumerate(jobs)
+        if job.start is not None
         for instant, ends in (
-            (min(job.submit or job.start or 0.0, job.start or 0.0), False),
-            ((job.start or 0.0) + job.elapsed_s, True),
+            (job.start if job.submit is None else min(job.submit, job.start), False),
+            (job.start + job.elapsed_s, True),
         )
     )
     advisor, advised = Advisor(), []
     for _, ends, index in events:
-        job = started[index]
+        job = jobs[index]
         if ends:
             advisor.observe(job)
         elif job.state == "completed":

@@ -21,6 +21,7 @@ from lastlap.core.wire.node import Report
 from lastlap.core.wire.owner import Vouched
 from lastlap.daemon.controller.dispatch import Dispatcher
 from lastlap.daemon.controller.jobs.completion import read_inbox
+from lastlap.daemon.controller.notices import checks
 from lastlap.daemon.controller.server import Request, Server
 from lastlap.daemon.controller.store.database import open_database
 
@@ -62,7 +63,7 @@ class Controller:
             _PeriodicTask(0.2, dispatcher.close_ended),
             _PeriodicTask(0.05, dispatcher.last_phase.classify, in_backlog=False),
             _PeriodicTask(1, lambda _: dispatcher.forecasts.assess_unasked(), in_backlog=False),
-            _PeriodicTask(0.5, dispatcher.check_for_notices, in_backlog=False),
+            _PeriodicTask(checks.STEP_S, dispatcher.check_for_notices, in_backlog=False),
             _PeriodicTask(5, dispatcher.send_digests),
             _PeriodicTask(1, lambda _: db.commit()),
             _PeriodicTask(5, lambda _: dispatcher.bundles.refresh()),

@@ -12,8 +12,8 @@ from lastlap.daemon.controller.forecasts.evidence import heard_at
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
 from lastlap.daemon.controller.notices.recorder import NoticeRecorder
 
-#: The most looks, and the most forecasts, in one call.
-LOOKS_AT_ONCE, FORECASTS_AT_ONCE = 500, 20
+#: How often the controller takes a step, and the most looks and forecasts in one.
+STEP_S, LOOKS_AT_ONCE, FORECASTS_AT_ONCE = 0.5, 500, 20
 #: A job with a short limit has hung after this share of it.
 _HUNG_SHARE = 0.25
 #: A job that seems to rest is forecast this many times while the time for a hang passes.
