@@ -7,4 +7,4 @@ evaluate-advice: install
 	$(BIN)/python benchmarks/advice.py "$(LASTLAP_DATA)/accounting/graham-2021.csv.gz"
 
 bench-notices: install
-	$(BIN)/python -m benchmarks.notices
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.notices

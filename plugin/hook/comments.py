@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lastlap.core.decisions import Decision
 from lastlap.core.errors import LastlapError
+from lastlap.core.jobs import ENDED
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import Done
 from lastlap.core.wire.hook import CloseComments, JobComment
@@ -36,7 +37,8 @@ def leave_notices(
             continue
         job = context.by_raw_id.get(comment.attempt.rpartition("@")[0])
         try:
-            if job is not None and job.attempt == comment.attempt:
+            # Neither scheduler changes a job that has ended.
+            if job is not None and job.attempt == comment.attempt and job.state not in ENDED:
                 scheduler.leave_notice(job, comment.text)
         except RejectedError as error:
             log.info("no notice was left on %s: %s", comment.attempt, error)

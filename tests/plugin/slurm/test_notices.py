@@ -68,11 +68,9 @@ def test_the_owner_finds_the_warning_in_the_comment_and_two_lines_in_the_output(
         wait_for(lambda: warning in cluster.shown(job), 120, pause_s=1)
         wait_for(lambda: not cluster.run("squeue", "-h"), 240, pause_s=2)
         first, second = (work / f"{job}.out").read_text().splitlines()[-2:]
-        print(first, second, cluster.log("epilog").read_text(), sep="\n")
         assert first.startswith(f"lastlap: Job {job} (two_lines __id_) ran for 1m")
         assert second.startswith("lastlap: It ") and "of the way" in second and "--time=" in second
         assert (work / f"{linked}.out").is_symlink() and rooted.read_text() == ""
         assert "Permission denied" in cluster.log("epilog").read_text()
         assert cluster.run("sinfo", "-ho", "%t") == "idle"
-        wait_for(lambda: "ticket 81 [lastlap: It timed out" in cluster.shown(job), 60, pause_s=1)
         assert cluster.field(job, "Comment") == "run 4"
