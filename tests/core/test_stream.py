@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from lastlap.core.errors import FormatError
 from lastlap.core.jobs import Job
 from lastlap.core.learned_pairs import LearnedPairs
-from lastlap.core.wire import admin, codec, history, hook, node  # noqa: F401
+from lastlap.core.wire import admin, codec, history, hook, node, owner  # noqa: F401
 from lastlap.core.wire.stream import Receiver, send
 from tests.damage import damaged
 from tests.released.files import frames
 
+_OWN_JOB = owner.OwnJob(id="7", state="running", as_of=0.0)
 #: One of each kind of message that the first release did not have.
 NEWER = (
     hook.AskStarted(3),
@@ -22,6 +23,25 @@ NEWER = (
     hook.Defer(holder="head:1:a", limits_s={"7": 60.0}),
     admin.ResetTrust(user="ann", app="xz", by="root@head"),
     admin.TrustRestored(("pace for user ann running xz",)),
+    owner.Vouched(uid=1000, user="ann", node=None, request=owner.AskOwnJobs()),
+    owner.AskOwnJobs(id="7"),
+    owner.OwnJobs(jobs=(_OWN_JOB,), now=1.0),
+    owner.AskOwnExplanation("7"),
+    owner.OwnExplanation(
+        job=_OWN_JOB,
+        **dict.fromkeys(("progress", "lacked_s", "next_reason")),
+        **dict.fromkeys(("sources", "decisions", "budgets"), ()),
+        budget_window_s=60.0,
+    ),
+    owner.AskTime(id="7", extra_s=60.0),
+    owner.AskTimeOutcome("7", 3),
+    owner.TimeAnswer(outcome="open"),
+    owner.AskAdvice(),
+    owner.OwnAdvice(scheduler="pbs"),
+    owner.ChooseNotices(False),
+    owner.NoticeChoice(False),
+    owner.AskEpilog("7"),
+    owner.Epilog(("One.", "Two.")),
     node.KnownPairs(key="7", app="xz", pairs=LearnedPairs()),
 )
 
