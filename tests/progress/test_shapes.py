@@ -75,3 +75,14 @@ def test_a_guess_from_one_flushed_block_lasts_as_long_as_its_rate_asks():
     block = "".join(f"step {k}\n" for k in range(1, 21))
     course = play(job_with((), "sim --steps 100"), ["", "", block, *[""] * 14])
     assert shares(course)[2:] == [0.2] * 12 + [None] * 3
+
+
+@pytest.mark.parametrize("line", ["epoch {}", "Epoch {}/50"])
+@pytest.mark.parametrize(
+    ("option", "cap"),
+    [("--patience 5", True), ("--early-stopping-rounds 5", True), ("--patience 80", False)],
+)
+def test_a_patience_that_can_run_out_makes_the_total_a_cap(line, option, cap):
+    job = job_with((), f"train --epochs 50 {option}")
+    belief = play(job, [line.format(k) + "\n" for k in range(1, 11)])[-1].best
+    assert (belief.share, belief.cap) == (0.2, cap)

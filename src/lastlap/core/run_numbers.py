@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-#: `limit` is a total that is seldom reached, `dt` the length of a step, and `interval` the
-#: number of steps between two outputs.
-Role = Literal["", "total", "limit", "dt", "interval"]
+#: `limit` is a total that is seldom reached, `dt` the length of a step, `interval` the number of
+#: steps between two outputs, and `patience` the number without a gain that ends a training.
+Role = Literal["", "total", "limit", "dt", "interval", "patience"]
 Place = Literal["arguments", "input", "output"]
 
 

@@ -13,7 +13,7 @@ from lastlap.progress.decks import INPUT_CHARS, Decks, Fetch
 from lastlap.progress.figures import ShareFigures
 from lastlap.progress.learning import learned
 from lastlap.progress.lines import LineCutter
-from lastlap.progress.named import guess, named_total
+from lastlap.progress.named import guess, named_total, with_early_stop
 from lastlap.progress.patterns import PatternSearcher
 from lastlap.progress.reader_files import LogReader
 from lastlap.progress.recognised import RecognisedLogs
@@ -159,7 +159,7 @@ class JobProgress:
             self._reported,
             reader,
             learned(numbers, self.learned_pairs, age_s, reader),
-            self._guessed(numbers, age_s),
+            with_early_stop(self._guessed(numbers, age_s), numbers, age_s),
         )
         overall, *own = self._trackers
         layers = [each.follow(belief, age_s) for each, belief in zip(own, raw, strict=True)]

@@ -25,6 +25,14 @@ def named_total(numbers: RunNumbers, unit: str, age_s: float) -> StatedNumber | 
     return totals[0] if totals else None
 
 
+def with_early_stop(belief: Belief | None, numbers: RunNumbers, age_s: float) -> Belief | None:
+    """A total is only a cap for a job whose patience can run out before it."""
+    stated = numbers.stated_at(age_s).values()
+    if belief and any(each.role == "patience" and each.value < belief.total for each in stated):
+        return replace(belief, cap=True)
+    return belief
+
+
 def guess(numbers: RunNumbers, age_s: float) -> Belief | None:
     found = best_named(numbers, age_s)
     return found[1] if found else _by_elimination(numbers, age_s)

@@ -33,6 +33,7 @@ _INTERVAL = re.compile(
     "every|freq|interval|^per$|print|save|output|^log|checkpoint|ckpt|dump|write|report|stride"
     "|^thermo$|snapshot|plot"
 )
+_PATIENCE = re.compile("patience$|early stop|no change$")
 #: These qualify a number as belonging to some lesser loop, or to the wall clock.
 _LESSER = re.compile(
     r"warm|burn|equil|^eval|^val|^test|inner|^scf|^sub$|accum|decay|patience|^start|^init|^first"
@@ -72,6 +73,8 @@ def counted(words: Sequence[str]) -> str:
 def stated(words: Sequence[str]) -> tuple[Role, str]:
     """The role and the unit of a fixed number with this name."""
     pieces = _pieces(words)
+    if _PATIENCE.search(" ".join(pieces)):
+        return "patience", ""
     if any(map(_INTERVAL.search, pieces)):
         return "interval", ""
     if any(map(_LESSER.search, pieces)):
