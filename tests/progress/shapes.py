@@ -128,6 +128,12 @@ NAMED = {
         "",
         lambda k: f"time = {k * 0.3:.2f} ps  E = {_noise(k)}",
     ),
+    "a table of times with no title": lambda n: (
+        f"fdtd resolution=16 until={n * 20}",
+        {},
+        "",
+        lambda k: f"{k * 20} {_noise(k)}",
+    ),
     "days": lambda n: (
         f"ocean --days {n * 3}",
         {},

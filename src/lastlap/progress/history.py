@@ -11,6 +11,7 @@ from lastlap.core.run_numbers import RunNumbers
 from lastlap.progress.continued import continued
 from lastlap.progress.job import choose
 from lastlap.progress.learning import learned
+from lastlap.progress.named import guess, with_early_stop
 from lastlap.progress.shares import RevisionTracker
 
 #: Changes are kept at least this share of the age apart: under 1,500 of them in a month.
@@ -36,9 +37,10 @@ def replay_beliefs(
     """The best belief at each age, from what the run had shown by then."""
     history = history if readers else without_readers(history)
     pairs = pairs or LearnedPairs()
-    numbers = _paired(continued(history.numbers), pairs)
+    everything = continued(history.numbers)
+    numbers, named = _paired(everything, pairs), _named(everything)
     changes = {change.age_s: change for change in history.changes}
-    moments_s = sorted({*changes, *_moments_s(numbers)})
+    moments_s = sorted({*changes, *_moments_s(numbers), *_moments_s(named)})
     overall, own, layers = RevisionTracker(), RevisionTracker(), LayerBeliefs(0.0)
     best: list[Belief | None] = [None]
     for age_s in moments_s:
@@ -49,6 +51,9 @@ def replay_beliefs(
             own.follow(learned(numbers, pairs, age_s, layers.reader), age_s),
             layers.guessed if layers.allows_guesses else None,
         )
+        if chosen is None and layers.allows_guesses:
+            # The recording node may have known fewer ways to guess.
+            chosen = with_early_stop(guess(named, age_s), named, age_s)
         best.append(overall.follow(chosen, age_s))
     return [best[bisect_right(moments_s, age_s)] for age_s in ages_s]
 
@@ -64,6 +69,13 @@ def _paired(numbers: RunNumbers, pairs: LearnedPairs) -> RunNumbers:
     return RunNumbers(
         tuple(each for each in numbers.stated if each.slot in slots),
         tuple(each for each in numbers.counters if each.slot in slots),
+    )
+
+
+def _named(numbers: RunNumbers) -> RunNumbers:
+    return RunNumbers(
+        tuple(each for each in numbers.stated if each.role or each.bare),
+        tuple(each for each in numbers.counters if each.unit or each.leading),
     )
 
 

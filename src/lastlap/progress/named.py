@@ -74,7 +74,8 @@ def best_named(numbers: RunNumbers, age_s: float) -> tuple[SlotPair, Belief] | N
                 continue
             if _was_start_up(counter, belief.share, age_s):
                 continue
-            cap = total.role == "limit"
+            # A count with no name is more often of steps than of time.
+            cap = total.role == "limit" or (total.unit == TIME and not counter.unit)
             rank = (fit, not cap, _PLACES.index(total.place), belief.total, belief.share)
             if total.unit not in best or rank > best[total.unit][0]:
                 source = f"{belief.source}, going by the name"
@@ -131,5 +132,5 @@ def _pairs(
             yield 1, SlotPair(counter.slot, total.slot, "*", dt.slot), total
         elif dt and counter.unit == "step" and total.unit == TIME:
             yield 1, SlotPair(counter.slot, total.slot, "/", dt.slot), total
-        elif not counter.unit and total.unit != TIME and total.role == "total":
+        elif not counter.unit and total.role == "total":
             yield 0, plain, total

@@ -47,7 +47,7 @@ def test_the_shipped_bundle_rescues_the_shipped_corpus_no_worse_than_before(grou
 
 @pytest.mark.parametrize(
     ("hold_out", "readers", "kept", "waste"),
-    [("input", False, 0.898, 0.063), ("app", True, 0.643, 0.037)],
+    [("input", False, 0.901, 0.059), ("app", True, 0.698, 0.047)],
     ids=["learned", "first run"],
 )
 def test_step_counts_are_rescued_no_worse_than_before(groups, hold_out, readers, kept, waste):
