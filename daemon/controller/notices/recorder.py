@@ -61,7 +61,8 @@ class NoticeRecorder:
         )
         if acting and not job.firm and job.requested_s and job.limit_s:
             most_s = job.requested_s + rules.cap_s(job.requested_s, forecast.well_founded)
-            occasion = changed(occasion, cap_s=max(most_s - job.limit_s, 0.0))
+            may_ask = rules.max_request.of(job.requested_s) > 0
+            occasion = changed(occasion, cap_s=max(most_s - job.limit_s, 0.0), may_ask=may_ask)
         for notice in notices_for(occasion, now):
             withheld = (
                 not (acting or settings.in_observe or occasion.extension)

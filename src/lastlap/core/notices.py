@@ -51,6 +51,8 @@ class Occasion:
     at_check: bool = False
     #: How much more time lastlap may give it unasked.
     cap_s: float = 0.0
+    #: The site's rules let its owner ask for time.
+    may_ask: bool = False
     #: It stops at its limit on purpose.
     self_timed: bool = False
     #: For how long it has made no headway, once that is long enough to be a hang.
@@ -80,7 +82,8 @@ def _will_miss(now: Occasion) -> Wording | None:
     # An early extension may yet make the warning needless.
     if found.runtime_s <= found.limit_s + now.cap_s and job.elapsed_s < found.limit_s / 2:
         return None
-    return Wording(found.sentence(now.scheduler), found.suggested_limit_s)
+    other_way = " Or request more time for this run, with lastlap ask." if now.may_ask else ""
+    return Wording(found.sentence(now.scheduler) + other_way, found.suggested_limit_s)
 
 
 def _hung(now: Occasion) -> Wording | None:
@@ -158,13 +161,13 @@ def notices_for(occasion: Occasion, now: float) -> list[Notice]:
 
 def digest_of(notices: list[Notice], now: float) -> Notice:
     """For the notices of one array's tasks: a paragraph on each kind, and its neediest task."""
-    paragraphs, counts = [], []
+    paragraphs, headlines = [], []
     for name, kind in KINDS.items():
         if own := [notice for notice in notices if notice.kind == name]:
             worst = max(own, key=lambda notice: notice.suggested_limit_s or 0.0)
             others = f" So far this is true of {len(own):,} tasks." if len(own) > 1 else ""
-            paragraphs.append(f"Task {worst.job} {kind.headline}. {worst.text}{others}")
-            counts.append(f"{name} {len(own):,}")
+            paragraphs.append(f"Task {worst.job}: {worst.text}{others}")
+            headlines.append(kind.headline)
     first = notices[0]
     return Notice(
         kind=DIGEST,
@@ -173,7 +176,7 @@ def digest_of(notices: list[Notice], now: float) -> Notice:
         attempt="",
         user=first.user,
         name=first.name,
-        headline=f"has notices on its tasks: {', '.join(counts)}",
+        headline=f"has a task that {headlines[0]}",
         text="\n\n".join([*paragraphs, "This is the only message about this array."]),
         array=first.array,
         limit_s=first.limit_s,

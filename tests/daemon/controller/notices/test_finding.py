@@ -57,9 +57,16 @@ def test_the_warning_waits_for_an_extension_that_would_be_enough(site, cap, earl
     assert (notice.time - job.start < 350) == early
 
 
+@pytest.mark.parametrize(("most", "offered"), [("0", False), ("1h", True)])
+def test_the_warning_points_to_ask_only_where_the_site_allows_it(site, most, offered):
+    site.configure(TOLD, f'{ACT}max_request = "{most}"')
+    site.run(LONG, 0.15, limit_s=400.0)
+    assert ("lastlap ask" in site.notices()[0].text) == offered
+
+
 def test_old_readings_give_no_warning(site):
     site.configure(TOLD)
-    site.run(LONG, 0.1, limit_s=1000.0 - 300)
+    site.run(LONG, 0.1, limit_s=700.0)
     site.tick(200)
     assert site.notices() == []
 
