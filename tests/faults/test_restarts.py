@@ -73,7 +73,8 @@ class Hosts(ExitStack):
 
     def extends(self, user="ann"):
         job = self.submit(user=user)
-        self.queue.edit(job.id, state="failed", end=self.queue.now)
+        # It uses all that it got, since the rest would be returned to the budget.
+        self.queue.edit(job.id, state="failed", end=self.queue.now, elapsed_s=job.limit_s)
         self.wait(15)
         self.wait(15)
         return job.limit_s > 3600
