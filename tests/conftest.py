@@ -1,12 +1,15 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from tests import needs
+from tests.gpus import stand_in
 from tests.smtp import SmtpServer
 
 settings.register_profile(
@@ -52,6 +55,19 @@ def public_data():
     if not os.environ.get("LASTLAP_DATA"):
         pytest.skip("LASTLAP_DATA does not name the folder of public logs and counters")
     return Path(os.environ["LASTLAP_DATA"])
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    return stand_in.build(tmp_path_factory.mktemp("nvml"), needs.program("gcc"))
+
+
+@pytest.fixture
+def gpus(nvml_library):
+    """Eight idle GPUs behind the stand-in for NVIDIA's library. Any user's job may claim one."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield stand_in.StandInGpus(nvml_library, folder)
 
 
 @pytest.fixture

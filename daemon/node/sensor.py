@@ -1,4 +1,4 @@
-"""Takes readings of one job: its perf counters, its totals from /proc, and its inspection."""
+"""Takes readings of one job: its perf counters, its totals from /proc, its files and GPUs."""
 
 import os
 import time
@@ -8,6 +8,7 @@ from lastlap.core import channels
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.series import Row
 from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.gpu.monitor import GpuMonitor
 from lastlap.daemon.node.inspection.owner_thread import OwnerThread
 from lastlap.daemon.node.inspection.processes import InspectionResult, ProcessInspection
 from lastlap.daemon.node.inspection.progress import ProgressSetup
@@ -25,6 +26,7 @@ _COUNTERS = (
     *(channels.READ_BYTES, channels.WRITE_BYTES, channels.READ_CALLS, channels.WRITE_CALLS),
 )
 _PRESENCE = (channels.RSS_BYTES, channels.THREADS, channels.PROCESSES, channels.OPEN_FILES)
+_FILES = sorted(channels.WHOLE_JOB.difference(channels.GPU_CHANNELS))
 #: CPU time that /proc shows and perf does not, before the events are taken to have come off.
 _ESCAPED_MS, _ESCAPED_SHARE = 1000.0, 0.1
 #: A late start that costs less than this share of the CPU time so far is no gap worth reporting.
@@ -44,6 +46,7 @@ class Sensor:
         setup: ProgressSetup | None = None,
         counters: Counters | None = None,
         began_s: float | None = None,
+        gpus: GpuMonitor | None = None,
     ) -> None:
         """Whoever started the job may pass `counters` that it inherited, and its exact start."""
         self._job = job
@@ -58,7 +61,8 @@ class Sensor:
         self.found_s = max(0.0, self.age_s())
         self.counters = counters or Counters(events, budget)
         extra = (event.name for event in events if event.name not in _COUNTERS)
-        self.channels = (*_COUNTERS, *extra, *_PRESENCE, *sorted(channels.WHOLE_JOB))
+        of_gpus = channels.GPU_CHANNELS if gpus else ()
+        self.channels = (*_COUNTERS, *of_gpus, *extra, *_PRESENCE, *_FILES)
         self.findings = InspectionResult({})
         self._usage = Usage(self.tree, job.uid)
         # Start times are rounded down to a tick.
@@ -70,6 +74,7 @@ class Sensor:
         self._missed_ms = 0.0
         self._presence: dict[str, float | None] = {}
         self._latest: dict[str, float | None] = {}
+        self._gpus = gpus.follow(self.tree.members, self.age_s) if gpus else None
 
     def age_s(self) -> float:
         return proc.uptime_s() - self.began_s
@@ -90,6 +95,7 @@ class Sensor:
         """What is not being measured of this job, and why."""
         files = self._owner_thread.trouble or self.findings.trouble
         reasons = {"perf": self.counters.trouble, "files": files, **self.counters.uncounted()}
+        reasons["gpus"] = self._gpus.trouble if self._gpus else None
         if len(self.tree.members) >= MAX_PROCESSES:
             reasons["processes"] = f"only the first {MAX_PROCESSES} are followed"
         return {name: reason for name, reason in reasons.items() if reason}
@@ -121,6 +127,8 @@ class Sensor:
             if (before := self._latest.get(name)) and (values[name] or 0) < before:
                 values[name] = before
         values |= self.findings.values
+        if self._gpus:
+            values |= self._gpus.values(age_s)
         if living:
             values[channels.RSS_BYTES] = sum(member.stat.rss_bytes for member in living)
             values[channels.THREADS] = sum(member.stat.threads for member in living)
@@ -135,6 +143,8 @@ class Sensor:
         return age_s, tuple(map(values.get, self.channels))
 
     def close(self) -> None:
+        if self._gpus:
+            self._gpus.close()
         self._owner_thread.close()
         self.counters.close()
         self.tree.close()

@@ -13,8 +13,9 @@ from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import load_credentials
 from lastlap.core.wire.client import Client
-from lastlap.core.wire.node import Cadence, KnownPairs, Report, Window
+from lastlap.core.wire.node import MAX_GPUS, Cadence, KnownPairs, Report, Window
 from lastlap.daemon.node.finders.base import Finder, FoundJob
+from lastlap.daemon.node.gpu.monitor import GpuMonitor
 from lastlap.daemon.node.hardware import this_machine
 from lastlap.daemon.node.inspection.progress import ProgressSetup
 from lastlap.daemon.node.outbox import Outbox
@@ -31,6 +32,8 @@ MAX_JOBS = 1024
 _WAKE_S, _WAKE_SCAN_S = 2.0, 0.2
 _UNREACHABLE_S = 10.0
 _GOODBYE_S = 1.0
+#: The first heartbeat waits this long to tell of the GPUs.
+_FIRST_LOOK_S = 2.0
 _INSTRUCTION: Any = Cadence | KnownPairs
 
 
@@ -51,6 +54,7 @@ class NodeDaemon:
         self._setup = ProgressSetup.of(config.node, hash_key)
         self._offer = probe(config.node.events)
         self._budget = DescriptorBudget(config.node.descriptors)
+        self._gpus = GpuMonitor.start() if config.node.gpus else None
         self._watches: dict[str, Watch] = {}
         self._leaving: list[Watch] = []
         self._outbox = Outbox()
@@ -76,6 +80,8 @@ class NodeDaemon:
             log.warning("%s", self._offer.absent["perf"])
         counted = ", ".join(event.name for event in self._offer.events) or "nothing"
         log.info("node %s reports to %s; perf counts %s", self._name, self._config.address, counted)
+        if self._gpus:
+            self._gpus.looked.wait(_FIRST_LOOK_S)
         with Client(self._config.address, self._credentials) as client:
             try:
                 while not stop.is_set():
@@ -84,6 +90,8 @@ class NodeDaemon:
                     self._wait(client, self._send(client))
             finally:
                 self._stop_watches()
+                if self._gpus:
+                    self._gpus.close()
                 self._wakeup.close()
             self._send(client)
 
@@ -125,6 +133,7 @@ class NodeDaemon:
                     self._publish,
                     self.wake,
                     self._setup,
+                    self._gpus,
                 )
             except (OSError, RuntimeError) as error:
                 return f"cannot watch every job: {error}"
@@ -167,7 +176,10 @@ class NodeDaemon:
         absent |= self._offer.absent
         if "jobs" in self._problems:
             absent["jobs"] = self._problems["jobs"][:512]
-        return self._report(machine=this_machine(), absent=absent)
+        if self._gpus and (trouble := self._gpus.trouble):
+            absent["gpus"] = trouble
+        models = self._gpus.models[:MAX_GPUS] if self._gpus else ()
+        return self._report(machine=this_machine(), absent=absent, gpus=models)
 
     def _report(self, **news: Any) -> Report:
         return Report(node=self._name, sent_at=steady_time(), stepped_s=stepped_s(), **news)

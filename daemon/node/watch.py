@@ -18,6 +18,7 @@ from lastlap.core.series import Row
 from lastlap.core.wire.node import KnownPairs, Window, pack_readings
 from lastlap.daemon.node import cadence
 from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.gpu.monitor import GpuMonitor
 from lastlap.daemon.node.inspection.progress import ProgressSetup
 from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.event_open import Event
@@ -43,12 +44,13 @@ class Watch:
         publish: Callable[[Window], None],
         rescan: Callable[[], None],
         setup: ProgressSetup,
+        gpus: GpuMonitor | None = None,
     ) -> None:
         self.job = job
         #: What could not be measured of this job, and why.
         self.absent: dict[str, str] = {}
         self._config, self._events, self._budget, self._publish = config, events, budget, publish
-        self._rescan, self._setup = rescan, setup
+        self._rescan, self._setup, self._gpus = rescan, setup, gpus
         #: The controller's latest answer. It is asked again when the program's name changes.
         self.known: KnownPairs | None = None
         self._roots = set(job.pids)
@@ -97,7 +99,12 @@ class Watch:
                 stack.callback(self._wakeup.close)
                 stack.callback(self._exit.follow, None)
                 sensor = Sensor(
-                    self.job, self._config, self._events, self._budget, setup=self._setup
+                    self.job,
+                    self._config,
+                    self._events,
+                    self._budget,
+                    setup=self._setup,
+                    gpus=self._gpus,
                 )
                 stack.callback(sensor.close)
                 if self._config.mica and sensor.age_s() < self._config.mica_sample:

@@ -1,10 +1,12 @@
 """Gathers the readings of a job's nodes, and tells which nodes have stopped reporting."""
 
+from lastlap.core import channels as ch
 from lastlap.core.checkpoints import Checkpoints, of_whole_job
 from lastlap.core.machine import Machine
 from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.daemon.controller.jobs.attempts import Attempt
 from lastlap.forecast.evidence import Abstention, Evidence
+from lastlap.forecast.gpu_use import SHORTEST_PAUSE_S
 from lastlap.forecast.trace import Trace, summed
 
 #: A node whose newest reading is this much older than the job's newest is silent.
@@ -46,6 +48,17 @@ def checkpoints_of(attempt: Attempt) -> Checkpoints | None:
     nodes = attempt.node_readings.values()
     found = [each.checkpoints for each in nodes if each.checkpoints and not each.final]
     return of_whole_job(found) if found and not silent_nodes(attempt) else None
+
+
+def gpus_pause(attempt: Attempt) -> bool:
+    """A cheap sign that a forecast may find its GPUs hung or idle."""
+    present = [readings for readings in attempt.node_readings.values() if not readings.final]
+    if not (attempt.job.gpus or any(each.newest_value(ch.GPUS) > 0 for each in present)):
+        return False
+    return bool(present) and all(
+        any(each.age_s - each.newest_value(name) >= SHORTEST_PAUSE_S for name in ch.GPU_AGES)
+        for each in present
+    )
 
 
 def heard_at(attempt: Attempt) -> float:

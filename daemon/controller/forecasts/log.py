@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from lastlap.core.forecasts import Forecast, SourceReport
+from lastlap.core.gpus import GpuUse
 from lastlap.core.wire.admin import ForecastSample
 from lastlap.daemon.controller.forecasts.source_scores import COMBINED
 from lastlap.forecast.posterior import Posterior, Quantiles, quantiles_of
@@ -20,7 +21,7 @@ _FORECAST_SPACING, _MOST_FORECASTS = 1.04, 32
 _SOURCE_SPACING, _MOST_BY_SOURCE = 1.1, 8
 _ABSTAINED = (math.nan,) * 3
 
-_posterior_fields = attrgetter("age_s", "doubt", "activity", "last_phase", "bundle")
+_posterior_fields = attrgetter("age_s", "doubt", "activity", "last_phase", "bundle", "counted")
 _report_fields = attrgetter("source", "answered", "says", "remaining_s", "weight")
 _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
@@ -54,13 +55,14 @@ class ForecastLog:
         self.has_forecast, self.read_at = chances is not None, read_at
         packed = b"" if chances is None else chances.astype(np.float32).tobytes()
         reports = [*map(_report_fields, posterior.sources)]
-        self._latest = _pack((packed, reports, *_posterior_fields(posterior)))
+        self._latest = _pack((packed, reports, posterior.gpus, *_posterior_fields(posterior)))
 
     def latest(self) -> Posterior | None:
         """Without `by_source`."""
         if not self._latest:
             return None
-        chances, reports, age_s, doubt, activity, last_phase, bundle = _unpack(self._latest)
+        chances, reports, gpus, *fields = _unpack(self._latest)
+        age_s, doubt, activity, last_phase, bundle, counted = fields
         return Posterior(
             age_s=age_s,
             chances=np.frombuffer(chances, np.float32).astype(np.float64) if chances else None,
@@ -68,6 +70,8 @@ class ForecastLog:
             activity=activity,
             last_phase=last_phase,
             bundle=bundle,
+            counted=counted,
+            gpus=gpus and msgspec.convert(gpus, GpuUse),
             sources=tuple(
                 SourceReport(source=name, answered=did, says=says, remaining_s=left_s, weight=w)
                 for name, did, says, left_s, w in reports

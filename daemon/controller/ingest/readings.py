@@ -104,6 +104,13 @@ class NodeReadings(Struct, eq=False, gc=False):
         then_s, then, now = _ends(row_bytes, column).unpack_from(self.newest)
         return bool((now - then) * self.age_s < QUIET_RATE * now * (self.age_s - then_s))
 
+    def newest_value(self, channel: str) -> float:
+        """NaN if it was not measured."""
+        if channel not in self.channels or not self.newest:
+            return np.nan
+        place = VALUE_BYTES * (self.channels.index(channel) - len(self.channels))
+        return float(struct.unpack_from("<d", self.newest, place)[0])
+
     def _table(self) -> Floats:
         older = decompress(self.older, self.channels)
         return np.concatenate((older, unpacked(self.newest, self.channels)))
@@ -129,8 +136,8 @@ def _corrected(window: Window, offset_s: float) -> bytes:
     """With the job's ages, and without the counters that missed its start."""
     table = unpacked(window.readings, window.channels)
     table[:, 0] += offset_s
-    if ch.PROGRESS_MOVED_S in window.channels:
-        moved = 1 + window.channels.index(ch.PROGRESS_MOVED_S)
+    for name in {ch.PROGRESS_MOVED_S, *ch.GPU_AGES}.intersection(window.channels):
+        moved = 1 + window.channels.index(name)
         table[:, moved] = np.maximum(table[:, moved] + offset_s, 0.0)
     for name in window.partial:
         if name in window.channels:

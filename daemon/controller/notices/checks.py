@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lastlap.core.overruns import CHECKS
 from lastlap.daemon.controller.forecasts.cache import ForecastCache, is_quiet
-from lastlap.daemon.controller.forecasts.evidence import heard_at
+from lastlap.daemon.controller.forecasts.evidence import gpus_pause, heard_at
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
 from lastlap.daemon.controller.notices.recorder import NoticeRecorder
 
@@ -61,7 +61,7 @@ class NoticeChecks:
         due = _passed_check(attempt, checked.at_s, ran_s) or (
             not checked.hung
             and ran_s - checked.at_s >= self._hung_after_s(attempt) / _LOOKS_TO_HANG
-            and (checked.resting_since_s is not None or is_quiet(attempt))
+            and (checked.resting_since_s is not None or is_quiet(attempt) or gpus_pause(attempt))
         )
         return due and abs(now - heard_at(attempt)) <= self._recorder.config.hook.stale
 

@@ -41,6 +41,20 @@ PROGRESS_REVISION = "progress-revision"
 #: The job's age when the share was first believed.
 PROGRESS_MOVED_S = "progress-moved-s"
 PROGRESS_CHANNELS = (PROGRESS, PROGRESS_REVISION, PROGRESS_MOVED_S)
+TRAFFIC = (READ_BYTES, WRITE_BYTES, INPUT_OFFSET)
+
+# Only nodes with a GPU driver send these.
+#: The time in which the job's GPUs ran a kernel, and the energy that they drew.
+GPU_CLOCK = "gpu-clock"
+GPU_JOULES = "gpu-joules"
+#: The GPUs and MIG instances on which the job has run anything.
+GPUS = "gpus"
+GPU_MEMORY_BYTES = "gpu-memory-bytes"
+#: The job's age when one of them last ran a kernel, and when one last did more than wait.
+GPU_USED_S = "gpu-used-s"
+GPU_WORKED_S = "gpu-worked-s"
+GPU_AGES = (GPU_USED_S, GPU_WORKED_S)
+GPU_CHANNELS = (GPU_CLOCK, GPU_JOULES, GPUS, GPU_MEMORY_BYTES, *GPU_AGES)
 
 GAUGES = frozenset(
     {
@@ -53,11 +67,16 @@ GAUGES = frozenset(
         OUTPUT_BYTES,
         SIZE_HINT,
         *PROGRESS_CHANNELS,
+        GPUS,
+        GPU_MEMORY_BYTES,
+        *GPU_AGES,
     }
 )
 
 #: Gauges that describe the whole job, so that adding them over nodes would count them twice.
-WHOLE_JOB = frozenset({INPUT_BYTES, INPUT_OFFSET, OUTPUT_BYTES, SIZE_HINT, *PROGRESS_CHANNELS})
+WHOLE_JOB = frozenset(
+    {INPUT_BYTES, INPUT_OFFSET, OUTPUT_BYTES, SIZE_HINT, *PROGRESS_CHANNELS, *GPU_AGES}
+)
 
 SAMPLE_PERIOD_S = 0.2
 #: Samples in a window. A sample is the change between two readings, so a window has six readings.

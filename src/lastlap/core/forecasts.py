@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from lastlap.core.checkpoints import Checkpoints
+from lastlap.core.gpus import GpuUse
 
 Verdict = Literal["yes", "no", "cannot say"]
 Activity = Literal["working", "idle", "stalled", "unknown"]
@@ -50,6 +51,8 @@ class Forecast(Struct, frozen=True, kw_only=True):
     #: It is one of a chain of jobs that time out on purpose, and are submitted again.
     chained: bool = False
     checkpoints: Checkpoints | None = None
+    #: For a job that has GPUs. When they have hung, its activity is `stalled`.
+    gpus: GpuUse | None = None
 
     @property
     def resting(self) -> bool:

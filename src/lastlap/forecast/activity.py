@@ -12,7 +12,6 @@ from lastlap.forecast.trace import Floats, Trace
 QUIET_RATE = 0.02
 #: A lull shorter than this share of the job's age means nothing.
 _SHORTEST_LULL = 0.1
-_TRAFFIC = (ch.READ_BYTES, ch.WRITE_BYTES, ch.INPUT_OFFSET)
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Lulls:
 
 def silence(trace: Trace, progress: bool = True) -> float | None:
     """The last share of its age without traffic, or believed progress; `None` if unmeasured."""
-    return _lull(trace, (*_TRAFFIC, ch.PROGRESS) if progress else _TRAFFIC)
+    return _lull(trace, (*ch.TRAFFIC, ch.PROGRESS) if progress else ch.TRAFFIC)
 
 
 def lulls(trace: Trace, progress: bool = True) -> Lulls | None:

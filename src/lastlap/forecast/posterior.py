@@ -6,10 +6,12 @@ from itertools import accumulate
 import numpy as np
 
 from lastlap.core.forecasts import LEVELS, Activity, Forecast, SourceReport, Verdict
+from lastlap.core.gpus import GpuUse
 from lastlap.forecast.activity import activity, lulls, silence
 from lastlap.forecast.combine import belief, information, remaining_quantiles, weighted_support
 from lastlap.forecast.combiner import Combiner
 from lastlap.forecast.evidence import Abstention
+from lastlap.forecast.gpu_use import gpu_use, is_at_work
 from lastlap.forecast.likelihood import Answer
 from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.sources.table import SOURCES, SourceAnswers
@@ -17,7 +19,7 @@ from lastlap.forecast.trace import Floats
 
 #: A belief that says less than this many nats is no better than a guess.
 _LEAST_INFORMATION = 0.2
-#: A GPU job may go without traffic or progress for this share of its age.
+#: A job whose GPUs are not measured may go without traffic or progress for this share of its age.
 _GPU_SILENCE = 0.05
 _LOW, _MIDDLE, _HIGH = (LEVELS.index(level) for level in (0.1, 0.5, 0.9))
 
@@ -40,6 +42,7 @@ class Posterior:
     by_source: dict[str, Quantiles] = field(default_factory=dict)
     bundle: str = ""
     counted: bool = False
+    gpus: GpuUse | None = None
 
     def forecast(self, lag_s: float = 0.0) -> Forecast:
         """For a job that is still running `lag_s` after that reading."""
@@ -54,6 +57,7 @@ class Posterior:
             ran_s=self.age_s,
             bundle=self.bundle,
             counted=self.counted,
+            gpus=self.gpus,
         )
 
 
@@ -85,12 +89,18 @@ def combine_answers(
     by_source = {name: quantiles_of(one, inputs.age_s) for name, one in each.items()}
 
     # A job whose progress bar has been wrong cannot pass for working by printing one.
-    trace, gpus = inputs.evidence.whole, inputs.evidence.gpus
+    trace = inputs.evidence.whole
     printing = not any(SOURCES[name].printed for name in inputs.distrusted)
     now = lulls(trace, printing)
+    gpus = gpu_use(inputs.evidence, printing)
+    unmeasured = gpus is not None and gpus.state == "unknown"
     doubt = ""
-    if gpus and (now is None or silence(trace, printing) is None or now.silent > _GPU_SILENCE):
-        doubt = "it uses GPUs and neither its progress nor its I/O is advancing"
+    if gpus and gpus.state == "hung":
+        doubt = gpus.problem or ""
+    elif unmeasured and (
+        now is None or silence(trace, printing) is None or now.silent > _GPU_SILENCE
+    ):
+        doubt = "its GPUs are not measured, and neither its progress nor its I/O is advancing"
     elif chances is None or not any(answer.suffices for answer in trusted.values()):
         name, primary = next((name, one) for name, one in said.items() if SOURCES[name].primary)
         doubt = primary.reason if isinstance(primary, Abstention) else f"its {name} is no guide"
@@ -100,12 +110,18 @@ def combine_answers(
         doubt = "the evidence is too weak"
 
     usual = [run.lulls for run in inputs.comparison.runs]
+    doing = "unknown" if unmeasured and doubt else activity(now, usual)
+    if gpus and gpus.state == "hung":
+        doing = "stalled"
+    elif gpus and gpus.used and is_at_work(inputs.evidence):
+        doing = "working"
     verdicts = [one.last_phase for one in trusted.values() if one.last_phase != "cannot say"]
     return Posterior(
         age_s=inputs.age_s,
         chances=None if doubt else chances,
         doubt=doubt,
-        activity="unknown" if gpus and doubt else activity(now, usual),
+        activity=doing,
+        gpus=gpus,
         last_phase=verdicts[0] if verdicts else "cannot say",
         sources=tuple(_report(name, one, by_source, weights) for name, one in said.items()),
         by_source=by_source,

@@ -24,6 +24,8 @@ listen = "{listen}"
 # the node, with the owner's rights, and no text leaves it. See docs/progress.md.
 progress = true
 progress_inputs = true
+# NVIDIA GPUs are read on nodes that have the driver. See docs/gpus.md.
+gpus = true
 
 [notices]
 # Owners find warnings in their job's comment. docs/notices.md adds mail and webhooks.

@@ -32,6 +32,8 @@ class NodeConfig(Section, frozen=True, kw_only=True):
     progress_readers: Path | None = None
     #: Regular expressions with a group named `percent`, or two named `done` and `total`.
     progress_patterns: tuple[str, ...] = ()
+    #: Whether NVIDIA GPUs are read, on a node that has their driver.
+    gpus: bool = False
     #: Whether young jobs may be stopped for a moment, to measure their instruction mix.
     mica: bool = False
     #: How much of a job's start the bursts are spread over.

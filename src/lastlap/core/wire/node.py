@@ -18,6 +18,7 @@ from lastlap.core.wire.codec import Message
 MAX_CHANNELS = 128
 MAX_READINGS = 32
 MAX_WINDOWS = 256
+MAX_GPUS = 256
 MAX_AMOUNT = 1e30
 VALUE_BYTES = 8
 
@@ -96,10 +97,12 @@ class Report(Message, frozen=True, kw_only=True):
     #: How far the node's system clock has been set forward since the daemon started.
     stepped_s: Annotated[int, Meta(ge=-(10**12), le=10**12)] = 0
     windows: Annotated[tuple[Window, ...], Meta(max_length=MAX_WINDOWS)] = ()
-    #: These two come with heartbeats only.
+    #: These three come with heartbeats only.
     machine: Machine | None = None
     #: What the node cannot measure, and why, by the name of the channel or feature.
     absent: Reasons = {}
+    #: The model of each GPU or MIG instance that the node can read.
+    gpus: Annotated[tuple[Name, ...], Meta(max_length=MAX_GPUS)] = ()
 
 
 class Cadence(Message, frozen=True, kw_only=True):

@@ -1,0 +1,37 @@
+"""What a job does with its GPUs, as a forecast tells it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from lastlap.core.durations import format_duration
+
+#: `unknown` is for GPUs whose utilisation or power is not measured, such as MIG instances.
+GpuState = Literal["working", "hung", "idle", "unknown"]
+
+
+class GpuUse(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """For the whole job, at its newest reading."""
+
+    state: GpuState
+    #: For how long they have been hung or idle.
+    for_s: float = 0.0
+    #: How many the scheduler gave it, and on how many it has run anything.
+    allocated: int = 0
+    used: int | None = None
+    #: Lately: the mean utilisation of those that it uses, from 0 to 1, and their total power.
+    busy: float | None = None
+    watts: float | None = None
+    memory_bytes: float | None = None
+
+    @property
+    def problem(self) -> str | None:
+        """A clause that says what is wrong, if anything is."""
+        if self.state == "hung":
+            return (
+                f"its GPUs have been fully busy at low, flat power for "
+                f"{format_duration(self.for_s)} with no progress, as in a stuck collective"
+            )
+        if self.state == "idle":
+            return f"its GPUs have been idle for {format_duration(self.for_s)}"
+        return None
