@@ -1,5 +1,6 @@
 """Has the hook's own policy extend the jobs of a replay, on one of three kinds of forecast."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -39,8 +40,8 @@ class ByHistory(NoGrace):
         super().__init__(budgets)
         self._journals: dict[Task, _Journal] = {}
         self._next_looks: dict[Task, float] = {}
-        #: The jobs that should get time early but have not, with the planned starts in their way.
-        self._waiting: dict[Task, list[float]] = {}
+        #: The jobs that should get time early but have not, with the planned start in their way.
+        self._waiting: dict[Task, float] = {}
 
     def grant_s(self, task: Task, easy: Easy) -> float:
         return self._near_limit(task, easy, task.limit_s) - task.limit_s
@@ -52,8 +53,8 @@ class ByHistory(NoGrace):
             self._look_again(task, easy, max(settings.early_from.of(task.request_s), 1.0))
 
     def replanned(self, easy: Easy) -> None:
-        for task, starts in list(self._waiting.items()):
-            if starts != _planned_starts(task, easy):
+        for task, start in list(self._waiting.items()):
+            if _planned_start(task, easy) > start:
                 del self._waiting[task]
                 easy.look_at(task, easy.now)
 
@@ -80,7 +81,7 @@ class ByHistory(NoGrace):
             if limit_s != task.limit_s:
                 easy.set_limit(task, limit_s)
             elif job.raw_id in wanting:
-                self._waiting[task] = _planned_starts(task, easy)
+                self._waiting[task] = _planned_start(task, easy)
         for task in tasks:
             if easy.now >= self._next_looks[task]:
                 self._look_again(task, easy, easy.now - task.start + self._look_every_s(task))
@@ -217,8 +218,8 @@ class ByOracle(ByHistory):
         return Forecast(quantiles_s=(task.needs_s - age_s,) * len(LEVELS), counted=True)
 
 
-def _planned_starts(task: Task, easy: Easy) -> list[float]:
-    return [start for _, start in easy.planned_on(task)]
+def _planned_start(task: Task, easy: Easy) -> float:
+    return min((start for _, start in easy.planned_on(task)), default=math.inf)
 
 
 def _cause_of_refusal(grant: Grant, needed_s: float, unit_s: float) -> str:
