@@ -16,13 +16,14 @@ from lastlap.plugin.policy.extend.grant import Grant, covering_units, least_step
 from lastlap.plugin.policy.extend.near_limit import extensible
 from lastlap.plugin.policy.reconcile import limit_before_estimate_s
 
-#: The least chance that a job which overruns is saved by the time on offer.
-_SAVED = 0.5
+#: The least chance that a job which overruns is saved by the time on offer. An early forecast is
+#: wide, and time that is not taken now is seldom free later, while it can still be given back.
+_SAVED = 0.25
 #: The share of those rescues that a grant covers. Others will be planned right behind the job,
 #: so a top-up cannot be counted on.
-_COVERED = 0.9
+_COVERED = 0.975
 #: A job keeps the time that it needs at this level. The gap to `_COVERED` keeps its limit steady.
-_KEPT = 0.975
+_KEPT = 0.99
 #: Early grants to one attempt, and returns from it, so that a wavering forecast costs few calls.
 _MOST_CHANGES = 3
 
@@ -111,11 +112,7 @@ def grant_for(
     step_s = least_step_s(context.config.extend, job.requested_s or 0.0, unit_s)
     grant_s = min(max(need_s, step_s), room_s)
     # Unlike a step near the limit, it is all given at once, so all of it must be worth giving.
-    rescued, at_risk_s = (
-        rescued_share(forecast, left_s, grant_s),
-        forecast.at_risk_s(job.limit_s or 0),
-    )
-    if not is_worthwhile(rescued, at_risk_s, grant_s, context.config.extend.waste_cost):
+    if not _is_worth_holding(context, job, job.limit_s or 0.0, grant_s):
         return None
     # A budget that cannot pay for a whole array goes further on the sharper forecasts to come.
     tasks = context.array_sizes[job.array] if job.array else 1
@@ -130,6 +127,14 @@ def grant_for(
     return Grant("extend", grant_s, "early", reason, chance, bounds)
 
 
+def _is_worth_holding(context: CycleContext, job: Job, limit_s: float, extra_s: float) -> bool:
+    """Whether this much time beyond that limit is expected to save more than it wastes."""
+    forecast = context.forecast(job)
+    left_s = offer.left_s(context, replace(job, limit_s=limit_s))
+    rescued, waste_cost = rescued_share(forecast, left_s, extra_s), context.config.extend.waste_cost
+    return is_worthwhile(rescued, forecast.at_risk_s(limit_s), extra_s, waste_cost)
+
+
 def _return(context: CycleContext, job: Job, parts: Sequence[Job], observed: bool) -> IntentGroup:
     record, forecast = context.record(job), context.forecast(job)
     if (
@@ -141,10 +146,11 @@ def _return(context: CycleContext, job: Job, parts: Sequence[Job], observed: boo
     requested_s, left_s = job.requested_s or 0.0, offer.left_s(context, job)
     lowest_s = lowest_limit_s(context, job)
     step_s = least_step_s(context.config.extend, requested_s, unit_s)
+    # A pause or a doubt may pass, and the time might not be free again, so they wait until now.
+    last_chance = 0 <= requested_s - safe_limit_s(context, job) <= step_s
     # Once it is too late to go back to the request, only `end` may bring the job's end forward.
     if lowest_s <= requested_s:
-        # A pause may pass, and the time might not be free again, so this waits for its last chance.
-        if forecast.resting and requested_s - safe_limit_s(context, job) <= step_s:
+        if forecast.resting and last_chance:
             reason = f"It is {forecast.activity}, so its early time is given back."
             return give_back(context, parts, requested_s, "stalled", reason, observed)
         unspent_s = context.cap(job).room_s - (limit_s - requested_s if observed else 0.0)
@@ -154,6 +160,16 @@ def _return(context: CycleContext, job: Job, parts: Sequence[Job], observed: boo
     if (kept_s := forecast.remaining_s(_KEPT)) is None:
         return []
     after_s = max(covering_units(limit_s - left_s + kept_s, unit_s), lowest_s)
+    if (
+        last_chance
+        and after_s >= limit_s
+        and not _is_worth_holding(context, job, requested_s, limit_s - requested_s)
+    ):
+        reason = (
+            f"It needs about {format_duration(forecast.remaining_s() or 0.0)} and has "
+            f"{format_duration(left_s)}. Its early time is unlikely to save it, and is given back."
+        )
+        return give_back(context, parts, requested_s, "unlikely", reason, observed)
     if after_s > requested_s and limit_s - after_s < step_s:
         return []
     reason = (

@@ -73,9 +73,9 @@ class ExtendConfig(Section, frozen=True, kw_only=True):
     #: Whether a job that will overrun gets its time long before its limit, and how far into its
     #: run that may first be.
     early: bool = False
-    early_from: Cap = Cap("25%")
-    #: How sure the forecast must then be that the job overruns.
-    early_confidence: Annotated[float, Meta(ge=0.5, le=0.99)] = 0.8
+    early_from: Cap = Cap("15%")
+    #: The least chance of an overrun for that. Time that proves needless is not used or paid for.
+    early_confidence: Annotated[float, Meta(ge=0.1, le=0.99)] = 0.3
     #: The longest warning that a job asks for with `--signal`. No time is given back within it.
     longest_signal: Duration = Duration(3600)
     #: Whether checkpoints count: for the work at risk, victims included, and as a reason to extend.

@@ -114,7 +114,7 @@ def test_a_checkpointing_job_that_will_surely_finish_gets_its_time(stage):
 def test_early_time_must_be_worth_the_work_at_risk(stage, text, last_s, reported, early):
     """The checkpoint after the one at 1730 s comes 70 s before the limit."""
     s = stage(f"extend.early = true\n{text}")
-    s.add("1", saved_at(last_s, 1800, 2500, reported), elapsed_s=1800)
+    s.add("1", saved_at(last_s, 1800, 2560, reported), elapsed_s=1800)
     s.run()
     assert s.said("1") == [("extend", "early")] * early
 

@@ -1,3 +1,6 @@
+import math
+from statistics import NormalDist
+
 import pytest
 
 from lastlap.core.decisions import Order
@@ -30,10 +33,10 @@ def spent_s(s, observed=False):
 
 def test_a_job_that_will_overrun_gets_all_that_it_needs_at_once(stage):
     s = secured(stage)
-    assert 11 * HOUR < s.limit("1") < 11.75 * HOUR
+    assert 11 * HOUR < s.limit("1") < 12 * HOUR
     assert spent_s(s) == s.limit("1") - ASKED_S
     s.run(8 * HOUR - 300, cycle_s=300)
-    assert len(s.queue.changes) == 1
+    assert s.said("1")[1:] == [("return", "forecast")] and s.limit("1") > 11 * HOUR
 
 
 def test_an_older_configuration_waits_for_the_limit(stage):
@@ -46,12 +49,13 @@ def test_an_older_configuration_waits_for_the_limit(stage):
 @pytest.mark.parametrize(
     ("forecast", "fields"),
     [
-        (11 * HOUR, {"elapsed_s": 2 * HOUR}),
+        (11 * HOUR, {"elapsed_s": HOUR}),
         (11 * HOUR, {"firm": True}),
         (11 * HOUR, {"mode": "off"}),
         (11 * HOUR, {"text": "budgets.user = 0.5"}),
         (9 * HOUR, {}),
-        (10.1 * HOUR, {}),
+        (9.7 * HOUR, {}),
+        (10.1 * HOUR, {"text": "extend.early_confidence = 0.8"}),
         (13 * HOUR, {}),
         (needs(8 * HOUR, data_age_s=999), {}),
         (needs(8 * HOUR, activity="stalled"), {}),
@@ -148,6 +152,30 @@ def test_a_stalled_job_gives_its_time_back_only_at_the_last_chance(stage):
     assert (s.said("1")[1:], s.limit("1")) == ([("return", "stalled")], ASKED_S)
 
 
+def vague(total_s, elapsed_s):
+    """A forecast whose 10% to 90% range spans a factor of two in the time left."""
+    factors = (math.exp(0.27 * NormalDist().inv_cdf(level)) for level in LEVELS)
+    return Forecast(quantiles_s=tuple((total_s - elapsed_s) * f for f in factors), data_age_s=1)
+
+
+def test_a_wide_forecast_secures_the_whole_cap_while_it_is_free(stage):
+    s = secured(stage, runtime=vague(12.5 * HOUR, 3 * HOUR))
+    assert s.limit("1") > 12.25 * HOUR
+
+
+@pytest.mark.parametrize(("total_h", "kept"), [(12.5, True), (14, False)])
+def test_time_that_is_unlikely_to_save_a_job_is_given_back_at_the_last_chance(stage, total_h, kept):
+    s = secured(stage, runtime=12.4 * HOUR)
+    s.queue.advance(5 * HOUR)
+    s.script["1"] = vague(total_h * HOUR, 8.6 * HOUR)
+    s.run()
+    assert s.limit("1") > 12 * HOUR
+    s.queue.advance(0.6 * HOUR)
+    s.run()
+    assert s.said("1")[1:] == ([] if kept else [("return", "unlikely")])
+    assert (s.limit("1") > 12 * HOUR, s.limit("1") == ASKED_S) == (kept, not kept)
+
+
 @pytest.mark.parametrize("reason", ["stale", "unknown", "gift", "changed", "paused"])
 def test_nothing_is_given_back_in_doubt_or_against_an_administrator(stage, reason):
     s = secured(stage)
@@ -199,7 +227,7 @@ def test_observing_records_one_grant_and_one_return(stage):
 def test_observing_does_not_record_the_same_time_again_at_the_limit(stage):
     s = secured(stage, mode="observe")
     s.run(7 * HOUR, cycle_s=300)
-    assert len(s.decisions()) == 1
+    assert len(s.decisions("1", "extend")) == 1
 
 
 @pytest.mark.parametrize(("requeued_at", "again"), [(5 * HOUR, True), (11 * HOUR, False)])
