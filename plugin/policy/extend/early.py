@@ -19,6 +19,8 @@ from lastlap.plugin.policy.reconcile import limit_before_estimate_s
 #: The least chance that a job which overruns is saved by the time on offer. An early forecast is
 #: wide, and time that is not taken now is seldom free later, while it can still be given back.
 _SAVED = 0.25
+#: The least chances to overrun and to be saved, once it is too late to give the time back.
+_FINAL_OVERRUN, _FINAL_SAVED = 0.8, 0.5
 #: The share of those rescues that a grant covers. Others will be planned right behind the job,
 #: so a top-up cannot be counted on.
 _COVERED = 0.975
@@ -43,20 +45,29 @@ def candidates(context: CycleContext) -> list[Job]:
 
 def will_overrun(context: CycleContext, job: Job) -> bool:
     """Whether its forecast alone speaks for a grant. This needs no budget and no bound."""
-    confidence = context.config.extend.early_confidence
-    if (job.limit_s or 0.0) > (job.requested_s or 0.0):
-        # Doubt about whether it needs any time at all was settled at its first grant.
-        confidence = min(confidence, 0.5)
     forecast, left_s = context.forecast(job), offer.left_s(context, job)
-    return can_be_saved(forecast, left_s, context.cap(job).room_s, confidence)
+    return can_be_saved(forecast, left_s, context.cap(job).room_s, *_least_chances(context, job))
 
 
-def can_be_saved(forecast: Forecast, left_s: float, room_s: float, confidence: float = 0.0) -> bool:
-    """Whether it overruns with that confidence, and `room_s` then rescues it often enough."""
+def can_be_saved(
+    forecast: Forecast, left_s: float, room_s: float, overrun: float, saved: float = _SAVED
+) -> bool:
+    """Whether it has at least these chances to overrun, and then to be saved by `room_s`."""
     in_time = forecast.chance_within(left_s)
-    if in_time is None or forecast.resting or in_time > 1 - confidence:
+    if in_time is None or forecast.resting or in_time > 1 - overrun:
         return False
-    return rescued_share(forecast, left_s, room_s) >= _SAVED
+    return rescued_share(forecast, left_s, room_s) >= saved
+
+
+def _least_chances(context: CycleContext, job: Job) -> tuple[float, float]:
+    overrun, saved = context.config.extend.early_confidence, _SAVED
+    requested_s = job.requested_s or 0.0
+    if lowest_limit_s(context, job) > requested_s:
+        overrun, saved = max(overrun, _FINAL_OVERRUN), _FINAL_SAVED
+    if (job.limit_s or 0.0) > requested_s:
+        # Doubt about whether it needs any time at all was settled at its first grant.
+        overrun = min(overrun, 0.5)
+    return overrun, saved
 
 
 def decide(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
@@ -106,7 +117,7 @@ def grant_for(
     bounds = tuple(offer.bounds(context, parts, observed))
     room_s = whole_units(min(bound.room_s for bound in bounds), unit_s)
     left_s = offer.left_s(context, job)
-    if not can_be_saved(forecast, left_s, room_s):
+    if not can_be_saved(forecast, left_s, room_s, *_least_chances(context, job)):
         return None
     need_s = covering_units(funding.need_s(forecast, left_s, room_s, _COVERED), unit_s)
     step_s = least_step_s(context.config.extend, job.requested_s or 0.0, unit_s)

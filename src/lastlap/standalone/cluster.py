@@ -95,6 +95,8 @@ def local_cluster(
                 lead=Duration(lead_s),
                 short_lead=Cap("50%"),
                 early=early,
+                # With no queue to get ahead of, nothing is gained by acting on a doubt.
+                early_confidence=0.8,
                 checkpoints=checkpoints,
                 longest_signal=Duration(0),
             ),

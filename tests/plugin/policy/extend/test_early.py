@@ -163,6 +163,15 @@ def test_a_wide_forecast_secures_the_whole_cap_while_it_is_free(stage):
     assert s.limit("1") > 12.25 * HOUR
 
 
+def test_time_that_could_not_be_given_back_needs_a_surer_forecast(stage):
+    s = running(stage, vague(12.5 * HOUR, 3 * HOUR), 'extend.longest_signal = "7h"')
+    s.run()
+    assert not s.decisions()
+    s.script["1"] = 11 * HOUR
+    s.run()
+    assert s.said("1") == [("extend", "early")]
+
+
 @pytest.mark.parametrize(("total_h", "kept"), [(12.5, True), (14, False)])
 def test_time_that_is_unlikely_to_save_a_job_is_given_back_at_the_last_chance(stage, total_h, kept):
     s = secured(stage, runtime=12.4 * HOUR)
