@@ -65,6 +65,9 @@ class Node:
     #: Someone waits for it to empty.
     draining: bool = False
     free_mb: float = math.inf
+    #: All its GPUs and the free ones, by type. Those with no type are under "".
+    gpus: Mapping[str, int] = field(default_factory=dict)
+    free_gpus: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

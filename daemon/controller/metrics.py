@@ -54,6 +54,7 @@ class Metrics:
         self._decisions = Counter({(a, o): 0 for a in get_args(Action) for o in _OUTCOMES})
         self._refusals = Counter(dict.fromkeys(_CAUSES, 0))
         self._core_s = {name: {"applied": 0.0, "observed": 0.0} for name in _TIME_MOVED}
+        self._gpu_s = {name: {"applied": 0.0, "observed": 0.0} for name in _TIME_MOVED}
         self._latest: list[Metric] = []
 
     def count(self, decision: Decision) -> None:
@@ -71,6 +72,7 @@ class Metrics:
             ("returned", decision.action == "return"),
         ):
             self._core_s[name][outcome] += counts * abs(added_s) * decision.cores
+            self._gpu_s[name][outcome] += counts * abs(added_s) * decision.gpus
 
     def measure(self, now: float) -> None:
         self._latest = [*self._cluster(now), *self._models(), *self._hook(), *self._journal()]
@@ -133,6 +135,7 @@ class Metrics:
         yield _family("refusals_total", "Refused extensions.", self._refusals, "cause")
         for name, text in _TIME_MOVED.items():
             yield _family(f"{name}_core_seconds_total", text, self._core_s[name], "outcome")
+            yield _family(f"{name}_gpu_seconds_total", text, self._gpu_s[name], "outcome")
         yield _family("notifications_total", "Runs of on_decision.", self._notified, "outcome")
         yield _family("notices_total", "Tries at delivery.", self._delivered, "channel", "outcome")
 

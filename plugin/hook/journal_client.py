@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from lastlap.core.decisions import Decision
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
+from lastlap.core.rules import usage_question
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import Done
 from lastlap.core.wire.hook import (
@@ -21,7 +22,6 @@ from lastlap.core.wire.hook import (
     AskLedger,
     AskSpent,
     AskTrials,
-    AskUsage,
     CloseDecisions,
     Defer,
     Entries,
@@ -141,32 +141,36 @@ class JournalClient:
             if context.config.extend.trial and context.forecast(job).always_times_out:
                 apps.setdefault(job.user, set()).add(context.app(job))
         window_s = float(context.config.budgets.window)
-        self._fetch_usage(context, names)
+        self._fetch_usage(context, names, any(map(context.config.gpu_rate, jobs)))
         for observed, budget_use in context.budget_uses.items():
             for payer, each in names.items():
                 for batch in batched(list(each)):
                     ask = AskSpent(payer=payer, names=batch, window_s=window_s, observed=observed)
-                    for name, core_s in self._client.ask(ask, Spent, PATIENCE_S).amounts.items():
-                        budget_use.spent[payer, name] = core_s
+                    spent = self._client.ask(ask, Spent, PATIENCE_S)
+                    budget_use.spent |= _by_payer(payer, spent.amounts)
+                    budget_use.gpu_spent |= _by_payer(payer, spent.gpu_s)
             for user, each in apps.items():
                 for batch in batched(list(each)):
                     trials = AskTrials(user=user, apps=batch, observed=observed)
                     for app, count in self._client.ask(trials, Spent, PATIENCE_S).amounts.items():
                         budget_use.trials[user, app] = count
 
-    def _fetch_usage(self, context: CycleContext, names: dict[Payer, set[str]]) -> None:
+    def _fetch_usage(self, context: CycleContext, names: dict[Payer, set[str]], gpus: bool) -> None:
         config = context.config
-        window_s, billing = float(config.budgets.window), config.budgets.billing
         for payer, each in names.items():
-            for batch in batched(list(each)) if config.has_share(payer) else ():
-                ask = AskUsage(payer=payer, names=batch, window_s=window_s, billing=billing)
-                for name, core_s in self._client.ask(ask, Spent, PATIENCE_S).amounts.items():
-                    for budget_use in context.budget_uses.values():
-                        budget_use.usage[payer, name] = core_s
+            for batch in batched(list(each)) if gpus or config.has_share(payer) else ():
+                used = self._client.ask(usage_question(config, payer, batch), Spent, PATIENCE_S)
+                for budget_use in context.budget_uses.values():
+                    budget_use.usage |= _by_payer(payer, used.amounts)
+                    budget_use.gpu_usage |= _by_payer(payer, used.gpu_s)
 
     def _keep(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
             self.entries.setdefault(decision.raw_id, []).append(decision)
+
+
+def _by_payer(payer: Payer, amounts: dict[str, float]) -> dict[tuple[Payer, str], float]:
+    return {(payer, name): amount for name, amount in amounts.items()}
 
 
 def _dead(holder: str) -> bool:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from lastlap.core.jobs import ENDED, Job, State
+from lastlap.plugin.pbs import gpus
 from lastlap.plugin.pbs.fields import (
     array_of,
     count,
@@ -30,7 +31,10 @@ _STATES: dict[str, State] = {
 _FINISHED = ("F", "X", "C")
 _DELETED = "91"
 _BY_EXIT_STATUS: dict[int, State] = {0: "completed", -29: "timeout", -11: "requeued"}
-_PLAIN_CHUNKS = re.compile(r"[0-9]+(?::(?:ncpus|mem|mpiprocs|ompthreads)=\w+)*")
+_PLAIN_CHUNKS = re.compile(
+    rf"[0-9]+(?::(?:ncpus|mem|mpiprocs|ompthreads|ngpus)=\w+|:({gpus.TYPE_RESOURCES})=[\w.-]+)*"
+)
+_ANY_GPU = re.compile(r":ngpus=0*[1-9]")
 
 
 def read_job(job_id: str, record: Record, now: float, site: PbsSite) -> Job:
@@ -50,6 +54,8 @@ def read_job(job_id: str, record: Record, now: float, site: PbsSite) -> Job:
     planned = get("job_state") == "Q" and is_true(get("topjob", "True"))
     where = get("estimated.exec_vnode")
     planned_nodes = site.hosts(where) if planned and where else ()
+    select, gpu_count = get("Resource_List.select", "1"), max(count(get("Resource_List.ngpus")), 0)
+    plain = _PLAIN_CHUNKS.fullmatch(select)
     return Job(
         id=job_id,
         raw_id=job_id,
@@ -69,7 +75,9 @@ def read_job(job_id: str, record: Record, now: float, site: PbsSite) -> Job:
         limit_s=duration_s(get("Resource_List.walltime")),
         nodes=_nodes(record, site) if started else (),
         cores=max(count(get("Resource_List.ncpus")), 1),
-        gpus=count(get("Resource_List.ngpus")),
+        gpus=gpu_count,
+        gpu_type=gpus.type_of_job(select) if gpu_count else "",
+        gpus_per_node=gpus.least_on_a_host(get("exec_vnode", ""), site.hosts) if gpu_count else 0,
         memory_mb=size_mb(get("Resource_List.mem", "0")),
         restarts=max(runs - 1, 0) if started else runs,
         reservation=queue if queue in site.reserved_queues else "",
@@ -80,7 +88,8 @@ def read_job(job_id: str, record: Record, now: float, site: PbsSite) -> Job:
         priority=count(get("Priority")),
         node_count=max(count(get("Resource_List.nodect")), 1),
         exclusive="excl" in get("Resource_List.place", ""),
-        particular=not _PLAIN_CHUNKS.fullmatch(get("Resource_List.select", "1")),
+        # A site whose ngpus is not summed over the chunks leaves a job's GPUs uncounted.
+        particular=not plain or (not gpu_count and bool(plain[1] or _ANY_GPU.search(select))),
         eligible=eligible,
         planned_start=instant(get("estimated.start_time")) if planned_nodes else None,
         planned_nodes=planned_nodes,

@@ -1,10 +1,12 @@
 """What bounds the jobs: the server's settings, its queues, its nodes and its reservations."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from lastlap.plugin.pbs import gpus
 from lastlap.plugin.pbs.fields import count, duration_s, instant, is_true, label, places, size_mb
 from lastlap.plugin.pbs.formats import Record
 from lastlap.plugin.scheduler import Node, Partition, Reservation
@@ -65,11 +67,14 @@ class PbsSite:
             free = cores and cores - min(max(count(vnode.get(_ASSIGNED)), 0), cores)
             host = self.host_of[name]
             rest = nodes.get(host, _EMPTY)
+            all_gpus, free_gpus = gpus.of_vnode(vnode)
             nodes[host] = Node(
                 cores=rest.cores + cores,
                 free=rest.free + (free if states == {"free"} else 0),
                 draining=rest.draining or draining,
                 free_mb=rest.free_mb + _free_mb(vnode),
+                gpus=all_gpus + Counter(rest.gpus),
+                free_gpus=free_gpus + Counter(rest.free_gpus),
             )
         return nodes
 

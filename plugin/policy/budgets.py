@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from lastlap.core.config.hook import BudgetsConfig
+from lastlap.core.config import Config
 from lastlap.core.decisions import Decision
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
@@ -22,18 +22,26 @@ def payers(job: Job) -> Iterator[tuple[Payer, str]]:
         yield "account", job.account
 
 
+def gpu_cost_s(config: Config, job: Job, core_s: float) -> float:
+    """The GPU-seconds of the time that costs the job so many core-seconds."""
+    return core_s * config.gpu_rate(job) / config.rate(job)
+
+
 class BudgetUse:
     """What has been drawn so far."""
 
-    def __init__(self, settings: BudgetsConfig, charges: Mapping[str, Sequence[Charge]]) -> None:
+    def __init__(self, config: Config, charges: Mapping[str, Sequence[Charge]]) -> None:
         self._charges = charges
         self._charged: dict[tuple[str, str], float] = defaultdict(float)
-        self._billing = settings.billing
-        self._window = format_duration(settings.window)
+        self._config = config
+        self._window = format_duration(config.budgets.window)
         #: Core-seconds by payer and name.
         self.spent: dict[tuple[Payer, str], float] = defaultdict(float)
         #: What their own jobs have used within the window, likewise. A share is taken of this.
         self.usage: dict[tuple[Payer, str], float] = defaultdict(float)
+        #: The same two in GPU-seconds.
+        self.gpu_spent: dict[tuple[Payer, str], float] = defaultdict(float)
+        self.gpu_usage: dict[tuple[Payer, str], float] = defaultdict(float)
         #: Attempts that had a trial extension, by user and application.
         self.trials: dict[tuple[str, str], float] = defaultdict(float)
 
@@ -41,27 +49,35 @@ class BudgetUse:
         budget = rules.budget(payer, self.usage[payer, name])
         return max(budget * 3600 - self.spent[payer, name], 0.0)
 
+    def left_gpu_s(self, payer: Payer, name: str, rules: JobRules) -> float:
+        budget = rules.gpu_budget(payer, self.gpu_usage[payer, name])
+        return max(budget * 3600 - self.gpu_spent[payer, name], 0.0)
+
     def bounds(
-        self, job: Job, rules: JobRules, rate: int, reserved_s: float = 0.0
+        self, job: Job, rules: JobRules, parts: Sequence[Job], reserved_s: float = 0.0
     ) -> Iterator[Bound]:
-        """For how long each of the job's budgets could pay at this rate, with what is reserved."""
+        """For how long each of the job's budgets could pay for `parts`, with what is reserved."""
+        rate, gpus = sum(map(self._config.rate, parts)), sum(map(self._config.gpu_rate, parts))
+
+        def bound(who: str, left: float, budget: float, rate: int, unit: str) -> Bound:
+            why = f"{who} has {left / 3600:.4g} left of its budget of {round(budget, 2):.10g}"
+            return Bound(left / rate + reserved_s, "budget", f"{why} {unit} in {self._window}")
+
         for payer, name in payers(job):
-            budget = round(rules.budget(payer, self.usage[payer, name]), 2)
-            left = self.left_core_s(payer, name, rules)
-            yield Bound(
-                left / rate + reserved_s,
-                "budget",
-                f"{payer} {name} has {left / 3600:.4g} left of its budget of {budget:.10g} "
-                f"core-hours in {self._window}",
-            )
+            who, budget = f"{payer} {name}", rules.budget(payer, self.usage[payer, name])
+            yield bound(who, self.left_core_s(payer, name, rules), budget, rate, "core-hours")
+            if self._config.gpu_rate(job):
+                budget = rules.gpu_budget(payer, self.gpu_usage[payer, name])
+                yield bound(who, self.left_gpu_s(payer, name, rules), budget, gpus, "GPU-hours")
 
     def affords(self, job: Job, rules: JobRules, for_s: float) -> bool:
-        bounds = self.bounds(job, rules, job.rate(self._billing))
-        return all(bound.room_s >= for_s for bound in bounds)
+        return all(bound.room_s >= for_s for bound in self.bounds(job, rules, [job]))
 
     def draw(self, job: Job, core_s: float) -> None:
+        """Draws its GPUs too, for the same time."""
         for payer in payers(job):
             self.spent[payer] += core_s
+            self.gpu_spent[payer] += gpu_cost_s(self._config, job, core_s)
 
     def allocation_bounds(self, parts: Sequence[Job]) -> Iterator[Bound]:
         """What the scheduler's accounting limits leave to jobs that all get the same extra time."""

@@ -16,7 +16,7 @@ from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.core.rules import JobRules, Rules
-from lastlap.plugin.policy.budgets import BudgetUse
+from lastlap.plugin.policy.budgets import BudgetUse, gpu_cost_s
 from lastlap.plugin.policy.extend.bounds import Bound, ClusterBounds
 from lastlap.plugin.policy.extend.grant import cap_bound
 from lastlap.plugin.policy.job_record import JobRecord
@@ -60,7 +60,7 @@ class CycleContext:
     @cached_property
     def budget_uses(self) -> dict[bool, BudgetUse]:
         """By whether the decision is only observed: those are counted apart from the real ones."""
-        return {each: BudgetUse(self.config.budgets, self.charges) for each in (False, True)}
+        return {each: BudgetUse(self.config, self.charges) for each in (False, True)}
 
     @cached_property
     def cluster_bounds(self) -> ClusterBounds:
@@ -112,7 +112,15 @@ class CycleContext:
         return self._parts_by_leader.get(job.raw_id, [job]) if job.leader else [job]
 
     def rate(self, job: Job) -> int:
-        return job.rate(self.config.budgets.billing)
+        return self.config.rate(job)
+
+    def work_s(self, job: Job) -> float:
+        """What it has run so far, in core-seconds, with its GPUs at their weight."""
+        return job.size(self.config.gpu_weight) * job.elapsed_s
+
+    def is_countable(self, job: Job) -> bool:
+        """Whether free cores, memory and GPUs are all that a waiting job needs to start."""
+        return not (job.particular or job.reservation or job.gpus > self.config.gpu_rate(job))
 
     def usable_nodes(self, job: Job) -> list[str]:
         """The nodes of a waiting job's partition that are neither draining nor reserved."""
@@ -206,6 +214,8 @@ class CycleContext:
             before_s=job.limit_s,
             cores=job.cores,
             rate=self.rate(job),
+            gpus=job.gpus,
+            gpu_s=gpu_cost_s(self.config, job, details.get("core_s", 0.0)),
             user=job.user,
             account=job.account,
             array=job.array or "",

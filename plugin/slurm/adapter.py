@@ -23,7 +23,7 @@ from lastlap.plugin.scheduler import (
     Snapshot,
     require_unchanged,
 )
-from lastlap.plugin.slurm import site
+from lastlap.plugin.slurm import gres, site
 from lastlap.plugin.slurm.accounting import Accounting
 from lastlap.plugin.slurm.accounting_listings import read_parents
 from lastlap.plugin.slurm.arrays import FoldedTasks
@@ -90,9 +90,13 @@ class Slurm(Scheduler):
 
         began, lacks = time.monotonic(), site.lacks(settings, self._config.backfill.time_min)
         jobs, markers, unreadable = self._queue()
+        if self._config.gpus.counted and any(map(gres.may_want_more, jobs)):
+            query = ("--all", "--local", "-h", "--states=PENDING", "--Format", gres.PER_GPU_LAYOUT)
+            jobs = gres.with_per_gpu_demands(jobs, self._programs.output("squeue", *query))
         self._estimating = any(marker.hold == "estimate" for marker in markers.values())
         # After the jobs, so that the cores of one that has just ended count as free.
         layout = "NodeList:|,StateComplete:|,CPUsState:|,Memory:|,AllocMem:|"
+        layout += ",Gres:|,GresUsed:|" if settings.gres else ""
         nodes = self._programs.output("sinfo", "--all", "--local", "-hN", "--Format", layout)
         return Snapshot(
             jobs=jobs,
@@ -157,9 +161,11 @@ class Slurm(Scheduler):
     def confirm(self, job: Job) -> None:
         try:
             fresh, _ = self._reread(job, fixed_too=True)
-            particular = fresh.particular or _UNLISTED_DEMANDS.search(self._show("job", job.raw_id))
+            shown = self._show("job", job.raw_id)
+            particular = fresh.particular or _UNLISTED_DEMANDS.search(shown)
             # pyslurm gives no figure for a job that wants all of a node's memory.
-            sized = fresh.memory_mb or not self._settings().counts_memory
+            known = fresh.memory_mb and not gres.memory_is_unknown(shown)
+            sized = known or not self._settings().counts_memory
         except LastlapError as error:
             raise RejectedError(f"no room is made for job {job.id}: {error}") from None
         if particular or not (fresh.eligible and sized):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from lastlap.core.jobs import ENDED, Job, State
 from lastlap.core.workflow_steps import step_in_comment
+from lastlap.plugin.slurm import gres
 from lastlap.plugin.slurm.fields import EMPTY, duration_s, hosts, instant, limit_s, number
 from lastlap.plugin.slurm.versions import Series
 
@@ -63,10 +64,6 @@ _ITS_TURN_PERHAPS = (
 )
 #: Free cores on a node are not enough for a job that shares only with its like, or wants a block.
 _CHOOSY = frozenset({"USER", "MCS", "TOPO"})
-#: A request such as `gres:gpu`, `gres/gpu:a100:2` or `gres/gpu=2`.
-_GPUS_EACH = re.compile(r"(?:^|,)(?:gres[/:])?gpu(?::[^:=,]+)??(?:[:=]([0-9]{1,9}))?(?=,|$)")
-_ONLY_CPUS = re.compile(r"cpu[:=][0-9]+|(?:gres[/:])?none")
-_GPUS = re.compile(r"gres[/:]gpu=([0-9]{1,9})\b")
 _BILLING = re.compile(r"(?:^|,)billing=([0-9]{1,12})(?:,|$)")
 _MEMORY = re.compile(r"(?:^|,)mem=([0-9]{1,12}(?:\.[0-9]{1,9})?)([MGTP]?)(?:,|$)")
 #: These are handed back to Slurm's commands, to which other text could mean other jobs.
@@ -140,18 +137,7 @@ def _kind(text: str) -> Job:
         raise ValueError("a field holds a separator")
     fields = dict(zip(_COMMON, values, strict=True))
     node_count, tasks = _count(fields["NumNodes"]), fields["NumTasks"]
-    gpus, memory_mb = _resources(fields["tres-alloc"])
-    # tres-alloc has only what accounting tracks, which by default is no generic resource.
-    requests = [
-        (fields[name], times)
-        for name, times in (
-            ("tres-per-job", 1),
-            ("tres-per-node", node_count),
-            ("tres-per-socket", node_count),
-            ("tres-per-task", 1 if tasks in EMPTY else _count(tasks)),
-        )
-        if fields[name] not in EMPTY and not _ONLY_CPUS.fullmatch(fields[name])
-    ]
+    gpus = gres.of_job(fields, node_count, 1 if tasks in EMPTY else _count(tasks))
     # From 26.05, OverSubscribe is NO for an ordinary job too.
     sharing = fields["Exclusive"] or fields["OverSubscribe"].replace("NO", "NODE")
     waits = fields["State"] == "PENDING"
@@ -167,9 +153,11 @@ def _kind(text: str) -> Job:
         qos=_label(fields["QOS"]),
         limit_s=limit_s(fields["TimeLimit"]),
         cores=_count(fields["NumCPUs"]),
-        gpus=gpus or max((_gpus_each(each) * times for each, times in requests), default=0),
+        gpus=gpus.total,
+        gpu_type=_label(gpus.type),
+        gpus_per_node=gpus.per_node,
         billing=int(billed[1]) if (billed := _BILLING.search(fields["tres-alloc"])) else 0,
-        memory_mb=memory_mb,
+        memory_mb=_memory_mb(fields["tres-alloc"]),
         restarts=number(fields["RestartCnt"]),
         reservation=_label(fields["Reservation"]),
         # Slurm would cut the limit of a job with a deadline down to its TimeMin.
@@ -178,7 +166,7 @@ def _kind(text: str) -> Job:
         requeueable=fields["Requeue"] == "1" and fields["BatchFlag"] != "0",
         node_count=node_count,
         exclusive=sharing in ("NODE", "TOPO"),
-        particular=bool(requests)
+        particular=gpus.particular
         or doubtful
         or sharing in _CHOOSY
         or any(fields[name] not in EMPTY for name in ("Feature", "ReqNodes", "Licenses")),
@@ -186,10 +174,6 @@ def _kind(text: str) -> Job:
         eligible=doubtful or (waits and fields["Reason"].partition(",")[0] in _ITS_TURN),
         estimate_s=None if fields["MinTime"] in EMPTY else limit_s(fields["MinTime"]) or None,
     )
-
-
-def _gpus_each(request: str) -> int:
-    return min(sum(int(count or 1) for count in _GPUS_EACH.findall(request)), 1 << 20)
 
 
 def _text(text: str) -> str:
@@ -212,8 +196,7 @@ def _count(text: str) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _resources(tres: str) -> tuple[int, int]:
-    """GPUs, and megabytes of memory."""
-    gpus, memory = _GPUS.search(tres), _MEMORY.search(tres)
+def _memory_mb(tres: str) -> int:
+    memory = _MEMORY.search(tres)
     memory_mb = float(memory[1]) * 1024 ** "MGTP".index(memory[2]) if memory else 0
-    return int(gpus[1]) if gpus else 0, min(round(memory_mb), 1 << 60)
+    return min(round(memory_mb), 1 << 60)

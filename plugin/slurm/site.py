@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lastlap.core.errors import FormatError
 from lastlap.plugin.scheduler import Ability, Node, Partition, Reservation
+from lastlap.plugin.slurm import gres
 from lastlap.plugin.slurm.fields import EMPTY, duration_s, hosts, instant, limit_s, number
 from lastlap.plugin.slurm.versions import Series, read_series
 
@@ -126,17 +127,29 @@ def read_reservations(text: str) -> list[Reservation]:
 
 
 def read_nodes(text: str, settings: Settings) -> dict[str, Node]:
-    """Reads lines of `name|state|allocated/idle/other/total|memory|allocated memory|`."""
+    """Reads lines of `name|state|allocated/idle/other/total|memory|allocated memory|`.
+
+    Where there are generic resources, `configured|used|` follows.
+    """
     nodes = {}
     for line in text.splitlines():
         try:
-            name, state, cpus, memory, taken, _ = line.split("|")
+            name, state, cpus, memory, taken, *generic, _ = line.split("|")
+            configured, used = generic or ("", "")
             _, idle, _, total = map(number, cpus.split("/"))
             free_mb = number(memory) - number(taken) if settings.counts_memory else math.inf
         except ValueError:
             raise FormatError(f"cannot read Slurm's nodes: {line[:100]!r}") from None
         draining = any(word in state for word in ("drain", "reboot", "fail"))
-        nodes[name] = Node(cores=total, free=idle, draining=draining, free_mb=free_mb)
+        gpus, free_gpus = gres.of_node(configured, used)
+        nodes[name] = Node(
+            cores=total,
+            free=idle,
+            draining=draining,
+            free_mb=free_mb,
+            gpus=gpus,
+            free_gpus=free_gpus,
+        )
     return nodes
 
 

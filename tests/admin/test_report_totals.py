@@ -160,3 +160,11 @@ def test_those_who_ask_for_the_most_time_that_they_do_not_need_come_first():
 
     totals = totals_of(*runs("ann", 1, 100), *runs("bob", 8, 100), *runs("eve", 64, 900))
     assert totals.owners.gains == [(56_000, 80_000, 10, "bob"), (7000, 10_000, 10, "ann")]
+
+
+def test_gpu_hours_are_summed_beside_core_hours():
+    endings = [ended("completed", 1100, GRANT), ended("timeout", 1200, GRANT)]
+    with_gpus = [replace(each, job=replace(each.job, gpus=3)) for each in endings]
+    totals = totals_of(*with_gpus, *endings)
+    amounts = (totals.ended, totals.timed_out, totals.ours.saved, totals.ours.wasted)
+    assert [each.gpu_s for each in amounts] == [6900, 3600, 3000, 600]

@@ -62,8 +62,8 @@ class ScriptedController:
         self.script = {}
         #: By attempt: what the scheduler counts as elapsed and the nodes do not.
         self.gained_s = Counter()
-        #: By name: the core-seconds that a user, account or array has used.
-        self.usage = Counter()
+        #: By name: the core-seconds and GPU-seconds that a user, account or array has used.
+        self.usage, self.gpu_usage = Counter(), Counter()
         self.asked = []
         #: Called before and after each request is served.
         self.fault = lambda request: None
@@ -104,7 +104,8 @@ class ScriptedController:
             known = (self.jobs[name] for name in request.attempts)
             return Forecasts({j.attempt: self._forecast(j) for j in known if j.id in self.script})
         if isinstance(request, AskUsage):
-            return Spent({name: self.usage[name] for name in request.names})
+            uses = (self.usage, self.gpu_usage)
+            return Spent(*({name: use[name] for name in request.names} for use in uses))
         if not isinstance(request, SnapshotChunk):
             return self.journal.handle(request, self.clock())
         if request.full and request.first:

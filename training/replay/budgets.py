@@ -35,7 +35,7 @@ class ReplayBudgets:
         self.partitions = {name: Partition(max_s=max_s) for name, max_s in longest.items()}
         #: The running jobs, by payer and name.
         self.running: defaultdict[tuple[Payer, str], dict[Task, None]] = defaultdict(dict)
-        self._use = BudgetUse(config.budgets, {})
+        self._use = BudgetUse(config, {})
         self._draws: deque[Draw] = deque()
         self._runs: deque[Draw] = deque()
         self._ran: defaultdict[tuple[Payer, str], float] = defaultdict(float)
@@ -57,7 +57,7 @@ class ReplayBudgets:
         return self._use
 
     def rate(self, job: Job) -> int:
-        return job.rate(self.config.budgets.billing)
+        return self.config.rate(job)
 
     def draw(self, job: Job, core_s: float, now: float) -> Draw:
         self._use.draw(job, core_s)

@@ -87,14 +87,22 @@ def models(state: ControllerState, _: admin.AskModels, now: float) -> admin.Mode
 def budgets(state: ControllerState, ask: admin.AskBudgets, now: float) -> admin.Budgets:
     since, rows = state.journal.dated(now) - ask.window_s, []
     for payer in get_args(Payer):
-        real = state.journal.spent(payer, since)
-        drawn = {ask.also[payer]: 0.0} if payer in ask.also else {}
-        drawn |= state.journal.spent(payer, since, observed=True)
-        theirs = AskUsage(payer=payer, names=(*drawn,), window_s=ask.window_s, billing=ask.billing)
-        used = usage(state, theirs, now).amounts
+        real = state.journal.drawn(payer, since)
+        both = state.journal.drawn(payer, since, observed=True)
+        drawn = ({ask.also[payer]: 0.0} if payer in ask.also else {}) | both.amounts
+        theirs = AskUsage(
+            payer=payer,
+            names=(*drawn,),
+            window_s=ask.window_s,
+            billing=ask.billing,
+            gpus_counted=ask.gpus_counted,
+        )
+        used = usage(state, theirs, now)
         for name, core_s in drawn.items():
-            real_s = real.get(name, 0.0)
-            rows.append(admin.BudgetUseRow(payer, name, real_s, core_s - real_s, used[name]))
+            real_s, gpu_s = real.amounts.get(name, 0.0), real.gpu_s.get(name, 0.0)
+            of_cores = (real_s, core_s - real_s, used.amounts[name])
+            of_gpus = (gpu_s, both.gpu_s.get(name, 0.0) - gpu_s, used.gpu_s.get(name, 0.0))
+            rows.append(admin.BudgetUseRow(payer, name, *of_cores, *of_gpus))
     return admin.Budgets(tuple(rows))
 
 
@@ -103,13 +111,15 @@ def usage(
 ) -> Spent:
     """Jobs that still run count too, so that a newcomer's one large job has a budget to match."""
     since = state.journal.dated(now) - ask.window_s
-    amounts = dict.fromkeys(ask.names, 0.0)
-    amounts |= state.usage.ended(ask.payer, ask.names, since, ask.billing)
+    ended = state.usage.ended(ask, since)
+    amounts, gpu_s = dict.fromkeys(ask.names, 0.0) | ended.amounts, ended.gpu_s
     for attempt in state.attempts if among is None else among:
         if (name := getattr(attempt.job, ask.payer)) in amounts:
             ran_s = min(attempt.job_at(now).elapsed_s, ask.window_s)
-            amounts[name] += ran_s * attempt.job.rate(ask.billing)
-    return Spent(amounts)
+            amounts[name] += ran_s * attempt.job.rate(ask.billing, ask.gpus_counted)
+            if attempt.job.gpus:
+                gpu_s[name] = gpu_s.get(name, 0.0) + ran_s * attempt.job.gpus
+    return Spent(amounts, gpu_s)
 
 
 def ended_jobs(state: ControllerState, ask: admin.AskEndings, now: float) -> admin.EndingsPage:

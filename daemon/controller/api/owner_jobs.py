@@ -9,9 +9,9 @@ from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.core.overruns import overrun
-from lastlap.core.rules import Rules
+from lastlap.core.rules import Rules, usage_question
 from lastlap.core.wire import owner
-from lastlap.core.wire.hook import AskUsage, Payer
+from lastlap.core.wire.hook import Payer
 from lastlap.daemon.controller.api import cluster, jobs
 from lastlap.daemon.controller.api.owner_access import (
     find_own,
@@ -146,12 +146,21 @@ def _budgets(
     for payer, name in payers.items():
         if not name:
             continue
-        ask = AskUsage(payer=payer, names=(name,), window_s=table.window, billing=table.billing)
-        used_core_s = cluster.usage(state, ask, now, state.attempts.of_user(job.user)).amounts[name]
-        core_s = 3600 * Rules(state.config).for_job(job, found.app).budget(payer, used_core_s)
-        spent = state.journal.spent(payer, state.journal.dated(now) - table.window, [name])
-        left_core_s = max(core_s - spent.get(name, 0.0), 0.0)
+        ask = usage_question(state.config, payer, (name,))
+        used = cluster.usage(state, ask, now, state.attempts.of_user(job.user))
+        spent = state.journal.drawn(payer, state.journal.dated(now) - table.window, [name])
+        rules = Rules(state.config).for_job(job, found.app)
+        core_s = 3600 * rules.budget(payer, used.amounts[name])
+        gpu_s = 3600 * rules.gpu_budget(payer, used.gpu_s.get(name, 0.0))
+        counted = state.config.gpu_rate(job)
         budgets.append(
-            owner.BudgetLeft(payer=payer, name=name, budget_core_s=core_s, left_core_s=left_core_s)
+            owner.BudgetLeft(
+                payer=payer,
+                name=name,
+                budget_core_s=core_s,
+                left_core_s=max(core_s - spent.amounts.get(name, 0.0), 0.0),
+                budget_gpu_s=gpu_s if counted else None,
+                left_gpu_s=max(gpu_s - spent.gpu_s.get(name, 0.0), 0.0) if counted else None,
+            )
         )
     return budgets

@@ -42,6 +42,7 @@ _FROM_1 = f"""
 ALTER TABLE attempts ADD COLUMN settled_at REAL;
 UPDATE attempts SET settled_at = read_at WHERE settled;
 ALTER TABLE scores ADD COLUMN app TEXT NOT NULL DEFAULT '';
+ALTER TABLE decisions ADD COLUMN gpu_s REAL NOT NULL DEFAULT 0;
 {usage.SCHEMA}
 {usage.FROM_ARCHIVE}
 ALTER TABLE past_jobs ADD COLUMN unfinished INTEGER;

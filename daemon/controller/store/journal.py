@@ -28,7 +28,8 @@ CREATE TABLE IF NOT EXISTS decisions (
     pending INTEGER NOT NULL,
     stands INTEGER NOT NULL,
     observed INTEGER NOT NULL,
-    body TEXT NOT NULL
+    body TEXT NOT NULL,
+    gpu_s REAL NOT NULL DEFAULT 0
 );
 CREATE INDEX IF NOT EXISTS decisions_job ON decisions (raw_id);
 CREATE INDEX IF NOT EXISTS decisions_time ON decisions (time);
@@ -49,8 +50,8 @@ CREATE TABLE IF NOT EXISTS lease (
 INSERT OR IGNORE INTO lease (only) VALUES (1);
 """
 
-#: What is copied out of a decision's body, to be searched by. Refunds then lower `core_s`.
-_COLUMNS = "raw_id,attempt,action,cause,user,account,array,app,core_s,pending,stands,observed"
+#: What is copied out of a decision's body, to be searched by. Refunds then lower the charges.
+_COLUMNS = "raw_id,attempt,action,cause,user,account,array,app,core_s,gpu_s,pending,stands,observed"
 _FIELDS = _COLUMNS.split(",")
 _decoder = msgspec.json.Decoder(Decision)
 _orders = msgspec.json.Decoder(Order)
@@ -82,14 +83,24 @@ class Journal:
         names: Sequence[str] | None = None,
         observed: bool = False,
     ) -> dict[str, float]:
-        """The core-seconds drawn by these users, accounts or arrays, or by all of them."""
+        """The core-seconds of `drawn`."""
+        return self.drawn(payer, since, names, observed).amounts
+
+    def drawn(
+        self,
+        payer: hook.Payer,
+        since: float,
+        names: Sequence[str] | None = None,
+        observed: bool = False,
+    ) -> hook.Spent:
+        """What these users, accounts or arrays have drawn, or what all of them have."""
         among = "" if names is None else f"AND {payer} IN ({slots(names)})"
         rows = self._db.execute(
-            f"SELECT {payer}, sum(core_s) FROM decisions WHERE core_s > 0 AND time >= ? "
-            f"AND (stands OR observed AND ?) {among} GROUP BY 1",
+            f"SELECT {payer}, sum(core_s), sum(gpu_s) FROM decisions WHERE core_s > 0 "
+            f"AND time >= ? AND (stands OR observed AND ?) {among} GROUP BY 1",
             [since, observed, *(names or ())],
         )
-        return {name: core_s for name, core_s in rows if name}
+        return spent_of(rows)
 
     def refund(self, job: Job) -> None:
         """Frees what a closed attempt was charged for and did not run. The caller commits."""
@@ -180,7 +191,7 @@ class Journal:
                 return hook.Entries(tuple(select(self._db, clauses, *raw_ids)))
             case hook.AskSpent(window_s=window_s):
                 since = self.dated(now) - window_s
-                return hook.Spent(self.spent(message.payer, since, message.names, message.observed))
+                return self.drawn(message.payer, since, message.names, message.observed)
             case hook.AskTrials():
                 return self._trials(message)
         if self._db.execute("SELECT holder FROM lease").fetchone()[0] != message.holder:
@@ -273,7 +284,20 @@ class Journal:
         for serial, core_s in rows.fetchall():
             kept = min(core_s, most_core_s)
             most_core_s -= kept
-            self._db.execute("UPDATE decisions SET core_s = ? WHERE serial = ?", [kept, serial])
+            # Both charges are for the same time, so they fall together.
+            self._db.execute(
+                "UPDATE decisions SET core_s = ?, gpu_s = gpu_s * ? WHERE serial = ?",
+                [kept, kept / core_s if core_s else 0.0, serial],
+            )
+
+
+def spent_of(rows: Iterable[tuple[str, float, float]]) -> hook.Spent:
+    """From rows of a name, core-seconds and GPU-seconds."""
+    named = [row for row in rows if row[0]]
+    return hook.Spent(
+        {name: core_s for name, core_s, _ in named},
+        {name: gpu_s for name, _, gpu_s in named if gpu_s},
+    )
 
 
 def select(db: sqlite3.Connection, clauses: str, *values: object) -> list[Decision]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
+from lastlap.plugin.policy import gpus
 from lastlap.plugin.policy.backfill.estimate import (
     BackfillSettings,
     Estimate,
@@ -133,7 +134,7 @@ def holes(context: CycleContext, jobs: Sequence[Job]) -> list[Hole]:
         return []
     by_partition: dict[str, list[Job]] = {}
     for job in jobs:
-        if not (job.particular or job.gpus or job.reservation or "," in job.partition):
+        if context.is_countable(job) and "," not in job.partition:
             by_partition.setdefault(job.partition, []).append(job)
     starved = _starved(context, jobs)
     open_ones = (each for name, each in by_partition.items() if starved[name] is None)
@@ -259,6 +260,8 @@ def _hole(context: CycleContext, jobs: Sequence[Job]) -> Hole | None:
 def _fits(job: Job, idle: Sequence[Node], empty: Sequence[Node]) -> bool:
     """Both lists have the roomiest node first."""
     nodes = empty if job.exclusive else idle
+    if job.gpus:
+        nodes = [node for node in nodes if gpus.lacking(job, node) <= 0]
     count = job.node_count
     return len(nodes) >= count and nodes[count - 1].free * count >= job.cores
 

@@ -8,7 +8,7 @@ from lastlap.core.durations import format_duration
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.core.wire.hook import Payer
-from lastlap.plugin.policy.budgets import payers
+from lastlap.plugin.policy.budgets import gpu_cost_s, payers
 from lastlap.plugin.policy.context import CycleContext
 from lastlap.plugin.policy.extend import offer
 from lastlap.plugin.policy.extend.cost_benefit import rescued_share
@@ -49,12 +49,19 @@ def best_first(context: CycleContext, jobs: Sequence[Job]) -> list[Job]:
     costs = {job.raw_id: _cost(context, job) for job in jobs}
     wanting = [job for job in jobs if costs[job.raw_id][0]]
     wanted: Counter[tuple[Payer, str]] = Counter()
+    wanted_gpu_s: Counter[tuple[Payer, str]] = Counter()
     for job in wanting:
-        wanted.update(dict.fromkeys(payers(job), costs[job.raw_id][0]))
+        core_s = costs[job.raw_id][0]
+        wanted.update(dict.fromkeys(payers(job), core_s))
+        wanted_gpu_s.update(dict.fromkeys(payers(job), gpu_cost_s(context.config, job, core_s)))
 
     def competes(job: Job) -> bool:
         use, rules = context.budget_uses[context.observed(job, "extend")], context.rules_for(job)
-        return any(wanted[payer] > use.left_core_s(*payer, rules) for payer in payers(job))
+        return any(
+            wanted[payer] > use.left_core_s(*payer, rules)
+            or (job.gpus and wanted_gpu_s[payer] > use.left_gpu_s(*payer, rules))
+            for payer in payers(job)
+        )
 
     rivals = list(filter(competes, wanting))
     ranked = iter(sorted(rivals, key=lambda job: -costs[job.raw_id][1]))

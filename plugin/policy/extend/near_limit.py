@@ -33,7 +33,7 @@ def due_jobs(context: CycleContext) -> list[Job]:
     ]
     return sorted(
         jobs,
-        key=lambda job: (_deadline_s(context, job) // cycle_s, -job.cores * job.elapsed_s),
+        key=lambda job: (_deadline_s(context, job) // cycle_s, -context.work_s(job)),
     )
 
 

@@ -23,13 +23,13 @@ def barred(context: CycleContext, job: Job, parts: Sequence[Job]) -> Grant | Non
 
 
 def bounds(context: CycleContext, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:
-    rate, use = sum(map(context.rate, parts)), context.budget_uses[observed]
+    use = context.budget_uses[observed]
     reserved_s = min(context.record(part).reserved_s for part in parts)
     yield from allocations(context, parts, observed)
     for part in parts:
         yield context.cap(part)
         yield from context.cluster_bounds.bounds(part)
-        yield from use.bounds(part, context.rules_for(part), rate, reserved_s)
+        yield from use.bounds(part, context.rules_for(part), parts, reserved_s)
 
 
 def allocations(context: CycleContext, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:

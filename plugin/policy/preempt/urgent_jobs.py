@@ -1,18 +1,19 @@
 """Applies the choice of victims to a real queue: by shields, by steering, or by requeueing."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lastlap.core.decisions import Action
 from lastlap.core.durations import format_duration
 from lastlap.core.jobs import Job
+from lastlap.plugin.policy import gpus
 from lastlap.plugin.policy.context import CycleContext, Intent, IntentGroup
 from lastlap.plugin.policy.preempt.victims import (
     FINISH_CHANCE,
     Candidate,
     VictimChoice,
     choose,
-    loss_core_s,
+    lost_s,
 )
 
 #: Nodes weighed for an urgent job, beyond as many as it needs.
@@ -78,7 +79,7 @@ def shields(context: CycleContext, jobs: Sequence[Job]) -> Iterator[Intent]:
 
 
 def urgent_job(context: CycleContext) -> UrgentJob | None:
-    """The first waiting job that outranks running ones and needs their cores."""
+    """The first waiting job that outranks running ones and needs their cores or GPUs."""
     action = _way_to_preempt(context)
     tiers = [p.tier for p in context.snapshot.partitions.values() if p.preemptible]
     if action is None or not tiers:
@@ -94,8 +95,8 @@ def urgent_job(context: CycleContext) -> UrgentJob | None:
         earlier = [d for d in context.record(job).decisions if d.action == "admit"]
         if earlier and abs(context.now - earlier[-1].time) < _ADMISSION_S:
             break
-        # Only cores and memory are counted, so a job may still not start. Nobody pays twice.
-        if earlier or job.particular or job.gpus or job.reservation or job.leader is not None:
+        # Not every demand can be seen, so a job may still not start. Nobody pays twice.
+        if earlier or not context.is_countable(job) or job.leader is not None:
             continue
         marker = context.snapshot.markers.get(job.raw_id)
         if context.mode(job, "preempt") == "off" or (marker is not None and marker.hold):
@@ -121,7 +122,7 @@ def make_room(context: CycleContext, urgent_job: UrgentJob) -> IntentGroup:
     victims = tuple({job.raw_id: job for each in choices for job in each.victims}.values())
     patient = next((choice for choice in choices if choice.awaited), None)
     observed = any(context.observed(job, "preempt") for job in (urgent, *victims))
-    loss = f"about {sum(choice.loss_core_s for choice in choices) / 3600:.3g} core-hours"
+    loss = _loss_in_words(context, victims)
     reason = f"Preempting {len(victims)} running for it frees enough at the least loss, {loss}."
     if _way_to_preempt(context) == "steer":
         if (
@@ -162,8 +163,20 @@ def _share(job: Job) -> int:
     return job.cores // max(len(job.nodes), 1)
 
 
-def _shortfall(context: CycleContext, urgent: Job, node: str) -> int:
-    return context.cores_wanted(urgent, node) - context.snapshot.nodes[node].free
+def _needs(context: CycleContext, urgent: Job, node: str) -> list[tuple[int, Callable[[Job], int]]]:
+    """The GPUs and the cores that it lacks there, each with what a job's end would free of them."""
+    nodes = context.snapshot.nodes
+    needs: list[tuple[int, Callable[[Job], int]]] = [
+        (gpus.lacking(urgent, nodes[node]), lambda j: gpus.freed(j, node, nodes, urgent.gpu_type)),
+        (context.cores_wanted(urgent, node) - nodes[node].free, _share),
+    ]
+    return [(need, frees) for need, frees in needs if need > 0]
+
+
+def _is_enough(context: CycleContext, urgent: Job, node: str, leaving: Sequence[Job]) -> bool:
+    return _lacking_mb(context, urgent, node, leaving) <= 0 and all(
+        sum(map(frees, leaving)) >= need for need, frees in _needs(context, urgent, node)
+    )
 
 
 def _memory_mb(job: Job) -> float:
@@ -189,14 +202,15 @@ def _suitable(context: CycleContext, urgent: Job, action: Action) -> dict[str, l
 
     stakes = []
     for node in context.usable_nodes(urgent):
-        need = _shortfall(context, urgent, node)
-        full = need > 0 or _lacking_mb(context, urgent, node, ()) > 0
+        if urgent.gpus and not snapshot.nodes[node].gpus:
+            continue
+        full = not _is_enough(context, urgent, node, ())
         jobs = [job for job in context.occupants.get(node, ()) if full and job.partition in lower]
-        stakes.append((sum([job.cores * job.elapsed_s for job in jobs]), node, need, jobs))
+        stakes.append((sum(map(context.work_s, jobs)), node, jobs))
     nodes: dict[str, list[Job]] = {}
-    for _, node, need, jobs in sorted(stakes):
+    for _, node, jobs in sorted(stakes):
         jobs = list(filter(may_preempt, jobs))
-        if sum(map(_share, jobs)) >= need and _lacking_mb(context, urgent, node, jobs) <= 0:
+        if _is_enough(context, urgent, node, jobs):
             nodes[node] = jobs
             if len(nodes) == urgent.node_count + _SPARE_NODES:
                 break
@@ -206,30 +220,45 @@ def _suitable(context: CycleContext, urgent: Job, action: Action) -> dict[str, l
 def _on_node(
     context: CycleContext, urgent: Job, node: str, jobs: Sequence[Job], patience_s: float
 ) -> VictimChoice:
+    """Frees the GPUs first, since fewer jobs hold those, then the cores, and then the memory."""
     # A rule on the program can be checked only now that the forecasts have named it.
     steering = _way_to_preempt(context) == "steer"
-    candidates = [
-        Candidate(job, context.forecast(job), _share(job))
+    others = [
+        Candidate(job, context.forecast(job), 0, context.config.gpu_weight)
         for job in jobs
         if steering or not (context.mode(job, "preempt") == "off" or context.rules_for(job).unsure)
     ]
-    need = _shortfall(context, urgent, node)
-    choice = choose(candidates, need, patience_s)
-    if choice.awaited:
-        return choice
-    # Victims that free the cores but not the memory would be lost for nothing.
-    others = [each for each in candidates if each.job not in choice.victims and each.job.memory_mb]
-    others.sort(key=lambda each: -loss_core_s(each.job, each.forecast) / _memory_mb(each.job))
-    enough = need <= 0 or bool(choice.victims)
-    while enough and _lacking_mb(context, urgent, node, choice.victims) > 0:
-        if enough := bool(others):
-            extra = others.pop()
-            choice = replace(
-                choice,
-                victims=(*choice.victims, extra.job),
-                loss_core_s=choice.loss_core_s + loss_core_s(extra.job, extra.forecast),
-            )
-    if not enough:
+    if not _is_enough(context, urgent, node, [each.job for each in others]):
         reason = "Preempting every job that may be preempted would not free enough."
         return VictimChoice(awaited=tuple(jobs), loss_core_s=float("inf"), reason=reason)
-    return choice
+    taken: list[Candidate] = []
+    for need, frees in _needs(context, urgent, node):
+        candidates = [replace(each, frees=frees(each.job)) for each in others]
+        choice = choose(candidates, need - sum(frees(each.job) for each in taken), patience_s)
+        if choice.awaited:
+            return replace(choice, loss_core_s=choice.loss_core_s + _loss_core_s(taken))
+        taken += [each for each in others if each.job in choice.victims]
+        others = [each for each in others if each.job not in choice.victims]
+    # Victims that free the cores but not the memory would be lost for nothing.
+    others = [each for each in others if each.job.memory_mb]
+    others.sort(key=lambda each: -each.loss_core_s / _memory_mb(each.job))
+    while others and _lacking_mb(context, urgent, node, [each.job for each in taken]) > 0:
+        taken.append(others.pop())
+    # A job that was taken for one resource may free enough of another to spare an earlier choice.
+    for spared in sorted(taken, key=lambda each: -each.loss_core_s):
+        rest = [each for each in taken if each is not spared]
+        if _is_enough(context, urgent, node, [each.job for each in rest]):
+            taken = rest
+    victims = tuple(each.job for each in taken)
+    return VictimChoice(victims=victims, loss_core_s=_loss_core_s(taken), reason="")
+
+
+def _loss_core_s(candidates: Iterable[Candidate]) -> float:
+    return sum(each.loss_core_s for each in candidates)
+
+
+def _loss_in_words(context: CycleContext, victims: Sequence[Job]) -> str:
+    hours = [(job, lost_s(job, context.forecast(job)) / 3600) for job in victims]
+    words = f"about {sum(job.cores * each for job, each in hours):.3g} core-hours"
+    gpu_hours = sum(job.gpus * each for job, each in hours)
+    return f"{words} and {gpu_hours:.3g} GPU-hours" if gpu_hours else words

@@ -25,8 +25,14 @@ class Candidate:
 
     job: Job
     forecast: Forecast
-    #: What its end frees, in the unit of the need: cores, or nodes.
+    #: What its end frees, in the unit of the need: cores, GPUs or nodes.
     frees: int
+    #: How many cores' work one of its GPUs does.
+    gpu_weight: float = 0.0
+
+    @property
+    def loss_core_s(self) -> float:
+        return self.job.size(self.gpu_weight) * lost_s(self.job, self.forecast)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,17 +46,17 @@ class VictimChoice:
     reason: str
 
 
-def loss_core_s(job: Job, forecast: Forecast) -> float:
-    """The work that preempting the job throws away, discounted if it would time out anyway."""
+def lost_s(job: Job, forecast: Forecast) -> float:
+    """The time that preempting the job throws away, discounted if it would time out anyway."""
     chance = None if job.limit_s is None else forecast.chance_within(job.limit_s - job.elapsed_s)
     worth = 1.0 if chance is None else max(chance, _LEAST_WORTH)
     whole_s = job.elapsed_s * worth
     if forecast.checkpoints is None:
-        return job.cores * whole_s
+        return whole_s
     # One that is due may not have been written, so only those that were seen count.
     unsaved_s = min(max(job.elapsed_s - forecast.checkpoints.last_s, 0.0), whole_s)
     restarts = 1.0 if forecast.restart_point else GUESS_CHANCE
-    return job.cores * (restarts * unsaved_s + (1 - restarts) * whole_s)
+    return restarts * unsaved_s + (1 - restarts) * whole_s
 
 
 def chance_of_ending(job: Job, forecast: Forecast, within_s: float) -> float:
@@ -72,7 +78,7 @@ def choose(candidates: Sequence[Candidate], need: int, patience_s: float) -> Vic
         return VictimChoice(
             reason="Preempting every job that may be preempted would not free enough."
         )
-    losses = [loss_core_s(candidate.job, candidate.forecast) for candidate in candidates]
+    losses = [candidate.loss_core_s for candidate in candidates]
     chosen = _cheapest_cover(sizes, losses, need)
     loss = sum(losses[i] for i in chosen)
     waiting = _by_waiting(candidates, losses, need, patience_s)
@@ -96,7 +102,7 @@ def _by_waiting(
     if not any(chances):
         return None
     later = [
-        (1 - chance) * (loss + each.job.cores * patience_s)
+        (1 - chance) * (loss + each.job.size(each.gpu_weight) * patience_s)
         for each, loss, chance in zip(candidates, losses, chances, strict=True)
     ]
     chosen = _cheapest_cover([each.frees for each in candidates], later, need)

@@ -83,7 +83,9 @@ class NextActions:
             record = replace(known, base_s=base_s, used_s=used_s)
         context.records[job.raw_id] = record
         # A share of a use that is not known here may be far above its floor.
-        context.budget_uses[observed].usage.update(dict.fromkeys(payers(job), _ANY_USAGE))
+        use = context.budget_uses[observed]
+        for usage in (use.usage, use.gpu_usage):
+            usage.update(dict.fromkeys(payers(job), _ANY_USAGE))
         if foreseen := self._early(job, observed):
             return foreseen
         grant = grant_for(context, job, [job], observed)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lastlap.admin.report_owners import OwnerTotals
 from lastlap.core.decisions import NOTES, Decision
 from lastlap.core.forecasts import Forecast
+from lastlap.core.jobs import Job
 from lastlap.core.rules import Rules
 from lastlap.core.wire.admin import EndedJob
 
@@ -22,10 +23,12 @@ class Amount:
 
     jobs: float = 0.0
     core_s: float = 0.0
+    gpu_s: float = 0.0
 
-    def add(self, core_s: float, jobs: float = 1.0) -> None:
+    def add(self, job: Job, seconds: float, jobs: float = 1.0) -> None:
         self.jobs += jobs
-        self.core_s += jobs * core_s
+        self.core_s += jobs * job.cores * seconds
+        self.gpu_s += jobs * job.gpus * seconds
 
 
 @dataclass
@@ -35,9 +38,9 @@ class Balance:
     saved: Amount = field(default_factory=Amount)
     wasted: Amount = field(default_factory=Amount)
 
-    def add(self, work_core_s: float, extra_core_s: float, chance: float) -> None:
-        self.saved.add(work_core_s, chance)
-        self.wasted.add(extra_core_s, 1 - chance)
+    def add(self, job: Job, work_s: float, extra_s: float, chance: float) -> None:
+        self.saved.add(job, work_s, chance)
+        self.wasted.add(job, extra_s, 1 - chance)
 
 
 class ReportedJob(NamedTuple):
@@ -82,7 +85,7 @@ class PeriodTotals:
 
     def add(self, ending: EndedJob) -> None:
         job = ending.job
-        self.ended.add(job.cores * job.elapsed_s)
+        self.ended.add(job, job.elapsed_s)
         self._calibrate(ending)
         self.owners.add(ending)
         self.others.update(
@@ -94,33 +97,35 @@ class PeriodTotals:
         requested_s = job.requested_s or job.limit_s or job.elapsed_s
         extended = any(grant.stands for grant in grants) and job.elapsed_s > requested_s
         if ending.chained and (job.state == "timeout" or extended):
-            self.chained.add(job.cores * job.elapsed_s)
+            self.chained.add(job, job.elapsed_s)
             if extended:
-                self.chained_extra.add(job.cores * (job.elapsed_s - requested_s))
+                self.chained_extra.add(job, job.elapsed_s - requested_s)
             return
         if job.state == "timeout":
-            self.timed_out.add(job.cores * job.elapsed_s)
+            self.timed_out.add(job, job.elapsed_s)
         if job.state == "timeout" or extended:
             self._reached(ending, requested_s, extended)
         elif any(grant.observed and not grant.by for grant in grants):
-            self.needless.add(job.cores * job.elapsed_s)
+            self.needless.add(job, job.elapsed_s)
 
     def _reached(self, ending: EndedJob, requested_s: float, extended: bool) -> None:
         job = ending.job
-        work_core_s, extra_s = job.cores * requested_s, max(job.elapsed_s - requested_s, 0.0)
+        extra_s = max(job.elapsed_s - requested_s, 0.0)
         fate = _fate(ending, extended)
-        self.fates[fate].add(work_core_s)
+        self.fates[fate].add(job, requested_s)
         passed = (True, ending.windows, _was_forecast(ending), not fate.startswith("barred"))
         for stage, through in zip(self.stages.values(), passed, strict=True):
             if not through:
                 break
-            stage.add(work_core_s)
+            stage.add(job, requested_s)
         keep = heapq.heappush if len(self._largest) < _LARGEST else heapq.heappushpop
-        keep(self._largest, ReportedJob(work_core_s, int(self.ended.jobs), ending, fate))
+        keep(
+            self._largest, ReportedJob(job.cores * requested_s, int(self.ended.jobs), ending, fate)
+        )
 
         cap_s = self._rules.for_job(job, ending.app).max_extension.of(requested_s)
         if fate in ("saved", "extended"):
-            self.ours.add(work_core_s, job.cores * extra_s, fate == "saved")
+            self.ours.add(job, requested_s, extra_s, fate == "saved")
         if job.state == "timeout" and extra_s < cap_s:
             # It was cut off, so nobody knows how much more it needed.
             chance = Forecast(quantiles_s=ending.quantiles_s).chance_within(cap_s - extra_s) or 0.0
@@ -129,10 +134,10 @@ class PeriodTotals:
             chances = (float(job.state == "completed" and extra_s <= cap_s),) * 3
             used_s = min(extra_s, cap_s)
         for balance, each in zip(self.flat.values(), chances, strict=True):
-            balance.add(work_core_s, job.cores * used_s, each)
+            balance.add(job, requested_s, used_s, each)
         if fate == "observed":
-            self.would_extend.add(work_core_s)
-            self.would_save.add(work_core_s, job.cores * used_s, chances[1])
+            self.would_extend.add(job, requested_s)
+            self.would_save.add(job, requested_s, used_s, chances[1])
 
     def _calibrate(self, ending: EndedJob) -> None:
         """Only instants within the job's limit count, since only there is the truth always seen."""

@@ -99,11 +99,14 @@ class Decision(Struct, frozen=True, kw_only=True):
     until: Finite | None = None
     #: What it draws from the budgets. A `return` has less than zero, which counts once applied.
     core_s: Finite = 0.0
+    #: Likewise from the budgets of GPU-hours.
+    gpu_s: Finite = 0.0
     #: The limit that the budgets have then paid for: above `after_s` by what is reserved.
     paid_s: Finite | None = None
     #: The job's cores, and what the budgets count it for. Both are 0 in older journals.
     cores: int = 0
     rate: int = 0
+    gpus: int = 0
     #: The attempt has since ended within its owner's walltime.
     unused: bool = False
 

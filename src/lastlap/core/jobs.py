@@ -54,7 +54,12 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     requested_s: Finite | None = None
     nodes: tuple[str, ...] = ()
     cores: int = 1
+    #: On all its nodes together.
     gpus: int = 0
+    #: Their type; empty if any will do, or if the scheduler does not say.
+    gpu_type: str = ""
+    #: How many it is sure to have on each of its nodes.
+    gpus_per_node: int = 0
     #: What the scheduler bills for it in each unit of time; 0 if it does not say.
     billing: int = 0
     #: On all its nodes together.
@@ -76,7 +81,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     node_count: int = 1
     #: It takes whole nodes.
     exclusive: bool = False
-    #: Free cores may not start it, as when it asks for features, named nodes or licences.
+    #: Free cores and GPUs may not start it, as when it asks for features, named nodes or licences.
     particular: bool = False
     #: The raw id of the leader, for each part of a heterogeneous job.
     leader: str | None = None
@@ -97,6 +102,12 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         """Tells this attempt from a requeue of the job, and from a later job with the same id."""
         return f"{self.raw_id}@{self.start or 0:.0f}"
 
-    def rate(self, billing: bool) -> int:
+    def rate(self, billing: bool, gpus_counted: bool = False) -> int:
         """The cores that budgets count it for. A job that is billed nothing still has a cost."""
+        # A billing weight may have the GPUs in it, and their own budgets pay for those.
+        billing = billing and not (gpus_counted and self.gpus)
         return (billing and self.billing) or max(self.cores, 1)
+
+    def size(self, gpu_weight: float) -> float:
+        """Its cores, with each GPU counted as so many more."""
+        return self.cores + gpu_weight * self.gpus

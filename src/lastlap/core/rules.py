@@ -6,9 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from lastlap.core.config import Config
-from lastlap.core.config.hook import Budget, BudgetsConfig, Mode, Patterns, Rule
+from lastlap.core.config.hook import Budget, BudgetsConfig, GpusConfig, Mode, Patterns, Rule
 from lastlap.core.durations import Cap
 from lastlap.core.jobs import Job
+from lastlap.core.wire.hook import AskUsage, Payer
 
 _HOLDING_BACK = ("off", "observe")
 
@@ -27,6 +28,9 @@ class JobRules:
     user_budget: Budget
     account_budget: Budget
     budgets: BudgetsConfig
+    user_gpu_budget: Budget
+    account_gpu_budget: Budget
+    gpus: GpusConfig
     #: The numbers, from 1, of the rules that match.
     numbers: tuple[int, ...] = ()
     #: The number, from 1, of the rule that says so.
@@ -42,10 +46,29 @@ class JobRules:
     def budget(self, payer: str, usage_core_s: float = 0.0) -> float:
         """In core-hours, for a payer whose jobs have used so much within the window."""
         amount = self.budgets.array if payer == "array" else getattr(self, f"{payer}_budget")
-        if not isinstance(amount, str):
-            return float(amount)
-        floor: float = getattr(self.budgets, f"{payer}_floor")
-        return max(float(amount.removesuffix("%")) / 100 * usage_core_s / 3600, floor)
+        return _hours(amount, getattr(self.budgets, f"{payer}_floor"), usage_core_s)
+
+    def gpu_budget(self, payer: str, usage_gpu_s: float = 0.0) -> float:
+        """Likewise in GPU-hours."""
+        amount = self.gpus.array if payer == "array" else getattr(self, f"{payer}_gpu_budget")
+        return _hours(amount, getattr(self.gpus, f"{payer}_floor"), usage_gpu_s)
+
+
+def usage_question(config: Config, payer: Payer, names: tuple[str, ...]) -> AskUsage:
+    """Asks for these payers' use, as this site counts it."""
+    return AskUsage(
+        payer=payer,
+        names=names,
+        window_s=float(config.budgets.window),
+        billing=config.budgets.billing,
+        gpus_counted=config.gpus.counted,
+    )
+
+
+def _hours(amount: Budget, floor: float, usage_s: float) -> float:
+    if not isinstance(amount, str):
+        return float(amount)
+    return max(float(amount.removesuffix("%")) / 100 * usage_s / 3600, floor)
 
 
 class Rules:
@@ -83,6 +106,8 @@ class Rules:
             "max_request": config.extend.max_request,
             "user_budget": config.budgets.user,
             "account_budget": config.budgets.account,
+            "user_gpu_budget": config.gpus.user,
+            "account_gpu_budget": config.gpus.account,
         }
         settings = {key: _first(matched, key, default) for key, default in defaults.items()}
         never = next((number for number, rule in matched if rule.never), None)
@@ -95,6 +120,7 @@ class Rules:
             **settings,
             max_counted_extension=_counted_cap(matched) or settings["max_extension"],
             budgets=config.budgets,
+            gpus=config.gpus,
             numbers=tuple(number for number, _ in matched),
             never=never,
             self_timed=next((number for number, rule in matched if rule.self_timed), None),

@@ -43,7 +43,7 @@ def rig(tmp_path_factory):
         patch.setattr(completion, "LINGER_S", 0)
         patch.setattr(cluster, "_PAGE", 2)
         rig.teach()
-        rig.start("10", 4000, 0.9, limit_s=3720.0, cores=30, name=HOSTILE, user=HOSTILE)
+        rig.start("10", 4000, 0.9, limit_s=3720.0, cores=30, gpus=6, name=HOSTILE, user=HOSTILE)
         rig.start("11", 9000, 0.4, limit_s=3660.0, cores=60)
         rig.add("12", cores=10, nodes=("n2",))
         rig.hook.cycle()

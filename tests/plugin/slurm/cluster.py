@@ -13,6 +13,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,7 @@ class Cluster:
         memory=False,
         prefix="n",
         gres=False,
+        gpus=(),
     ):
         for program in ("munged", "slurmctld", "slurmd", "squeue"):
             needs.program(program)
@@ -122,6 +124,15 @@ class Cluster:
         if gres:
             lines += ["GresTypes=gpu,fpga", "NodeName=DEFAULT Gres=gpu:a100:1,fpga:2"]
             devices = "Name=gpu Type=a100 File=/dev/null\nName=fpga Count=2 Flags=CountOnly\n"
+            files = {"gres.conf": devices} | (files or {})
+        if gpus:
+            # Each node has GPUs of these types. Slurm asks only that a device's file is a device.
+            paths = [self.folder / f"nvidia{number}" for number in range(len(gpus))]
+            for path in paths:
+                path.symlink_to("/dev/null")
+            counts = ",".join(f"gpu:{kind}:{count}" for kind, count in Counter(gpus).items())
+            lines += ["GresTypes=gpu", f"NodeName=DEFAULT Gres={counts}"]
+            devices = "".join(map("Name=gpu Type={} File={}\n".format, gpus, paths))
             files = {"gres.conf": devices} | (files or {})
         for node in self.nodes:
             where = f"NodeHostname={host} NodeAddr={address} Port={free_port()}"

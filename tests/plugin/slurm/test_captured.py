@@ -82,7 +82,10 @@ def test_generic_resources_are_seen_without_accounting(jobs):
         "gpu-per-socket": 1,
     }
     others = {"fpga", "exclusive-user", "drained", "plain", "running-exclusive"}
-    assert having(jobs, "particular") == having(jobs, "gpus") | others
+    assert having(jobs, "particular") == {"gpu-per-socket", "running-gpu"} | others
+    assert {name: jobs[name].gpu_type for name in having(jobs, "gpu_type")} == {
+        "gpu-per-node": "a100"
+    }
 
 
 def test_a_job_that_waits_for_drained_nodes_is_eligible(jobs):

@@ -56,7 +56,7 @@ def test_one_core_for_an_urgent_job_costs_one_victim():
 )
 def test_no_job_is_requeued_for_one_that_waits_for_a_generic_resource(client):
     with Cluster(nodes=1, partitions=[URGENT], gres=True) as cluster:
-        hook = Hooked(cluster, REQUEUE.replace("commands", client))
+        hook = Hooked(cluster, "gpus.counted = true\n" + REQUEUE.replace("commands", client))
         for options in (("--gres=gpu:1,fpga:2", "--no-requeue"), ("-n3",)):
             cluster.wait_until(cluster.sbatch("-t30", *options), "RUNNING")
         for demand in ("--gres=gpu:1", "--gpus=1", "--gpus-per-task=1", "--gres=fpga", None):

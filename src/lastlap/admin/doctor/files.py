@@ -50,6 +50,7 @@ def _could_turn_on(config: Config) -> list[str]:
             map(config.has_share, get_args(Payer))
         ),
         "budgets.billing = true": config.scheduler == "slurm" and not config.budgets.billing,
+        "gpus.counted = true": config.scheduler != "local" and not config.gpus.counted,
     }
     return [setting for setting, lacking in lacks.items() if lacking]
 

@@ -24,8 +24,9 @@ from lastlap.cli.common.output import print_fields, print_json, print_table
 from lastlap.cli.operate.jobs import job_fields
 from lastlap.core.decisions import Order
 from lastlap.core.forecasts import Forecast
-from lastlap.core.rules import Rules
-from lastlap.core.wire.admin import AskBudgets, AskExplanation, Budgets, Explanation
+from lastlap.core.jobs import Job
+from lastlap.core.rules import JobRules, Rules
+from lastlap.core.wire.admin import AskBudgets, AskExplanation, Budgets, BudgetUseRow, Explanation
 from lastlap.plugin.policy.budgets import payers
 
 _BUFFERED = (
@@ -38,8 +39,8 @@ def explain_in_full(job: str, config_path: Path, as_json: bool) -> None:
     with AdminClient(config_path) as client:
         answer = client.ask(AskExplanation(job), Explanation)
         status = client.check_hook()
-        table = client.config.budgets
-        ask = AskBudgets(float(table.window), table.billing, dict(payers(answer.job)))
+        table, counted = client.config.budgets, client.config.gpus.counted
+        ask = AskBudgets(float(table.window), table.billing, dict(payers(answer.job)), counted)
         budgets = client.ask(ask, Budgets)
     next_action = NextActions(client.config, status.paused, status.hook).next(
         answer.row, answer.footing
@@ -122,36 +123,39 @@ def _restarts(forecast: Forecast) -> dict[str, str]:
 def _settings(answer: Explanation, site_rules: Rules, budgets: Budgets) -> dict[str, Any]:
     job = answer.job
     rules = site_rules.for_job(job, answer.row.app or "")
-    spent = {(each.payer, each.name): each.core_s for each in budgets.drawn}
-    usage = {(each.payer, each.name): each.usage_core_s for each in budgets.drawn}
+    drawn = {(each.payer, each.name): each for each in budgets.drawn}
+    uses = [drawn.get(payer) or BudgetUseRow(*payer, 0.0, 0.0) for payer in payers(job)]
     return {
         "rules": list(rules.numbers),
         "mode": "never" if rules.never or rules.self_timed else rules.extend,
         "cap_s": rules.cap_s(job.requested_s, answer.forecast.well_founded)
         if job.requested_s
         else None,
-        "budgets": [
-            {
-                "payer": payer,
-                "name": name,
-                "spent_core_s": spent.get((payer, name), 0.0),
-                "budget_core_s": 3600 * rules.budget(payer, usage.get((payer, name), 0.0)),
-            }
-            for payer, name in payers(job)
-        ],
+        "budgets": [_budget(job, rules, use) for use in uses],
     }
+
+
+def _budget(job: Job, rules: JobRules, use: BudgetUseRow) -> dict[str, Any]:
+    budget: dict[str, Any] = {"payer": use.payer, "name": use.name, "spent_core_s": use.core_s}
+    budget["budget_core_s"] = 3600 * rules.budget(use.payer, use.usage_core_s)
+    if job.gpus and rules.gpus.counted:
+        budget["spent_gpu_s"] = use.gpu_s
+        budget["budget_gpu_s"] = 3600 * rules.gpu_budget(use.payer, use.usage_gpu_s)
+    return budget
 
 
 def _policy(settings: dict[str, Any], next_action: NextAction | None) -> dict[str, str]:
     rules = ", ".join(map(str, settings["rules"])) or "none matches"
     fields = {"Rules": f"{rules}; extension: {settings['mode']}, at most {span(settings['cap_s'])}"}
-    if settings["budgets"]:
+    for title, unit, key in (("Budgets", "core", "core_s"), ("GPU budgets", "GPU", "gpu_s")):
         spent = "; ".join(
-            f"{each['payer']} {each['name']} {core_hours(each['spent_core_s'])} "
-            f"of {core_hours(each['budget_core_s'])}"
+            f"{each['payer']} {each['name']} {core_hours(each[f'spent_{key}'])} "
+            f"of {core_hours(each[f'budget_{key}'])}"
             for each in settings["budgets"]
+            if f"spent_{key}" in each
         )
-        fields["Budgets"] = f"{spent} core-hours"
+        if spent:
+            fields[title] = f"{spent} {unit}-hours"
     if next_action is not None:
         when = f" in {span(next_action.in_s)}" if next_action.in_s else ""
         only = " (only recorded)" if next_action.observed else ""

@@ -13,7 +13,7 @@ from lastlap.cli.common.output import print_fields, print_json, print_wrapped
 from lastlap.cli.owner.status import fields_of
 from lastlap.cli.owner.wording import outcome_of, plan_for, time_of_day
 from lastlap.core.errors import LastlapError
-from lastlap.core.wire.owner import AskOwnExplanation, OwnExplanation
+from lastlap.core.wire.owner import AskOwnExplanation, BudgetLeft, OwnExplanation
 from lastlap.core.wire.owner_client import ask_daemon, socket_path
 
 _SOURCES = {
@@ -64,16 +64,20 @@ def _has_admin_key(config_path: Path) -> bool:
         return False
 
 
+def _left(budget: BudgetLeft) -> str:
+    left = f"{core_hours(budget.left_core_s)} of {core_hours(budget.budget_core_s)} core-hours"
+    if budget.left_gpu_s is not None and budget.budget_gpu_s is not None:
+        left += f" and {core_hours(budget.left_gpu_s)} of {core_hours(budget.budget_gpu_s)}"
+        left += " GPU-hours"
+    return f"{left} of extra time are left to {'you' if budget.payer == 'user' else 'its array'}"
+
+
 def _summary(answer: OwnExplanation) -> dict[str, str | None]:
     job, plan = answer.job, plan_for(answer.job)
     ran = f"{span(job.elapsed_s)} of {span(job.limit_s)}" if job.limit_s else span(job.elapsed_s)
     if job.requested_s and job.requested_s != job.limit_s:
         ran += f"; you submitted it with {span(job.requested_s)}"
-    budgets = (
-        f"{core_hours(each.left_core_s)} of {core_hours(each.budget_core_s)} core-hours of extra "
-        f"time are left to {'you' if each.payer == 'user' else 'its array'}"
-        for each in answer.budgets
-    )
+    budgets = map(_left, answer.budgets)
     forecast = _forecast(answer)
     why = "" if job.observed or job.open_request_s else answer.next_reason or ""
     return {

@@ -19,6 +19,7 @@ from lastlap.core.config.hook import (
     EndConfig,
     ExtendConfig,
     Feature,
+    GpusConfig,
     HookConfig,
     Mode,
     PreemptConfig,
@@ -30,6 +31,7 @@ from lastlap.core.config.notices import NoticesConfig
 from lastlap.core.config.section import Section
 from lastlap.core.durations import Cap, Duration, parse_duration
 from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.jobs import Job
 from lastlap.core.schedulers import SchedulerName
 from lastlap.core.text_files import read_text
 
@@ -55,6 +57,7 @@ class Config(Section, frozen=True, kw_only=True):
     preempt: PreemptConfig = field(default_factory=PreemptConfig)
     backfill: BackfillConfig = field(default_factory=BackfillConfig)
     budgets: BudgetsConfig = field(default_factory=BudgetsConfig)
+    gpus: GpusConfig = field(default_factory=GpusConfig)
     notices: NoticesConfig = field(default_factory=NoticesConfig)
     slurm: SlurmConfig = field(default_factory=SlurmConfig)
     rules: tuple[Rule, ...] = ()
@@ -88,11 +91,31 @@ class Config(Section, frozen=True, kw_only=True):
         by_rule = (getattr(rule, f"{payer}_budget", None) for rule in self.rules)
         return any(isinstance(each, str) for each in (getattr(self.budgets, payer), *by_rule))
 
+    def rate(self, job: Job) -> int:
+        """What the job costs the budgets of core-hours in each unit of time."""
+        return job.rate(self.budgets.billing, self.gpus.counted)
+
+    def gpu_rate(self, job: Job) -> int:
+        """Likewise those of GPU-hours."""
+        return job.gpus if self.gpus.counted else 0
+
+    @property
+    def gpu_weight(self) -> float:
+        return self.gpus.weight if self.gpus.counted else 0.0
+
     @property
     def digest(self) -> str:
         """Differs between two files that would have the hook decide differently."""
         backfill = msgspec.structs.replace(self.backfill, estimates_file=None)
-        policy = (self.extend, self.end, self.preempt, backfill, self.budgets, self.rules)
+        policy = (
+            self.extend,
+            self.end,
+            self.preempt,
+            backfill,
+            self.budgets,
+            self.gpus,
+            self.rules,
+        )
         return f"{zlib.crc32(msgspec.json.encode(policy, enc_hook=str)):08x}"
 
     @property

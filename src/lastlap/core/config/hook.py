@@ -13,17 +13,17 @@ Feature = Literal["extend", "end", "preempt", "backfill"]
 Mode = Literal["off", "observe", "act"]
 # The bounds also refuse NaN and infinity.
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
-#: Core-hours, or a share of the payer's own recent use, such as `10%`.
+#: Core-hours or GPU-hours, or a share of the payer's own recent use, such as `10%`.
 Budget = Amount | str
 Count = Annotated[int, Meta(ge=1, le=1000)]
 Patterns = str | tuple[str, ...]
 
 
-def _check_budgets(section: Section, *keys: str) -> None:
+def _check_budgets(section: Section, *keys: str, unit: str = "core-hours") -> None:
     for key in keys:
         text = getattr(section, key)
         if isinstance(text, str) and not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6})? ?%", text):
-            raise ValueError(f'{key} must be core-hours without quotes, or a share such as "10%"')
+            raise ValueError(f'{key} must be {unit} without quotes, or a share such as "10%"')
 
 
 class HookConfig(Section, frozen=True, kw_only=True):
@@ -138,6 +138,24 @@ class BudgetsConfig(Section, frozen=True, kw_only=True):
             raise ValueError("window must be above zero")
 
 
+class GpusConfig(Section, frozen=True, kw_only=True):
+    """How GPUs count in the policy. The budgets are GPU-hours within `budgets.window`."""
+
+    #: Whether budgets, preemption and lifts count GPUs.
+    counted: bool = False
+    #: How many cores' work one GPU's is worth, where jobs are weighed against each other.
+    weight: Annotated[float, Meta(ge=0, le=1e6)] = 16
+    array: Budget = "15%"
+    user: Budget = "15%"
+    account: Budget = "10%"
+    array_floor: Amount = 100
+    user_floor: Amount = 250
+    account_floor: Amount = 1000
+
+    def __post_init__(self) -> None:
+        _check_budgets(self, "array", "user", "account", unit="GPU-hours")
+
+
 class SlurmConfig(Section, frozen=True, kw_only=True):
     """How Slurm is reached."""
 
@@ -176,6 +194,9 @@ class Rule(Section, frozen=True, kw_only=True):
     max_request: Cap | None = None
     user_budget: Budget | None = None
     account_budget: Budget | None = None
+    user_gpu_budget: Budget | None = None
+    account_gpu_budget: Budget | None = None
 
     def __post_init__(self) -> None:
         _check_budgets(self, "user_budget", "account_budget")
+        _check_budgets(self, "user_gpu_budget", "account_gpu_budget", unit="GPU-hours")

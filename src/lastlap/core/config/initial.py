@@ -43,6 +43,10 @@ account_floor = 20000
 # A job counts for its billing weight, where the scheduler has one.
 billing = true
 
+[gpus]
+# GPU-hours have budgets of their own, and preemption and backfill serve GPU jobs. See docs/gpus.md.
+counted = true
+
 [extend]
 # "observe" records what would be done and changes nothing; "act" does it.
 mode = "{mode}"

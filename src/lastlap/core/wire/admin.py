@@ -218,6 +218,7 @@ class AskBudgets(Message, frozen=True):
     billing: bool = False
     #: These are listed even if they have drawn nothing.
     also: Annotated[dict[Payer, Name], Meta(max_length=3)] = {}
+    gpus_counted: bool = False
 
 
 class BudgetUseRow(Struct, frozen=True):
@@ -229,6 +230,9 @@ class BudgetUseRow(Struct, frozen=True):
     observed_core_s: float
     #: What its own jobs have run within the window.
     usage_core_s: float = 0.0
+    gpu_s: float = 0.0
+    observed_gpu_s: float = 0.0
+    usage_gpu_s: float = 0.0
 
 
 class Budgets(Message, frozen=True):

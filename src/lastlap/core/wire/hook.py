@@ -212,6 +212,8 @@ class AskUsage(Message, frozen=True, kw_only=True):
     window_s: Seconds
     #: Count each job for its billing weight.
     billing: bool = False
+    #: But count a job with GPUs for its cores.
+    gpus_counted: bool = False
 
 
 class AskTrials(Message, frozen=True, kw_only=True):
@@ -226,6 +228,8 @@ class Spent(Message, frozen=True):
     """By name; one that is left out has drawn nothing."""
 
     amounts: dict[str, float]
+    #: The GPU-seconds, where `amounts` are core-seconds.
+    gpu_s: dict[str, float] = {}
 
 
 JournalRequest = Lease | AskLedger | AppendDecisions | CloseDecisions | Defer | AskSpent | AskTrials

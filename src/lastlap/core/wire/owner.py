@@ -100,6 +100,9 @@ class BudgetLeft(Struct, frozen=True, kw_only=True):
     name: str
     budget_core_s: float
     left_core_s: float
+    #: `None` unless the job's GPUs are counted.
+    budget_gpu_s: float | None = None
+    left_gpu_s: float | None = None
 
 
 class OwnExplanation(Message, frozen=True, kw_only=True):

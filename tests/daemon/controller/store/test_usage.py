@@ -34,9 +34,19 @@ def test_an_older_databases_ended_jobs_count_as_use(site):
     user = ended[0].user
     used_core_s = sum(job.cores * job.elapsed_s for job in ended if job.user == user)
     assert used_core_s > 0
-    assert site.dispatcher.usage.ended("user", [user], 0, True) == {
-        user: pytest.approx(used_core_s)
-    }
+    ask = hook.AskUsage(payer="user", names=(user,), window_s=1, billing=True, gpus_counted=True)
+    assert site.dispatcher.usage.ended(ask, 0).amounts == {user: pytest.approx(used_core_s)}
+
+
+def test_counted_gpus_are_use_of_their_own_and_leave_the_billed_use(site):
+    job = site.new_job(cores=4, gpus=2, billing=100)
+    site.show(job)
+    site.now += 10
+    for step in (lambda job: None, site.end):
+        step(job)
+        for counted, core_s in ((True, 40), (False, 1000)):
+            (row,) = site.ask(admin.AskBudgets(HOUR, True, {"user": "ann"}, counted)).drawn
+            assert (row.usage_core_s, row.usage_gpu_s) == (core_s, 20)
 
 
 @pytest.mark.parametrize(
