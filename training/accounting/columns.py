@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from lastlap.core.errors import FormatError
@@ -33,6 +34,7 @@ _NAMES = {
     "proccnt numcoresalloc numcores ncores numcpus nprocs numprocs numprocessors cpusalloc "
     "coresalloc allocatedcpus allocatedcores alloccores cpucount corecount slots "
     "numcoresreq cpusreq coresreq reqcores requestedcpus requestedcores",
+    "gpus": "gpus ngpus numgpus allocgpus gpusalloc gpucount gpusreq reqgpus",
     "tres": "alloctres reqtres",
     "nodes": "nodelist",
     "note": "admincomment",
@@ -63,6 +65,7 @@ _SIZE = re.compile(
 _SLURM_ID = re.compile(r"[0-9]+(?:[_+][0-9]+|_\[.*)?")
 _ANY_ID = re.compile(r"[^\s,;|]{1,128}")
 _CORES = re.compile(r"(?:^|,)cpu=([0-9.]+K?)")
+_GPUS = re.compile(r"(?:^|,)gres/gpu(:[^=,]+)?=([0-9]{1,9})(?=,|$)")
 _CLOCK_CHANGE_S = 1700
 
 
@@ -157,6 +160,7 @@ class JobColumns:
             limit_s=limit_s,
             requested_s=requested_s or limit_s,
             cores=cores,
+            gpus=_gpus(cells),
         )
 
     def _times(self, cells: dict[str, str]) -> tuple[float | None, float | None, float | None]:
@@ -196,6 +200,15 @@ class JobColumns:
             match = _CORES.search(cells.get("tres", ""))
             text = match[1] if match else "1"
         return count(text)
+
+
+def _gpus(cells: dict[str, str]) -> int:
+    """Accounting may track the total, each type, or both. No job is dropped for an odd value."""
+    if (text := cells.get("gpus", "")).lower() not in BLANKS:
+        with suppress(FormatError):
+            return count(text)
+    by_type = {kind: int(number) for kind, number in _GPUS.findall(cells.get("tres", ""))}
+    return by_type.get("") or sum(by_type.values())
 
 
 def _suspended_s(cells: dict[str, str]) -> float:

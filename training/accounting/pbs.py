@@ -83,6 +83,7 @@ class PbsReader:
             limit_s=limit_s,
             requested_s=self._requests.pop(job_id, None) or limit_s,
             cores=_cores(values),
+            gpus=count(values.get("Resource_List.ngpus") or "0"),
         )
 
 

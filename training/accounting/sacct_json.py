@@ -57,6 +57,7 @@ class _Member(Struct, frozen=True):
 
 class _Tres(Struct, frozen=True):
     type: str = ""
+    name: str | None = None
     count: _Number = None
 
 
@@ -101,7 +102,8 @@ def _cells(job: _SacctJob) -> dict[str, str]:
         if leader not in ("", "0") and index:
             job_id = leader + mark + index
     states = [job.state.current] if isinstance(job.state.current, str) else job.state.current
-    cpus = (_digits(each.count) for each in job.tres.get("allocated") or () if each.type == "cpu")
+    allocated = job.tres.get("allocated") or ()
+    cpus = (_digits(each.count) for each in allocated if each.type == "cpu")
     return {
         "JobID": job_id,
         "JobIDRaw": str(job.job_id),
@@ -119,6 +121,7 @@ def _cells(job: _SacctJob) -> dict[str, str]:
         "Suspended": _digits(job.time.suspended),
         "Timelimit": _digits(job.time.limit),
         "AllocCPUS": next(cpus, "") or str(job.required.get("CPUs")),
+        "AllocTRES": ",".join(f"{t.type}/{t.name}={_digits(t.count)}" for t in allocated),
         "AdminComment": job.comment.get("administrator") or "",
     }
 

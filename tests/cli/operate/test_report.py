@@ -65,6 +65,7 @@ def test_a_period_adds_up_every_page_of_jobs(rig, tmp_path):
     page.assert_inert()
     figures = [page.figure(name) for name in ("timed-out", "jobs-saved", "saved", "wasted")]
     assert figures == ["71", "1", "31", "0"]
+    assert "Saved 6.2 Wasted on extensions that did not help 0" in page.text
     assert "The 6 jobs" in page.text and "It was not run" in page.text
     assert "Forecast to need too long 1 61" in page.text
     assert "No node reported on it 1 10" in page.text

@@ -14,7 +14,7 @@ def test_time_added_early_and_given_back_is_counted_without_reserves_or_weights(
     s.script["1"] = 20000
     s.run()
     server = SimpleNamespace(refused=Counter())
-    metrics = Metrics(SimpleNamespace(dispatcher=site.dispatcher, server=server), {})
+    metrics = Metrics(SimpleNamespace(dispatcher=site.dispatcher, server=server), {}, {})
     for decision in s.decisions():
         metrics.count(decision)
     metrics.measure(site.now)

@@ -82,3 +82,9 @@ def test_cores_are_found_however_they_were_asked_for(read, resources, cores):
 def test_a_job_that_the_scheduler_deleted_past_its_limit_timed_out(read, old, new, state):
     [job], _ = read((SAMPLES / "torque-limit-kill.pbs").read_text().replace(old, new))
     assert job.state == state
+
+
+def test_gpus_are_read_from_ngpus(read):
+    ncpus = "Resource_List.ncpus="
+    jobs, _ = read(sample("walltime").replace(ncpus, f"Resource_List.ngpus=3 {ncpus}"))
+    assert {job.gpus for job in jobs} == {3}

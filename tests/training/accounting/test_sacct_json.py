@@ -117,3 +117,9 @@ def test_other_json_is_refused_and_sacct_s_errors_are_told(read):
         read('{"nodes": []}')
     [doubt] = read('{"jobs": [], "errors": [{"error": "refused"}]}')[1].cautions
     assert "reported errors" in doubt
+
+
+def test_gpus_are_read_from_the_allocation(read):
+    tres = {"allocated": [{"type": "gres", "name": "gpu", "count": 2}]}
+    (job,), _ = read(json.dumps({"jobs": [entry(tres=tres)]}))
+    assert job.gpus == 2

@@ -240,3 +240,18 @@ def test_a_name_cannot_forge_a_row_without_knowing_the_delimiter(read):
 def test_a_name_cannot_change_the_format_of_the_log(read, line):
     jobs, _ = read(f"JobID|State|Elapsed|JobName\n1|FAILED|5|x\n{line}\n2|FAILED|5|y\n")
     assert [job.id for job in jobs] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "gpus"),
+    [
+        ({"gpus": "2"}, 2),
+        ({"gpus": "many"}, 0),
+        ({"AllocTRES": "cpu=8,gres/gpu:a100=3,gres/gpu=4,gres/gpumem=9"}, 4),
+        ({"AllocTRES": "cpu=8,gres/gpu:a100=3,gres/gpu:t4=2"}, 5),
+        ({}, 0),
+    ],
+)
+def test_gpus_come_from_their_column_or_from_the_tres(read, cells, gpus):
+    (job,), _ = read(sacct(cells))
+    assert job.gpus == gpus

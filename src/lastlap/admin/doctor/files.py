@@ -51,6 +51,7 @@ def _could_turn_on(config: Config) -> list[str]:
         ),
         "budgets.billing = true": config.scheduler == "slurm" and not config.budgets.billing,
         "gpus.counted = true": config.scheduler != "local" and not config.gpus.counted,
+        "notices.comment = true": config.scheduler != "local" and not config.notices.comment,
     }
     return [setting for setting, lacking in lacks.items() if lacking]
 

@@ -121,7 +121,7 @@ def test_a_shield_that_was_dated_by_a_wrong_clock_does_not_stay(full):
 
 @pytest.mark.parametrize(
     ("memory_mb", "victims"),
-    [(100, ["young"]), (600, ["old", "young"]), (2000, [])],
+    [(100, ["young"]), (600, ["old"]), (950, ["old", "young"]), (2000, [])],
 )
 def test_victims_must_free_the_memory_too(full, memory_mb, victims):
     s = full("requeue", "preempt.requeue = true")
