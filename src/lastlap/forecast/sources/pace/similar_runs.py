@@ -51,7 +51,7 @@ class SimilarRuns:
         repeats = [repeats[i] for i in _on_the_same_path(done, curves[repeats])]
         repeat = len(repeats) >= _FEWEST_REPEATS
         # Repeats of the same input make the other runs beside the point; else take the nearest.
-        distances = np.abs(size[0]) if size else np.zeros(len(runs))
+        distances = np.abs(size[0] - size[0][-1]) if size else np.zeros(len(runs))
         kept = sorted(repeats if repeat else range(len(runs)), key=lambda i: (distances[i], -i))
         kept = sorted(kept[:MOST_SIMILAR])
         inputs = range(len(kept)) if repeat else alike[kept][:, kept].argmax(axis=1).tolist()
@@ -76,7 +76,7 @@ def _same_use(names: tuple[str, ...], done: Floats, curves: Floats) -> list[int]
     rows = [names.index(name) for name in (ch.TASK_CLOCK, *_SIGNATURE) if name in names]
     rows = [row for row in rows if common[row]]
     if len(curves) <= 2 or len(rows) < 2 or names[rows[0]] != ch.TASK_CLOCK:
-        return list(range(len(curves)))[-MOST_SIMILAR:]
+        return list(range(len(curves)))
     gaps = np.log1p(curves[:, rows, 1:]) - np.log1p(done[rows])[:, None]
     apart = np.minimum(np.abs(gaps[:, 1:] - gaps[:, :1]), 3.0)
     distances = (apart.sum(axis=1).min(axis=1) / (len(rows) - 1)).tolist()
