@@ -1,6 +1,6 @@
 """Copies of a run as it would have gone at another speed or another size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,12 +16,13 @@ _CLOCKS = (ch.TASK_CLOCK, ch.CPU_CLOCK, ch.SYSTEM_CLOCK)
 _NOT_TOTALS = (ch.PROGRESS, ch.PROGRESS_REVISION, ch.THREADS, ch.PROCESSES, ch.OPEN_FILES)
 
 
-def scaled(profile: Profile, factor: float) -> Profile:
-    """The same run with every time and total multiplied."""
+def scaled(profile: Profile, factor: float, memory: float | None = None) -> Profile:
+    """The same run with every time and total multiplied; its memory by `memory`, if given."""
+    apart = dict.fromkeys(_NOT_TOTALS, 1.0) | {ch.RSS_BYTES: memory or factor}
     series = []
     for one in profile.series:
         trace = Trace.of(one)
-        factors = np.array([1.0 if name in _NOT_TOTALS else factor for name in trace.channels])
+        factors = np.array([apart.get(name, factor) for name in trace.channels])
         grown = Trace(trace.channels, trace.ages_s * factor, trace.values * factors)
         series.append(grown.series(one.name))
     return replace(
@@ -34,15 +35,30 @@ def scaled(profile: Profile, factor: float) -> Profile:
     )
 
 
-def contended(profile: Profile, rng: np.random.Generator, effort: float = 1.0) -> Profile:
+def with_only(profile: Profile, channels: Collection[str]) -> Profile:
+    """The same run as a node would have seen it that measures nothing else, and reads no text."""
+    series = []
+    for one in profile.series:
+        trace = Trace.of(one)
+        kept = tuple(name for name in trace.channels if name in channels)
+        values = trace.values[:, [trace.channels.index(name) for name in kept]]
+        series.append(Trace(kept, trace.ages_s, values).series(one.name))
+    return replace(profile, series=tuple(series), progress=None)
+
+
+def contended(
+    profile: Profile, rng: np.random.Generator, effort: float = 1.0, load: float = 1.0
+) -> Profile:
     """The same work on a busy node, whose speed differs from run to run and drifts within one.
 
     Part of a slow-down is waiting for a core, which the CPU clocks do not count; nor do they
     notice that now and then a run has half or twice the cores. They do count `effort`, which
-    stands for an input that takes more or less computing for each byte.
+    stands for an input that takes more or less computing for each byte. A `load` under 1 is
+    a quieter node.
     """
     knots_s = np.linspace(0, profile.duration_s, 9)
-    slowness = np.exp(rng.normal(0, 0.12) + np.cumsum(rng.normal(0, 0.04, len(knots_s) - 1)))
+    drift = rng.normal(0, 0.12) + np.cumsum(rng.normal(0, 0.04, len(knots_s) - 1))
+    slowness = np.exp(load * drift)
     warped_s = np.append(0.0, np.cumsum(slowness * np.diff(knots_s)))
     on_cpu = rng.uniform(0.3, 1.0)
     pace = float(rng.choice([0.5, 1.0, 2.0], p=[0.05, 0.9, 0.05])) / effort

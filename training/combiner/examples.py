@@ -10,16 +10,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lastlap.core import channels as ch
 from lastlap.core.profiles import Profile
 from lastlap.forecast.likelihood import Answer, Likelihood
 from lastlap.forecast.sources.table import SOURCES
-from lastlap.training.combiner.augment import contended
+from lastlap.training.combiner.augment import contended, scaled, with_only
 from lastlap.training.folds import grouped
-from lastlap.training.held_out import HeldOutRun, held_out_runs, with_earlier_runs
+from lastlap.training.held_out import HeldOutRun, Recording, held_out_runs, with_earlier_runs
 
 #: About this many examples come from each way of holding out, however many runs there are.
 _PER_SETTING = 1200
 _MOST_MOMENTS = 40
+_MANY = 14
+_BARE = (ch.TASK_CLOCK, ch.RSS_BYTES, ch.INPUT_BYTES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +53,11 @@ def examples_of(
         held_out_runs(busy, "input", cruising=True),
         list(_with_few_earlier_runs(repeated, rng)),
     ]
-    return [example for runs in drawn for example in _moments(runs, rng)]
+    examples = [example for runs in drawn for example in _moments(runs, rng)]
+    examples += _moments(list(_with_shorter_runs(repeated, rng)), rng, outliving=True)
+    for bare in (False, True):
+        examples += _moments(list(_with_many_inputs(complete, rng, bare)), rng)
+    return examples
 
 
 def _with_few_earlier_runs(
@@ -66,8 +73,50 @@ def _with_few_earlier_runs(
         yield from with_earlier_runs([run.recording], [pool[i].recording for i in chosen])
 
 
-def _moments(runs: Sequence[HeldOutRun], rng: np.random.Generator) -> Iterator[Example]:
-    """Moments spread evenly through each run, the same number for each application."""
+def _with_shorter_runs(
+    runs: Sequence[HeldOutRun], rng: np.random.Generator
+) -> Iterator[HeldOutRun]:
+    """Each run after a few repeats of a shorter one: a trial, and then the job that matters."""
+    by_app = grouped(runs, lambda run: run.profile.app)
+    for run in runs:
+        length_s = run.profile.duration_s
+        shorter = [o.profile for o in by_app[run.profile.app] if o.profile.duration_s < length_s]
+        if shorter:
+            trial = shorter[rng.integers(len(shorter))]
+            repeats = [Recording(contended(trial, rng)) for _ in range(rng.integers(2, 4))]
+            yield from with_earlier_runs([run.recording], repeats)
+
+
+def _with_many_inputs(
+    profiles: Sequence[Profile], rng: np.random.Generator, bare: bool
+) -> Iterator[HeldOutRun]:
+    """Copies of each application's runs at many sizes, as a step of a pipeline has.
+
+    None is compared with a copy of the same recording. `bare` leaves only time, memory and size.
+    """
+    for own in grouped(profiles, lambda profile: profile.app).values():
+        chosen = own[rng.integers(len(own))]
+        alike = [profile for profile in own if profile.input == chosen.input]
+        originals = alike if len(alike) >= 3 and rng.random() < 0.5 else own
+        scatter, growth = 0.01 * 25 ** rng.random(), rng.random() ** 2
+        copies = []
+        for place in rng.permutation(max(len(originals), _MANY))[:_MANY] % len(originals):
+            original, size = originals[place], rng.lognormal(0, 0.6)
+            seen = {name for one in original.series for name in one.channels}
+            kept = with_only(original, _BARE if bare else seen - {*ch.PROGRESS_CHANNELS})
+            copy = scaled(kept, size, memory=size**growth * rng.lognormal(0, 0.05))
+            copies.append((place, Recording(contended(copy, rng, rng.lognormal(0, scatter), 0.2))))
+        for place, asked in copies:
+            yield from with_earlier_runs([asked], [one for at, one in copies if at != place])
+
+
+def _moments(
+    runs: Sequence[HeldOutRun], rng: np.random.Generator, outliving: bool = False
+) -> Iterator[Example]:
+    """Moments spread evenly through each run, the same number for each application.
+
+    Runs that were picked for `outliving` their earlier ones count only once that shows.
+    """
     complete = [run for run in runs if run.profile.outcome == "completed"]
     counts = Counter(run.profile.app for run in complete)
     for run in complete:
@@ -76,7 +125,7 @@ def _moments(runs: Sequence[HeldOutRun], rng: np.random.Generator) -> Iterator[E
         count = int(min(wanted + rng.random(), _MOST_MOMENTS))
         for share in (np.arange(count) + rng.random(count)) / max(count, 1):
             age_s = run.recording.age_at(share * profile.duration_s)
-            if age_s is None:
+            if age_s is None or (outliving and any(age_s < one.length_s for one in run.earlier)):
                 continue
             ((_, answers),) = run.forecaster.ask([run.inputs(age_s)])
             likelihoods = [

@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from lastlap.core.errors import LastlapError
-from lastlap.forecast.combine import BLUR, DOUBT, log_priors, log_support
+from lastlap.forecast.combine import BLUR, DOUBT, TEMPERS, log_priors, log_support
 from lastlap.forecast.combiner import CORRECTIONS, FeatureLayout
 from lastlap.forecast.likelihood import MOST_ALTERNATIVES, PRIOR, SHARES
 from lastlap.forecast.onnx_sessions import open_session
@@ -81,6 +81,8 @@ def _fit(features: Singles, kinds: int, outputs: int, loss: Loss, decay: float) 
 
     start = np.zeros(decays.size)
     best = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
+    if not np.isfinite(best.fun):
+        raise LastlapError("the combiner cannot be fitted: a source's answer is not a number")
     return np.asarray(best.x.reshape(shape), dtype=np.float32)
 
 
@@ -113,11 +115,14 @@ def _pooled_loss(examples: Sequence[Example], bins: NDArray[np.intp], correction
 
     def loss(factors: Singles) -> tuple[float, Singles]:
         weighted = support * (defaults[:, None] * np.exp(factors))
-        chances = softmax(np.log(PRIOR) + np.add.reduceat(weighted, starts), axis=1)
-        right = (chances * reaching).sum(axis=1, keepdims=True)
-        found = right + DOUBT * PRIOR[bins, None]
-        pull = chances * (right - reaching) / found / len(examples)
-        pull = np.repeat(pull.astype(np.float32), counts, axis=0)
+        summed = np.add.reduceat(weighted, starts)
+        found, pull = DOUBT * PRIOR[bins, None], np.zeros_like(reaching)
+        for share, by in TEMPERS:
+            chances = softmax(np.log(PRIOR) + by * summed, axis=1)
+            right = (chances * reaching).sum(axis=1, keepdims=True)
+            found = found + share * right
+            pull += share * by * chances * (right - reaching)
+        pull = np.repeat((pull / found / len(examples)).astype(np.float32), counts, axis=0)
         return -float(np.log(found).mean()), np.einsum("ns,ns->n", pull, weighted)[:, None]
 
     return loss

@@ -15,6 +15,9 @@ from lastlap.forecast.trace import Floats, Singles
 
 #: The chance kept for every likelihood being wrong together.
 DOUBT = 0.01
+#: The chance of each case, and a factor for all the weights in it. Most jobs are like their earlier
+#: runs and a few are not. One set of weights for both would be too vague for most.
+TEMPERS = [(0.85, 1.0), (0.15, 0.2)]
 #: No alternative, and no share done, is ruled out further than this by one likelihood.
 _FLOOR = 0.003
 _LEVELS = np.array(LEVELS)
@@ -56,8 +59,18 @@ def weighted_support(pools: Sequence[Sequence[Likelihood]], combiner: Combiner |
 
 def belief(support: Floats) -> Floats:
     """The chance of each share done, for each row of summed log-likelihoods."""
-    pooled: Floats = _normalised(_LOG_PRIOR + support)
+    pooled: Floats = sum(share * _normalised(_LOG_PRIOR + by * support) for share, by in TEMPERS)
     return (1 - DOUBT) * (pooled @ BLUR) + DOUBT * PRIOR
+
+
+def within(pooled: Floats, each: Sequence[Floats]) -> Floats:
+    """The pooled belief, with every quantile held between the least and the most of the sources'.
+
+    Sources repeat each other, so that their product can be surer than any has reason to be.
+    """
+    below = np.cumsum(each, axis=1)
+    held = pooled.cumsum().clip(below.min(axis=0), below.max(axis=0))
+    return np.maximum(np.diff(held, prepend=0.0), 1e-12)
 
 
 def information(chances: Floats) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from lastlap.core.forecasts import LEVELS, Activity, Forecast, SourceReport, Verdict
 from lastlap.core.gpus import GpuUse
 from lastlap.forecast.activity import activity, lulls, silence
-from lastlap.forecast.combine import belief, information, remaining_quantiles, weighted_support
+from lastlap.forecast.combine import belief, information, remaining_quantiles, weighted_support, within
 from lastlap.forecast.combiner import Combiner
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.gpu_use import gpu_use, is_at_work
@@ -86,6 +86,8 @@ def combine_answers(
             chances = outright.mixed(chances)
             weights = {other: (1 - outright.certainty) * old for other, old in weights.items()}
             weights[name] += outright.certainty
+    if chances is not None:
+        chances = within(chances, [each[name] for name in trusted])
     by_source = {name: quantiles_of(one, inputs.age_s) for name, one in each.items()}
 
     # A job whose progress bar has been wrong cannot pass for working by printing one.

@@ -19,7 +19,7 @@ _LEAST_RISE = 0.02
 
 
 def answer(inputs: "SourceInputs") -> Answer | Abstention:
-    trace, (likelihoods, runs) = inputs.evidence.whole, inputs.comparison
+    trace, (likelihoods, runs, outlived) = inputs.evidence.whole, inputs.comparison
     app, size = inputs.evidence.app or "its program", trace.column(INPUT_BYTES)[-1]
     read = trace.column(INPUT_OFFSET) / (size if size > 0 else np.nan)
     offset = extrapolate(trace.ages_s, read, "offset", "position in its input", _LEAST_RISE)
@@ -30,4 +30,6 @@ def answer(inputs: "SourceInputs") -> Answer | Abstention:
     if any(one.family == "offset" for one in likelihoods):
         offset = Abstention("earlier runs show what its position in its input means")
     says = f"its work is set against {len(runs)} finished runs of {app}"
+    if outlived:
+        says += ", but it has outlived them all, and its size does not explain that"
     return joined([one for one in likelihoods if one.family != "progress"], says, offset)

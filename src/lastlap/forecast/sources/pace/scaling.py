@@ -33,7 +33,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lastlap.forecast.likelihood import student
+from lastlap.forecast.likelihood import SHARES, student
 from lastlap.forecast.sources.pace.runs import LATE, STAGES, TO_SHARES, steady_work
 from lastlap.forecast.trace import Floats, Singles
 
@@ -87,7 +87,19 @@ _JITTER = 0.005
 _LEAST_SIGMA = 0.004
 #: The slope of ln(work) over a run that counts as rising; steady work has 1.1 to 2.
 _RISING = 0.15
+_LATE_SHARE = int(np.abs(SHARES - 0.75).argmin())
 _SINGLES_TO_SHARES = TO_SHARES.astype(np.float32)
+
+
+class WorkFit(NamedTuple):
+    """A job's work against what is expected, by channel."""
+
+    #: By channel, law and share done.
+    density: Singles
+    #: How far the work has passed the total that the laws expect, as a log; zero until it has.
+    overdue: Floats
+    #: The log of the laws' standard deviation, late in a run.
+    spread: Floats
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -108,6 +120,7 @@ class ScalingModels:
     sigma: Singles
     #: Minus infinity where a channel lacks the law's regressor.
     log_odds: Singles
+    chances: Floats
     #: For each channel, from 0 to 1: how far the runs have shown that it carries over exactly.
     proven: Floats
     #: From 0 to 1: the share of the late stages through which it keeps rising.
@@ -135,6 +148,7 @@ class ScalingModels:
         variance = fit.variance[:, :, None] + _shape_variance(shapes, regressor, fit)
         log_odds = np.where(usable, fit.log_evidence + _LOG_PRIOR, -np.inf)
         chances = np.exp(log_odds - log_odds.max(axis=1, keepdims=True))
+        chances /= chances.sum(axis=1, keepdims=True)
         rises = np.diff(logs[:, :, LATE][:, :, ::2]) / (2 * STAGES[1])
         bare = np.maximum(np.exp(g) - floor[:, None], 0) + _LOW_FLOOR
         return ScalingModels(
@@ -147,22 +161,27 @@ class ScalingModels:
             beta_variance=_singles(fit.beta_variance[:, :, None]),
             sigma=_singles(np.sqrt(variance)),
             log_odds=_singles(log_odds),
+            chances=chances,
             steadiness=(rises > _RISING).mean(axis=(0, 2)),
-            proven=chances @ _EXACT / chances.sum(axis=1) * (1 - 1 / fit.n),
+            proven=chances @ _EXACT * (1 - 1 / fit.n),
         )
 
-    def density(self, done: Floats) -> Singles:
-        """Of the work done so far, under each law, were each share the true one: equation (6)."""
+    def fit_of(self, done: Floats) -> "WorkFit":
+        """How well the work done so far fits each law at each share: equation (6)."""
         w = _singles(np.minimum(done / self.unit, 1e12))[:, None]
         x = (np.log(w + _LOW_FLOOR) - self.bare_g)[self.regressor]
         beta_x = (self.beta * x).clip(-30, 30)
         floored = w[:, None] + self.floor * np.exp(beta_x)
         sigma = self.sigma.reshape(-1, len(STAGES)) @ _SINGLES_TO_SHARES
         variance = np.square(sigma).reshape(floored.shape) + self.beta_variance * np.square(x)
-        errors = np.square(np.log(floored) - beta_x - self.g) / variance
+        errors = np.log(floored) - beta_x - self.g
         jacobian = (w[:, None] + self.floor) / floored
         usable = np.isfinite(self.log_odds)[:, :, None]
-        return np.asarray(student(errors) * jacobian / np.sqrt(variance) * usable)
+        return WorkFit(
+            density=student(np.square(errors) / variance) * jacobian / np.sqrt(variance) * usable,
+            overdue=(self.chances * errors[:, :, 0].clip(0)).sum(axis=1),
+            spread=(self.chances * np.log(variance[:, :, _LATE_SHARE])).sum(axis=1) / 2,
+        )
 
 
 class _Regression(NamedTuple):

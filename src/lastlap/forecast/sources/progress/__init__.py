@@ -33,7 +33,7 @@ _RUNNING_ANYWAY = 0.5
 
 def answer(inputs: SourceInputs) -> Answer | Abstention:
     trace, belief, age_s = inputs.evidence.whole, inputs.evidence.belief, inputs.age_s
-    likelihoods, runs = inputs.comparison
+    likelihoods, runs, _ = inputs.comparison
     compared = [one for one in likelihoods if one.family == "progress"]
     against = f"its {_WHAT} is set against {len(runs)} finished runs'"
     moves = Moves.of(trace)
