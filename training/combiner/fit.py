@@ -25,11 +25,11 @@ from lastlap.training.onnx_graph import serialised
 _STEPS = 30
 #: Ridge penalties, for the mean loss of a likelihood and of an example.
 _ODDS_DECAY = 0.001
-_WEIGHT_DECAY = 0.002
+_WEIGHT_DECAY = 0.001
 #: How often a family is hidden, which teaches the model about hardware events too.
 _UNNAMED = 0.1
-#: As fitted, the weights leave the intervals too narrow on programs that the fit has not seen.
-_CAUTION = 0.8
+#: Most examples are made harder than real runs, on which the fitted weights give too wide a range.
+_SHARPENING = 1.35
 #: The largest correction, as the log of a factor.
 _REACH = 4.0
 
@@ -50,7 +50,7 @@ def fit_combiner(examples: Sequence[Example], seed: int) -> tuple[bytes, Feature
     weights[:, :, 1:] = _fit(features, kinds, MOST_ALTERNATIVES, odds, _ODDS_DECAY)
     pooled = _pooled_loss(examples, bins, _corrections(weights, features))
     weights[:, :, :1] = _fit(features, kinds, 1, pooled, _WEIGHT_DECAY)
-    weights[np.arange(kinds), np.arange(kinds), 0] += np.log(_CAUTION)
+    weights[np.arange(kinds), np.arange(kinds), 0] += np.log(_SHARPENING)
     return _exported(weights, features[:100]), layout
 
 

@@ -17,14 +17,14 @@ from lastlap.forecast.trace import Floats, Singles
 DOUBT = 0.01
 #: The chance of each case, and a factor for all the weights in it. Most jobs are like their earlier
 #: runs and a few are not. One set of weights for both would be too vague for most.
-TEMPERS = [(0.85, 1.0), (0.15, 0.2)]
+TEMPERS = ((0.8, 1.0), (0.2, 0.25))
 #: No alternative, and no share done, is ruled out further than this by one likelihood.
 _FLOOR = 0.003
 _LEVELS = np.array(LEVELS)
 _LOG_PRIOR = np.log(PRIOR)
 #: However sure the sources are of the share done, the job's speed may yet change.
 _LOG_RATIOS = np.log(1 / SHARES - 1)
-BLUR: Floats = np.exp(-0.5 * np.square((_LOG_RATIOS[:, None] - _LOG_RATIOS) / 0.1)) * PRIOR
+BLUR: Floats = np.exp(-0.5 * np.square((_LOG_RATIOS[:, None] - _LOG_RATIOS) / 0.05)) * PRIOR
 BLUR /= BLUR.sum(axis=1, keepdims=True)
 
 

@@ -18,6 +18,8 @@ def answer(inputs: "SourceInputs") -> Answer | Abstention:
     estimate, age_s = inputs.estimate, inputs.age_s
     if isinstance(estimate, Abstention):
         return estimate
+    if age_s > estimate.high_s and inputs.comparison.outlived:
+        return Abstention("it has outlived its equation, and all its earlier runs")
     log_sigma = max(estimate.log_sigma, 0.05)
     likelihood = total_time_likelihood("equation", age_s, estimate.total_s, log_sigma)
     # A loose equation describes a class of programs, and says little about this one.
