@@ -6,11 +6,14 @@ from lastlap.core.jobs import Job
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 from lastlap.forecast.combine import remaining_quantiles
 from lastlap.forecast.combiner import combiner_of
-from lastlap.forecast.likelihood import PRIOR
+from lastlap.forecast.evidence import Evidence
+from lastlap.forecast.likelihood import PRIOR, Answer, total_time_likelihood
+from lastlap.forecast.posterior import combine_answers, quantiles_of
 from lastlap.forecast.sources.history import History
+from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.trace import Trace
 from lastlap.training.combiner.augment import scaled
-from tests.paced import forecast_at, paced, with_channel
+from tests.paced import SILENT, forecast_at, paced, with_channel
 
 EARLIER = [paced(10), paced(15), paced(22)]
 
@@ -181,3 +184,16 @@ def test_a_job_that_outlives_its_forecast_is_not_given_negative_time():
     quantiles_s = remaining_quantiles(PRIOR, 100.0, 5000.0)
     assert quantiles_s[0] > 0
     assert list(quantiles_s) == sorted(quantiles_s)
+
+
+@pytest.mark.parametrize("totals_s", [(60, 70), (60, 70, 80), (105, 130), (150, 160)])
+def test_the_pooled_answer_lies_within_its_sources(totals_s):
+    inputs = SourceInputs(evidence=Evidence.of(paced(100)), runs=[], history=SILENT)
+    answers = {
+        name: Answer((total_time_likelihood(name, 100, total_s, 0.3),), "")
+        for name, total_s in zip(("pace", "equation", "history"), totals_s, strict=False)
+    }
+    posterior = combine_answers(inputs, answers, None)
+    each = np.array([*posterior.by_source.values()])
+    pooled = np.array(quantiles_of(posterior.chances, 100))
+    assert (pooled > each.min(axis=0) - 1e-6).all() and (pooled < each.max(axis=0) + 1e-6).all()

@@ -40,11 +40,21 @@ class GrantBand(Struct, frozen=True, kw_only=True):
     finished: float | None
 
 
-def calibration(runs: Sequence[HeldOutRun], forecast_at: ForecastFn) -> Calibration:
+def calibration(
+    runs: Sequence[HeldOutRun], forecast_at: ForecastFn, once_outlived: bool = False
+) -> Calibration:
+    """`once_outlived` keeps only the moments at which a run is older than its earlier ones got."""
+
+    def moments_s(run: HeldOutRun) -> list[float]:
+        from_s = max(one.length_s for one in run.earlier) if once_outlived else 0.0
+        every_s = (np.arange(LIMITS) + 0.5) / LIMITS * run.profile.duration_s
+        return [float(moment_s) for moment_s in every_s if moment_s > from_s]
+
     def of_app(own: list[HeldOutRun]) -> tuple[float | None, ...]:
-        hits = [hit for run in own for hit in _hits(run, forecast_at)]
+        hits = [hit for run in own for hit in _hits(run, moments_s(run), forecast_at)]
+        asked = sum(len(moments_s(run)) for run in own)
         error = float(np.median([error for _, error in hits])) if hits else None
-        return len(hits) / (LIMITS * len(own)), _mean(covered for covered, _ in hits), error
+        return len(hits) / asked if asked else None, _mean(covered for covered, _ in hits), error
 
     rows = [of_app(own) for own in _by_app(runs)]
     answered, coverage, error = (_mean(row[i] for row in rows) for i in range(3))
@@ -99,15 +109,16 @@ def grant_bands(
     return tuple(bands)
 
 
-def _hits(run: HeldOutRun, forecast_at: ForecastFn) -> Iterator[tuple[bool, float]]:
+def _hits(
+    run: HeldOutRun, moments_s: Iterable[float], forecast_at: ForecastFn
+) -> Iterator[tuple[bool, float]]:
     """For each moment with a forecast: whether its range held the ending, and its error."""
     length_s = run.profile.duration_s
-    for share in ((np.arange(LIMITS) + 0.5) / LIMITS).tolist():
-        moment_s = share * length_s
+    for moment_s in moments_s:
         forecast = forecast_at(run, moment_s)
         low_s, middle_s, high_s = (forecast.remaining_s(level) for level in (0.1, 0.5, 0.9))
         if low_s is not None and middle_s is not None and high_s is not None:
-            error = abs(moment_s / (moment_s + middle_s) - share)
+            error = abs(moment_s / (moment_s + middle_s) - moment_s / length_s)
             yield low_s <= length_s - moment_s <= high_s, error
 
 

@@ -105,6 +105,8 @@ class RescueEvaluation(Struct, frozen=True, kw_only=True):
     calibration: Calibration
     #: The same on the runs that are longer than all their earlier ones.
     longest: Calibration
+    #: And on those runs once they have passed the longest earlier one.
+    outlived: Calibration
     grants: tuple[GrantBand, ...]
     error_at_quarter: float
     #: By the profiles' `group`, and within it for the applications with and without a reader.
@@ -128,7 +130,7 @@ def evaluate(
     mean, seed = averaged(apps.values()), fitting.settings.seed
     ranges = calibration(runs, forecast_at)
     warned, false_warnings = warning_rates(runs, forecast_at)
-    details = None
+    longest, details = [*filter(is_longest, runs)], None
     if detailed:
         cruised = _held_out(profiles, hold_out, fitting, cruising=True)
         cruised = [run.using(combiners.get(run.profile.app)) for run in compress(cruised, scored)]
@@ -145,7 +147,8 @@ def evaluate(
         warned=warned,
         false_warnings=false_warnings,
         calibration=ranges,
-        longest=calibration([*filter(is_longest, runs)], forecast_at),
+        longest=calibration(longest, forecast_at),
+        outlived=calibration(longest, forecast_at, once_outlived=True),
         grants=grant_bands(runs, forecast_at, BenchmarkTerms()),
         error_at_quarter=error_at_quarter(runs, forecast_at),
         groups=_groups(runs, forecast_at),
@@ -173,7 +176,7 @@ def _out_of_fold(
     profiles: Sequence[Profile], hold_out: RescueHoldOut, fitting: Fitting
 ) -> tuple[list[HeldOutRun], dict[str, Combiner | None]]:
     everyone = _held_out(profiles, hold_out, fitting)
-    combiners = _combiners(profiles, everyone, fitting)
+    combiners = _combiners(profiles, everyone, fitting, as_shipped=hold_out == "later")
     return [run.using(combiners.get(run.profile.app)) for run in everyone], combiners
 
 
@@ -203,13 +206,13 @@ def _groups(runs: Sequence[HeldOutRun], forecast_at: ForecastFn) -> dict[str, Gr
 
 
 def _combiners(
-    profiles: Sequence[Profile], runs: Sequence[HeldOutRun], fitting: Fitting
+    profiles: Sequence[Profile], runs: Sequence[HeldOutRun], fitting: Fitting, as_shipped: bool
 ) -> dict[str, Combiner | None]:
     """For each application, a combiner fitted on other applications' examples alone."""
     apps, shipped = {profile.app for profile in profiles}, load_bundle(shipped_bundle_path())
     part = shipped.part(COMBINER, CombinerPart)
-    if len(apps) < FEWEST_APPS and part and apps.isdisjoint(part.apps):
-        # As on a site with so few applications.
+    if (as_shipped or len(apps) < FEWEST_APPS) and part and apps.isdisjoint(part.apps):
+        # As on a site that has not trained a bundle, or has so few applications.
         return dict.fromkeys(apps, combiner_of(shipped))
     seed, report = fitting.settings.seed, fitting.runner.report
     report("drawing examples for the combiner")

@@ -8,7 +8,13 @@ import numpy as np
 from lastlap.core.forecasts import LEVELS, Activity, Forecast, SourceReport, Verdict
 from lastlap.core.gpus import GpuUse
 from lastlap.forecast.activity import activity, lulls, silence
-from lastlap.forecast.combine import belief, information, remaining_quantiles, weighted_support, within
+from lastlap.forecast.combine import (
+    belief,
+    information,
+    remaining_quantiles,
+    weighted_support,
+    within,
+)
 from lastlap.forecast.combiner import Combiner
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.gpu_use import gpu_use, is_at_work

@@ -43,6 +43,14 @@ def test_coverage_is_of_the_moments_that_had_a_forecast():
     assert [is_longest(run) for run in RUNS] == [False, False, True]
 
 
+def test_a_forecast_that_fails_only_past_the_earlier_runs_shows_among_the_outlived():
+    def failing(run, moment_s):
+        return (needing(100) if moment_s > 15 else oracle)(run, moment_s)
+
+    assert calibration(RUNS[2:], failing).coverage == 0.7
+    assert calibration(RUNS[2:], failing, once_outlived=True).coverage == 0
+
+
 def test_in_order_of_time_a_run_knows_only_those_that_had_ended_when_it_began():
     starts = {22: 100, 10: 0, 15: 5, 12: 18}
     runs = runs_in_order([paced(length_s, recorded_at=at) for length_s, at in starts.items()])

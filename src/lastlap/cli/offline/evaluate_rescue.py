@@ -117,7 +117,7 @@ def rescue(
 
 
 def _print_headline(result: RescueEvaluation) -> None:
-    calibration, longest = result.calibration, result.longest
+    calibration, longest, outlived = result.calibration, result.longest, result.outlived
     unseen = "later run" if result.hold_out == "later" else result.hold_out
     click.echo(
         f"Over {result.runs} runs with each {unseen} held out, against flat grace:\n"
@@ -125,9 +125,10 @@ def _print_headline(result: RescueEvaluation) -> None:
         f"  waste  {result.waste:.2f}  ({_range(result.waste_interval)})\n"
         f"There was a forecast at {percent(calibration.answered)} of moments, and its 10-90% "
         f"range held {percent(calibration.coverage)} of endings.\n"
-        f"At a quarter, the total's median error was {percent(result.error_at_quarter)}.\n"
         f"On runs longer than all their earlier ones, those were {percent(longest.answered)} and "
-        f"{percent(longest.coverage)}.\n"
+        f"{percent(longest.coverage)}; once they had outlived them, {percent(outlived.answered)} "
+        f"and {percent(outlived.coverage)}.\n"
+        f"At a quarter, the total's median error was {percent(result.error_at_quarter)}.\n"
         f"By half the limit, owners were warned of {percent(result.warned)} of too short limits "
         f"and of {percent(result.false_warnings)} of sufficient ones."
     )

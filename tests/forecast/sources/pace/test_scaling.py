@@ -21,7 +21,7 @@ def laws_of(sizes, clocks, totals):
 
 def likelihood(laws, size, clock, work):
     odds = np.exp(laws.log_odds[WORK] - laws.log_odds[WORK].max())
-    fit = odds @ laws.density(np.array([size, clock, work], dtype=float))[WORK]
+    fit = odds @ laws.fit_of(np.array([size, clock, work], dtype=float)).density[WORK]
     return fit / fit.max()
 
 
@@ -56,5 +56,5 @@ amounts = st.floats(1e-3, 1e15)
     st.tuples(amounts, amounts, amounts | st.just(0.0)),
 )
 def test_any_runs_and_any_job_give_finite_fits(runs, job):
-    fits = laws_of(*zip(*runs, strict=True)).density(np.array(job))
+    fits = laws_of(*zip(*runs, strict=True)).fit_of(np.array(job)).density
     assert np.isfinite(fits).all() and (fits >= 0).all()
