@@ -1,7 +1,8 @@
 """Scores forecasts of training that stops at a target score, on the MLPerf HPC logs.
 
 Each run is held out from the repeats of its submission. The logs have no counters, so a run is
-given only what its log shows: its age, its epochs, and the best score so far.
+given only what its log shows. Its epochs come as a reader gives them, against a cap that no run
+reaches. lastlap reads no score; the last row tries it as one more counter.
 """
 
 import argparse
@@ -11,55 +12,65 @@ from pathlib import Path
 
 import numpy as np
 
+from lastlap.core.beliefs import Belief, LayerBeliefs, ProgressHistory
 from lastlap.core.channels import TASK_CLOCK
 from lastlap.core.profiles import Profile
+from lastlap.core.run_numbers import RunNumbers
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 from lastlap.forecast.combiner import combiner_of
 from lastlap.forecast.trace import Trace
 from lastlap.training.folds import grouped
 from lastlap.training.held_out import Recording, with_earlier_runs
 from lastlap.training.rescue.benchmark import BenchmarkTerms, ReplayForecaster, averaged, score_apps
-from lastlap.training.rescue.calibration import calibration, grant_bands, warning_rates
+from lastlap.training.rescue.calibration import calibration, grant_bands, is_longest, warning_rates
 
-READINGS = 200
-VARIANTS = {
-    "time alone": (TASK_CLOCK,),
-    "and epochs": (TASK_CLOCK, "epochs"),
-    "and the score": (TASK_CLOCK, "epochs", "score"),
-}
+READINGS = 100
+MOST_EPOCHS = 200
+VARIANTS = {"time": (), "time and epochs": ("epochs",), "time, epochs, score": ("epochs", "score")}
+COLUMNS = ("Known", "Kept", "Waste", "90% grants", "Coverage", "Longest", "Warned", "False")
 
 
-def columns_of(path, duration_s):
-    """Ages, and each channel as it was known at them. Like any counter, each only rises."""
-    with gzip.open(path, "rt") as file:
-        events = list(csv.DictReader(file))
-    ages_s = np.linspace(0, duration_s, READINGS + 1)
-    epochs_s = [float(row["seconds"]) for row in events if row["event"] == "epoch_stop"]
+def epochs_of(events):
+    ends_s = [float(row["seconds"]) for row in events if row["event"] == "epoch_stop"]
+    beliefs = (
+        Belief(done / MOST_EPOCHS, done, MOST_EPOCHS, "reader", "log", cap=True, moved_s=end_s)
+        for done, end_s in enumerate(ends_s, 1)
+    )
+    return ProgressHistory(RunNumbers(), tuple(LayerBeliefs(b.moved_s, reader=b) for b in beliefs))
+
+
+def best_scores(events, ages_s):
+    """Like any counter, it only rises."""
     scored = [row for row in events if row["event"].startswith("eval_") and row["value"]]
-    values = [float(row["value"]) for row in scored]
-    gains = [
-        1 / v if r["event"] == "eval_error" else v for r, v in zip(scored, values, strict=True)
-    ]
+    scores = [float(row["value"]) ** (-1 if row["event"] == "eval_error" else 1) for row in scored]
     seen = np.searchsorted([float(row["seconds"]) for row in scored], ages_s, "right")
-    return ages_s, {
-        TASK_CLOCK: 1000 * ages_s,
-        "epochs": np.searchsorted(epochs_s, ages_s, "right"),
-        "score": np.fmax.accumulate([0.0, *gains])[seen],
-    }
+    return np.fmax.accumulate([0.0, *scores])[seen]
 
 
-def held_out(folder, channels):
+def profile_of(folder, row, known):
+    with gzip.open(folder / row["file"], "rt") as file:
+        events = list(csv.DictReader(file))
+    duration_s = float(row["duration_s"])
+    ages_s = np.linspace(0, duration_s, READINGS + 1)
+    columns = {TASK_CLOCK: 1000 * ages_s}
+    if "score" in known:
+        columns["score"] = best_scores(events, ages_s)
+    trace = Trace(tuple(columns), ages_s, np.column_stack([*columns.values()]))
+    return Profile(
+        app=row["app"],
+        duration_s=duration_s,
+        period_s=duration_s / READINGS,
+        series=(trace.series("job"),),
+        progress=epochs_of(events) if "epochs" in known else None,
+    )
+
+
+def held_out(folder, known):
     with (folder / "index.csv").open() as file:
         index = list(csv.DictReader(file))
     combiner = combiner_of(load_bundle(shipped_bundle_path()))
     for rows in grouped(index, lambda row: f"{row['repo']} {Path(row['path']).parent}").values():
-        repeats = []
-        for row in rows:
-            duration_s = float(row["duration_s"])
-            ages_s, columns = columns_of(folder / row["file"], duration_s)
-            trace = Trace(channels, ages_s, np.column_stack([columns[name] for name in channels]))
-            profile = Profile(app=row["app"], duration_s=duration_s, series=(trace.series("job"),))
-            repeats.append(Recording(profile))
+        repeats = [Recording(profile_of(folder, row, known)) for row in rows]
         for one in repeats:
             (run,) = with_earlier_runs([one], [other for other in repeats if other is not one])
             yield run.using(combiner)
@@ -67,19 +78,17 @@ def held_out(folder, channels):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "folder", type=Path, help="with index.csv and a table of events for each run"
-    )
+    parser.add_argument("folder", type=Path, help="with index.csv and each run's table of events")
     folder, terms = parser.parse_args().folder, BenchmarkTerms()
-    print("| Known | Kept | Waste | Coverage | Warned | False warnings | 90% grants that finish |")
-    print("|---|---|---|---|---|---|---|")
-    for name, channels in VARIANTS.items():
-        runs, forecast_at = list(held_out(folder, channels)), ReplayForecaster(())
+    print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
+    for name, known in VARIANTS.items():
+        runs, forecast_at = list(held_out(folder, known)), ReplayForecaster(())
         score = averaged(score_apps(runs, forecast_at, terms).values())
         figures = (
-            *(score.kept, score.waste, calibration(runs, forecast_at).coverage),
+            *(score.kept, score.waste, grant_bands(runs, forecast_at, terms)[-1].finished),
+            calibration(runs, forecast_at).coverage,
+            calibration([*filter(is_longest, runs)], forecast_at).coverage,
             *warning_rates(runs, forecast_at),
-            grant_bands(runs, forecast_at, terms)[-1].finished,
         )
         print(f"| {name} |", *("- |" if one is None else f"{one:.2f} |" for one in figures))
 

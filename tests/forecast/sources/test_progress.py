@@ -113,6 +113,12 @@ def test_a_cap_is_an_upper_bound_until_runs_reach_it():
     assert again.chance_within(30) < 0.1
 
 
+def test_training_to_a_target_is_expected_to_stop_at_the_epoch_where_its_repeats_did():
+    earlier = [stepping(n, s, total=100, **RELAXATION) for n, s in ((40, 1), (41, 2), (39, 1.5))]
+    made = forecast(stepping(40, 4, total=100, **RELAXATION), 100, earlier)
+    assert made.remaining_s() == pytest.approx(60, rel=0.2) and made.chance_within(25) < 0.1
+
+
 def test_a_count_that_stopped_long_ago_is_not_extended():
     job = stepping(60, total=100, after_s=40, **REPORTED)
     assert forecast(job, 61).quantiles_s

@@ -49,7 +49,8 @@ def answer(inputs: SourceInputs) -> Answer | Abstention:
     ages_s, shares = np.append(moves.ages_s, age_s), np.append(moves.shares, moves.share)
     rising = extrapolate(ages_s, shares, "progress", _WHAT, _LEAST_RISE)
     # Peaks are compared, and after a revision the peak is of an earlier count.
-    pooled = joined([] if moves.revised else compared, against, rising)
+    compared = [] if moves.revised else compared
+    pooled = joined(compared, against, rising)
     steps = steps_left(moves, even=belief is not None and belief.unit != "percent")
     # With nothing known of where a share came from, it must have been seen to rise steadily.
     if steps is None or (belief is None and isinstance(rising, Abstention)):
@@ -68,7 +69,8 @@ def answer(inputs: SourceInputs) -> Answer | Abstention:
         outlook = "but work may follow that it does not measure"
     weighed = pooled.likelihoods if isinstance(pooled, Answer) else ()
     if belief and belief.cap:
-        weighed, outlook = (), f"{outlook} unless it stops early"
+        # Where earlier runs stopped, as at a target score, still says where this one may.
+        weighed, outlook = (*compared, upper_bound(chances)), f"{outlook} unless it stops early"
     certainty = _whole_job(belief, moves, steps, runs) * _reached(belief, moves)
     certainty *= running / (certainty * running + (1 - certainty) * _RUNNING_ANYWAY)
     return Answer(
