@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from lastlap.core.errors import LastlapError
-from lastlap.forecast.combine import BLUR, DOUBT, TEMPERS, log_priors, log_support
+from lastlap.forecast.combine import BLUR, CASES, DOUBT, log_priors, log_support
 from lastlap.forecast.combiner import CORRECTIONS, FeatureLayout
 from lastlap.forecast.likelihood import MOST_ALTERNATIVES, PRIOR, SHARES
 from lastlap.forecast.onnx_sessions import open_session
@@ -117,11 +117,11 @@ def _pooled_loss(examples: Sequence[Example], bins: NDArray[np.intp], correction
         weighted = support * (defaults[:, None] * np.exp(factors))
         summed = np.add.reduceat(weighted, starts)
         found, pull = DOUBT * PRIOR[bins, None], np.zeros_like(reaching)
-        for share, by in TEMPERS:
-            chances = softmax(np.log(PRIOR) + by * summed, axis=1)
+        for chance, factor in CASES:
+            chances = softmax(np.log(PRIOR) + factor * summed, axis=1)
             right = (chances * reaching).sum(axis=1, keepdims=True)
-            found = found + share * right
-            pull += share * by * chances * (right - reaching)
+            found = found + chance * right
+            pull += chance * factor * chances * (right - reaching)
         pull = np.repeat((pull / found / len(examples)).astype(np.float32), counts, axis=0)
         return -float(np.log(found).mean()), np.einsum("ns,ns->n", pull, weighted)[:, None]
 

@@ -17,7 +17,7 @@ from lastlap.forecast.trace import Floats, Singles
 DOUBT = 0.01
 #: The chance of each case, and a factor for all the weights in it. Most jobs are like their earlier
 #: runs and a few are not. One set of weights for both would be too vague for most.
-TEMPERS = ((0.8, 1.0), (0.2, 0.25))
+CASES = ((0.8, 1.0), (0.2, 0.25))
 #: No alternative, and no share done, is ruled out further than this by one likelihood.
 _FLOOR = 0.003
 _LEVELS = np.array(LEVELS)
@@ -59,7 +59,8 @@ def weighted_support(pools: Sequence[Sequence[Likelihood]], combiner: Combiner |
 
 def belief(support: Floats) -> Floats:
     """The chance of each share done, for each row of summed log-likelihoods."""
-    pooled: Floats = sum(share * _normalised(_LOG_PRIOR + by * support) for share, by in TEMPERS)
+    cases = [chance * _normalised(_LOG_PRIOR + factor * support) for chance, factor in CASES]
+    pooled: Floats = np.add.reduce(cases)
     return (1 - DOUBT) * (pooled @ BLUR) + DOUBT * PRIOR
 
 
