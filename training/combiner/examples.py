@@ -92,7 +92,7 @@ def _with_many_inputs(
 ) -> Iterator[HeldOutRun]:
     """Copies of each application's runs at many sizes, as a step of a pipeline has.
 
-    None is compared with a copy of the same recording. `bare` leaves only time, memory and size.
+    `bare` leaves only time, memory and size.
     """
     for own in grouped(profiles, lambda profile: profile.app).values():
         chosen = own[rng.integers(len(own))]
@@ -105,9 +105,9 @@ def _with_many_inputs(
             seen = {name for one in original.series for name in one.channels}
             kept = with_only(original, _BARE if bare else seen - {*ch.PROGRESS_CHANNELS})
             copy = scaled(kept, size, memory=size**growth * rng.lognormal(0, 0.05))
-            copies.append((place, Recording(contended(copy, rng, rng.lognormal(0, scatter), 0.2))))
-        for place, asked in copies:
-            yield from with_earlier_runs([asked], [one for at, one in copies if at != place])
+            copies.append(Recording(contended(copy, rng, rng.lognormal(0, scatter), load=0.2)))
+        for asked in copies:
+            yield from with_earlier_runs([asked], [one for one in copies if one is not asked])
 
 
 def _moments(

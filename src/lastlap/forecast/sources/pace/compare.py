@@ -110,16 +110,22 @@ def compare(trace: Trace, runs: list[PaceRun]) -> Comparison:
         for i, density in enumerate(fit.density)
         if measured[i] not in _SIZES
     ]
+    doubted = np.zeros(len(shapes.rows))
+    if unexplained[clock] > 0:
+        # The same start followed by more steps looks like an ending from then on.
+        passed_s = np.interp(expected.most[clock], work[clock], trace.ages_s)
+        then = work_at(trace.ages_s, work, np.append(PAST, 1.0) * passed_s)
+        doubted = shapes.ending(then[:, -1], then[:, :-1]) * (unexplained[clock] / _OUTLIVED) ** 2
     likelihoods += [
         Likelihood(
             kind="shape",
             family=_FAMILY.get(names[i], "other"),
             density=density,
-            weight=0.15,
+            weight=0.15 / (1 + doubt),
             features=(*basis, clarity, *lateness, float(density.max()) ** 0.25),
         )
-        for i, density, clarity in zip(
-            shapes.rows, shapes.density(done, past), shapes.clarity, strict=True
+        for i, density, clarity, doubt in zip(
+            shapes.rows, shapes.density(done, past), shapes.clarity, doubted.tolist(), strict=True
         )
         if names[i] not in _SIZES
     ]

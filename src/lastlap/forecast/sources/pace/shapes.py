@@ -52,3 +52,8 @@ class Shapes:
         own = (past + floor) / (done + floor)
         distances = np.sqrt(np.square(self.usual - own[:, None, :]).mean(axis=2))
         return student(np.square(distances @ TO_SHARES / self.sigma).astype(np.float32))[:, None]
+
+    def ending(self, done: Floats, past: Floats) -> Floats:
+        """For each of `rows`, from 0 to 1: how well the end fits, beside the best fit."""
+        density = self.density(done, past)[:, 0]
+        return np.asarray(density[:, 0] / density.max(axis=1), dtype=np.float64)
