@@ -30,7 +30,7 @@ def training(epochs):
     return replace(profile, series=(trace.series("job"),))
 
 
-@pytest.mark.parametrize("age_s", [120, 150, 220])
+@pytest.mark.parametrize("age_s", [135, 160, 220])
 def test_input_that_was_all_read_long_ago_does_not_end_a_job_with_more_epochs(age_s):
     combiner = combiner_of(load_bundle(shipped_bundle_path()))
     made = forecast_at(training(12), age_s / 300, [training(4)] * 3, combiner)

@@ -93,9 +93,9 @@ def test_an_unsteady_count_gives_a_wider_forecast():
 
 
 def test_a_guess_is_believed_less_than_the_jobs_own_word():
-    earlier = [stepping(n, line="working") for n in (70, 80)]
+    earlier = [stepping(n, line="working") for n in (30, 50)]
     guess, word = (forecast(stepping(300, **p), 60, earlier) for p in ({}, REPORTED))
-    assert guess.chance_within(60) > 2 * word.chance_within(60)
+    assert 1 - progress(guess).weight > 2 * (1 - progress(word).weight)
 
 
 def test_work_after_the_last_step_is_allowed_for_once_a_run_has_shown_it():

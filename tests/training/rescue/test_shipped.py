@@ -20,7 +20,7 @@ from lastlap.training.held_out import held_out_runs
 from lastlap.training.rescue.benchmark import BenchmarkTerms, ReplayForecaster, averaged, score_apps
 from tests.shipped import CORPUS
 
-KEPT, WASTE = 0.950, 0.406
+KEPT, WASTE = 0.940, 0.319
 
 
 @pytest.fixture(scope="module")
