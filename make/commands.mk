@@ -7,6 +7,6 @@ bench-commands: install
 bench-owners: install
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.owners
 
-# About twenty minutes, most of it spent waiting for jobs. It installs the committed tree.
+# Most of its time is spent waiting for jobs. pip gets the committed tree, and dpkg the working one.
 test-install: install
 	$(BIN)/pytest -q -s tests/deploy/walkthrough.py

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Sets this host up around /opt/lastlap: command, manuals, accounts, units and the keys' owners.
+# Where the packages are installed, they bring the command, the manuals and the units.
 # It starts nothing, and is safe to run again. Each argument names a file of drop-ins/ to add.
 # It adds node-sys-admin unasked where the running kernel may refuse perf without it.
 # With --remove it undoes all that, and leaves /opt/lastlap, /etc/lastlap and the state folders.
@@ -20,7 +21,7 @@ if_booted() {
     [ ! -d /run/systemd/system ] || systemctl "$@"
 }
 
-set_up() {
+copy_files() {
     [ -x $lastlap ] || fail "$lastlap is missing; see docs/install.md"
     # The units hide the home folders, and run under accounts with no rights.
     case $(realpath /opt/lastlap/bin/python) in
@@ -33,6 +34,10 @@ set_up() {
     install -D -m 644 "$here/sysusers.conf" /etc/sysusers.d/lastlap.conf
     install -D -m 644 "$here/tmpfiles.conf" /etc/tmpfiles.d/lastlap.conf
     install -D -m 644 -t $units "$here"/lastlap-*.service "$here"/../slurm/lastlap-release.*
+}
+
+set_up() {
+    [ -f /usr/lib/lastlap/pyvenv.cfg ] || copy_files
     if [ "$(cat /proc/sys/kernel/perf_event_paranoid 2>/dev/null || echo 0)" -gt 2 ]; then
         echo "kernel.perf_event_paranoid is above 2, so lastlap-node gets CAP_SYS_ADMIN; see docs/security.md"
         set -- "$@" node-sys-admin
@@ -42,15 +47,17 @@ set_up() {
             install -D -m 644 -t "$units/$unit.d" "$here/drop-ins/$name.conf"
         done
     done
-    systemd-sysusers /etc/sysusers.d/lastlap.conf
-    systemd-tmpfiles --create /etc/tmpfiles.d/lastlap.conf
+    systemd-sysusers lastlap.conf
+    systemd-tmpfiles --create lastlap.conf
     if_booted daemon-reload
 }
 
 remove() {
     for unit in login.service node.service hook.service controller.service release.timer release.service; do
         unit=lastlap-$unit
-        [ ! -e $units/$unit ] || if_booted disable --now $unit
+        if [ -e $units/$unit ] || [ -e /usr/lib/systemd/system/$unit ]; then
+            if_booted disable --now $unit
+        fi
         rm -rf "${units:?}/$unit" "${units:?}/$unit.d"
     done
     if_booted daemon-reload

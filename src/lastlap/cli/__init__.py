@@ -108,10 +108,7 @@ def main() -> None:
     except OSError as error:
         status = _complain(cause_of(error))
     except ModuleNotFoundError as error:
-        fix = "for training and evaluation run `pip install '.[train]'` in lastlap's source"
-        if (error.name or "").startswith("lastlap."):
-            fix = "install lastlap again, from a clone that has its symbolic links"
-        status = _complain(f"this needs {error.name}, which is not installed; {fix}")
+        status = _complain(f"this needs {error.name}, which is not installed; {_remedy(error)}")
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -119,6 +116,16 @@ def main() -> None:
             # Python would try again at exit, and put its own status in place of ours.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status if isinstance(status, int) else 0)
+
+
+def _remedy(error: ModuleNotFoundError) -> str:
+    from importlib.util import find_spec
+
+    if not find_spec("numpy"):
+        return "this host has only the package lastlap-node, so use one that has lastlap too"
+    if (error.name or "").startswith("lastlap."):
+        return "install lastlap again, from a clone that has its symbolic links"
+    return "for training and evaluation run `pip install '.[train]'` in lastlap's source"
 
 
 def _complain(message: str, status: int = 1) -> int:

@@ -14,7 +14,6 @@ from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
 from lastlap.core.keys import ROLES, authorized, load_holders, read_key
 from lastlap.core.wire.hook import Payer
-from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 
 _LEAST_FREE_BYTES = 256 << 20
 _NETWORK_FILESYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "cifs", "ceph")
@@ -114,6 +113,9 @@ def state(config: Config) -> Iterator[Check]:
 
 
 def bundles(config: Config) -> Iterator[Check]:
+    # Imported late, since the node's package has no models.
+    from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
+
     for path in config.controller.bundles or [shipped_bundle_path()]:
         try:
             bundle = load_bundle(path)

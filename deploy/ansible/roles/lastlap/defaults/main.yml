@@ -1,3 +1,6 @@
+# The folder that `make packages` fills, on the machine that runs Ansible. If it is set, hosts get
+# the .deb or .rpm files for their architecture, and no wheels.
+lastlap_packages: ""
 # The folder that `pip wheel --wheel-dir wheels .` fills, on the machine that runs Ansible.
 lastlap_wheels: "{{ role_path }}/../../../../wheels"
 # Python 3.11 or later, in a place that every account can read.
@@ -19,5 +22,6 @@ lastlap_start: true
 
 lastlap_deploy: "{{ role_path }}/../../../systemd"
 lastlap_wheel_files: "{{ query('ansible.builtin.fileglob', lastlap_wheels ~ '/*.whl') }}"
+lastlap_command: "{{ '/usr/bin' if lastlap_packages else '/opt/lastlap/bin' }}/lastlap"
 lastlap_parts: "{{ ['controller', 'hook', 'node', 'login', 'admin'] | select('in', group_names | select('match', 'lastlap_') | map('replace', 'lastlap_', '') | list) | list }}"
 lastlap_services: "{{ lastlap_parts | reject('eq', 'admin') | list }}"

@@ -1,14 +1,14 @@
 - name: Make the keys on the controller's host
   ansible.builtin.command:
     cmd: >-
-      /opt/lastlap/bin/lastlap init /etc/lastlap
+      {{ lastlap_command }} init /etc/lastlap
       --scheduler {{ lastlap_scheduler | quote }} --state /var/lib/lastlap
     creates: /etc/lastlap/keys/controller.secret
   when: inventory_hostname == lastlap_controller_host
 
 - name: Make the login key, which the first release did not
   ansible.builtin.command:
-    cmd: /opt/lastlap/bin/lastlap keys add login any -o /etc/lastlap/keys
+    cmd: "{{ lastlap_command }} keys add login any -o /etc/lastlap/keys"
     creates: /etc/lastlap/keys/login.secret
   when: inventory_hostname == lastlap_controller_host and groups['lastlap_login'] | default([]) | length > 0
 

@@ -1,11 +1,10 @@
-- name: Require the wheels
-  ansible.builtin.assert:
-    that: lastlap_wheel_files | map('basename') | select('match', 'lastlap-') | list | length == 1
-    fail_msg: "{{ lastlap_wheels }} must hold one release: `pip wheel --wheel-dir wheels .` builds it."
-    quiet: true
+- name: Install the packages
+  ansible.builtin.include_tasks: packages.yml
+  when: lastlap_packages | length > 0
 
-- name: Install the software
-  ansible.builtin.import_tasks: software.yml
+- name: Install the wheels
+  ansible.builtin.include_tasks: software.yml
+  when: lastlap_packages | length == 0
 
 - name: Make and hand out the keys
   ansible.builtin.import_tasks: keys.yml

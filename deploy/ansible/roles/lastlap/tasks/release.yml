@@ -4,6 +4,7 @@
     dest: /etc/systemd/system/
     mode: "0644"
   loop: [service, timer]
+  when: lastlap_packages | length == 0
 
 - name: Give it the hook's account
   ansible.builtin.copy:

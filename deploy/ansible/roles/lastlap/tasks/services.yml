@@ -14,14 +14,15 @@
     dest: /etc/{{ item }}.d/lastlap.conf
     mode: "0644"
   loop: [sysusers, tmpfiles]
+  when: lastlap_packages | length == 0
 
 - name: Make the accounts
-  ansible.builtin.command: systemd-sysusers /etc/sysusers.d/lastlap.conf
+  ansible.builtin.command: systemd-sysusers lastlap.conf
   register: lastlap_accounts
   changed_when: "'Creating' in lastlap_accounts.stderr"
 
 - name: Give each key to its account
-  ansible.builtin.command: systemd-tmpfiles --create /etc/tmpfiles.d/lastlap.conf
+  ansible.builtin.command: systemd-tmpfiles --create lastlap.conf
   changed_when: false
 
 - name: Copy the units
@@ -30,6 +31,7 @@
     dest: /etc/systemd/system/
     mode: "0644"
   loop: "{{ lastlap_services }}"
+  when: lastlap_packages | length == 0
   notify: Restart lastlap
 
 - name: Copy the drop-ins

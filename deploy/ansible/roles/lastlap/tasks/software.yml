@@ -1,3 +1,9 @@
+- name: Require the wheels
+  ansible.builtin.assert:
+    that: lastlap_wheel_files | map('basename') | select('match', 'lastlap-') | list | length == 1
+    fail_msg: "{{ lastlap_wheels }} must hold one release: `pip wheel --wheel-dir wheels .` builds it."
+    quiet: true
+
 - name: Make the virtual environment
   ansible.builtin.shell: umask 022 && {{ lastlap_python | quote }} -m venv /opt/lastlap
   args:
