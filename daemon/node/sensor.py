@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from lastlap.core import channels
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.series import Row
+from lastlap.daemon.node.finders import cgroups
 from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.gpu.monitor import GpuMonitor
 from lastlap.daemon.node.inspection.owner_thread import OwnerThread
@@ -72,6 +73,8 @@ class Sensor:
         self._inherited = counters is not None
         self._attach_due = not self._inherited
         self._missed_ms = 0.0
+        #: CPU time of the cgroup since the events were opened, that no counted thread has used.
+        self._unfollowed_ms = 0.0
         self._presence: dict[str, float | None] = {}
         self._latest: dict[str, float | None] = {}
         self._gpus = gpus.follow(self.tree.members, self.age_s) if gpus else None
@@ -86,7 +89,8 @@ class Sensor:
     @property
     def partial(self) -> tuple[str, ...]:
         """The counters that miss part of the job, because /proc has nothing to seed them with."""
-        if self._missed_ms <= _PARTIAL_SHARE * (self._latest.get(channels.TASK_CLOCK) or 0):
+        missed_ms = self._missed_ms + self._unfollowed_ms
+        if missed_ms <= _PARTIAL_SHARE * (self._latest.get(channels.TASK_CLOCK) or 0):
             return ()
         return tuple(event.name for event in self.counters.events if event.name not in _COUNTERS)
 
@@ -108,7 +112,7 @@ class Sensor:
     def read(self, last: bool = False) -> tuple[float, Row]:
         """The job's age, and a value for each of `channels`."""
         self.tree.refresh()
-        totals = self._usage.read()
+        totals, cgroup_ms = self._usage.read(), self._cgroup_ms()
         counted = self.counters.read()
         age_s = self.age_s()
         living = self.tree.living()
@@ -119,9 +123,11 @@ class Sensor:
         if self.findings.consent != "all" or self._lock_is_the_owners():
             self.counters.release_hardware()
         if living and (self._attach_due or _escaped(totals, counted)):
-            self._attach(totals, counted)
+            self._attach(_with_clocks(totals, cgroup_ms), counted)
             counted = self.counters.read()
         values = totals | counted
+        self._unfollowed_ms = max(0.0, cgroup_ms - (values[channels.TASK_CLOCK] or 0))
+        values = _with_clocks(values, cgroup_ms)
         for name in _COUNTERS:
             # A total may pass from perf to /proc, which counts it a little differently.
             if (before := self._latest.get(name)) and (values[name] or 0) < before:
@@ -153,11 +159,16 @@ class Sensor:
         self._attach_due = False
         # The old events have gone on counting during the inspection.
         self.counters.read()
-        if not (self._job.cgroup and self.counters.attach_to_cgroup(self._job.cgroup)):
-            self.counters.attach_to_threads(self.tree.walk)
+        self.counters.attach_to_job(self._job.cgroup, self.tree.walk)
         self.counters.seed(totals)
         clock = channels.TASK_CLOCK
         self._missed_ms += max(0, (totals[clock] or 0) - (counted.get(clock) or 0))
+
+    def _cgroup_ms(self) -> float:
+        """Threads miss a step that ends between two scans, so a job of such steps looks idle."""
+        if self._job.cgroup is None or self.counters.by_cgroup:
+            return 0.0
+        return cgroups.cpu_ms(self._job.cgroup) or 0.0
 
     def _lock_is_the_owners(self) -> bool:
         """As with LIKWID, a prolog gives the lock file to a user who asked for the counters."""
@@ -165,6 +176,11 @@ class Sensor:
             return bool(self._lock_file and os.stat(self._lock_file).st_uid == self._job.uid)
         except OSError:
             return False
+
+
+def _with_clocks(totals: dict[str, float | None], at_least_ms: float) -> dict[str, float | None]:
+    clocks = (channels.TASK_CLOCK, channels.CPU_CLOCK)
+    return totals | {name: at_least_ms for name in clocks if (totals[name] or 0) < at_least_ms}
 
 
 def _escaped(totals: dict[str, float | None], counted: dict[str, float | None]) -> bool:

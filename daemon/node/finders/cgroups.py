@@ -36,6 +36,12 @@ def pids_under(folders: Iterable[Path]) -> list[int]:
     return sorted(pids)
 
 
+def cpu_ms(folder: Path) -> float | None:
+    """The CPU time of all that has ever run in a cgroup; None under cgroup v1."""
+    words = proc.read(f"{folder}/cpu.stat").split(None, 2)
+    return int(words[1]) / 1000 if words[:1] == [b"usage_usec"] else None
+
+
 def owner_of(pids: Iterable[int]) -> int | None:
     """The user of the oldest process that is not root's; root only if all of them are."""
     started = sorted((stat.started_ticks, pid) for pid in pids if (stat := proc.stat(pid)))

@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 
+from lastlap.daemon.node.inspection.file_status import FileStatus, cached_status
 from lastlap.daemon.node.inspection.owner_view import OwnerView, resolved
 from lastlap.daemon.node.procfs import proc
 
@@ -187,7 +188,7 @@ class Files:
                     self._output(file.path, found[1], stream=False)
 
     @contextmanager
-    def _found(self, file: File, inode: Inode) -> Iterator[tuple[str, os.stat_result] | None]:
+    def _found(self, file: File, inode: Inode) -> Iterator[tuple[str, FileStatus] | None]:
         """A path to the file from here, or to what has replaced an input in the same folder."""
         ways = [(process, "root", file.path) for process in self._namespaces.values()]
         ways = [(*file.holder, ""), *ways] if file.holder else ways
@@ -217,10 +218,10 @@ class Files:
             self._verdicts[path] = verdict
         return verdict
 
-    def _is_old(self, status: os.stat_result) -> bool:
+    def _is_old(self, status: FileStatus) -> bool:
         return status.st_mtime <= self._began
 
-    def _input(self, process: OwnerView, path: str, status: os.stat_result) -> File | None:
+    def _input(self, process: OwnerView, path: str, status: FileStatus) -> File | None:
         inode = _inode(status)
         fits = len(self.inputs) < MAX_FILES and inode not in self.outputs
         if fits and inode not in self.inputs and self._is_old(status):
@@ -234,7 +235,7 @@ class Files:
     def _output(
         self,
         path: str,
-        status: os.stat_result,
+        status: FileStatus,
         stream: bool,
         holder: tuple[OwnerView, str] | None = None,
     ) -> None:
@@ -291,21 +292,17 @@ def _move(file: File, position: int) -> None:
     file.at_start += not position
 
 
-def _inode(status: os.stat_result) -> Inode:
+def _inode(status: FileStatus) -> Inode:
     return status.st_dev, status.st_ino
 
 
 def _folder(path: str) -> Inode | None:
-    try:
-        return _inode(os.stat(os.path.dirname(path)))
-    except OSError:
-        return None
+    status = cached_status(os.path.dirname(path))
+    return _inode(status) if status else None
 
 
-def _regular(file: str | int, inode: Inode | None = None) -> os.stat_result | None:
-    try:
-        status = os.stat(file)
-    except OSError:
+def _regular(file: str | int, inode: Inode | None = None) -> FileStatus | None:
+    if not (status := cached_status(file)):
         return None
     same = inode in (None, _inode(status))
     return status if same and stat.S_ISREG(status.st_mode) else None

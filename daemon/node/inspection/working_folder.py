@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
+from lastlap.daemon.node.inspection.file_status import FileStatus, cached_status
 from lastlap.progress.decks import INPUT_CHARS
 
 MAX_ENTRIES = 1024
@@ -92,7 +93,5 @@ def _entries(folder: str, most: int) -> list[os.DirEntry[str]]:
     return []
 
 
-def _status(entry: os.DirEntry[str]) -> os.stat_result | None:
-    with suppress(OSError):
-        return entry.stat(follow_symlinks=False)
-    return None
+def _status(entry: os.DirEntry[str]) -> FileStatus | None:
+    return cached_status(entry.path, follow_symlinks=False)

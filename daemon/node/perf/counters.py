@@ -1,4 +1,4 @@
-"""A job's perf counters: by cgroup where the kernel allows it, else by thread."""
+"""A job's perf counters: by cgroup or by thread, whichever takes fewer descriptors."""
 
 import errno
 import os
@@ -12,7 +12,10 @@ from lastlap.daemon.node.perf.event_open import Event, Raw, Scaled, Target
 from lastlap.daemon.node.procfs import proc
 
 #: Each is read at every reading, so this bounds a job's cost as well as its share of the budget.
-MAX_JOB_DESCRIPTORS = 4096
+#: It has room for the default 11 events on 768 CPUs.
+MAX_JOB_DESCRIPTORS = 8448
+#: On so few CPUs a cgroup is cheap in any case, and unlike threads it misses no start of a step.
+FEW_CPUS = 16
 _NS_PER_UNIT = {channels.TASK_CLOCK: 1e6, channels.CPU_CLOCK: 1e6}
 
 
@@ -35,9 +38,16 @@ class Counters:
         """Counts whatever the calling thread starts, from its first instruction."""
         self._attach([Target(0, from_exec=True)])
 
-    def attach_to_threads(self, list_threads: Callable[[], list[int]]) -> None:
+    def attach_to_job(self, cgroup: Path | None, list_threads: Callable[[], list[int]]) -> None:
+        """An event takes a descriptor for each CPU of the cgroup, or for each present thread."""
+        tids, cpus = list_threads(), _cpus(cgroup) if cgroup else []
+        is_cheap = len(cpus) <= max(len(tids), FEW_CPUS)
+        self.by_cgroup = bool(cgroup and is_cheap and self._attach_to_cgroup(cgroup, cpus))
+        if not self.by_cgroup:
+            self._attach_to_threads(tids, list_threads)
+
+    def _attach_to_threads(self, tids: list[int], list_threads: Callable[[], list[int]]) -> None:
         """Counts these threads and all that they start."""
-        tids = list_threads()
         for _ in range(3):
             self._attach([Target(tid) for tid in tids])
             # Nothing tells whether a thread born meanwhile has inherited the events.
@@ -45,18 +55,17 @@ class Counters:
             if not self._open or set(tids) <= set(before):
                 break
 
-    def attach_to_cgroup(self, folder: Path) -> bool:
+    def _attach_to_cgroup(self, folder: Path, cpus: Sequence[int]) -> bool:
         """False if this takes more rights than we have, or perf does not know the hierarchy."""
         try:
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         except OSError:
             return False
         try:
-            self._attach([Target(descriptor, cpu) for cpu in _cpus(folder)])
+            self._attach([Target(descriptor, cpu) for cpu in cpus])
         finally:
             os.close(descriptor)
-        self.by_cgroup = bool(self._open)
-        return self.by_cgroup
+        return bool(self._open)
 
     def seed(self, totals: Mapping[str, float | None]) -> None:
         """Makes up, from /proc's totals, for what happened before the events were opened."""

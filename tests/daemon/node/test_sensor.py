@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from lastlap.daemon.node.perf import event_open
+from lastlap.daemon.node.perf import counters, event_open
 from lastlap.daemon.node.perf.event_open import Code, Event
 from lastlap.daemon.node.perf.events import probe
 from lastlap.daemon.node.procfs import proc, tree
@@ -280,6 +280,23 @@ class _Hardware(Event):
     """Stands for a hardware event on machines that have none."""
 
     hardware = True
+
+
+def test_a_job_counted_by_thread_has_the_cpu_time_of_steps_that_no_scan_saw(
+    processes, sense, perf_events, cgroup, monkeypatch
+):
+    monkeypatch.setattr(counters, "_cpus", lambda _: range(384))
+    script = processes.start(["cat"])
+    step = processes.start(python(f"{TOUCH}\nprint(); input(); burn(0.3)"))
+    step.stdout.readline()
+    for process in (script, step):
+        (cgroup / "cgroup.procs").write_text(str(process.pid))
+    event = _Hardware("instructions", (Code(event_open.SOFTWARE_TYPE, 1),))
+    sensor = sense(script.pid, cgroup=cgroup, events=(*perf_events, event))
+    before = sensor.now()["task-clock"]
+    step.communicate(b"\n")
+    assert sensor.now()["task-clock"] - before >= 290
+    assert not sensor.counters.by_cgroup and sensor.partial == ("instructions",)
 
 
 @pytest.mark.parametrize("how", ["not at all", "variable", "lock", "own event"])

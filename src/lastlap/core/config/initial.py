@@ -24,6 +24,8 @@ listen = "{listen}"
 # the node, with the owner's rights, and no text leaves it. See docs/progress.md.
 progress = true
 progress_inputs = true
+# Enough for perf to count many jobs on a node with hundreds of CPUs.
+descriptors = 32768
 # NVIDIA GPUs are read on nodes that have the driver. See docs/gpus.md.
 gpus = true
 
