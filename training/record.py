@@ -19,6 +19,7 @@ from lastlap.core.profiles import Profile
 from lastlap.core.series import Row, Series, thinned
 from lastlap.core.users import user_name
 from lastlap.daemon.node.finders.base import FoundJob
+from lastlap.daemon.node.gpu.monitor import GpuMonitor
 from lastlap.daemon.node.hardware import this_machine
 from lastlap.daemon.node.inspection.progress import ProgressSetup
 from lastlap.daemon.node.perf.counters import Counters
@@ -78,6 +79,9 @@ def record(
 
             bursts = stack.enter_context(closing(Bursts(whole_run=mica_whole_run)))
         counters = stack.enter_context(closing(Counters(offer.events, budget)))
+        # A GPU's power cannot be divided among ranks.
+        if gpus := None if by_rank else GpuMonitor.start():
+            stack.callback(gpus.close)
         marked = {**(os.environ if env is None else env), _MARK: mark}
         strays = _Strays(mark)
         streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr, "close_fds": close_fds}
@@ -86,7 +90,14 @@ def record(
         stack.callback(process.kill)
         job = FoundJob("record", os.geteuid(), (process.pid,))
         sensor = Sensor(
-            job, config, offer.events, budget, setup=setup, counters=counters, began_s=began_s
+            job,
+            config,
+            offer.events,
+            budget,
+            setup=setup,
+            counters=counters,
+            began_s=began_s,
+            gpus=gpus,
         )
         stack.callback(sensor.close)
         ranks = None

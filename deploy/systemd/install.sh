@@ -2,7 +2,8 @@
 # Sets this host up around /opt/lastlap: command, manuals, accounts, units and the keys' owners.
 # Where the packages are installed, they bring the command, the manuals and the units.
 # It starts nothing, and is safe to run again. Each argument names a file of drop-ins/ to add.
-# It adds node-sys-admin unasked where the running kernel may refuse perf without it.
+# It adds node-sys-admin unasked where the running kernel may refuse perf without it,
+# and node-gpus where NVIDIA's driver is loaded.
 # With --remove it undoes all that, and leaves /opt/lastlap, /etc/lastlap and the state folders.
 set -eu
 umask 022
@@ -42,6 +43,10 @@ set_up() {
         echo "kernel.perf_event_paranoid is above 2, so lastlap-node gets CAP_SYS_ADMIN; see docs/security.md"
         set -- "$@" node-sys-admin
     fi
+    if [ -d /proc/driver/nvidia ]; then
+        echo "NVIDIA's driver is loaded, so lastlap-node may open the GPUs; see docs/gpus.md"
+        set -- "$@" node-gpus
+    fi
     for name; do
         for unit in $(sed -n 's/^# For: //p' "$here/drop-ins/$name.conf"); do
             install -D -m 644 -t "$units/$unit.d" "$here/drop-ins/$name.conf"
@@ -76,7 +81,7 @@ if [ "$*" != --remove ]; then
     action=set_up
     for name; do
         [ -f "$here/drop-ins/$name.conf" ] ||
-            fail "usage: install.sh --remove | [hook-as-slurm] [hook-for-pbs] [node-as-root] [node-sys-admin]"
+            fail "usage: install.sh --remove | [hook-as-slurm] [hook-for-pbs] [node-as-root] [node-gpus] [node-sys-admin]"
     done
 fi
 [ "$(id -u)" = 0 ] || fail "run this as root"

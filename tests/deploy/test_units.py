@@ -50,7 +50,7 @@ def test_the_node_unit_grants_what_doctor_asks_for():
 @pytest.mark.parametrize(
     ("level", "asked", "added"), [(2, [], False), (3, [], True), (2, ["node-sys-admin"], True)]
 )
-def test_install_adds_the_drop_in_for_perf_where_the_kernel_needs_it(tmp_path, level, asked, added):
+def test_install_adds_the_drop_ins_that_the_kernel_and_the_gpus_need(tmp_path, level, asked, added):
     """On a copy of the script whose absolute paths lead into a folder. It makes no account."""
     shutil.copytree(DEPLOY, tmp_path / "deploy")
     script = tmp_path / "deploy/systemd/install.sh"
@@ -65,6 +65,10 @@ def test_install_adds_the_drop_in_for_perf_where_the_kernel_needs_it(tmp_path, l
     subprocess.run([script, *asked], env={"PATH": path}, check=True)
     drop_in = tmp_path / "etc/systemd/system/lastlap-node.service.d/node-sys-admin.conf"
     assert drop_in.exists() == added
+    assert not drop_in.with_stem("node-gpus").exists()
+    (tmp_path / "proc/driver/nvidia").mkdir(parents=True)
+    subprocess.run([script], env={"PATH": path}, check=True)
+    assert drop_in.with_stem("node-gpus").exists()
 
 
 def test_each_service_has_an_account_that_alone_may_read_its_key():

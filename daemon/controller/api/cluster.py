@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from lastlap import __version__
 from lastlap.core.clock import stepped_s
+from lastlap.core.gpus import inventory
 from lastlap.core.machine import short_name
 from lastlap.core.wire import admin
 from lastlap.core.wire.hook import AskUsage, Payer, Spent
@@ -71,6 +72,8 @@ def nodes(state: ControllerState, _: admin.AskNodes, now: float) -> admin.Nodes:
                 skew_s=node.skew_s + stepped_s() - node.stepped_s,
                 machine=node.machine and node.machine.kind,
                 absent=node.absent,
+                gpus=len(node.gpus),
+                gpu_models=inventory(node.gpus) or None,
             )
         rows.append(row)
     return admin.Nodes(tuple(rows))

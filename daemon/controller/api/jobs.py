@@ -138,7 +138,8 @@ def rates_of(trace: Trace | None) -> dict[str, tuple[float | None, ...]]:
         return {}
     edges_s = np.linspace(trace.ages_s[0], trace.ages_s[-1], _SPANS + 1)
     rates: dict[str, tuple[float | None, ...]] = {}
-    for name in _SHOWN:
+    of_gpus = (ch.GPU_CLOCK, ch.GPU_JOULES) if trace.latest(ch.GPUS) else ()
+    for name in (*_SHOWN, *of_gpus):
         column = trace.column(name)
         known = ~np.isnan(column)
         if known.sum() >= 2:
@@ -216,4 +217,5 @@ def row_of(record: ArchivedAttempt) -> admin.JobRow:
         last_phase=forecast.last_phase,
         activity=forecast.activity,
         data_age_s=forecast.data_age_s,
+        gpus=forecast.gpus,
     )

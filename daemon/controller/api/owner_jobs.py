@@ -126,6 +126,7 @@ def _described(
         remaining_high_s=listed.remaining_high_s,
         p_finish=listed.p_finish,
         activity=forecast.activity,
+        gpus=forecast.gpus,
         open_request_s=asked_s[-1] if asked_s else None,
         doubt=without_others(forecast.doubt) or None,
         warning=missed.sentence(state.config.scheduler) if missed else None,

@@ -44,7 +44,8 @@ class NodeState:
     stepped_s: float
     machine: Machine | None = None
     absent: dict[str, str] = field(default_factory=dict)
-    #: Roughly how much memory those two take.
+    gpus: tuple[str, ...] = ()
+    #: Roughly how much memory those three take.
     size: int = 0
 
 
@@ -118,18 +119,22 @@ class WindowJoiner:
         node.route, node.heard_at = route, now
         node.skew_s, node.stepped_s = skew_s, report.stepped_s
         if report.machine is not None:
-            self._describe(node, report.machine, report.absent)
+            self._describe(node, report.machine, report.absent, report.gpus)
         return node
 
-    def _describe(self, node: NodeState, machine: Machine, absent: dict[str, str]) -> None:
+    def _describe(
+        self, node: NodeState, machine: Machine, absent: dict[str, str], gpus: tuple[str, ...]
+    ) -> None:
         hardware = machine.arch + machine.cpu + machine.kernel
         if len(hardware) > _MACHINE_CHARS:
             raise FormatError(f"a machine is described in over {_MACHINE_CHARS} characters")
-        size = _text_bytes("".join((hardware, *absent, *absent.values())), 2 * len(absent) + 4)
+        texts = (hardware, *absent, *absent.values(), *gpus)
+        size = _text_bytes("".join(texts), len(texts) + 3)
         if self._description_bytes + size - node.size > DESCRIPTION_BYTES:
             raise FormatError(f"the nodes' descriptions pass {DESCRIPTION_BYTES >> 20} MiB")
         self._description_bytes += size - node.size
         node.machine, node.absent, node.size = intern(machine), absent, size
+        node.gpus = intern(gpus)
 
     def _next_waiting(self) -> ReceivedWindow:
         received = self._waiting.popleft()

@@ -86,7 +86,11 @@ def local_cluster(
                 listen=f"ipc://@lastlap-{secrets.token_hex(8)}", bundles=bundles
             ),
             node=NodeConfig(
-                cruise=Duration(0), scan=Duration(0.1), progress=progress, progress_inputs=progress
+                cruise=Duration(0),
+                scan=Duration(0.1),
+                progress=progress,
+                progress_inputs=progress,
+                gpus=True,
             ),
             hook=HookConfig(cycle=Duration(0.1), timeout=Duration(0.5), stale=Duration(10)),
             extend=ExtendConfig(

@@ -5,7 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from lastlap.admin.doctor import access, cluster, files, node, owners, progress, scheduler, units
+from lastlap.admin.doctor import (
+    access,
+    cluster,
+    files,
+    gpus,
+    node,
+    owners,
+    progress,
+    scheduler,
+    units,
+)
 from lastlap.core.checks import Check
 from lastlap.core.config import Config
 from lastlap.core.errors import LastlapError
@@ -37,6 +47,7 @@ def examine(
         groups["bundle"] = partial(files.bundles, config)
     if "node" in parts:
         groups["node"] = partial(node.checks, config, node_name)
+        groups["gpus"] = partial(gpus.checks, config)
     if "node" in parts or not config.node.reads_inputs:
         groups["progress"] = partial(progress.checks, config.node)
     if "hook" in parts:

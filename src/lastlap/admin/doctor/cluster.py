@@ -120,6 +120,7 @@ def daemons(nodes: Sequence[NodeRow]) -> Iterator[Check]:
         ([n for n in up if n.jobs and not n.watched], "no job has been seen yet on", look),
         ([node for node in up if "files" in node.absent], "jobs' files are not seen on", look),
         ([node for node in up if "perf" in node.absent], "perf is refused on", look),
+        ([node for node in up if "gpus" in node.absent], "GPUs cannot all be read on", look),
     ):
         if group:
             yield Check("nodes", "warn", f"{problem} {_names(group)}", fix)

@@ -16,7 +16,8 @@ _TIMEOUT_S = 2.0
 _SERVICES = ("controller", "hook", "node", "login")
 _WANTED = (
     "--property=LoadState,SubState,UnitFileState,User,Group,ExecStart,"
-    "ProtectSystem,StateDirectory,ReadWritePaths,AmbientCapabilities,CapabilityBoundingSet"
+    "ProtectSystem,StateDirectory,ReadWritePaths,AmbientCapabilities,CapabilityBoundingSet,"
+    "PrivateDevices"
 )
 
 
@@ -79,6 +80,11 @@ def node_capabilities(config: Config) -> list[str] | None:
     if unit.get("User", "") in ("", "root", "0"):
         return bounds
     return [name for name in unit.get("AmbientCapabilities", "").upper().split() if name in bounds]
+
+
+def hides_devices(config: Config) -> bool:
+    """Whether the node's unit keeps the daemon from every real device."""
+    return _properties(config, "node.service").get("PrivateDevices") == "yes"
 
 
 def node_name(config: Config) -> str | None:

@@ -65,6 +65,10 @@ def reading(channel: str, value: float) -> str:
     """A gauge's value, or a counter's rate, with its unit."""
     if channel == ch.TASK_CLOCK:
         return "<0.1 cores" if 0 < value < 50 else f"{_figure(value / 1000)} cores"
+    if channel == ch.GPU_CLOCK:
+        return f"{_figure(value / 1000)} GPUs"
+    if channel == ch.GPU_JOULES:
+        return f"{value:,.0f} W"
     if channel == ch.PROGRESS:
         return percent(value)
     power = next((power for power in range(4) if value < 999.5 * 1000**power), 4)

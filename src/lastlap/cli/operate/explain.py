@@ -91,6 +91,7 @@ def summary(answer: Explanation) -> dict[str, str]:
             remaining += f"; {percent(answer.row.p_finish)} chance within its limit"
     else:
         remaining = f"none: {forecast.doubt}"
+    gpus = forecast.gpus
     fresh = live and forecast.data_age_s is not None
     return {
         "Job": f"{job.id} ({job.name}) of {job.user}, {job.state}",
@@ -98,6 +99,7 @@ def summary(answer: Explanation) -> dict[str, str]:
         "Elapsed": limit,
         "Forecast" if live else "Last forecast": remaining,
         "Activity": f"{forecast.activity}; last phase: {forecast.last_phase}",
+        **({"GPUs": "; ".join(filter(None, (gpus.summary, gpus.problem)))} if gpus else {}),
         "Data": f"{answer.row.windows} windows"
         + (f", the newest {span(forecast.data_age_s)} old" if fresh else "")
         + (f"; bundle {forecast.bundle}" if forecast.bundle else ""),

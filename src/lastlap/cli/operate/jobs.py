@@ -82,7 +82,8 @@ def jobs(
     LEFT is the time that a job still needs, RANGE where that lies four times in five, and FIN
     its chance of finishing within its limit. NEXT is what the hook would do at the limit on this
     forecast; in brackets, it will only be recorded. A job with FIN below 95% may be extended,
-    since time that it does not use costs nothing.
+    since time that it does not use costs nothing. GPUS has a job's number of GPUs, and how busy
+    they are.
     """
     if live and (as_json or as_csv):
         raise click.UsageError("--watch shows a table, so it cannot go with --json or --csv")
@@ -103,7 +104,7 @@ def jobs(
                 state = {"queue_age_s": answer.queue_age_s, "paused": answer.paused}
                 print_json({"jobs": [job_fields(*each) for each in listed], **state})
             elif as_csv:
-                print_csv(_COLUMNS, (job_fields(*each) for each in listed))
+                print_csv(_COLUMNS, (_flat_fields(*each) for each in listed))
             else:
                 if live:
                     paused = "; actions are paused" if answer.paused else ""
@@ -126,6 +127,10 @@ def job_fields(row: JobRow, next_action: NextAction | None) -> dict[str, Any]:
         "next_action_in_s": next_action and next_action.in_s,
     }
     return msgspec.structs.asdict(row) | next_fields
+
+
+def _flat_fields(row: JobRow, next_action: NextAction | None) -> dict[str, Any]:
+    return job_fields(row, next_action) | {"gpus": row.gpus and row.gpus.brief}
 
 
 def _names(text: str) -> frozenset[str]:
@@ -168,7 +173,9 @@ def _sorted(rows: list[JobRow], sort: str, reverse: bool) -> list[JobRow]:
 
 def _print(listed: list[Listed]) -> None:
     colours = {number: "yellow" for number, (row, _) in enumerate(listed) if _at_risk(row)}
-    print_table(_HEADER, (_cells(*each) for each in listed), ("USER", "APP"), colours)
+    shown = slice(None if any(row.gpus for row, _ in listed) else -1)
+    cells = (_cells(*each)[shown] for each in listed)
+    print_table((*_HEADER, "GPUS")[shown], cells, ("USER", "APP"), colours)
 
 
 def _cells(row: JobRow, next_action: NextAction | None) -> tuple[str, ...]:
@@ -188,4 +195,5 @@ def _cells(row: JobRow, next_action: NextAction | None) -> tuple[str, ...]:
         percent(row.p_finish),
         _PHASES.get(row.activity) or _PHASES.get(row.last_phase, UNKNOWN),
         action,
+        row.gpus.brief if row.gpus else UNKNOWN,
     )

@@ -29,9 +29,11 @@ def nodes(config_path: Path, as_json: bool, as_csv: bool) -> None:
         flat = (msgspec.structs.asdict(row) | {"absent": " ".join(row.absent)} for row in rows)
         print_csv(NodeRow.__struct_fields__, flat)
     else:
+        header = ("NODE", "STATE", "HEARD", "WATCHED", "CLOCK", "MACHINE", "LACKS", "GPUS")
+        shown = slice(None if any(row.gpus for row in rows) else -1)
         print_table(
-            ("NODE", "STATE", "HEARD", "WATCHED", "CLOCK", "MACHINE", "LACKS"),
-            map(_cells, rows),
+            header[shown],
+            (_cells(row)[shown] for row in rows),
             clip=("MACHINE", "LACKS"),
             colours={number: "red" for number, row in enumerate(rows) if row.state != "up"},
         )
@@ -47,4 +49,5 @@ def _cells(row: NodeRow) -> tuple[str, ...]:
         UNKNOWN if ahead_s is None else ("-" if ahead_s < 0 else "+") + brief(abs(ahead_s)),
         row.machine or UNKNOWN,
         ",".join(row.absent) or UNKNOWN,
+        str(row.gpus),
     )

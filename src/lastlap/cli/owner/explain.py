@@ -78,7 +78,7 @@ def _summary(answer: OwnExplanation) -> dict[str, str | None]:
     if job.requested_s and job.requested_s != job.limit_s:
         ran += f"; you submitted it with {span(job.requested_s)}"
     budgets = map(_left, answer.budgets)
-    forecast = _forecast(answer)
+    forecast, problem = _forecast(answer), job.gpus.problem if job.gpus else None
     why = "" if job.observed or job.open_request_s else answer.next_reason or ""
     return {
         "Job": f"{job.id} ({job.name}), {job.state}" if job.name else f"{job.id}, {job.state}",
@@ -87,7 +87,8 @@ def _summary(answer: OwnExplanation) -> dict[str, str | None]:
         "Progress": answer.progress,
         "Forecast": forecast,
         "Based on": forecast and "; ".join(_SOURCES.get(name, name) for name in answer.sources),
-        "Warning": job.warning or _RESTING.get(job.activity),
+        "GPUs": job.gpus.summary if job.gpus else None,
+        "Warning": (problem and f"I{problem[1:]}.") or job.warning or _RESTING.get(job.activity),
         "lastlap will": plan and f"{plan}. {why}",
         "Budget": "; ".join(budgets) + f", over any {span(answer.budget_window_s)}"
         if answer.budgets

@@ -102,6 +102,8 @@ def _print(jobs: Sequence[OwnJob], answer: OwnJobs) -> None:
     notes = [f"Job {job.id}: {job.warning}" for job in warned[:_WARNINGS_SHOWN]]
     if more := len(warned[_WARNINGS_SHOWN:]):
         notes.append(f"{counted(more, 'more job')} will probably run out of time too.")
+    stuck = [(job.id, job.gpus.problem) for job in jobs if job.gpus and job.gpus.problem]
+    notes += [f"Job {id}: {problem}." for id, problem in stuck[:_WARNINGS_SHOWN]]
     if unseen := sum(map(_awaits_forecast, jobs)):
         notes.append(
             f"There was no time to forecast {counted(unseen, 'job')}. Name one, or look again."
@@ -123,7 +125,9 @@ def _awaits_forecast(job: OwnJob) -> bool:
 
 def _cells(job: OwnJob) -> tuple[str, ...]:
     ends, progress = UNKNOWN, str(job.state)
-    if job.state == "running" and job.activity in ("idle", "stalled"):
+    if job.state == "running" and job.gpus and job.gpus.problem:
+        progress = f"GPUs {job.gpus.state}"
+    elif job.state == "running" and job.activity in ("idle", "stalled"):
         progress = job.activity
     elif job.state == "running" and job.remaining_s is not None:
         # A job that is still running is never shown as done.

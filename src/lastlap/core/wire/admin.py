@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from lastlap.core.checkpoints import Checkpoints
 from lastlap.core.decisions import Action, Decision, Order
 from lastlap.core.forecasts import Activity, Forecast, Verdict
+from lastlap.core.gpus import GpuUse
 from lastlap.core.jobs import Job, State
 from lastlap.core.notices import Notice
 from lastlap.core.wire.codec import Message
@@ -39,6 +40,7 @@ class JobRow(Struct, frozen=True, kw_only=True):
     last_phase: Verdict
     activity: Activity
     data_age_s: float | None = None
+    gpus: GpuUse | None = None
 
 
 class PolicyInputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -199,6 +201,9 @@ class NodeRow(Struct, frozen=True, kw_only=True):
     machine: str | None = None
     #: What it cannot measure, and why.
     absent: dict[str, str] = {}
+    #: The GPUs and MIG instances that it can read.
+    gpus: int = 0
+    gpu_models: str | None = None
 
 
 class AskNodes(Message, frozen=True):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from lastlap.core.forecasts import Activity
+from lastlap.core.gpus import GpuUse
 from lastlap.core.jobs import State
 from lastlap.core.wire.codec import Message
 from lastlap.core.wire.hook import Payer, Seconds, Serial
@@ -51,6 +52,7 @@ class OwnJob(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     observed: bool = False
     #: The time that its owner has asked for, while that request is open.
     open_request_s: float | None = None
+    gpus: GpuUse | None = None
 
 
 class AskOwnJobs(Message, frozen=True, kw_only=True):

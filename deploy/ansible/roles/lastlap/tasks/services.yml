@@ -46,6 +46,10 @@
   ansible.builtin.import_tasks: perf.yml
   when: "'node' in lastlap_services"
 
+- name: Let the node daemon read the GPUs
+  ansible.builtin.import_tasks: gpus.yml
+  when: "'node' in lastlap_services"
+
 - name: Undo expired changes even when the hook is dead
   ansible.builtin.import_tasks: release.yml
   when: lastlap_scheduler == 'slurm' and 'hook' in lastlap_services
