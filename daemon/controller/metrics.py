@@ -34,7 +34,7 @@ _OUTCOMES = ("applied", "observed", "failed", "noted")
 _CAUSES = (
     *("forecast", "unknown", "stalled", "cap", "budget", "reservation", "maximum", "allocation"),
     *("planned start", "draining", "rule", "firm", "exempt", "fixed", "manual", "missed"),
-    *("request", "waiting"),
+    *("request", "waiting", "idle gpus"),
 )
 
 

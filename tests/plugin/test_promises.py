@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from lastlap.core.checkpoints import Checkpoints
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.forecasts import Forecast
+from lastlap.core.gpus import GpuUse
 from lastlap.core.wire.hook import (
     AppendDecisions,
     AskForecasts,
@@ -25,6 +26,7 @@ from tests.plugin.stage import RESTARTS, Crash, Stage, needs
 ASKED_S, CAP_S, ALLOWED_S, MAX_S, GRACE_S = 600, 300, 480, 840, 60
 SETTINGS = """
 budgets.user = {budget}
+gpus = {{ counted = true, user = {gpu_budget} }}
 [extend]
 mode = "{mode}"
 max_extension = "5m"
@@ -37,7 +39,8 @@ mode = "{mode}"
 cancel = true
 """
 #: The first has the cap alone to stop it, the second a reservation, the third a maximum.
-JOBS = {"1": {}, "2": {"nodes": ("n2",)}, "3": {"partition": "short"}}
+JOBS = {"1": {"gpus": 2}, "2": {"nodes": ("n2",)}, "3": {"partition": "short", "gpus": 1}}
+WASTING = [needs(260, gpus=GpuUse(state="idle")), Forecast(data_age_s=1, gpus=GpuUse(state="hung"))]
 STALE = needs(200, data_age_s=999)
 #: With no forecast: before a checkpoint that is due at 800 s, while writing it, and after it.
 CHECKPOINTING = [
@@ -51,7 +54,7 @@ CHECKPOINTING = [
 
 ids = st.sampled_from(list(JOBS))
 forecasts = st.sampled_from(
-    [needs(150), needs(260), needs(330), needs(9999), STALE, Forecast(), *CHECKPOINTING]
+    [needs(150), needs(260), needs(330), needs(9999), STALE, Forecast(), *CHECKPOINTING, *WASTING]
 )
 faults = st.tuples(
     st.sampled_from(
@@ -83,9 +86,10 @@ events = st.one_of(
 class World:
     """Checks each change at the moment that the scheduler gets it, by its own records."""
 
-    def __init__(self, folder, mode, on_unknown, budget, elapsed_s):
-        self.budget_s = budget * 3600
-        self.stage = Stage(folder, SETTINGS.format(mode=mode, on_unknown=on_unknown, budget=budget))
+    def __init__(self, folder, mode, on_unknown, budgets, elapsed_s):
+        hours = dict(zip(("budget", "gpu_budget"), budgets, strict=True))
+        self.budget_s, self.gpu_budget_s = (each * 3600 for each in budgets)
+        self.stage = Stage(folder, SETTINGS.format(mode=mode, on_unknown=on_unknown, **hours))
         self.queue, self.mode, self.on_unknown = self.stage.queue, mode, on_unknown
         self.reserved_at = self.queue.now + 400
         self.queue.site |= {
@@ -131,6 +135,7 @@ class World:
                 request = self.requests.pop(intents[0].order)
                 assert request.attempt == before.attempt
                 assert after.limit_s - before.limit_s == request.extra_s // 60 * 60
+            assert forecast not in WASTING
             assert requested or fresh or self.on_unknown == "grace"
             if intents[0].cause == "checkpoint":
                 grace_s = GRACE_S * (before.partition == "main")
@@ -140,6 +145,7 @@ class World:
             assert self.granted_s[before.id] <= (ALLOWED_S if requested else CAP_S)
             self.owed_s[before.attempt] += after.limit_s - before.limit_s
             assert self.owed() <= self.budget_s
+            assert self.owed("gpus") <= self.gpu_budget_s
             assert before.partition != "short" or after.limit_s <= MAX_S
             gone = self.queue.now + after.limit_s - after.elapsed_s + GRACE_S + 35
             assert "n2" not in after.nodes or gone <= self.reserved_at
@@ -151,11 +157,12 @@ class World:
             assert before.elapsed_s - self.stage.controller.gained_s[before.attempt] > ASKED_S - 5
             assert after.limit_s >= ASKED_S
 
-    def owed(self):
+    def owed(self, unit="cores"):
         """An attempt that has ended owes only what it ran. A requeue leaves no record of that."""
         live = {job.attempt: job for job in self.queue.jobs.values()}
         return sum(
-            owed_s if job.state == "running" else min(owed_s, max(job.elapsed_s - ASKED_S, 0))
+            getattr(job, unit)
+            * (owed_s if job.state == "running" else min(owed_s, max(job.elapsed_s - ASKED_S, 0)))
             for attempt, owed_s in self.owed_s.items()
             if (job := live.get(attempt))
         )
@@ -208,14 +215,14 @@ class World:
 @given(
     st.sampled_from(["act", "act", "act", "observe"]),
     st.sampled_from(["nothing", "grace"]),
-    st.sampled_from([0.07, 10]),
+    st.sampled_from([(0.07, 10), (10, 0.07), (10, 10)]),
     st.sampled_from([450, 300]),
     st.lists(st.tuples(cycles, events, st.sampled_from(RESTARTS)), min_size=12, max_size=30),
 )
 @example(
     "act",
     "nothing",
-    0.07,
+    (0.07, 10),
     450,
     [((15, (CloseDecisions, Crash, 2)), ("administrator", "2", 551), "nothing")]
     + [((45, None), ("wait",), "controller")] * 11,
@@ -223,7 +230,7 @@ class World:
 @example(
     "act",
     "grace",
-    10,
+    (10, 10),
     450,
     [((0, ("set_limit", UnreachableError, 0)), ("administrator", "1", 551), "standby")]
     + [((15, None), ("wait",), "hook and controller")] * 11,
@@ -231,7 +238,7 @@ class World:
 @example(
     "act",
     "nothing",
-    10,
+    (10, 10),
     300,
     [((0, None), ("forecast", job_id, CHECKPOINTING[0]), "nothing") for job_id in JOBS]
     + [((90, ("set_limit", Crash, 1)), ("wait",), "hook")] * 4
@@ -241,16 +248,16 @@ class World:
 @example(
     "act",
     "nothing",
-    10,
+    (10, 10),
     300,
     [((0, None), ("owner", job_id, 420, True), "nothing") for job_id in JOBS]
     + [((0, (AppendDecisions, Crash, 1)), ("owner", "3", 90, False), "controller")]
     + [((15, (CloseDecisions, Crash, 0)), ("owner", "3", 90, False), "standby")] * 4
     + [((15, ("set_limit", UnreachableError, 1)), ("owner", "1", 90, False), "hook")] * 4,
 )
-def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budget, elapsed_s, sequence):
+def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budgets, elapsed_s, sequence):
     with tempfile.TemporaryDirectory() as folder:
-        world = World(Path(folder), mode, on_unknown, budget, elapsed_s)
+        world = World(Path(folder), mode, on_unknown, budgets, elapsed_s)
     for cycle, (name, *arguments), restarted in sequence:
         world.cycle(*cycle)
         getattr(world, name)(*arguments)
@@ -258,5 +265,6 @@ def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budget, elapse
     world.stage.restart_hook()
     world.cycle(0, None)
     assert not any(decision.pending for decision in world.stage.decisions())
-    charged = world.stage.controller.journal.spent("user", 0).get("ann", 0)
-    assert charged >= world.owed()
+    charged = world.stage.controller.journal.drawn("user", 0)
+    assert charged.amounts.get("ann", 0) >= world.owed()
+    assert charged.gpu_s.get("ann", 0) >= world.owed("gpus") - 1e-6

@@ -15,15 +15,17 @@ from lastlap.plugin.policy.reconcile import held
 from lastlap.plugin.scheduler import Node, Partition
 from tests.plugin.stage import RESTARTS, Crash, Stage, needs
 
-LIMIT_S, LONGEST_HOLD_S, BUDGET_S = 40_000, 3600, 3600
+LIMIT_S, LONGEST_HOLD_S, BUDGET_S, GPU_BUDGET_S = 40_000, 3600, 3600, 900
 SETTINGS = """
 extend.mode = "off"
 preempt = {{ mode = "{mode}", requeue = {requeue} }}
 backfill.mode = "{mode}"
 budgets.user = 1
+gpus = {{ counted = true, user = 0.25 }}
 rules = [{{ user = "vip", never = true }}]
 """
-RUNNING = {"a": {}, "b": {}, "c": {}, "vip": {"user": "vip"}, "fragile": {"requeueable": False}}
+GPU = {"gpus": 1, "gpus_per_node": 1}
+RUNNING = {"a": {}, "b": GPU, "c": GPU, "vip": {"user": "vip"}, "fragile": {"requeueable": False}}
 WAITING = ("short", "other")
 
 faults = st.tuples(
@@ -39,6 +41,7 @@ events = st.one_of(
     st.tuples(st.just("forecast"), st.sampled_from([*RUNNING, *WAITING]), forecasts),
     st.tuples(st.just("submit"), st.just("top"), st.sampled_from([2, 4, 6])),
     st.tuples(st.just("submit"), st.sampled_from(["top", "main"]), st.sampled_from([2, 8])),
+    st.tuples(st.just("submit"), st.just("top"), st.just(2), st.sampled_from([1, 2, 3])),
     st.tuples(st.sampled_from(["withdraw", "wait"])),
 )
 
@@ -51,7 +54,10 @@ class World:
         self.queue, self.mode, self.requeue = self.stage.queue, mode, requeue
         self.queue.site |= {
             "abilities": frozenset(abilities),
-            "nodes": {"n1": Node(cores=10, free=0), "n2": Node(cores=2, free=2)},
+            "nodes": {
+                "n1": Node(cores=10, free=0, gpus={"": 2}),
+                "n2": Node(cores=2, free=2, gpus={"": 1}, free_gpus={"": 1}),
+            },
             "partitions": {
                 "main": Partition(preemptible=True),
                 "top": Partition(tier=5, nodes=frozenset({"n1"})),
@@ -64,7 +70,7 @@ class World:
         plan = {"planned_nodes": ("n1", "n2"), "planned_start": self.queue.now + 31_000}
         self.stage.add("wide", state="pending", priority=90, cores=12, node_count=2, **plan)
         for job_id in WAITING:
-            self.stage.add(job_id, needs(700), state="pending", priority=50, **usual)
+            self.stage.add(job_id, needs(700), state="pending", priority=50, gpus=1, **usual)
         #: The job that outranks the others, if there is one, and the cores freed for it.
         self.urgent, self.freed, self.submitted = None, 0, 0
         self.change, self.queue._change = self.queue._change, self.checked
@@ -76,7 +82,9 @@ class World:
         assert verb in ("release", *self.queue.site["abilities"])
         if verb == "requeue":
             assert self.requeue and job.requeueable
-            assert self.urgent and self.freed < self.urgent.cores
+            assert self.urgent and self.urgent.gpus <= 2
+            assert self.freed < self.urgent.cores * max(self.urgent.gpus, 1)
+            assert job.gpus or not self.urgent.gpus
         changes = len(self.queue.changes)
         try:
             self.change(verb, job, marker, value, **fields)
@@ -87,12 +95,14 @@ class World:
     def forecast(self, job_id, forecast):
         self.stage.script[job_id] = forecast
 
-    def submit(self, partition, cores):
+    def submit(self, partition, cores, gpus=0):
         self.withdraw()
         self.submitted += 1
         job_id = f"new{self.submitted}"
         since = self.queue.now - 590
-        self.stage.add(job_id, state="pending", partition=partition, cores=cores, submit=since)
+        self.stage.add(
+            job_id, state="pending", partition=partition, cores=cores, gpus=gpus, submit=since
+        )
         self.urgent, self.freed = self.queue.jobs[job_id] if partition == "top" else None, 0
 
     def withdraw(self):
@@ -121,6 +131,7 @@ def test_no_sequence_of_events_takes_a_needless_victim_or_leaves_a_hold(
         world.stage.restart(restarted)
     queue = world.queue
     assert world.stage.controller.journal.spent("user", 0).get("ann", 0) <= BUDGET_S
+    assert world.stage.controller.journal.drawn("user", 0).gpu_s.get("ann", 0) <= GPU_BUDGET_S
 
     # Hook and controller are gone, and only the timer runs.
     queue._change, queue.fault = world.change, lambda verb: None

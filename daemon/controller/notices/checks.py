@@ -1,4 +1,4 @@
-"""Looks at every running job in turn, to find those that will miss their limit or have hung.
+"""Looks at every running job in turn, to find those that will miss their limit, hang or idle.
 
 A forecast is made only at the few shares of a job's limit that the warning rule names, and while
 the job seems to rest. Between those, a look costs a few comparisons.
@@ -74,9 +74,16 @@ class NoticeChecks:
         since_s = (read_s if since_s is None else since_s) if forecast.resting else None
         rest_s = 0.0 if since_s is None else read_s - since_s
         checked.at_s, checked.resting_since_s = ran_s, since_s
+        # GPUs tell for how long they have paused, so that need not be seen twice.
+        paused_s = {forecast.gpus.state: forecast.gpus.for_s} if forecast.gpus else {}
+        if forecast.resting:
+            rest_s = max(rest_s, paused_s.get("hung", 0.0))
         checked.hung = rest_s >= self._hung_after_s(attempt)
+        gpus_idle = paused_s.get("idle", 0.0) >= self._hung_after_s(attempt)
         hung_s = rest_s if checked.hung else None
-        self._recorder.consider(attempt, forecast, now, at_check=at_check, hung_s=hung_s)
+        self._recorder.consider(
+            attempt, forecast, now, at_check=at_check, hung_s=hung_s, gpus_idle=gpus_idle
+        )
 
     def _hung_after_s(self, attempt: Attempt) -> float:
         after_s: float = self._recorder.config.notices.hung_after

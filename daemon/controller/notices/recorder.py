@@ -59,7 +59,7 @@ class NoticeRecorder:
             self_timed=bool(rules.self_timed),
             **more,
         )
-        if acting and not job.firm and job.requested_s and job.limit_s:
+        if acting and not (job.firm or forecast.wastes_gpus) and job.requested_s and job.limit_s:
             most_s = job.requested_s + rules.cap_s(job.requested_s, forecast.well_founded)
             may_ask = rules.max_request.of(job.requested_s) > 0
             occasion = changed(occasion, cap_s=max(most_s - job.limit_s, 0.0), may_ask=may_ask)

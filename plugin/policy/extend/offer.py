@@ -18,8 +18,12 @@ def left_s(context: CycleContext, job: Job) -> float:
 
 
 def barred(context: CycleContext, job: Job, parts: Sequence[Job]) -> Grant | None:
-    """The refusal of a job that gets nothing, whatever its forecast."""
-    return next(filter(None, (_barred(context, job, part) for part in parts)), None)
+    """The refusal of a job that gets nothing, however near its end it may be."""
+    by_rule = next(filter(None, (_barred(context, job, part) for part in parts)), None)
+    if by_rule is None and (gpus := context.forecast(job).gpus) and gpus.problem:
+        cause = "stalled" if gpus.state == "hung" else "idle gpus"
+        return Grant("refuse", 0.0, cause, f"It gets no more time, as {gpus.problem}.")
+    return by_rule
 
 
 def bounds(context: CycleContext, parts: Sequence[Job], observed: bool) -> Iterator[Bound]:

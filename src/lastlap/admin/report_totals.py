@@ -13,7 +13,7 @@ from lastlap.core.rules import Rules
 from lastlap.core.wire.admin import EndedJob
 
 #: The refusals that rest on the forecast. Any other is the site's or the owner's own bar.
-_JUDGEMENTS = ("forecast", "unknown", "stalled")
+_JUDGEMENTS = ("forecast", "unknown", "stalled", "idle gpus")
 _LARGEST = 25
 
 

@@ -60,6 +60,11 @@ class Forecast(Struct, frozen=True, kw_only=True):
         return self.activity in ("idle", "stalled")
 
     @property
+    def wastes_gpus(self) -> bool:
+        """Its GPUs have hung or are idle, which bars it from extra time."""
+        return self.gpus is not None and self.gpus.problem is not None
+
+    @property
     def well_founded(self) -> bool:
         """It is counted, or as narrow as a count: 10% to 90% spans a fifth of the time left."""
         low_s, middle_s, high_s = (self.remaining_s(level) or 0.0 for level in (0.1, 0.5, 0.9))

@@ -57,6 +57,8 @@ class Occasion:
     self_timed: bool = False
     #: For how long it has made no headway, once that is long enough to be a hang.
     hung_s: float | None = None
+    #: Its GPUs have been idle for as long as a hang would take.
+    gpus_idle: bool = False
     #: The extension that it has just been given.
     extension: Decision | None = None
 
@@ -89,9 +91,21 @@ def _will_miss(now: Occasion) -> Wording | None:
 def _hung(now: Occasion) -> Wording | None:
     if now.hung_s is None:
         return None
+    gpus, seen = (
+        now.forecast.gpus,
+        f"It has made no headway for at least {format_duration(now.hung_s)}.",
+    )
+    if gpus and gpus.state == "hung":
+        seen = f"It seems to have hung: {gpus.problem}."
+    return Wording(f"{seen} Look at its output, and cancel it if it is stuck.")
+
+
+def _idle_gpus(now: Occasion) -> Wording | None:
+    if not now.gpus_idle or now.forecast.gpus is None:
+        return None
     return Wording(
-        f"It has made no headway for at least {format_duration(now.hung_s)}. "
-        "Look at its output, and cancel it if it is stuck."
+        f"Its GPUs have been idle for {format_duration(now.forecast.gpus.for_s)}, and it gets no "
+        "extra time while they are. Check that it uses them, or submit it without GPUs."
     )
 
 
@@ -132,6 +146,7 @@ def _how_far(now: Occasion) -> str:
 
 KINDS = {
     "overrun": NoticeKind("will miss its time limit", _will_miss),
+    "idle-gpus": NoticeKind("leaves its GPUs idle", _idle_gpus),
     "hung": NoticeKind("seems to have hung", _hung),
     "extended": NoticeKind("was given more time", _extended, urgent=False),
     "timeout": NoticeKind("timed out", _timed_out),

@@ -102,9 +102,9 @@ def install(cluster, mode, extend=""):
     wait_for(lambda: len(cluster.ask("nodes")["nodes"]) == len(cluster.nodes), 120, pause_s=2)
 
 
-def private_cluster(nodes):
+def private_cluster(nodes, **options):
     # Under Slurm 24.11 only the node's name tells a daemon which cluster on this host is its own.
-    return Cluster(nodes=nodes, prefix=f"c{secrets.token_hex(4)}n")
+    return Cluster(nodes=nodes, prefix=f"c{secrets.token_hex(4)}n", **options)
 
 
 def simulate(cluster):

@@ -8,6 +8,8 @@ from lastlap.core.overruns import CHECKS
 from lastlap.core.wire.admin import SetPaused
 from lastlap.core.wire.hook import AppendDecisions, CloseComments, CloseDecisions, Outcome
 from tests.daemon.controller.notices.conftest import ACT
+from tests.gpus.made_up import with_gpus
+from tests.gpus.stand_in import IDLE, STUCK_COLLECTIVE, TRAINING
 from tests.paced import paced
 
 LONG = paced(1200)
@@ -76,6 +78,28 @@ def test_a_job_that_hangs_is_told_so_and_not_to_ask_for_more_time(site, spins):
     site.configure(TOLD + 'hung_after = "2m"')
     site.run(paced(1200, hangs_at=0.2, spins=spins), 0.95, limit_s=1500.0)
     assert kinds(site) == ["hung"]
+
+
+@pytest.mark.parametrize(
+    ("late", "hangs_at", "kind", "words"),
+    [
+        (STUCK_COLLECTIVE, 0.2, "hung", "stuck collective"),
+        (IDLE, None, "idle-gpus", "GPUs have been idle for"),
+    ],
+)
+def test_an_owner_is_told_of_gpus_that_hang_or_idle(site, late, hangs_at, kind, words):
+    site.configure(TOLD)
+    profile = paced(1200, hangs_at=hangs_at, spins=True)
+    profile = with_gpus(profile, lambda share: [TRAINING if share < 0.2 else late])
+    site.run(profile, 0.8, limit_s=1500.0, gpus=1)
+    assert kinds(site) == [kind] and words in site.notices()[0].text
+
+
+def test_gpus_that_wait_while_a_job_starts_up_bring_no_notice(site):
+    site.configure(TOLD)
+    profile = with_gpus(paced(1200), lambda share: [IDLE if share < 0.28 else TRAINING])
+    site.run(profile, 0.8, limit_s=1500.0, gpus=1)
+    assert site.notices() == []
 
 
 def test_a_short_rest_is_no_hang(site):

@@ -1,6 +1,11 @@
 """What a GPU job's extension costs, and which GPU jobs get none."""
 
 import pytest
+from msgspec.structs import replace
+
+from lastlap.core.forecasts import Forecast
+from lastlap.core.gpus import GpuUse
+from tests.plugin.stage import needs
 
 HOUR = 3600
 COUNTED = "gpus.counted = true\nbudgets.billing = true\n"
@@ -55,3 +60,25 @@ def test_a_share_is_of_the_payers_own_use_of_gpus(stage, used_hours, action):
     s.add("1", 11 * HOUR, **JOB)
     s.run()
     assert s.decisions("1")[0].action == action
+
+
+@pytest.mark.parametrize(("state", "cause"), [("idle", "idle gpus"), ("hung", "stalled")])
+@pytest.mark.parametrize("forecast", [needs(900), Forecast(data_age_s=1.0)])
+def test_a_job_that_wastes_its_gpus_gets_no_time_and_keeps_its_own(stage, state, cause, forecast):
+    s = stage('extend.on_unknown = "grace"\nextend.max_request = "1h"\nend.mode = "act"')
+    s.add("1", replace(forecast, gpus=GpuUse(state=state, for_s=HOUR)), **JOB)
+    s.request("1", 600)
+    s.run(240)
+    assert set(s.said("1")) == {("refuse", cause), ("refuse", "request")} and not s.queue.changes
+    assert all("its GPUs have been" in each.reason for each in s.decisions("1"))
+    s.script["1"] = replace(forecast, gpus=GpuUse(state="working"))
+    s.run()
+    assert s.limit("1") > 10 * HOUR
+
+
+def test_idle_gpus_bar_early_time_too(stage):
+    s = stage("extend.early = true")
+    for state in ("idle", "working"):
+        s.add(state, needs(6 * HOUR, gpus=GpuUse(state=state)), **JOB | {"elapsed_s": 5 * HOUR})
+    s.run()
+    assert (s.said("idle"), s.said("working")) == ([], [("extend", "early")])

@@ -23,6 +23,7 @@ FATES = {
     "forecast": ("Forecast to need too long", "extend.max_extension"),
     "left": ("Forecast to finish in time", ""),
     "stalled": ("Idle or stalled", ""),
+    "idle gpus": ("Its GPUs were idle", ""),
     "unknown": ("Watched, but with no forecast", "extend.on_unknown"),
     "unwatched": ("No node reported on it", "lastlap nodes"),
     "undecided": ("No decision: the hook was down, or extension was off", "lastlap doctor"),
