@@ -85,6 +85,9 @@ def _will_miss(now: Occasion) -> Wording | None:
     if found.runtime_s <= found.limit_s + now.cap_s and job.elapsed_s < found.limit_s / 2:
         return None
     other_way = " Or request more time for this run, with lastlap ask." if now.may_ask else ""
+    # In the job's comment this takes the place of the notice on its GPUs.
+    if idle := _idle_gpus(now):
+        other_way = f" {idle.text}"
     return Wording(found.sentence(now.scheduler) + other_way, found.suggested_limit_s)
 
 

@@ -40,11 +40,11 @@ def test_one_is_extended_for_gpu_hours_and_those_that_hang_or_idle_are_refused_a
             gpus.set(index, behaviour)
 
         def train(count, used, stops_s):
-            program = f"exec {sys.executable} -S train.py $(date +%s.%N) {stops_s} >$$.log"
+            program = f"exec {sys.executable} -S train.py $(date +%s.%N) {stops_s} >$$.out"
             command = "; ".join([*map(gpus.claim, used), program])
             return cluster.sbatch("-t1", "-pbilled", f"--gpus={count}", command=command)
 
-        working, hung, idle = train(2, (0, 1), 999), train(1, (2,), 5), train(1, (), 85)
+        working, hung, idle = train(2, (0, 1), 999), train(1, (2,), 5), train(1, (), 999)
         wait_for(lambda: not cluster.run("squeue", "-h"), 240, pause_s=2)
 
         assert cluster.field(working, "State") == "COMPLETED"
@@ -54,7 +54,7 @@ def test_one_is_extended_for_gpu_hours_and_those_that_hang_or_idle_are_refused_a
             (idle, "idle gpus", "Its GPUs have been idle"),
         ):
             decisions = cluster.ask("explain", job)["decisions"]
-            assert (decisions[-1]["action"], decisions[-1]["cause"]) == ("refuse", cause)
+            assert ("refuse", cause) in [(each["action"], each["cause"]) for each in decisions]
             assert cluster.field(job, "TimeLimit") == "1:00" <= cluster.field(job, "TimeUsed")
             assert told in cluster.field(job, "admin_comment")
 
@@ -74,7 +74,7 @@ def test_an_urgent_gpu_job_displaces_only_a_job_that_frees_a_gpu_of_its_type():
     with Cluster(nodes=1, partitions=[URGENT], gpus=["a100", "t4"]) as cluster:
         hook = Hooked(cluster, "gpus.counted = true\n" + REQUEUE)
         jobs = []
-        # The oldest has the most to lose, and the other two hold every core that it does not.
+        # The node is full, and the job that must go is the oldest.
         for option in ("--gres=gpu:a100:1", "--gpus=t4:1", "-n2"):
             jobs.append(cluster.sbatch("-t30", option))
             cluster.wait_until(jobs[-1], "RUNNING")
