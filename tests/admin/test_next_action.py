@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from lastlap.admin.next_action import NextActions
+from lastlap.core.gpus import GpuUse
 from lastlap.core.wire.admin import JobRow, PolicyInputs
 from lastlap.plugin.scheduler import Partition
 from tests.plugin.stage import Stage, configured, needs
@@ -22,6 +23,7 @@ def foreseen(config, status, job, forecast, decisions=()):
         "elapsed_s": job.elapsed_s,
         "limit_s": job.limit_s,
         "activity": forecast.activity,
+        "gpus": forecast.gpus,
         "data_age_s": forecast.data_age_s,
     }
     job = replace(job, requested_s=decisions[0].requested_s if decisions else job.limit_s)
@@ -42,6 +44,12 @@ def decided(folder, forecast, grace_s, rule="", **fields):
 def test_a_job_that_will_finish_in_the_sites_grace_is_left(tmp_path):
     (decision,), next_action = decided(tmp_path, needs(200), 600, elapsed_s=3560)
     assert (decision.action, next_action.action) == ("leave", "leave")
+
+
+def test_a_job_with_idle_gpus_is_shown_as_refused(tmp_path):
+    forecast = needs(400, gpus=GpuUse(state="idle", for_s=3000))
+    (decision,), next_action = decided(tmp_path, forecast, 0, gpus=1)
+    assert (next_action.action, next_action.reason) == ("refuse", decision.reason)
 
 
 @example(40, 200, 600, "", False, "working", 1)

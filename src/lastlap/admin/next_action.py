@@ -69,6 +69,7 @@ class NextActions:
             chained=inputs.chained,
             checkpoints=inputs.checkpoints,
             activity=row.activity,
+            gpus=row.gpus,
             app=row.app or "",
             # The hook would have the newer readings used, so an old forecast is no sign of silence.
             data_age_s=0.0 if inputs.outdated else row.data_age_s,
