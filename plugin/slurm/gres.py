@@ -22,7 +22,7 @@ _MOST = 1 << 20
 PER_GPU_LAYOUT = "JobID:|,cpus-per-tres:|,mem-per-tres:|"
 
 
-class JobGpus(NamedTuple):
+class ListedGpus(NamedTuple):
     total: int = 0
     type: str = ""
     per_node: int = 0
@@ -30,7 +30,7 @@ class JobGpus(NamedTuple):
     particular: bool = False
 
 
-def of_job(fields: Mapping[str, str], nodes: int, tasks: int) -> JobGpus:
+def of_job(fields: Mapping[str, str], nodes: int, tasks: int) -> ListedGpus:
     """From squeue's fields. `tres-alloc` has only what accounting tracks: by default, no GPU."""
     times = {"job": 1, "node": nodes, "socket": nodes, "task": tasks}
     read = {per: _counts(fields[f"tres-per-{per}"]) for per in times}
@@ -43,7 +43,7 @@ def of_job(fields: Mapping[str, str], nodes: int, tasks: int) -> JobGpus:
     kinds = {kind for kind in tracked if kind and tracked[kind] == total} or named
     # Slurm gives a job with GPUs at least one on each of its nodes.
     per_node = total if nodes == 1 else max(asked["node"], asked["task"], min(total, 1))
-    return JobGpus(
+    return ListedGpus(
         total,
         min(kinds) if len(kinds) == 1 else "",
         per_node,

@@ -255,6 +255,15 @@ class World:
     + [((15, (CloseDecisions, Crash, 0)), ("owner", "3", 90, False), "standby")] * 4
     + [((15, ("set_limit", UnreachableError, 1)), ("owner", "1", 90, False), "hook")] * 4,
 )
+@example(
+    "act",
+    "grace",
+    (10, 0.07),
+    450,
+    [((0, None), ("forecast", "3", each), "nothing") for each in WASTING]
+    + [((15, None), ("owner", "3", 90, False), "hook")]
+    + [((45, (CloseDecisions, Crash, 0)), ("owner", "1", 240, False), "controller")] * 5,
+)
 def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budgets, elapsed_s, sequence):
     with tempfile.TemporaryDirectory() as folder:
         world = World(Path(folder), mode, on_unknown, budgets, elapsed_s)
