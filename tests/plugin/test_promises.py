@@ -260,9 +260,15 @@ class World:
     "grace",
     (10, 0.07),
     450,
-    [((0, None), ("forecast", "3", each), "nothing") for each in WASTING]
-    + [((15, None), ("owner", "3", 90, False), "hook")]
-    + [((45, (CloseDecisions, Crash, 0)), ("owner", "1", 240, False), "controller")] * 5,
+    [((45, (CloseDecisions, Crash, 0)), ("owner", "1", 240, False), "controller")] * 5,
+)
+@example(
+    "act",
+    "grace",
+    (10, 10),
+    300,
+    [((0, None), ("forecast", *each), "nothing") for each in zip("13", WASTING, strict=True)]
+    + [((45, None), ("owner", "3", 90, False), "hook")] * 9,
 )
 def test_no_sequence_of_events_breaks_a_promise(mode, on_unknown, budgets, elapsed_s, sequence):
     with tempfile.TemporaryDirectory() as folder:

@@ -8,7 +8,7 @@ from lastlap.core.config import Config
 from lastlap.core.jobs import Job
 from lastlap.core.rules import Rules
 from lastlap.core.wire.hook import Payer
-from lastlap.plugin.policy.budgets import BudgetUse, payers
+from lastlap.plugin.policy.budgets import BudgetUse, gpu_cost_s, payers
 from lastlap.plugin.scheduler import Partition
 from lastlap.training.replay.workload import Task
 
@@ -39,6 +39,7 @@ class ReplayBudgets:
         self._draws: deque[Draw] = deque()
         self._runs: deque[Draw] = deque()
         self._ran: defaultdict[tuple[Payer, str], float] = defaultdict(float)
+        self._ran_gpu_s: defaultdict[tuple[Payer, str], float] = defaultdict(float)
 
     def use_at(self, now: float, jobs: Iterable[Job]) -> BudgetUse:
         """What has been drawn within the window that ends now, and what their payers have run."""
@@ -47,13 +48,14 @@ class ReplayBudgets:
             self.lower([self._draws.popleft()], 0.0)
         while self._runs and self._runs[0].time < now - window_s:
             run = self._runs.popleft()
-            for payer in payers(run.job):
-                self._ran[payer] -= run.core_s
+            self._count(run.job, -run.core_s)
         for payer in {payer for job in jobs for payer in payers(job)}:
-            self._use.usage[payer] = self._ran[payer] + sum(
-                min(now - task.start, window_s) * self.rate(task.job)
-                for task in self.running[payer]
-            )
+            core_s, gpu_s = self._ran[payer], self._ran_gpu_s[payer]
+            for task in self.running[payer]:
+                ran_s = min(now - task.start, window_s)
+                core_s += ran_s * self.rate(task.job)
+                gpu_s += ran_s * task.job.gpus
+            self._use.usage[payer], self._use.gpu_usage[payer] = core_s, gpu_s
         return self._use
 
     def rate(self, job: Job) -> int:
@@ -81,4 +83,9 @@ class ReplayBudgets:
         self._runs.append(run)
         for payer in payers(task.job):
             del self.running[payer][task]
-            self._ran[payer] += run.core_s
+        self._count(task.job, run.core_s)
+
+    def _count(self, job: Job, core_s: float) -> None:
+        for payer in payers(job):
+            self._ran[payer] += core_s
+            self._ran_gpu_s[payer] += gpu_cost_s(self.config, job, core_s)

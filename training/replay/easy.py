@@ -67,6 +67,7 @@ class Waits:
     urgent_wait_s: float = 0.0
     preempted: int = 0
     preempted_core_s: float = 0.0
+    preempted_gpu_s: float = 0.0
 
 
 class Easy:
@@ -358,6 +359,7 @@ class Easy:
             self._stop(task)
             self.waits.preempted += 1
             self.waits.preempted_core_s += task.cores * (self.now - task.start)
+            self.waits.preempted_gpu_s += task.job.gpus * (self.now - task.start)
             task.revisions = 0
             task.limit_s = task.request_s
             self._enqueue(task)

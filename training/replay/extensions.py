@@ -20,6 +20,10 @@ class Rescues:
     #: The work up to the request that rescues kept, and the extra time that was given in vain.
     saved_core_s: float = 0.0
     wasted_core_s: float = 0.0
+    #: The work at the limit, saved and wasted, in GPU-seconds.
+    at_limit_gpu_s: float = 0.0
+    saved_gpu_s: float = 0.0
+    wasted_gpu_s: float = 0.0
     #: The possible rescues that were missed, by the cause of the last refusal.
     blocked: Counter[str] = field(default_factory=Counter)
     #: The part of the first two, and of the work saved, that belongs to chains.
@@ -61,6 +65,7 @@ class NoGrace:
         rescues, work_core_s = self.rescues, task.cores * task.request_s
         rescues.at_limit += 1
         rescues.at_limit_core_s += work_core_s
+        rescues.at_limit_gpu_s += task.job.gpus * task.request_s
         rescues.chained += task.chained
         rescues.chained_core_s += task.chained * work_core_s
         possible = task.overrun_s <= self._cap_s(task, counted=True)
@@ -68,9 +73,12 @@ class NoGrace:
         if task.request_s < task.needs_s <= ran_s:
             rescues.rescued += 1
             rescues.saved_core_s += work_core_s
+            rescues.saved_gpu_s += task.job.gpus * task.request_s
             rescues.chained_saved_core_s += task.chained * work_core_s
         else:
-            rescues.wasted_core_s += task.cores * max(ran_s - task.request_s, 0.0)
+            extra_s = max(ran_s - task.request_s, 0.0)
+            rescues.wasted_core_s += task.cores * extra_s
+            rescues.wasted_gpu_s += task.job.gpus * extra_s
             if possible and cause:
                 rescues.blocked[cause] += 1
 

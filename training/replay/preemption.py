@@ -8,8 +8,9 @@ from lastlap.training.replay.workload import Task
 class YoungestFirst:
     """What PBS does, and Slurm with `preempt_youngest_first`."""
 
-    def __init__(self, max_wait_s: float) -> None:
+    def __init__(self, max_wait_s: float, gpu_weight: float = 0.0) -> None:
         self._max_wait_s = max_wait_s
+        self._gpu_weight = gpu_weight
 
     def victims(self, urgent: Task, easy: Easy) -> tuple[list[Task], float | None]:
         need = urgent.cores - easy.free
@@ -41,7 +42,9 @@ class LeastLoss(YoungestFirst):
         self, running: list[Task], need: int, urgent: Task, now: float
     ) -> tuple[list[Task], float | None]:
         candidates = [
-            Candidate(task.running(now), task.forecast_at(now - task.start), task.cores)
+            Candidate(
+                task.running(now), task.forecast_at(now - task.start), task.cores, self._gpu_weight
+            )
             for task in running
         ]
         deadline = urgent.submit + self._max_wait_s

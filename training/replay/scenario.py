@@ -80,6 +80,10 @@ class Figures:
     #: The jobs that got time early, and those of them that would have finished without it.
     early_jobs: int = 0
     needless_early_jobs: int = 0
+    at_limit_gpu_hours: float = 0.0
+    saved_gpu_hours: float = 0.0
+    wasted_gpu_hours: float = 0.0
+    preempted_gpu_hours: float = 0.0
 
 
 def replay(
@@ -92,7 +96,7 @@ def replay(
     lifts = predictor.foreign and predictor.scheduler_model.lifts
     extender = EXTENDERS[scenario.extend](budgets)
     preempt = "youngest" if config.preempt.mode == "off" else scenario.preempt
-    preemptor = PREEMPTORS[preempt](config.preempt.max_wait)
+    preemptor = PREEMPTORS[preempt](config.preempt.max_wait, config.gpu_weight)
     forecasting = (scenario.predictor, scenario.extend, scenario.urgent and preempt)
     scheduler: Callable[..., Easy] = (
         partial(NodePlanner, workload, predictor, scenario.plan_depth)
@@ -128,6 +132,10 @@ def replay(
         chained_saved_core_hours=rescues.chained_saved_core_s / _HOUR_S,
         early_jobs=rescues.early,
         needless_early_jobs=rescues.needless,
+        at_limit_gpu_hours=rescues.at_limit_gpu_s / _HOUR_S,
+        saved_gpu_hours=rescues.saved_gpu_s / _HOUR_S,
+        wasted_gpu_hours=rescues.wasted_gpu_s / _HOUR_S,
+        preempted_gpu_hours=waits.preempted_gpu_s / _HOUR_S,
     )
 
 

@@ -25,7 +25,7 @@ _OTHER_SETTINGS = (("25%", 0), ("25%", 1800), ("50%", 0), ("100%", 0))
 _CAUSES = {
     "planned start": "a waiting job was planned on its cores (extend.max_delay)",
     "maximum": "it asked for nearly all that its partition allows (extend.past_maximum)",
-    "budget": "a budget was spent ([budgets])",
+    "budget": "a budget was spent ([budgets], [gpus])",
     "rule": "a rule excludes it ([[rules]])",
     "cap": "its cap rounds down to the scheduler's unit (extend.max_extension)",
     "forecast": "the policy judged it not worth the time (extend.waste_cost)",
@@ -132,6 +132,24 @@ def table(rows: dict[str, Figures]) -> tuple[list[str], list[list[str]]]:
             header[8:] = ["PREEMPTED", "URGENT WAIT"]
             row += [f"{each.preempted_core_hours:,.0f}", format_duration(each.urgent_mean_wait_s)]
         cells.append(row)
+    return header, cells
+
+
+def gpus_at_limit(workload: Workload, figures: Figures) -> str:
+    used_hours = sum(job.gpus * job.elapsed_s for job in workload.jobs) / 3600
+    return (
+        f"The jobs that hit their limit also held {figures.at_limit_gpu_hours:,.0f} GPU-hours "
+        f"({min(figures.at_limit_gpu_hours / used_hours, 1):.0%} of all). In GPU-hours:"
+    )
+
+
+def gpu_table(rows: dict[str, Figures]) -> tuple[list[str], list[list[str]]]:
+    preempts = any(each.urgent_mean_wait_s is not None for each in rows.values())
+    header = ["", "SAVED", "WASTED", *["PREEMPTED"] * preempts]
+    cells = []
+    for name, each in rows.items():
+        work = (each.saved_gpu_hours, each.wasted_gpu_hours, each.preempted_gpu_hours)
+        cells.append([name, *(f"{hours:,.0f}" for hours in work)][: len(header)])
     return header, cells
 
 

@@ -29,6 +29,7 @@ from lastlap.training.replay.scenario import EXTENDERS, Figures, Scenario
 from lastlap.training.replay.workload import Workload, workload
 
 _WRITERS = {"jobcomp": "slurm", "sacct": "slurm", "pbs": "pbs"}
+_GPUS_UNPLANNED = "GPUs count as work and in budgets, but a job waits only for cores."
 
 
 @click.command(epilog="Example: lastlap replay jobs.txt --procs 4096")
@@ -141,6 +142,9 @@ def replay(
     rows = {summary.CASES[name][0]: each for name, each in cases.items()}
     rows = rows or {f"{case.predictor}, extend {case.extend}": figures}
     _report(rows, cases.get("forecast", figures))
+    if any(job.gpus for job in work.jobs):
+        click.echo(f"\n{summary.gpus_at_limit(work, figures)}\n")
+        print_table(*summary.gpu_table(rows))
     _report_alternatives(alternatives)
     click.echo("\nAssumed:")
     for assumption in assumptions:
@@ -204,6 +208,7 @@ def _assumptions(case: Scenario, work: Workload, *, guessed: bool, drawn: bool) 
         f"It imitates {SCHEDULER_MODELS[case.scheduler].says} (--scheduler {case.scheduler}).",
         f"One queue, {planning} of {work.cores:,} cores{size}. There are no priorities or "
         "reservations, so compare the waits with each other and not with the real ones.",
+        *([_GPUS_UNPLANNED] if any(job.gpus for job in work.jobs) else []),
         *([str(shipped_errors())] if drawn else []),
     ]
 
