@@ -52,7 +52,10 @@ def ending(context: CycleContext, job: Job) -> IntentGroup:
     observed = context.observed(job, "end")
     # A limit at or below the time run ends the job as TIMEOUT, which workflow managers retry on.
     lowered_s = max(requested_s, whole_units(job.elapsed_s, snapshot.unit_s))
-    taking_back = left_s > 0 and lowered_s < limit_s
+    forecast = context.forecast(job)
+    # The warning signal has moved with the limit, and would now come together with the kill.
+    awaits_warning = forecast.chained or forecast.traps_warning
+    taking_back = left_s > 0 and lowered_s < limit_s and not awaits_warning
     cancelling = (
         context.config.end.cancel and "cancel" in snapshot.abilities and -grace_s < left_s <= 0
     )
@@ -68,11 +71,10 @@ def ending(context: CycleContext, job: Job) -> IntentGroup:
     else:
         room_s = 0.0 if record.in_effect("end") else max(context.cap(job).room_s, 0.0)
         within_s = left_s + grace_s + snapshot.late_s + room_s
-    cause, reason = "forecast", hopeless(context.forecast(job), within_s)
-    if checkpoint.grants(context, job):
-        # A job of a chain may submit the next at its warning signal, which this would cut short.
-        chained = context.forecast(job).chained
-        cause, reason = checkpoint.CAUSE, None if chained else checkpoint.why_spare(context, job)
+    cause, reason = "forecast", hopeless(forecast, within_s)
+    # A checkpoint is a reason to take back our own time, but not the site's grace.
+    if taking_back and checkpoint.grants(context, job):
+        cause, reason = checkpoint.CAUSE, checkpoint.why_spare(context, job)
     if reason is None:
         return []
     intent = context.decide(
@@ -81,7 +83,7 @@ def ending(context: CycleContext, job: Job) -> IntentGroup:
         reason,
         observed=observed,
         cause=cause,
-        chance=context.forecast(job).chance_within(within_s),
+        chance=forecast.chance_within(within_s),
         after_s=lowered_s if taking_back else limit_s,
     )
     return [intent]

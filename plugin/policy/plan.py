@@ -70,8 +70,8 @@ class CyclePlan:
         context = self._context
         yield from (_answer(context, order) for order in orders)
         yield from _singly(reconcile.repairs(context))
-        yield from near_limit.decide(context, self.near)
-        yield from owner_requests.decide(context, requests)
+        # An owner who has asked for time is answered before the job can be ended.
+        yield from near_limit.decide(context, self.near, owner_requests.decide(context, requests))
         yield from _singly(reconcile.restores(context))
         yield from _singly(reconcile.releases(context))
         if self._urgent:

@@ -130,6 +130,7 @@ class ForecastCache:
             app=attempt.app,
             always_times_out=times_out,
             chained=chained,
+            traps_warning=attempt.traps_warning,
             checkpoints=checkpoints_of(attempt),
         )
 

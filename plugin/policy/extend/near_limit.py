@@ -51,8 +51,10 @@ def chargeable(context: CycleContext, jobs: Sequence[Job], orders: Iterable[Orde
     return [job for job in context.running if job.raw_id in ids or job.leader in ids]
 
 
-def decide(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
-    """One group at most for each of `jobs`, in the order of funding, but with the endings last.
+def decide(
+    context: CycleContext, jobs: Sequence[Job], answers: Iterable[IntentGroup]
+) -> Iterator[IntentGroup]:
+    """One group at most for each of `jobs`, in the order of funding; endings follow `answers`.
 
     An ending takes more calls than an extension, and no work is lost if it waits for a cycle.
     """
@@ -72,6 +74,7 @@ def decide(context: CycleContext, jobs: Sequence[Job]) -> Iterator[IntentGroup]:
         elif extending:
             changes += extending[0].decision.pending
             yield extending
+    yield from answers
     yield from endings
 
 

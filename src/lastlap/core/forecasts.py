@@ -50,6 +50,8 @@ class Forecast(Struct, frozen=True, kw_only=True):
     counted: bool = False
     #: It is one of a chain of jobs that time out on purpose, and are submitted again.
     chained: bool = False
+    #: A script of the job has set a handler for a signal that may warn of its limit.
+    traps_warning: bool = False
     checkpoints: Checkpoints | None = None
     #: For a job that has GPUs. When they have hung, its activity is `stalled`.
     gpus: GpuUse | None = None

@@ -139,3 +139,21 @@ def test_a_limit_that_an_administrator_puts_back_to_our_value_is_still_theirs(st
     s.restart_hook()
     s.run(400)
     assert s.limit("1") == ours_s
+
+
+@pytest.mark.parametrize("sign", ["chained", "traps_warning"])
+def test_a_job_that_waits_for_its_warning_signal_keeps_its_extension(stage, sign):
+    s = extended(stage)
+    limit_s, s.script["1"] = s.limit("1"), needs(99999, **{sign: True})
+    s.run(240)
+    assert s.limit("1") == limit_s
+
+
+def test_an_owners_request_is_answered_before_the_job_is_ended(stage):
+    s = stage(f'{ENDING}extend.max_request = "100%"')
+    s.add("1", 4300)
+    s.run(240)
+    limit_s, s.script["1"] = s.limit("1"), HOPELESS
+    s.request("1", 1800)
+    s.run(60)
+    assert s.limit("1") == limit_s + 1800

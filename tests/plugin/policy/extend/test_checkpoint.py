@@ -4,7 +4,7 @@ from lastlap.core.checkpoints import Checkpoints
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.plugin.policy.preempt.victims import Candidate, choose
-from lastlap.plugin.scheduler import Reservation
+from lastlap.plugin.scheduler import Partition, Reservation
 from tests.plugin.stage import Stage, needs
 
 UNKNOWN = {"quantiles_s": (), "doubt": "no source answered"}
@@ -146,6 +146,18 @@ def test_the_rest_is_taken_back_once_it_has_stopped_writing(stage, fields):
     s.script["1"] = saved_at(3800, **fields)
     s.run()
     assert changes(s)[1:] == [("end", "checkpoint", 3840)]
+
+
+@pytest.mark.parametrize(("fields", "state"), [({}, "cancelled"), (UNKNOWN, "running")])
+def test_a_checkpoint_alone_does_not_cost_a_job_the_sites_own_grace(stage, fields, state):
+    s = stage('end.mode = "act"\nend.cancel = true')
+    s.queue.site |= {"partitions": {"main": Partition(grace_s=600)}, "abilities": {"cancel"}}
+    s.add("1", saved_at(2100, 2100, **fields))
+    s.run(600)
+    assert changes(s) == [("extend", "checkpoint", 3660)]
+    s.script["1"] = saved_at(3990, 2100, **fields)
+    s.run(60)
+    assert s.queue.jobs["1"].state == state
 
 
 @pytest.mark.parametrize("fields", [{"chained": True}, {"remaining_s": 300}, {"last_phase": "yes"}])
