@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lastlap.core.decisions import Decision
 from lastlap.core.errors import LastlapError
-from lastlap.core.jobs import ENDED
+from lastlap.core.jobs import ENDED, Job
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import Done
 from lastlap.core.wire.hook import CloseComments, JobComment
@@ -20,6 +20,13 @@ log = logging.getLogger(__name__)
 _CYCLE_SHARE = 0.25
 
 
+def commented_jobs(context: CycleContext, comments: Sequence[JobComment]) -> dict[str, Job]:
+    """By attempt. Neither scheduler changes a job that has ended."""
+    attempts = {comment.attempt for comment in comments}
+    found = (context.by_raw_id.get(attempt.rpartition("@")[0]) for attempt in attempts)
+    return {j.attempt: j for j in found if j and j.attempt in attempts and j.state not in ENDED}
+
+
 def leave_notices(
     scheduler: Scheduler,
     client: Client,
@@ -31,14 +38,12 @@ def leave_notices(
     until = time.monotonic() + _CYCLE_SHARE * context.config.hook.cycle
     # The snapshot is out of date for these, and an unsettled change is known by its marker.
     changed = {decision.attempt for decision in made if decision.applied or decision.pending}
-    closed = []
+    jobs, closed = commented_jobs(context, comments), []
     for comment in comments:
         if comment.attempt in changed:
             continue
-        job = context.by_raw_id.get(comment.attempt.rpartition("@")[0])
         try:
-            # Neither scheduler changes a job that has ended.
-            if job is not None and job.attempt == comment.attempt and job.state not in ENDED:
+            if (job := jobs.get(comment.attempt)) and _is_allowed(context, job):
                 scheduler.leave_notice(job, comment.text)
         except RejectedError as error:
             log.info("no notice was left on %s: %s", comment.attempt, error)
@@ -50,3 +55,10 @@ def leave_notices(
             break
     if closed:
         client.ask(CloseComments(tuple(closed)), Done, PATIENCE_S)
+
+
+def _is_allowed(context: CycleContext, job: Job) -> bool:
+    """The notice may be older than these settings, and the controller may have others."""
+    settings = context.config.notices
+    told = settings.in_observe or not context.observed(job, "extend")
+    return settings.comment and told and not context.rules_for(job).never

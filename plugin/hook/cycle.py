@@ -26,7 +26,7 @@ from lastlap.core.wire.hook import (
     Outcome,
 )
 from lastlap.plugin.hook.apply import Applier, log_decisions
-from lastlap.plugin.hook.comments import leave_notices
+from lastlap.plugin.hook.comments import commented_jobs, leave_notices
 from lastlap.plugin.hook.estimates_file import write_estimates
 from lastlap.plugin.hook.journal_client import PATIENCE_S, JournalClient, batched
 from lastlap.plugin.hook.queue_sync import QueueSender
@@ -145,7 +145,11 @@ class Hook:
         )
         asking = owner_requests.jobs_of(context, requests)
         self._ask_forecasts(context, plan.near, near=True)
-        self._ask_forecasts(context, others + plan.early + asking, near=False)
+        # Only a forecast names the program, on which a rule may depend.
+        commented = (
+            [*commented_jobs(context, lease.comments).values()] if self._config.rules else []
+        )
+        self._ask_forecasts(context, others + plan.early + asking + commented, near=False)
         wanting = plan.near + [job for job in plan.early if early.will_overrun(context, job)]
         wanting += asking
         parts = [part for job in wanting for part in context.parts(job)]

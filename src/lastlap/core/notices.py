@@ -117,7 +117,11 @@ def _extended(now: Occasion) -> Wording | None:
     if grant is None or grant.before_s is None or grant.after_s is None:
         return None
     before, after = format_duration(grant.before_s), format_duration(grant.after_s)
-    return Wording(f"Its limit was raised from {before} to {after}.")
+    text = f"Its limit was raised from {before} to {after}."
+    # No later notice says so if it is.
+    if grant.cause in ("early", "checkpoint"):
+        text += " The extra time may be taken back if it proves to be of no use."
+    return Wording(text)
 
 
 def _timed_out(now: Occasion) -> Wording | None:

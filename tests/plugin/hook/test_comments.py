@@ -11,6 +11,7 @@ from lastlap.core.wire.hook import CloseComments, JobComment, LeaseState
 from lastlap.plugin.markers import read_marker, with_marker, with_notice
 from lastlap.plugin.scheduler import RejectedError
 from tests.plugin.contract import RAISED
+from tests.plugin.stage import needs
 
 
 @given(st.sampled_from(["", "ticket 81, a=b", "{}", '{"cost": 3}']), st.text(), st.booleans())
@@ -23,14 +24,9 @@ def test_a_notice_harms_neither_the_marker_nor_what_others_wrote(theirs, text, n
         assert json.loads(comment).keys() == {*json.loads(theirs), "lastlap", "lastlap_notice"}
 
 
-@pytest.mark.parametrize(
-    ("error", "written", "closed"),
-    [(None, ["1"], [1, 3]), (RejectedError("denied"), [], [1, 3]), (UnreachableError("?"), [], [])],
-)
-def test_a_comment_is_closed_unless_it_may_yet_be_written(stage, error, written, closed):
-    stage, seen = stage(), {"written": [], "closed": []}
-    stage.add("1", elapsed_s=60.0)
-    stage.add("2", 3700)
+def offered_comments(stage, error=None):
+    """Runs a cycle in which every job, and one that has gone, is due a comment."""
+    seen = {"written": [], "closed": []}
     attempts = [*(job.attempt for job in stage.queue.jobs.values()), "9@0"]
     serve = stage.controller._serve
 
@@ -50,5 +46,32 @@ def test_a_comment_is_closed_unless_it_may_yet_be_written(stage, error, written,
 
     stage.controller._serve, stage.queue.leave_notice = offer, leave_notice
     stage.run()
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("error", "written", "closed"),
+    [(None, ["1"], [1, 3]), (RejectedError("denied"), [], [1, 3]), (UnreachableError("?"), [], [])],
+)
+def test_a_comment_is_closed_unless_it_may_yet_be_written(stage, error, written, closed):
+    stage = stage("notices.comment = true")
+    stage.add("1", elapsed_s=60.0)
+    stage.add("2", 3700)
+    assert offered_comments(stage, error) == {"written": written, "closed": closed}
     assert stage.decisions("2", "extend")[0].applied
-    assert seen == {"written": written, "closed": closed}
+
+
+@pytest.mark.parametrize(
+    ("mode", "text", "written"),
+    [
+        ("observe", "notices.comment = true", []),
+        ("act", "", []),
+        ("act", "notices.comment = true\n[[rules]]\nnever = true", []),
+        ("observe", "notices.comment = true\nnotices.in_observe = true", ["1"]),
+        ("observe", 'notices.comment = true\n[[rules]]\napp = "lmp"\nextend = "act"', ["1"]),
+    ],
+)
+def test_the_hook_keeps_to_its_own_settings_whatever_it_is_offered(stage, mode, text, written):
+    stage = stage(text, mode)
+    stage.add("1", needs(60, app="lmp"), elapsed_s=60.0)
+    assert offered_comments(stage) == {"written": written, "closed": [1, 2]}

@@ -20,12 +20,12 @@ def kinds(site):
     return [notice.kind for notice in site.notices()]
 
 
-def extend(site, job, after_s, error=""):
+def extend(site, job, after_s, error="", cause="forecast"):
     site.comments()
     grant = Decision(
         time=site.now, job=job.id, attempt=job.attempt, action="extend", reason="", pending=True
     )
-    grant = replace(grant, before_s=job.limit_s, after_s=after_s)
+    grant = replace(grant, before_s=job.limit_s, after_s=after_s, cause=cause)
     (entry,) = site.ask(AppendDecisions(holder="hook", decisions=(grant,))).decisions
     site.ask(CloseDecisions(holder="hook", outcomes=(Outcome(entry.serial, error),)))
 
@@ -132,6 +132,13 @@ def test_only_the_first_extension_that_took_effect_is_told(site):
     extend(site, job, 3900.0)
     extend(site, job, 4200.0)
     assert [notice.text for notice in site.notices()] == ["Its limit was raised from 1h to 1h5m."]
+
+
+@pytest.mark.parametrize("cause", ["early", "checkpoint"])
+def test_an_owner_is_told_when_the_time_may_be_given_back(site, cause):
+    site.configure(TOLD)
+    extend(site, site.run(LONG, 0.05, limit_s=3600.0), 3900.0, cause=cause)
+    assert "may be taken back" in site.notices()[0].text
 
 
 @pytest.mark.parametrize(
