@@ -197,6 +197,7 @@ class Watch:
             final=final,
             belief=progress.belief,
             buffered=progress.buffered,
+            unread_by=progress.unread_by,
             traps_warning=sensor.findings.traps_warning,
             checkpoints=sensor.findings.checkpoints,
             wants_pairs=wants_pairs,

@@ -8,9 +8,10 @@ from tests.progress.looks import job_with, play
 FRAME = "3\n energy: -5.07\nO 0.0 0.0 0.0\nH 0.9 0.0 0.0\nH 0.0 0.9 0.0\n"
 
 
-@pytest.mark.parametrize("chars", [1, 7, 1000])
-def test_frames_are_counted_however_the_text_is_cut(chars):
-    text, frames = FRAME * 12, FrameCounter()
+@pytest.mark.parametrize("frame", [FRAME, "working\n"])
+@pytest.mark.parametrize("chars", [1, 7, 20, 1000])
+def test_frames_are_counted_however_the_text_is_cut(chars, frame):
+    text, frames = frame * 12, FrameCounter()
     counts = [frames.count(text[at : at + chars], 0) for at in range(0, len(text), chars)]
     assert counts[-1] == 11
 

@@ -158,3 +158,16 @@ def test_numbered_files_show_progress_when_nothing_is_printed(name, command):
     for k in range(1, 6):
         job.feed_names([name.format(k), "slurm-991.out"], k)
     assert job.beliefs(5).best.share == 0.25
+
+
+def test_a_figure_that_has_stopped_gives_way_to_a_named_counter_that_moves():
+    pieces = [f"step {n}\n" + f"tuning {n}/200\n" * (n <= 40) for n in range(1, 61)]
+    course = shares(play(job_with((), "sim --steps 100"), pieces))
+    assert (course[39], course[49], course[59]) == pytest.approx((0.2, 0.5, 0.6))
+
+
+@pytest.mark.parametrize("until", [40, 60])
+def test_a_figure_that_is_slow_or_pauses_with_the_counter_stays(until):
+    pieces = [f"step {n}\n" + f"block {n // 10}/20\n" for n in range(1, until)] + [""] * 15
+    course = play(job_with((), "sim --steps 100"), pieces)
+    assert {beliefs.best.total for beliefs in course[20:]} == {20}

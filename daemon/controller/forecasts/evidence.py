@@ -33,6 +33,7 @@ def evidence_of(attempt: Attempt) -> Evidence | Abstention | None:
         mica=attempt.mica,
         gpus=attempt.job.gpus,
         belief=attempt.belief,
+        unread_by=attempt.unread_by,
     )
 
 

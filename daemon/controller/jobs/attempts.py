@@ -12,7 +12,7 @@ from typing import cast, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lastlap.core.beliefs import Belief, Layer
+from lastlap.core.beliefs import Belief, Layer, UnreadBy
 from lastlap.core.jobs import ENDED, Job
 from lastlap.core.learned_pairs import RunPairs
 from lastlap.core.machine import short_name
@@ -69,6 +69,7 @@ class Attempt:
     belief: Belief | None = None
     buffered: bool = False
     belief_node: str = ""
+    unread_by: UnreadBy = ""
     run_pairs: RunPairs | None = None
     traps_warning: bool = False
     #: Until when its nodes have been told to sample continuously.
@@ -139,6 +140,7 @@ class Attempt:
         if window.final:
             self.coverage = window.coverage
         self.traps_warning |= window.traps_warning
+        self.unread_by = window.unread_by
         self._keep_progress(window, readings)
         found = window.checkpoints
         readings.checkpoints = found and found.shifted(offset_s)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from lastlap.core.beliefs import Belief, LayerBeliefs, ProgressHistory
+from lastlap.core.beliefs import Belief, LayerBeliefs, ProgressHistory, UnreadBy
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.learned_pairs import LearnedPairs
 from lastlap.daemon.node.inspection.files import Files
@@ -62,6 +62,7 @@ class ProgressResult(NamedTuple):
     buffered: bool = False
     #: Whether learned pairs would be of use.
     learns: bool = False
+    unread_by: UnreadBy = ""
     pairs: LearnedPairs | None = None
     history: ProgressHistory | None = None
 
@@ -72,7 +73,7 @@ class ProgressInspection:
     def __init__(
         self, files: Files, uid: int, config: NodeConfig, setup: ProgressSetup, began: float
     ) -> None:
-        self.result = ProgressResult()
+        self.result = ProgressResult(unread_by="" if config.progress else "site")
         self.known_pairs = LearnedPairs()
         #: The job's age at the checkpoint that it reported just before the latest look, if any.
         self.checkpoint_s: float | None = None
@@ -96,7 +97,8 @@ class ProgressInspection:
         """Forgets all that was read. Only the owner's own calls count from now on."""
         if self._output:
             self._output, self._statements, self._reads_output = None, None, False
-            self._job, self._changes, self.result = JobProgress(), None, ProgressResult()
+            self._job, self._changes = JobProgress(), None
+            self.result = ProgressResult(unread_by="owner")
 
     def see_process(
         self, process: OwnerView, stat: Stat, arguments: Sequence[str], is_program: bool
@@ -129,7 +131,8 @@ class ProgressInspection:
         if belief and belief.layer != "reported" and not self._statements:
             # Such a site has agreed to the share leaving the node, but to no stated number.
             belief = replace(belief, done=100 * belief.share, total=100.0, unit="percent")
-        self.result = ProgressResult(belief, self._is_hidden(belief, age_s), bool(self._statements))
+        hidden, learns = self._is_hidden(belief, age_s), bool(self._statements)
+        self.result = ProgressResult(belief, hidden, learns, self.result.unread_by)
         if self._changes is not None:
             layers = (beliefs.reported, beliefs.reader, beliefs.guessed, job.allows_guesses)
             note_change(self._changes, LayerBeliefs(age_s, *layers))

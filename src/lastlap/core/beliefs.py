@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 from lastlap.core.run_numbers import RunNumbers
 
 Layer = Literal["reported", "reader", "learned", "guessed"]
+#: Who keeps a job's output from being read, if anyone does.
+UnreadBy = Literal["", "site", "owner"]
 Source = Annotated[str, Meta(max_length=128)]
 Unit = Annotated[str, Meta(max_length=32)]
 # The bounds also refuse NaN and infinity.

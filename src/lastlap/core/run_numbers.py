@@ -53,6 +53,10 @@ class RisingNumber(Struct, frozen=True, array_like=True):
         gone = self.until_s is not None and self.until_s <= age_s
         return None if gone or index == 0 else self.readings[index - 1][1]
 
+    def moved_s(self, age_s: float) -> float:
+        """When it last moved, up to that age. It must have been read by then."""
+        return self.readings[bisect_right(self.readings, age_s, key=lambda each: each[0]) - 1][0]
+
     def is_clock(self, age_s: float) -> bool:
         """Until that age, it rose by about one a second."""
         readings = [reading for reading in self.readings if reading[0] <= age_s]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from lastlap.core.beliefs import Belief
+from lastlap.core.beliefs import Belief, UnreadBy
 from lastlap.core.channels import SAMPLE_PERIOD_S
 from lastlap.core.machine import Machine
 from lastlap.core.profiles import Profile
@@ -26,6 +26,7 @@ class Evidence:
     gpus: int = 0
     #: What its newest share of progress rests on. A node of an earlier release does not say.
     belief: Belief | None = None
+    unread_by: UnreadBy = ""
 
     @staticmethod
     def of(profile: Profile) -> "Evidence":

@@ -14,6 +14,8 @@ _LINE_CHARS = 240
 _PER_LINE = 6
 _RISES_NEEDED = 2
 _MAX_DEPTH = 3
+#: A figure is overdue after this many of its longest pauses, and this share of the job's age.
+_PAUSES, _SHORTEST_STOP = 3, 0.05
 
 _BEFORE = r"(?=[0-9])(?<![^\s(\[|:=#>])"
 _COUNT = r"[0-9]{1,3}(?:,[0-9]{3}){1,4}|[0-9]{1,15}(?:\.[0-9]{1,9})?"
@@ -64,11 +66,19 @@ class _Figure:
     rises: int = 0
     slips: int = 0
     restarts: int = 0
+    #: The longest time between two of its changes.
+    pause_s: float = 0.0
     #: The loop that began within its present pass.
     inner: "_Figure | None" = None
     outer: "_Figure | None" = None
     #: What to add to its number for the passes that are complete; None until it has an inner loop.
     offset: int | None = None
+
+
+class BelievedFigure(NamedTuple):
+    belief: Belief
+    #: The age by which it should have moved again.
+    due_s: float
 
 
 class ShareFigures:
@@ -94,7 +104,9 @@ class ShareFigures:
             for seen in site.get(index) or _sightings(line[:_LINE_CHARS].lower()):
                 self._note(file, seen, age_s)
 
-    def belief(self, named_total: Callable[[str], float | None], age_s: float) -> Belief | None:
+    def believed(
+        self, named_total: Callable[[str], float | None], age_s: float
+    ) -> BelievedFigure | None:
         """`named_total` gives the stated length of a loop that prints only its index."""
         figures = sorted(self._figures.values(), key=lambda figure: figure.born)
         answers = [
@@ -114,7 +126,7 @@ class ShareFigures:
                 best = answer
         if best is None or any(_is_unending(figure, best[0]) for figure in risen):
             return None
-        return best[1]
+        return BelievedFigure(best[1], _due_s(best[0]))
 
     def _note(self, file: Hashable, seen: _FigureReading, age_s: float) -> None:
         figure, line = self._figures.get((file, *seen.name)), self._line
@@ -129,6 +141,7 @@ class ShareFigures:
             return
         before, outer = figure.seen.done, figure.outer
         new_pass = outer is not None and outer.moved > figure.moved
+        figure.pause_s = max(figure.pause_s, age_s - figure.moved_s)
         figure.seen, figure.moved, figure.moved_s, figure.inner = seen, line, age_s, None
         if seen.done > before:
             figure.rises += 1
@@ -184,6 +197,13 @@ def _worth(figure: _Figure) -> tuple[bool, int]:
 
 def _moved_s(figure: _Figure) -> float:
     return max(figure.moved_s, figure.inner.moved_s if figure.inner else 0.0)
+
+
+def _due_s(figure: _Figure) -> float:
+    moved_s = _moved_s(figure)
+    # A figure that came all in one block, as from a buffer, has shown no pause but its first.
+    pause_s = max(figure.pause_s, moved_s - figure.moved_s) or moved_s
+    return moved_s + max(_PAUSES * pause_s, _SHORTEST_STOP * moved_s)
 
 
 def _is_whole(figure: _Figure) -> bool:

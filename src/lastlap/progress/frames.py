@@ -33,6 +33,8 @@ class FrameCounter:
         if not self._first_line:
             return 0
         start = f"\n{self._first_line}\n"
-        self._seen += text.count(start)
+        if start in text:
+            # Frames of one line share the newline between them.
+            self._seen += text.replace("\n", "\n\n").count(start)
         self._unsearched = text[1 - len(start) :]
         return round(self._seen * (1 + self._skipped_chars / max(self._seen_chars, 1)))

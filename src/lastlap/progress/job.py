@@ -171,9 +171,10 @@ class JobProgress:
             stated = named_total(numbers, unit, age_s)
             return stated.value if stated else None
 
-        figure = self._figures.belief(passes, age_s)
+        figure, due_s = self._figures.believed(passes, age_s) or (None, 0.0)
         if figure and figure.share < 1:
-            return figure
+            named = guess(numbers, age_s) if age_s > due_s else None
+            return named if named and named.moved_s > due_s and _goes_on(named, figure) else figure
         # A full bar may have been the loading of the input.
         named = guess(numbers, age_s)
         if figure and named and (named.cap or named.share > 0.9):
@@ -181,3 +182,8 @@ class JobProgress:
         if figure and named and figure.total in (named.total, named.done):
             return figure
         return named or figure
+
+
+def _goes_on(named: Belief, figure: Belief) -> bool:
+    """A figure also pauses for a solver, whose count has a cap, and for an evaluation's steps."""
+    return not named.cap and (named.total != figure.total or named.done > figure.done)

@@ -32,4 +32,5 @@ def believe(
     source = f"{what} in {_PLACES[stated[pair.stated].place]}"
     unit = "" if pair.form else stated[pair.stated].unit
     unnamed = "step" if float(counter.stride).is_integer() else "position"
-    return Belief(share, done, total, layer, source, counter.unit or unit or unnamed)
+    unit = counter.unit or unit or unnamed
+    return Belief(share, done, total, layer, source, unit, moved_s=counter.moved_s(age_s))

@@ -92,6 +92,12 @@ def test_an_unsteady_count_gives_a_wider_forecast():
     assert spread(unsteady) > 2 * spread(steady)
 
 
+def test_lines_that_come_faster_than_looks_are_all_counted():
+    earlier = [stepping(n, line="working") for n in (30, 50)]
+    made = forecast(stepping(300, line="working"), 60, earlier)
+    assert made.remaining_s() == pytest.approx(240, rel=0.05)
+
+
 def test_a_guess_is_believed_less_than_the_jobs_own_word():
     earlier = [stepping(n, line="working") for n in (30, 50)]
     guess, word = (forecast(stepping(300, **p), 60, earlier) for p in ({}, REPORTED))

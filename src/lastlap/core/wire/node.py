@@ -8,7 +8,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from lastlap.core.beliefs import Belief
+from lastlap.core.beliefs import Belief, UnreadBy
 from lastlap.core.checkpoints import Checkpoints
 from lastlap.core.learned_pairs import LearnedPairs, Natural
 from lastlap.core.machine import Machine
@@ -57,6 +57,7 @@ class Window(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: The job's progress at the last reading, and whether buffered output seems to hide it.
     belief: Belief | None = None
     buffered: bool = False
+    unread_by: UnreadBy = ""
     #: A script of the job has set a handler for a signal that may warn of its limit.
     traps_warning: bool = False
     checkpoints: Checkpoints | None = None

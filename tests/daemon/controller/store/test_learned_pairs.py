@@ -74,3 +74,23 @@ def test_nodes_without_the_log_do_not_erase_the_belief(site):
     site.report([window], "n2")
     assert site.dispatcher.attempts.get(job.attempt).belief == belief
     assert site.ask(AskExplanation(job.id)).buffered
+
+
+def explained(site, **fields):
+    job = site.new_job()
+    site.show(job)
+    site.report([replace(windows_of(RUN, job, job.start)[0], **fields)], "n1")
+    return site.ask(AskExplanation(job.id)).forecast
+
+
+@pytest.mark.parametrize(
+    ("unread_by", "says"), [("", "was seen"), ("site", "does not read"), ("owner", "opted out")]
+)
+def test_explain_says_why_it_has_no_progress(site, unread_by, says):
+    sources = explained(site, unread_by=unread_by).sources
+    assert says in next(each.says for each in sources if each.source == "progress")
+
+
+@pytest.mark.parametrize("traps", [False, True])
+def test_a_forecast_tells_whether_the_job_waits_for_a_warning(site, traps):
+    assert explained(site, traps_warning=traps).traps_warning == traps

@@ -166,6 +166,14 @@ def test_an_owner_opts_out_of_reading_alone(start, sense, script, share):
     values = sensor.now()
     assert values["progress"] == share
     assert values["rss-bytes"] > 0
+    assert sensor.findings.progress.unread_by == "owner"
+
+
+@pytest.mark.parametrize(("settings", "unread_by"), [({}, "site"), (ALL, "")])
+def test_a_node_says_when_its_site_reads_no_output(start, sense, settings, unread_by):
+    sensor = sense(start(STEPS).pid, **settings)
+    sensor.now()
+    assert sensor.findings.progress.unread_by == unread_by
 
 
 @pytest.mark.parametrize("numbers", [(2, 1), (-1, 5), (0, 0), (float("nan"), 1), (1, float("inf"))])

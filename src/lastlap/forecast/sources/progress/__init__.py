@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lastlap.core.beliefs import Belief, Layer
+from lastlap.core.beliefs import Belief, Layer, UnreadBy
 from lastlap.core.channels import PROGRESS
 from lastlap.core.durations import format_duration
 from lastlap.forecast.evidence import Abstention
@@ -18,6 +18,11 @@ from lastlap.forecast.sources.progress.rate import FULL, Moves, StepsLeft, steps
 
 NAME = "progress"
 _WHAT = "printed progress"
+_UNSEEN: dict[UnreadBy, str] = {
+    "": f"no {_WHAT} was seen",
+    "site": "it reports no progress, and this site does not read jobs' output for step counts",
+    "owner": "it reports no progress, and its owner has opted out of having its output read",
+}
 _LEAST_RISE = 0.0005
 #: The chance that a layer's count is of the whole job.
 _WHOLE_JOB: dict[Layer, float] = {"reported": 0.98, "reader": 0.97, "learned": 0.97, "guessed": 0.9}
@@ -40,7 +45,8 @@ def answer(inputs: SourceInputs) -> Answer | Abstention:
     if moves is None:
         fell = not np.isnan(trace.column(PROGRESS)[-1])
         reason = f"its {_WHAT} has started again, so it does not measure the whole run"
-        return joined(compared, against, Abstention(reason if fell else f"no {_WHAT} was seen"))
+        unseen = _UNSEEN[inputs.evidence.unread_by]
+        return joined(compared, against, Abstention(reason if fell else unseen))
     position = belief.sentence() if belief else f"its {_WHAT} is at {moves.share:.0%}"
     if moves.has_stopped(age_s):
         waited = format_duration(age_s - moves.ages_s[-1])
