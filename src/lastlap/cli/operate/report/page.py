@@ -18,7 +18,10 @@ FATES = {
         "Extended to a checkpoint; not counted as saved or wasted",
         "extend.checkpoints",
     ),
-    "by hand": ("Extended by an administrator; not counted as saved or wasted", ""),
+    "by hand": (
+        "Extended because its owner or an administrator asked; not counted as saved or wasted",
+        "",
+    ),
     "observed": ("Would have been extended", "extend.mode"),
     "forecast": ("Forecast to need too long", "extend.max_extension"),
     "left": ("Forecast to finish in time", ""),
