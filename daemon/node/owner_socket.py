@@ -29,7 +29,8 @@ USER_CONNECTIONS, ALL_CONNECTIONS = 16, 512
 CLIENT_S = 3
 #: Connections to the controller, of which one user takes one at most.
 _LINES = 8
-_CONNECT_S, _ANSWER_S = 1.8, 10.0
+#: Lines are opened when the controller is at its busiest, so a handshake gets ample time.
+_CONNECT_S, _ANSWER_S = 5.0, 10.0
 #: A pause after each refused connection keeps a flood from taking the CPU that sampling needs.
 _REFUSAL_PAUSE_S = 0.0005
 _REQUESTS: MessageReader[owner.OwnerRequest] = MessageReader(owner.OwnerRequest)

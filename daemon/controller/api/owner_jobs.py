@@ -101,7 +101,7 @@ def _described(
     """Its row, its latest forecast, and the reason for its next action."""
     if not isinstance(found, Attempt):
         return bare_row(found.job, now, found.app), found.forecast or Forecast(), None
-    if newest:
+    if newest or not state.forecasts.log(found, preview=True).windows:
         state.forecasts.assess([found], preview=True)
     decisions = decisions_on(state, found.job) if found.job.state == "running" else ()
     record = jobs.record_of(state, found, now, decisions)

@@ -7,6 +7,7 @@ import secrets
 import subprocess
 import sys
 import time
+from datetime import datetime
 
 import pytest
 
@@ -78,12 +79,13 @@ def warned_job(cluster, smtp):
     os.chown(work, pwd.getpwnam(OWNER).pw_uid, -1)
     for _ in range(3):
         submit = ("sbatch", "--parsable", "-t1", f"--chdir={work}", f"--wrap={WORK}")
-        half = time.monotonic() + 30
         job = run_as(cluster, OWNER, *submit).stdout.strip()
-        while time.monotonic() < half:
+        cluster.wait_until(job, "RUNNING")
+        start = datetime.fromisoformat(cluster.field(job, "StartTime")).timestamp()
+        while time.time() < start + 30:
             for mail in smtp.to(OWNER):
                 if f" {job} " in mail["Subject"]:
-                    print(f"warned {30 + time.monotonic() - half:.0f}s after submission")
+                    print(f"warned {time.time() - start:.0f}s into its limit of 60s")
                     return job, mail.get_body(["plain"]).get_content()
             time.sleep(0.2)
         cluster.cancel(job)
