@@ -90,6 +90,8 @@ class Snapshot:
 
     #: Recently ended jobs too. The hook fills in `requested_s`.
     jobs: Sequence[Job]
+    #: Waiting jobs that are another hook's. They are never changed, and must not be delayed.
+    waiting_elsewhere: Sequence[Job] = ()
     #: Records that could not be read, and are not among `jobs`.
     unreadable: int = 0
     #: By raw id.

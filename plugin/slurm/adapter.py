@@ -31,6 +31,7 @@ from lastlap.plugin.slurm.commands import Changes, SlurmCommands
 from lastlap.plugin.slurm.fields import instant
 from lastlap.plugin.slurm.jobs import END, NICE, Row
 from lastlap.plugin.slurm.markers import WATCH_S, has_our_estimate, read_row, read_rows
+from lastlap.plugin.slurm.partition_share import share_of
 from lastlap.plugin.slurm.pyslurm_client import choose_client
 from lastlap.plugin.slurm.versions import Series, read_series, series_name, untested
 from lastlap.plugin.subprocesses import Subprocesses
@@ -98,7 +99,7 @@ class Slurm(Scheduler):
         layout = "NodeList:|,StateComplete:|,CPUsState:|,Memory:|,AllocMem:|"
         layout += ",Gres:|,GresUsed:|" if settings.gres else ""
         nodes = self._programs.output("sinfo", "--all", "--local", "-hN", "--Format", layout)
-        return Snapshot(
+        whole = Snapshot(
             jobs=jobs,
             unreadable=unreadable,
             markers=markers,
@@ -117,6 +118,7 @@ class Slurm(Scheduler):
             estimates_cut=not settings.soft_time_min,
             untested=self._untested(),
         )
+        return share_of(whole, self._config.slurm.partitions)
 
     def charges(self, jobs: Sequence[Job]) -> Mapping[str, Sequence[Charge]]:
         try:

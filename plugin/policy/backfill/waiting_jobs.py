@@ -190,7 +190,7 @@ def _starved(context: CycleContext, jobs: Sequence[Job]) -> dict[str, Job | None
     """For each of these jobs' partitions, the job that has waited too long for its nodes."""
     snapshot, settings = context.snapshot, _settings(context)
     queues: dict[str, list[Job]] = {}
-    for job in context.waiting if jobs else ():
+    for job in (*context.waiting, *snapshot.waiting_elsewhere) if jobs else ():
         queues.setdefault(job.partition, []).append(job)
     oldest = [one for each in queues.values() if (one := starving(each, context.now, settings))]
     starved = {}

@@ -32,7 +32,7 @@ class ClusterBounds:
     def plans(self) -> dict[str, list[Job]]:
         """The waiting jobs that the scheduler means to start on each node."""
         plans = defaultdict(list)
-        for job in self._snapshot.jobs:
+        for job in (*self._snapshot.jobs, *self._snapshot.waiting_elsewhere):
             if job.planned_start is not None and job.state == "pending":
                 for node in job.planned_nodes:
                     plans[node].append(job)

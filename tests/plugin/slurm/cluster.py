@@ -276,11 +276,11 @@ class Cluster:
     def lastlap(self, *arguments, check=True):
         return self.run(sys.executable, "-m", "lastlap", *arguments, check=check)
 
-    def initialise(self, *options, settings=""):
+    def initialise(self, *options, settings="", listen=None, name="etc"):
         """Runs the real `init`. `settings` begin inside [extend]."""
-        listen = f"127.0.0.1:{free_port()}"
-        self.lastlap("init", self.folder / "etc", "--scheduler=slurm", "--listen", listen, *options)
-        config = self.folder / "etc" / "lastlap.toml"
+        listen = listen or f"127.0.0.1:{free_port()}"
+        self.lastlap("init", self.folder / name, "--scheduler=slurm", "--listen", listen, *options)
+        config = self.folder / name / "lastlap.toml"
         text = config.read_text().replace("[controller]", '[controller]\nmetrics = ""', 1)
         config.write_text(text + settings)
         self.env["LASTLAP_CONFIG"] = str(config)

@@ -94,6 +94,10 @@ def listed(cluster):
 
 def install(cluster, mode, extend=""):
     cluster.initialise("--mode", mode, "--max-extension", "1m", settings=extend + SETTINGS)
+    serve(cluster)
+
+
+def serve(cluster):
     cluster.serve("controller")
     cluster.ask("jobs")
     cluster.serve("hook")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from pkgutil import resolve_name
 
@@ -14,6 +14,7 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.schedulers import SCHEDULERS
 from lastlap.core.users import user_name
 from lastlap.plugin.backends import open_scheduler
+from lastlap.plugin.scheduler import Snapshot
 from lastlap.plugin.slurm.accounting_listings import (
     QOS_QUERY,
     LimitOwner,
@@ -53,8 +54,26 @@ def checks(config: Config) -> Iterator[Check]:
     if snapshot.untested:
         says, _, fix = snapshot.untested.partition("; ")
         yield Check("scheduler version", "warn", says, fix)
+    if config.scheduler == "slurm" and config.slurm.partitions:
+        yield partition_share(config.slurm.partitions, snapshot)
     if own_checks := SCHEDULERS[config.scheduler].checks:
         yield from resolve_name(own_checks)(config, features)
+
+
+def partition_share(names: Collection[str], snapshot: Snapshot) -> Check:
+    """A node reports to one controller, so another cannot forecast the jobs that run there."""
+    if unknown := sorted(set(names) - snapshot.partitions.keys()):
+        says = f"Slurm has no partition {', '.join(unknown)}"
+        return Check("partitions", "fail", says, "correct slurm.partitions, and restart the hook")
+    nodes = {
+        name: set(snapshot.nodes) if each.nodes is None else each.nodes
+        for name, each in snapshot.partitions.items()
+    }
+    own = {node for name in names for node in nodes[name]}
+    if sharing := sorted(name for name in nodes.keys() - names if own & nodes[name]):
+        says = f"jobs of {', '.join(sharing)} may run on these nodes, and get no forecast there"
+        return Check("partitions", "warn", says, "give partitions that share nodes one controller")
+    return Check("partitions", "ok", f"{', '.join(names)}; no other partition has their nodes")
 
 
 def pbs_checks(config: Config, features: Mapping[str, str]) -> Iterator[Check]:

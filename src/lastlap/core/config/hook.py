@@ -163,8 +163,13 @@ class SlurmConfig(Section, frozen=True, kw_only=True):
     client: Literal["auto", "commands", "pyslurm"] = "auto"
     #: The untested Slurm series, such as `26.11`, on which preempt and backfill may act.
     confirmed_version: str = ""
+    #: The partitions that this hook and its controller serve; with none, all.
+    partitions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        for name in self.partitions:
+            if not re.fullmatch(r"[^\s,*?]+", name):
+                raise ValueError(f'partitions: {name!r} is not one name; write ["cpu", "gpu"]')
         if not re.fullmatch(r"([0-9]{2}\.[0-9]{2}|unknown)?", self.confirmed_version):
             raise ValueError('confirmed_version must be a series such as "26.11", or "unknown"')
 
