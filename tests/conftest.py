@@ -12,6 +12,9 @@ from tests import needs
 from tests.gpus import stand_in
 from tests.smtp import SmtpServer
 
+#: These take minutes and other people's software, and run from make/sites.mk.
+collect_ignore = ["sites"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -23,6 +23,7 @@ from lastlap.plugin.policy.job_record import JobRecord
 from lastlap.plugin.scheduler import Charge, Snapshot
 
 _UNHEARD = Forecast(doubt="the controller knows nothing of it")
+_SIGNAL_EARLY_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,15 @@ class CycleContext:
 
     def rate(self, job: Job) -> int:
         return self.config.rate(job)
+
+    def warning_s(self, job: Job) -> float:
+        """How long before its limit a signal may stop it. Slurm sends one up to a sweep early."""
+        signal_s = min(job.signal_s, self.config.extend.longest_signal)
+        return signal_s + _SIGNAL_EARLY_S if signal_s else 0.0
+
+    def grace_s(self, job: Job) -> float:
+        """How long it can work past its limit: below zero if it stops at a warning."""
+        return -self.warning_s(job) or self.snapshot.partition(job).grace_s
 
     def work_s(self, job: Job) -> float:
         """What it has run so far, in core-seconds, with its GPUs at their weight."""

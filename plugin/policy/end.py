@@ -54,7 +54,7 @@ def ending(context: CycleContext, job: Job) -> IntentGroup:
     lowered_s = max(requested_s, whole_units(job.elapsed_s, snapshot.unit_s))
     forecast = context.forecast(job)
     # The warning signal has moved with the limit, and would now come together with the kill.
-    awaits_warning = forecast.chained or forecast.traps_warning
+    awaits_warning = job.signal_s or forecast.chained or forecast.traps_warning
     taking_back = left_s > 0 and lowered_s < limit_s and not awaits_warning
     cancelling = (
         context.config.end.cancel and "cancel" in snapshot.abilities and -grace_s < left_s <= 0

@@ -7,7 +7,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from lastlap.core.jobs import ENDED, Job, State
-from lastlap.core.workflow_steps import step_in_comment
+from lastlap.core.workflow_steps import SUBMITIT, step_in_comment
 from lastlap.plugin.slurm import gres
 from lastlap.plugin.slurm.fields import EMPTY, duration_s, hosts, instant, limit_s, number
 from lastlap.plugin.slurm.versions import Series
@@ -41,6 +41,10 @@ _JOINT = "\x1f"
 FIRM = "lastlap:firm"
 #: Likewise, that its owner wants no notices.
 QUIET = "lastlap:quiet"
+#: Likewise, the time of its `--signal`, which Slurm does not show.
+_SIGNAL = re.compile(r"lastlap:signal=([0-9]{1,5})(?![\w.:])")
+#: submitit's default name for a job, and its default time for the signal.
+_SIGNALS_S = {SUBMITIT: 90.0}
 
 _STATES: dict[str, State] = {
     **dict.fromkeys(("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD"), "pending"),
@@ -111,6 +115,7 @@ def read_job(row: Row) -> Job:
         nodes=nodes,
         firm=kind.firm or FIRM in comment,
         quiet=QUIET in comment,
+        signal_s=float(said[1]) if (said := _SIGNAL.search(comment)) else _SIGNALS_S.get(name, 0.0),
         step=step_in_comment(comment),
         priority=int(priority),
     )

@@ -1,7 +1,7 @@
 import pytest
 
 from lastlap.core.jobs import Job
-from lastlap.core.workflow_steps import step_in_comment, step_of
+from lastlap.core.workflow_steps import kind_of, step_in_comment, step_of
 
 
 @pytest.mark.parametrize(
@@ -19,3 +19,16 @@ from lastlap.core.workflow_steps import step_in_comment, step_of
 def test_the_step_is_named_without_the_task(name, comment, step):
     job = Job(id="1", raw_id="1", state="running", name=name, step=step_in_comment(comment))
     assert step_of(job) == step
+
+
+@pytest.mark.parametrize(
+    ("name", "app", "kind"),
+    [
+        ("train12", "submitit", "submitit:train"),
+        ("submitit", "submitit", "submitit"),
+        ("train", "lmp", "lmp"),
+        ("snakejob.align.1.sh", "bwa", "snakemake:align"),
+    ],
+)
+def test_submitits_jobs_are_told_apart_by_their_names(name, app, kind):
+    assert kind_of(Job(id="1", raw_id="1", state="running", name=name), app) == kind

@@ -17,7 +17,7 @@ from lastlap.core.jobs import ENDED, Job
 from lastlap.core.learned_pairs import RunPairs
 from lastlap.core.machine import short_name
 from lastlap.core.wire.node import Window
-from lastlap.core.workflow_steps import step_of
+from lastlap.core.workflow_steps import kind_of
 from lastlap.daemon.controller.ingest.readings import NodeReadings
 from lastlap.daemon.controller.jobs.interning import intern
 
@@ -82,7 +82,7 @@ class Attempt:
     @property
     def kind(self) -> str:
         """The name under which its runs and its trust are kept: its step, or else its program."""
-        return step_of(self.job) or self.app
+        return kind_of(self.job, self.app)
 
     @property
     def start(self) -> float:

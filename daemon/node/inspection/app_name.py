@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lastlap.core.workflow_steps import SUBMITIT
+
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ksh93", "csh", "tcsh", "fish"})
 PROFILERS = frozenset(
     {"perf", "likwid-perfctr", "likwid-mpirun", "vtune", "amplxe-cl", "AMDuProfCLI", "hpcrun"}
@@ -38,6 +40,7 @@ _INTERPRETERS = {
 _VERSIONED = re.compile(r"(?:platform-)?(.*?)(?:[0-9][0-9.]*[a-z]?)?")
 #: Snakemake runs a rule's script from a copy with a random prefix.
 _SNAKEMAKE_COPY = re.compile(r"(?<=\.snakemake/scripts/)tmp[a-z0-9_]{8}\.")
+_MODULE_NAMES = {"submitit.core._submit": SUBMITIT}
 _MAX_NAME = 100
 
 
@@ -47,7 +50,7 @@ class AppName(NamedTuple):
     name: str = ""
     #: It is a script's name, which different users give to different programs.
     scripted: bool = False
-    #: A shell script counts only while the job has run nothing else.
+    #: A shell script, or a wrapper like one, counts only while the job has run nothing else.
     shell: bool = False
 
 
@@ -65,7 +68,9 @@ def app_name_of(program: str, arguments: Sequence[str]) -> AppName | None:
     script = os.path.basename(_SNAKEMAKE_COPY.sub("", _script(family, arguments[1:])).rstrip("/"))
     if script in _LAUNCHERS or (shell and (script in ("", "slurm_script") or script[-3:] == ".SC")):
         return None
-    return AppName(_clean(script or family), scripted=True, shell=shell)
+    # Snakemake starts each task through two copies of itself, which take seconds of CPU time.
+    wraps = shell or (script == "snakemake" and "--target-jobs" in arguments)
+    return AppName(_clean(_MODULE_NAMES.get(script, script) or family), scripted=True, shell=wraps)
 
 
 def _script(family: str, arguments: Sequence[str]) -> str:

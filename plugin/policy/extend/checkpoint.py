@@ -92,4 +92,4 @@ def _is_worth_waiting(context: CycleContext, job: Job, from_s: float) -> bool:
 
 def _deadline_s(context: CycleContext, job: Job, limit_s: float | None) -> float:
     """The age at which the scheduler may end it under that limit."""
-    return (limit_s or 0.0) + context.snapshot.partition(job).grace_s
+    return (limit_s or 0.0) + context.grace_s(job)

@@ -28,7 +28,10 @@ def due_jobs(context: CycleContext) -> list[Job]:
         job
         for job in context.running
         if job.limit_s is not None
-        and (job.requested_s or job.limit_s) - job.elapsed_s <= furthest_s + 2 * cycle_s
+        and (
+            (job.requested_s or job.limit_s) - job.elapsed_s <= furthest_s + 2 * cycle_s
+            or job.signal_s
+        )
         and is_due(context, job)
     ]
     return sorted(
@@ -115,13 +118,14 @@ def _left_s(job: Job) -> float:
 
 def _deadline_s(context: CycleContext, job: Job) -> float:
     """How soon the scheduler may end it. A job with endless grace goes by its limit."""
-    grace_s = context.snapshot.partition(job).grace_s
+    grace_s = context.grace_s(job)
     return _left_s(job) + (0.0 if math.isinf(grace_s) else grace_s)
 
 
 def lead_s(context: CycleContext, job: Job) -> float:
     """How long before its limit a job is first decided on. That is always two looks or more."""
-    return walltime_lead_s(context.config, job.requested_s or 0.0, context.snapshot.notice_s)
+    usual_s = walltime_lead_s(context.config, job.requested_s or 0.0, context.snapshot.notice_s)
+    return usual_s + context.warning_s(job)
 
 
 def walltime_lead_s(config: Config, requested_s: float, notice_s: float = 0.0) -> float:
@@ -135,10 +139,11 @@ def within_lead(context: CycleContext, job: Job) -> bool:
 
 def extensible(context: CycleContext, job: Job) -> bool:
     """Whether the hook weighs more time for the job, once its limit is near."""
-    grace_s = context.snapshot.partition(job).grace_s
+    grace_s = context.grace_s(job)
     return not (
         math.isinf(grace_s)
-        or _left_s(job) <= -grace_s - context.snapshot.late_s
+        # A signal may have been sent by then, and is not sent again.
+        or _left_s(job) <= -grace_s - (0.0 if grace_s < 0 else context.snapshot.late_s)
         or context.mode(job, "extend") == "off"
         or context.record(job).in_effect("end", "cancel")
     )
@@ -156,7 +161,7 @@ def grant_for(context: CycleContext, job: Job, parts: Sequence[Job], observed: b
         limit_s=job.limit_s or 0.0,
         requested_s=job.requested_s or 0.0,
         unit_s=context.snapshot.unit_s,
-        grace_s=context.snapshot.partition(job).grace_s,
+        grace_s=context.grace_s(job),
         bounds=bounds,
         on_trial=_on_trial(context, job, observed),
     )

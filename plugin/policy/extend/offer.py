@@ -13,8 +13,8 @@ from lastlap.plugin.policy.job_record import same_limit
 
 
 def left_s(context: CycleContext, job: Job) -> float:
-    """The time that it has, with the site's own grace."""
-    return (job.limit_s or 0.0) + context.snapshot.partition(job).grace_s - job.elapsed_s
+    """The time that it has, with the site's own grace or until its warning."""
+    return (job.limit_s or 0.0) + context.grace_s(job) - job.elapsed_s
 
 
 def barred(context: CycleContext, job: Job, parts: Sequence[Job]) -> Grant | None:

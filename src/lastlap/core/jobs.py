@@ -70,6 +70,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     reservation: str = ""
     #: The owner said that the limit is firm.
     firm: bool = False
+    #: It stops at a warning signal that is due this long before its limit; 0 if none is known.
+    signal_s: Finite = 0.0
     #: The owner wants no notices about it.
     quiet: bool = False
     #: Why the scheduler cannot alter this job; empty if it can.

@@ -8,6 +8,8 @@ import re
 
 from lastlap.core.jobs import Job
 
+#: The program of every job that submitit starts, and the name that such a job has by default.
+SUBMITIT = "submitit"
 _BY_NAME = {
     # Under PBS the brackets are dropped, and then the process cannot be told from its tag.
     "nextflow": re.compile(r"nf-([\w:.-]{1,100}?)[_ ]\(", re.ASCII),
@@ -25,6 +27,13 @@ def step_of(job: Job) -> str:
         if found := pattern.match(job.name):
             return f"{engine}:{found[1]}"
     return ""
+
+
+def kind_of(job: Job, app: str) -> str:
+    """Its step, or else its program. Only their names tell submitit's functions apart."""
+    if app == SUBMITIT != job.name:
+        return f"{SUBMITIT}:{re.sub('[0-9]', '', job.name)[:100]}"
+    return step_of(job) or app
 
 
 def step_in_comment(comment: str) -> str:

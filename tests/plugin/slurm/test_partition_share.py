@@ -66,7 +66,9 @@ def test_a_partition_is_named_exactly(tmp_path, name):
 
 def test_doctor_finds_a_misspelt_partition_and_nodes_that_are_shared():
     partitions = {name: Partition(nodes=frozenset({name})) for name in "ab"}
-    apart = Snapshot(jobs=(), partitions=partitions, nodes=dict.fromkeys("ab", Node(cores=1, free=1)))
+    apart = Snapshot(
+        jobs=(), partitions=partitions, nodes=dict.fromkeys("ab", Node(cores=1, free=1))
+    )
     spanned = dataclasses.replace(apart, partitions=partitions | {"all": Partition()})
     found = [partition_share(*each) for each in (("a", apart), ("ac", apart), ("a", spanned))]
     assert [check.state for check in found] == ["ok", "fail", "warn"]
@@ -78,7 +80,9 @@ def test_two_controllers_and_hooks_on_one_slurm_leave_each_others_jobs_alone():
     with Cluster(partitions=["a Nodes=n1", "b Nodes=n2"]) as cluster:
 
         def ask(share, command):
-            return cluster.ask(command, "--config", cluster.folder / share / "lastlap.toml")[command]
+            return cluster.ask(command, "--config", cluster.folder / share / "lastlap.toml")[
+                command
+            ]
 
         def install(share):
             options = ("--mode=act", "--on-unknown=grace", "--max-extension=1m")

@@ -79,6 +79,10 @@ def test_a_huge_or_broken_host_list_is_refused(text):
         ({"Name": "caf\udce9"}, {"name": "caf?"}),
         ({"tres-alloc": "cpu=8,mem=1.50G,node=1"}, {"memory_mb": 1536}),
         ({"Deadline": "1700009000"}, {"firm": True}),
+        ({"Comment": "run 7, lastlap:signal=600"}, {"signal_s": 600}),
+        ({"Comment": "lastlap:signal=10m"}, {"signal_s": 0}),
+        ({"Name": "submitit"}, {"signal_s": 90}),
+        ({"Name": "submitit", "Comment": "lastlap:signal=0"}, {"signal_s": 0}),
         ({"BatchFlag": "0"}, {"requeueable": False}),
     ],
 )

@@ -14,6 +14,7 @@ from lastlap.daemon.node.inspection.app_name import app_name_of
         ("x264", "x264 in.y4m", "x264", False),
         ("python3.11", "python -u -X dev /home/a/train.py --lr 3", "train.py", True),
         ("python3.13t", "python -m pkg.solve data", "pkg.solve", True),
+        ("python3.11", "python -u -m submitit.core._submit logs", "submitit", True),
         ("python3.11", "python -mpkg.solve data", "pkg.solve", True),
         ("python3.11", "python -uc 'token=1' data", "python", True),
         ("python3.11", "python - data", "python", True),
@@ -46,6 +47,17 @@ def test_names(program, command, name, scripted):
 )
 def test_launchers_have_no_name(program, command):
     assert app_name_of(program, shlex.split(command)) is None
+
+
+def test_snakemake_names_a_task_only_if_nothing_else_runs():
+    task = app_name_of("python3.11", shlex.split("python -m snakemake --target-jobs align:n=1"))
+    whole = app_name_of("python3.11", shlex.split("python /venv/bin/snakemake --cores 4"))
+    assert (task.name, task.shell, whole.name, whole.shell) == (
+        "snakemake",
+        True,
+        "snakemake",
+        False,
+    )
 
 
 @pytest.mark.fuzz
