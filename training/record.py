@@ -15,6 +15,7 @@ from lastlap.core.channels import GAUGES, SAMPLE_PERIOD_S
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import State
+from lastlap.core.mica import SAMPLE_S
 from lastlap.core.profiles import Profile
 from lastlap.core.series import Row, Series, thinned
 from lastlap.core.users import user_name
@@ -57,6 +58,7 @@ def record(
     walltime_s: float | None = None,
     by_rank: bool = False,
     mica: bool = True,
+    mica_sample_s: float = SAMPLE_S,
     mica_whole_run: bool = False,
     progress: bool = True,
     events: Sequence[str] = NodeConfig().events,
@@ -77,7 +79,7 @@ def record(
         if mica:
             from lastlap.daemon.node.mica import Bursts
 
-            bursts = stack.enter_context(closing(Bursts(whole_run=mica_whole_run)))
+            bursts = stack.enter_context(closing(Bursts(mica_sample_s, whole_run=mica_whole_run)))
         counters = stack.enter_context(closing(Counters(offer.events, budget)))
         # A GPU's power cannot be divided among ranks.
         if gpus := None if by_rank else GpuMonitor.start():

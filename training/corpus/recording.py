@@ -73,6 +73,7 @@ def record_run(run: PlannedRun, folder: Path, cache: Path) -> Profile:
             tags=case.tags | {"run": str(run.number), "recipe": case.recipe},
             walltime_s=case.walltime_s,
             by_rank=workload.by_rank,
+            mica_sample_s=case.mica_sample_s,
             mica_whole_run=workload.mica_whole_run,
         )
         if profile.outcome not in ("completed", "timeout"):

@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 
 from lastlap.core.durations import parse_duration
 from lastlap.core.errors import FormatError, LastlapError
+from lastlap.core.mica import SAMPLE_S
 from lastlap.core.text_files import read_text
 from lastlap.training.corpus.generators import GENERATORS
 
@@ -79,6 +80,8 @@ class WorkloadCase(Struct, frozen=True, kw_only=True):
     runs: int
     #: Ends a run that is meant never to finish.
     walltime_s: float | None
+    #: How long its instruction bursts go on.
+    mica_sample_s: float
     #: Changes whenever the list describes this case differently.
     recipe: str
 
@@ -184,5 +187,6 @@ def _case(listed: _List, workload: WorkloadSpec, name: str, here: Path) -> Workl
         tags={key: fill(text) for key, text in workload.tags.items()},
         runs=workload.runs or listed.runs,
         walltime_s=parse_duration(str(settings["walltime"])) if "walltime" in settings else None,
+        mica_sample_s=parse_duration(str(settings.get("mica_sample", f"{SAMPLE_S}s"))),
         recipe=hashlib.sha256(msgspec.json.encode(described, order="sorted")).hexdigest()[:10],
     )

@@ -85,6 +85,50 @@ def dijkstra(n: int) -> Round:
     return partial(csgraph.dijkstra, _scattered(n, 6 * n), indices=range(10))
 
 
+def superlu(n: int) -> Round:
+    """Sparse: SuperLU solves with the factors of a banded matrix of n rows."""
+    from scipy.sparse import diags_array, linalg
+
+    bands = diags_array([-1.0, -1, 5, -1, -1], offsets=[-30, -1, 0, 1, 30], shape=(n, n))
+    return partial(linalg.splu(bands.tocsc()).solve, _random.random(n))
+
+
+def distances(n: int) -> Round:
+    """N-body: the distances between all pairs of n points in space."""
+    from scipy.spatial import distance
+
+    return partial(distance.pdist, _random.random((n, 3)), out=np.empty(n * (n - 1) // 2))
+
+
+def laplace(n: int) -> Round:
+    """Structured grid: NumPy relaxes n x n cells by slices."""
+    u = _random.random((n, n))
+
+    def step() -> None:
+        u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+    return step
+
+
+def posterior(n: int) -> Round:
+    """MapReduce: the chance that one rate is above another, from n draws of each."""
+    return lambda: np.mean(_random.beta(30, 70, n) > _random.beta(35, 65, n))
+
+
+def nearest(n: int) -> Round:
+    """Graph traversal: looks for neighbours in a k-d tree of n points."""
+    from scipy.spatial import KDTree
+
+    return partial(KDTree(_random.random((n, 2))).query, _random.random((n, 2)))
+
+
+def strong(n: int) -> Round:
+    """Graph traversal: the strongly connected components among n nodes, depth first."""
+    from scipy.sparse import csgraph
+
+    return partial(csgraph.connected_components, _scattered(n, 4 * n), connection="strong")
+
+
 def _scattered(rows: int, count: int) -> Any:
     from scipy.sparse import csr_array
 
@@ -92,7 +136,10 @@ def _scattered(rows: int, count: int) -> Any:
     return csr_array((_random.random(count), tuple(places)), shape=(rows, rows))
 
 
-PROGRAMS = (gemm, qr, cg, lsqr, dct, diffusion, options, betweenness, dijkstra)
+PROGRAMS = (
+    *(gemm, qr, cg, lsqr, superlu, dct, distances, diffusion, laplace),
+    *(options, posterior, betweenness, dijkstra, nearest, strong),
+)
 
 if __name__ == "__main__":
     name, size, rounds = sys.argv[1:]
