@@ -9,7 +9,6 @@ import numpy as np
 from msgspec.structs import replace as amended
 
 from lastlap.core import channels as ch
-from lastlap.core.beliefs import Belief
 from lastlap.core.errors import LastlapError
 from lastlap.core.jobs import Job
 from lastlap.core.learned_pairs import LearnedPairs
@@ -23,8 +22,7 @@ from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.sources.pace.runs import PaceRun, PaceRuns
 from lastlap.forecast.thinning import ThinnedTrace
 from lastlap.forecast.trace import Trace
-from lastlap.progress.history import replay_beliefs
-from lastlap.progress.learning import learn_from_run, merge
+from lastlap.training.beliefs import beliefs_of, believing, pairs_after
 from lastlap.training.equation.fitting import fit_equations
 from lastlap.training.folds import HoldOut, folds, split
 from lastlap.training.lastphase.cross_validation import out_of_fold
@@ -44,14 +42,9 @@ class Recording:
     ) -> None:
         self.profile, self._cruising, self._pairs = profile, cruising, pairs
         self._informed = {pairs: self}
+        self._beliefs = beliefs_of(profile, pairs)
         # A cluster has instruction bursts off by default.
-        whole = replace(Evidence.of(profile), mica={})
-        self._beliefs: dict[float, Belief | None] = {}
-        if profile.progress:
-            ages_s = sorted({age_s for series in profile.series for age_s in series.ages_s})
-            beliefs = replay_beliefs(profile.progress, ages_s, pairs)
-            self._beliefs = dict(zip(ages_s, beliefs, strict=True))
-            whole = replace(whole, parts=tuple(_believing(p, self._beliefs) for p in whole.parts))
+        whole = replace(believing(profile, self._beliefs), mica={})
         parts = tuple(map(_cruised, whole.parts)) if cruising else whole.parts
         self._evidence = replace(whole, parts=parts)
         self._parts = [ThinnedTrace(part) for part in parts]
@@ -78,13 +71,7 @@ class Recording:
     @cached_property
     def pairs_after(self) -> LearnedPairs:
         """What is known of its program's progress once it has ended."""
-        profile, known = self.profile, self._pairs
-        if profile.progress is None:
-            return known
-        completed = profile.outcome == "completed"
-        numbers, changes = profile.progress.numbers, profile.progress.changes
-        capped = bool(changes and changes[-1].reader and changes[-1].reader.cap)
-        return merge([known, learn_from_run(numbers, profile.duration_s, known, completed, capped)])
+        return pairs_after(self._pairs, self.profile)
 
     @cached_property
     def pace_run(self) -> PaceRun | None:
@@ -226,17 +213,6 @@ def _with_equations(known: Sequence[Recording], fitting: Fitting | None) -> Fore
         with suppress(LastlapError):
             return Forecaster(equations=fit_equations(plain, seed=fitting.settings.seed))
     return Forecaster()
-
-
-def _believing(part: Trace, beliefs: dict[float, Belief | None]) -> Trace:
-    """With those beliefs, by age, in place of the progress that was recorded."""
-    kept = [name for name in part.channels if name not in ch.PROGRESS_CHANNELS]
-    progress = [
-        (belief.share, belief.revision, belief.moved_s) if belief else (np.nan,) * 3
-        for belief in map(beliefs.get, part.ages_s.tolist())
-    ]
-    values = np.column_stack([*map(part.column, kept), np.reshape(progress, (-1, 3))])
-    return Trace((*kept, *ch.PROGRESS_CHANNELS), part.ages_s, values)
 
 
 def _cruised(part: Trace) -> Trace:

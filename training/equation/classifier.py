@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from lastlap.core.mica import METRICS
+from lastlap.core.profiles import Profile
 from lastlap.forecast.sources.equation.model import Classes
 from lastlap.forecast.trace import Floats
 from lastlap.training.equation import c45
-from lastlap.training.equation.runs import SampledRun, column
+from lastlap.training.equation.runs import label_of
+from lastlap.training.folds import is_negative
 
 #: Another sample of the same run gives slightly other metrics. With few runs the tree would cut
 #: close to single ones, so each is joined by copies, moved by this share of a metric's spread.
@@ -26,17 +28,29 @@ class DwarfClassifier:
     def chances(self, metrics: Floats) -> Floats:
         return c45.chances(self.tree, metrics)
 
+    def dwarf(self, profile: Profile) -> str:
+        return self.classes.dwarf(self.chances(metrics_of(profile)), profile.mica)
+
+
+def labelled(profiles: Sequence[Profile]) -> list[Profile]:
+    """Those with a dwarf and MICA metrics. How a run ended says nothing about its dwarf."""
+    return [p for p in profiles if label_of(p) and not is_negative(p) and p.mica.keys() & METRICS]
+
+
+def metrics_of(profile: Profile) -> Floats:
+    return np.array([profile.mica.get(name, np.nan) for name in METRICS])
+
 
 def fit_classifier(
-    runs: Sequence[SampledRun], seed: int, *, plain: bool = False
+    profiles: Sequence[Profile], seed: int, *, plain: bool = False
 ) -> DwarfClassifier | None:
     """`None` unless runs of at least two dwarfs have MICA metrics. `plain` adds no copies."""
-    labelled = [run for run in runs if run.label and run.has_mica]
-    names = sorted({run.label for run in labelled if run.label})
+    runs = labelled(profiles)
+    names = sorted({run.tags["dwarf"] for run in runs})
     if len(names) < 2:
         return None
-    labels = [names.index(run.label or "") for run in labelled]
-    table = np.column_stack([column(labelled, metric) for metric in METRICS])
+    labels = [names.index(run.tags["dwarf"]) for run in runs]
+    table = np.array([metrics_of(run) for run in runs])
     copies = 0 if plain else min(_MOST_COPIES, _ENOUGH_CASES // len(table))
     spread = np.ma.masked_invalid(table).std(axis=0).filled(0)
     noise = np.random.default_rng(seed % 2**32).normal(size=(copies, *table.shape))

@@ -1,7 +1,7 @@
 """Scores the classifier and the equations, end to end, on runs held out of every fit."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +9,14 @@ import msgspec
 import numpy as np
 
 from lastlap.core.errors import LastlapError
-from lastlap.core.mica import METRICS, SAMPLED_UNTIL
+from lastlap.core.mica import SAMPLED_UNTIL
 from lastlap.core.profiles import Profile
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.equation import RuntimeEstimate
+from lastlap.forecast.sources.equation.model import UNKNOWN
 from lastlap.training.equation import scores
 from lastlap.training.equation.baselines import BASELINES
-from lastlap.training.equation.classifier import fit_classifier
+from lastlap.training.equation.classifier import fit_classifier, labelled
 from lastlap.training.equation.fitting import fit_runs
 from lastlap.training.equation.runs import (
     SampledRun,
@@ -25,7 +26,7 @@ from lastlap.training.equation.runs import (
     sample_length_s,
 )
 from lastlap.training.equation.selection import SearchSettings
-from lastlap.training.folds import HoldOut, folds, split
+from lastlap.training.folds import HoldOut, folds, group_of, grouped, split
 
 _MOST_FOLDS = 25
 _STRATIFIED_FOLDS = 10
@@ -36,7 +37,6 @@ _DEALINGS = 5
 @dataclass(frozen=True)
 class _Outcome:
     run: SampledRun
-    dwarf: str
     estimate: RuntimeEstimate | None
     baselines: dict[str, float]
 
@@ -59,45 +59,69 @@ def evaluate(
             f"over {sample_s:g} s"
         )
     outcomes = []
-    for seen, asked in split(runs, assigned):
-        classifier = fit_classifier(seen, seed, plain=settings.as_printed)
+    # Runs with no runtime to learn from still grow the tree.
+    untimed = [profile for profile in labelled(profiles) if profile.outcome != "completed"]
+    for train, test in split([run.profile for run in runs], assigned):
+        # What the learned layer of progress knows comes from the training side alone.
+        seen, asked = runs_of(train, sample_s), runs_of(test, sample_s, train)
+        classifier = fit_classifier([*train, *untimed], seed, plain=settings.as_printed)
         fitted = fit_runs(seen, classifier, sample_s, seed, settings, only_shared=hold_out == "app")
         guesses = {name: baseline(seen, asked) for name, baseline in BASELINES.items()}
         for index, run in enumerate(asked):
             answer = fitted.estimate(_at_sample(run, sample_s))
             estimate = answer if isinstance(answer, RuntimeEstimate) else None
             others = {name: float(values[index]) for name, values in guesses.items()}
-            outcomes.append(_Outcome(run, fitted.dwarf(run.sample), estimate, others))
+            outcomes.append(_Outcome(run, estimate, others))
     return {
         "hold_out": hold_out,
         "runs": len(runs),
         "skipped": len(profiles) - len(runs),
         **_runtime_scores(outcomes),
-        **_dwarf_scores(outcomes),
-        "dwarf_accuracy_10_fold": stratified_accuracy(runs, seed, settings.as_printed),
+        **dwarf_scores(labelled(profiles), hold_out, seed, settings.as_printed),
     }
 
 
-def stratified_accuracy(runs: Sequence[SampledRun], seed: int, plain: bool) -> float | None:
+def dwarf_scores(
+    runs: Sequence[Profile], hold_out: HoldOut, seed: int, plain: bool
+) -> dict[str, Any]:
+    """An answer of `unknown` is wrong."""
+    given = _given(runs, folds(runs, hold_out, _MOST_FOLDS), seed, plain)
+    confusion: dict[str, Counter[str]] = defaultdict(Counter)
+    for run, dwarf in given:
+        confusion[run.tags["dwarf"]][dwarf] += 1
+    several = len(confusion) > 1
+    by_app = grouped(given, lambda pair: pair[0].app)
+    return {
+        "dwarf_accuracy": _accuracy(given) if several else None,
+        "dwarf_accuracy_10_fold": stratified_accuracy(runs, seed, plain) if several else None,
+        "dwarf_accuracy_by_app": {app: _accuracy(own) for app, own in by_app.items()},
+        "confusion": {label: dict(row) for label, row in sorted(confusion.items())},
+    }
+
+
+def stratified_accuracy(runs: Sequence[Profile], seed: int, plain: bool) -> float:
     """The paper's measure, in which a program's other runs are on the training side."""
-    labelled = [run for run in runs if run.label and run.has_mica]
-    if len({run.label for run in labelled}) < 2:
-        return None
-    seeds = range(seed * _DEALINGS, (seed + 1) * _DEALINGS)
-    return float(np.mean([_dealt_accuracy(labelled, one, plain) for one in seeds]))
+    given, numbers = [], [i % _STRATIFIED_FOLDS for i in range(len(runs))]
+    for dealing in range(seed * _DEALINGS, (seed + 1) * _DEALINGS):
+        shuffled = [runs[i] for i in np.random.default_rng(dealing).permutation(len(runs))]
+        given += _given(sorted(shuffled, key=lambda run: run.tags["dwarf"]), numbers, dealing, plain)
+    return _accuracy(given)
 
 
-def _dealt_accuracy(labelled: Sequence[SampledRun], seed: int, plain: bool) -> float:
-    shuffled = [labelled[i] for i in np.random.default_rng(seed).permutation(len(labelled))]
-    ordered = sorted(shuffled, key=lambda run: run.label or "")
-    right = 0
-    for seen, asked in split(ordered, [i % _STRATIFIED_FOLDS for i in range(len(ordered))]):
-        if classifier := fit_classifier(seen, seed, plain=plain):
-            for run in asked:
-                values = run.sample.values
-                chances = classifier.chances(np.array([values.get(m, np.nan) for m in METRICS]))
-                right += classifier.classes.dwarf(chances, values) == run.label
-    return right / len(labelled)
+def _given(
+    runs: Sequence[Profile], numbers: Sequence[int], seed: int, plain: bool
+) -> list[tuple[Profile, str]]:
+    """Each run with its dwarf by a tree that was grown on the other folds."""
+    return [
+        (run, classifier.dwarf(run) if classifier else UNKNOWN)
+        for seen, asked in split(runs, numbers)
+        for classifier in [fit_classifier(seen, seed, plain=plain)]
+        for run in asked
+    ]
+
+
+def _accuracy(given: Sequence[tuple[Profile, str]]) -> float:
+    return sum(run.tags["dwarf"] == dwarf for run, dwarf in given) / len(given)
 
 
 def shuffled_times(profiles: Sequence[Profile], seed: int) -> list[Profile]:
@@ -121,7 +145,11 @@ def _at_sample(run: SampledRun, sample_s: float) -> Evidence:
 def _runtime_scores(outcomes: Sequence[_Outcome]) -> dict[str, Any]:
     actual = durations_s([outcome.run for outcome in outcomes])
     predicted = np.array([outcome.predicted_s for outcome in outcomes])
-    apps = np.array([outcome.run.profile.app for outcome in outcomes])
+
+    def errors_by(name_of: Callable[[Profile], str]) -> dict[str, Any]:
+        rows = grouped(range(len(outcomes)), lambda row: name_of(outcomes[row].run.profile))
+        return {name: scores.errors(actual[own], predicted[own]) for name, own in rows.items()}
+
     answers = [(o.estimate, o.run.profile.duration_s) for o in outcomes if o.estimate]
     covered = [estimate.low_s <= time_s <= estimate.high_s for estimate, time_s in answers]
     widths = [estimate.high_s / estimate.low_s for estimate, _ in answers]
@@ -143,22 +171,6 @@ def _runtime_scores(outcomes: Sequence[_Outcome]) -> dict[str, Any]:
             "maep": scores.maep(actual, predicted) / 100,
             "waep": scores.waep(actual, predicted) / 100,
         },
-        "apps": {
-            app: scores.errors(actual[apps == app], predicted[apps == app])
-            for app in sorted(set(apps.tolist()))
-        },
-    }
-
-
-def _dwarf_scores(outcomes: Sequence[_Outcome]) -> dict[str, Any]:
-    """An answer of `unknown` is wrong for a run that has a dwarf."""
-    confusion: dict[str, Counter[str]] = defaultdict(Counter)
-    for outcome in outcomes:
-        if outcome.run.label and outcome.run.has_mica:
-            confusion[outcome.run.label][outcome.dwarf] += 1
-    total = sum(row.total() for row in confusion.values())
-    right = sum(row[label] for label, row in confusion.items())
-    return {
-        "dwarf_accuracy": right / total if len(confusion) > 1 else None,
-        "confusion": {label: dict(row) for label, row in sorted(confusion.items())},
+        "apps": errors_by(lambda profile: profile.app),
+        "groups": errors_by(group_of),
     }

@@ -4,6 +4,7 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import groupby
 from statistics import fmean
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from lastlap.core.mica import METRICS
 from lastlap.core.profiles import Profile
 from lastlap.forecast.sources.equation import Estimator
 from lastlap.forecast.sources.equation.model import UNKNOWN, Equation, EquationsPart, Scope
-from lastlap.forecast.sources.equation.sample import SIZE, VARIABLES, Unit
+from lastlap.forecast.sources.equation.sample import SIZE, STATED, TIMED_SIZES, VARIABLES, Unit
 from lastlap.training.equation.classifier import DwarfClassifier, fit_classifier
 from lastlap.training.equation.runs import SampledRun, column, durations_s, runs_of, sample_length_s
 from lastlap.training.equation.selection import DEFAULTS, ChosenFormula, SearchSettings, choose
@@ -41,6 +42,8 @@ class _Group(NamedTuple):
     user: str = ""
     #: Sorts an equation with MICA metrics before its fallback without.
     plain: bool = False
+    #: The timed size that it may read, which its runs all have.
+    timed: str = ""
 
 
 class FittedEquations(Estimator):
@@ -73,7 +76,7 @@ def fit_equations(
     """
     sample_s, examples_s = sample_length_s(profiles), sample_length_s(examples)
     runs, shipped = runs_of(profiles, sample_s), runs_of(examples, examples_s)
-    classifier = fit_classifier([*runs, *shipped], seed, plain=settings.as_printed)
+    classifier = fit_classifier([*profiles, *examples], seed, plain=settings.as_printed)
     if examples_s == sample_s:
         kinds = {run.profile.machine.kind for run in runs}
         runs += [run for run in shipped if run.profile.machine.kind in kinds]
@@ -118,6 +121,11 @@ def _grouped(
                 groups[_Group(*where, "dwarf", dwarf)].append(run)
         if settings.per_application:
             groups[_Group(*where, "application", profile.app, profile.user, True)].append(run)
+            for timed in run.sample.values.keys() & TIMED_SIZES:
+                own = _Group(*where, "application", profile.app, profile.user, True, timed)
+                groups[own].append(run)
+        if STATED in run.sample.values:
+            groups[_Group(where[0], "none", "pooled", plain=True, timed=STATED)].append(run)
     return groups
 
 
@@ -131,6 +139,9 @@ def _fit(
         if not (group.plain and name in METRICS)
         and np.isfinite(column(runs, name)).mean() >= _COMMON
     ]
+    if group.timed:
+        # Only a timed size means the same in every program.
+        names = [*names, group.timed] if group.scope == "application" else [group.timed]
     runs = [run for run in runs if all(name in run.sample.values for name in names)]
     cases = [run.case for run in runs]
     if len(runs) < FEWEST_RUNS or len(set(cases)) < FEWEST_INPUTS:
@@ -143,19 +154,24 @@ def _fit(
         return None
     variables = {name: values for name in names if np.ptp(values := column(runs, name)) > 0}
     rng = np.random.default_rng([seed % 2**32, zlib.crc32(repr(group).encode())])
-    return choose(variables, durations_s(runs), held_out, len(set(cases)), settings, rng), runs
+    if group.timed:
+        settings = replace(settings, most_terms=0, as_printed=False)
+    choice = choose(variables, durations_s(runs), held_out, len(set(cases)), settings, rng)
+    read = {term.variable for term in choice.formula.terms}
+    # The pool is only a fallback, so it is of no use unless it reads the timed size.
+    return None if group.timed and group.scope == "pooled" and not read else (choice, runs)
 
 
 def _variances(
     choices: dict[_Group, ChosenFormula], settings: SearchSettings
 ) -> dict[_Group, float]:
-    alike: dict[tuple[str, str], list[float]] = defaultdict(list)
+    alike: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     for group, choice in choices.items():
-        alike[group.unit, group.scope].append(choice.variance)
+        alike[group.unit, group.scope, group.timed].append(choice.variance)
     typical = {kind: fmean(values) for kind, values in alike.items()}
     variances = {}
     for group, choice in choices.items():
-        prior = _PRIOR_GROUPS * typical[group.unit, group.scope]
+        prior = _PRIOR_GROUPS * typical[group.unit, group.scope, group.timed]
         variance = (choice.groups * choice.variance + prior) / (choice.groups + _PRIOR_GROUPS)
         pooled = choices.get(_Group(group.machine, group.unit, "pooled"))
         if group.scope == "dwarf" and settings.per_application and pooled:
@@ -188,6 +204,7 @@ def _equation(
         user=group.user,
         machine=group.machine,
         unit=group.unit,
+        timed=group.timed,
         formula=choice.formula,
         ranges=ranges,
         runtimes_s=(float(seconds.min()), float(seconds.max())),

@@ -14,6 +14,7 @@ from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.equation.model import DWARFS, UNKNOWN
 from lastlap.forecast.sources.equation.sample import SIZE, Sample, sample_of
 from lastlap.forecast.trace import Floats
+from lastlap.training.beliefs import with_progress
 from lastlap.training.folds import is_negative
 
 #: No duration or metric is this large, and the fits would overflow on what is.
@@ -38,24 +39,35 @@ class SampledRun:
 
 def sample_length_s(profiles: Sequence[Profile]) -> float:
     """The sample that the profiles' bursts were taken over, to the half second below."""
-    ends_s = [p.mica[SAMPLED_UNTIL] for p in profiles if 0 < p.mica.get(SAMPLED_UNTIL, 0) < _ABSURD]
+    ends_s = [p.mica.get(SAMPLED_UNTIL, 0) for p in profiles if p.outcome == "completed"]
+    ends_s = [end_s for end_s in ends_s if 0 < end_s < _ABSURD]
     return max(math.floor(2 * median(ends_s)) / 2, 0.5) if ends_s else SAMPLE_S
 
 
-def runs_of(profiles: Sequence[Profile], sample_s: float) -> list[SampledRun]:
+def label_of(profile: Profile) -> str | None:
+    """Its `dwarf` tag. Refuses a profile that no fit could use."""
+    label = profile.tags.get("dwarf")
+    if label not in (None, UNKNOWN, *DWARFS):
+        raise FormatError(f"{profile.app} has dwarf {label!r}; use one of {', '.join(DWARFS)}")
+    for name, value in {"duration_s": profile.duration_s, **profile.mica}.items():
+        if abs(value) >= _ABSURD:
+            raise FormatError(f"a profile of {profile.app} has an impossible {name}: {value:g}")
+    return label
+
+
+def runs_of(
+    profiles: Sequence[Profile], sample_s: float, known: Sequence[Profile] | None = None
+) -> list[SampledRun]:
+    """Their progress is as it would be read after the `known` runs, or else after each other."""
     runs = []
     for index, profile in enumerate(profiles):
-        label = profile.tags.get("dwarf")
-        if label not in (None, UNKNOWN, *DWARFS):
-            raise FormatError(f"{profile.app} has dwarf {label!r}; use one of {', '.join(DWARFS)}")
-        for name, value in {"duration_s": profile.duration_s, **profile.mica}.items():
-            if abs(value) >= _ABSURD:
-                raise FormatError(f"a profile of {profile.app} has an impossible {name}: {value:g}")
+        label = label_of(profile)
         if profile.outcome != "completed" or is_negative(profile):
             continue
-        if sample := sample_of(Evidence.of(profile), sample_s):
+        read = with_progress(profile, profiles if known is None else known, caps=False)
+        if sample := sample_of(Evidence.of(read), sample_s):
             case = (profile.app, input_of(profile, sample) or f"#{index}")
-            runs.append(SampledRun(profile, sample, case, label))
+            runs.append(SampledRun(read, sample, case, label))
     return runs
 
 

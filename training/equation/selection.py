@@ -9,7 +9,7 @@ import numpy as np
 
 from lastlap.core.channels import PAGE_FAULTS
 from lastlap.forecast.sources.equation.model import REACH, Formula, Term, apply
-from lastlap.forecast.sources.equation.sample import SIZE
+from lastlap.forecast.sources.equation.sample import SIZE, STATED, STREAMED
 from lastlap.forecast.trace import Floats
 from lastlap.training.equation.bee_colony import Colony, Scorer, regress, search
 
@@ -20,9 +20,17 @@ _FEWEST_TO_SEARCH = 10
 _SIZES_TRIED = (1, 2, 3, 5, 8)
 #: A richer formula must bring the held-out squared error down to this share of a simpler one's.
 _MARGIN = 0.75
-#: The steepest power law believed, and the least spread of ln(x) from which a power is fitted.
+#: With few inputs any formula may fit by luck, so each is charged this error, shared among them.
+#: A runtime is expected to follow the work, and a constant is the least expected.
+_CONSTANT_DOUBT = 0.6
+#: Memory touched early stands in for the size of a problem that is in no file.
+_DOUBTS = {STATED: 0.0, STREAMED: 0.15, SIZE: 0.15, PAGE_FAULTS: 0.3}
+#: The steepest power law believed.
 _STEEPEST = 4.0
-_LEAST_SPREAD = 0.1
+#: A power is drawn towards one, as if by inputs whose ln(x) had this sum of squares.
+_PROPORTIONAL = 0.1
+_FEWEST_FOR_LINE = 6
+_MOST_FOR_LINE = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,10 +93,13 @@ def choose(
         best = searching(settings.most_terms, settings.colony)
         least = variance(searching(settings.most_terms, Colony(searches=1)))
     elif variables:
-        # Memory touched early stands in for the size of a problem that is in no file.
-        for law in (partial(power_law, name) for name in (SIZE, PAGE_FAULTS) if name in variables):
-            if (found := variance(law)) < _MARGIN * least:
-                best, least = law, found
+        doubt = _CONSTANT_DOUBT
+        laws = [(partial(power_law, n), d) for n, d in _DOUBTS.items() if n in variables]
+        if SIZE in variables and inputs >= _FEWEST_FOR_LINE:
+            laws.append((partial(_line, SIZE), _DOUBTS[SIZE]))
+        for law, own_doubt in laws:
+            if (found := variance(law)) < _MARGIN * least + (doubt**2 - own_doubt**2) / inputs:
+                best, least, doubt = law, found, own_doubt
         cap = min(
             settings.most_terms, inputs // _INPUTS_PER_TERM if inputs >= _FEWEST_TO_SEARCH else 0
         )
@@ -100,11 +111,21 @@ def choose(
 
 
 def power_law(name: str, variables: Mapping[str, Floats], seconds: Floats) -> Formula:
-    """Time as a power of one variable; in proportion to it if the rows cannot show the power."""
+    """Time as a power of one variable; in proportion to it as far as the rows cannot show that."""
     x, y = apply("ln", name, variables[name]), np.log(seconds)
-    power = np.clip(np.polyfit(x, y, 1)[0], 0, _STEEPEST) if np.ptp(x) > _LEAST_SPREAD else 1
+    # Repeats of one input say no more about the power than one run does.
+    apart = (x - x.mean()) * len(np.unique(x.round(2))) / len(x)
+    power = np.clip((apart @ y + _PROPORTIONAL) / (apart @ x + _PROPORTIONAL), 0, _STEEPEST)
     terms = (Term(float(power), "ln", name),) if power else ()
     return Formula(float(np.mean(y - power * x)), terms)
+
+
+def _line(name: str, variables: Mapping[str, Floats], seconds: Floats) -> Formula:
+    """Time as a straight line, as when every input holds the same reference. Theil and Sen's."""
+    x, y = variables[name][-_MOST_FOR_LINE:], seconds[-_MOST_FOR_LINE:]
+    across, up = np.subtract.outer(x, x), np.subtract.outer(y, y)
+    slope = float(np.median(up[across > 0] / across[across > 0])) if np.ptp(x) else 0.0
+    return Formula(float(np.median(y - slope * x)), (Term(slope, "linear", name),), log_time=False)
 
 
 def _constant(variables: Mapping[str, Floats], seconds: Floats) -> Formula:

@@ -83,6 +83,7 @@ def _print_runtime(result: dict[str, Any]) -> None:
     )
     for title, rows in (
         ("APP", result["apps"]),
+        ("GROUP", result["groups"]),
         ("PREDICTOR", {"equations": result, **result["baselines"]}),
     ):
         print_table(

@@ -23,5 +23,5 @@ def answer(inputs: "SourceInputs") -> Answer | Abstention:
     log_sigma = max(estimate.log_sigma, 0.05)
     likelihood = total_time_likelihood("equation", age_s, estimate.total_s, log_sigma)
     # A loose equation describes a class of programs, and says little about this one.
-    suffices = estimate.log_sigma <= 0.25 and age_s <= estimate.high_s
+    suffices = estimate.log_sigma <= 0.25 and age_s <= estimate.high_s and not estimate.count_alone
     return Answer((likelihood,), estimate.says, suffices)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,7 +24,7 @@ from lastlap.forecast.sources.equation.model import (
     EquationsPart,
     Scope,
 )
-from lastlap.forecast.sources.equation.sample import SIZE, Sample, age_of, sample_of
+from lastlap.forecast.sources.equation.sample import SIZE, STATED, TIMED_SIZES, Sample, age_of, sample_of
 from lastlap.forecast.trace import Floats
 
 #: Standard deviations on each side of a 90% interval.
@@ -51,6 +51,8 @@ class RuntimeEstimate:
     dwarf: str
     scope: Scope
     equation: str
+    #: Whether it only repeats what the job's count says, with no run of this program behind it.
+    count_alone: bool = False
     #: One sentence for `explain`.
     says: str
 
@@ -63,7 +65,7 @@ class Estimator:
         self._tree = tree
         self._equations: dict[tuple[str, ...], list[Equation]] = defaultdict(list)
         for e in model.equations if model else ():
-            self._equations[e.machine, e.unit, e.scope, e.name, e.user].append(e)
+            self._equations[e.machine, e.unit, e.scope, e.name, e.user, e.timed].append(e)
         self._machines = {key[0] for key in self._equations}
 
     @staticmethod
@@ -100,13 +102,8 @@ class Estimator:
         if machine not in self._machines:
             return f"no equation was fitted on this machine type ({machine})"
         refusal = None
-        for key in (
-            ("application", evidence.app, evidence.user),
-            ("application", evidence.app, ""),
-            ("dwarf", dwarf, ""),
-            ("pooled", "", ""),
-        ):
-            for equation in self._equations.get((machine, sample.unit, *key), ()):
+        for key in _keys(evidence, sample, dwarf):
+            for equation in self._equations.get((machine, *key), ()):
                 needed = {*equation.ranges, *(term.variable for term in equation.formula.terms)}
                 if not needed <= sample.values.keys():
                     continue
@@ -121,6 +118,17 @@ class Estimator:
                     return answer
                 refusal = refusal or answer
         return refusal or "no equation was fitted on runs with this job's counters and kind of size"
+
+
+def _keys(evidence: Evidence, sample: Sample, dwarf: str) -> Iterator[tuple[str, ...]]:
+    """The unit, scope, name, user and timed size of each equation to try, the best first."""
+    for timed in (*(name for name in TIMED_SIZES if name in sample.values), ""):
+        for user in (evidence.user, ""):
+            yield sample.unit, "application", evidence.app, user, timed
+        if timed == STATED:
+            yield "none", "pooled", "", "", timed
+    yield sample.unit, "dwarf", dwarf, "", ""
+    yield sample.unit, "pooled", "", "", ""
 
 
 def _run_tree(session: Session, metrics: Floats) -> Floats:
@@ -148,6 +156,7 @@ def _solve(equation: Equation, sample: Sample, dwarf: str) -> RuntimeEstimate | 
         dwarf=dwarf,
         scope=equation.scope,
         equation=str(equation.formula),
+        count_alone=bool(equation.timed) and equation.scope == "pooled",
         says=(
             f"its dwarf is {dwarf}, and {equation.title}, {equation.formula}, gives "
             f"{format_duration(total_s)} in all "

@@ -84,6 +84,8 @@ class Equation(Struct, frozen=True, kw_only=True):
     user: str = ""
     machine: str
     unit: Unit
+    #: It is only for jobs that have this timed size, and for those it comes first.
+    timed: str = ""
     formula: Formula
     #: The least and most seen in training, of the size, the task clock and the formula's variables.
     ranges: dict[str, tuple[float, float]]
@@ -98,6 +100,8 @@ class Equation(Struct, frozen=True, kw_only=True):
     def title(self) -> str:
         if self.scope == "application":
             return f"the equation for {self.name}"
+        if self.timed:
+            return "the equation for jobs that state their steps"
         return f"the {self.name or 'pooled'} equation"
 
     def out_of_range(self, values: Mapping[str, float]) -> str | None:
@@ -106,7 +110,7 @@ class Equation(Struct, frozen=True, kw_only=True):
             if name in METRICS:
                 low, high = low - _METRIC_REACH, high + _METRIC_REACH
             else:
-                slack = 0 if name == SIZE else 10
+                slack = 10 if name in PERF else 0
                 low, high = low / REACH - slack, high * REACH + slack
             if not low <= values[name] <= high:
                 return name

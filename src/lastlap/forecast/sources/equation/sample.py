@@ -1,4 +1,4 @@
-"""The thirteen variables of an equation, read from a fixed start of the run."""
+"""The variables of an equation, read from the start of the run."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,11 +7,18 @@ import numpy as np
 
 from lastlap.core import channels, mica
 from lastlap.forecast.evidence import Evidence
-from lastlap.forecast.trace import Trace
+from lastlap.forecast.trace import Floats, Trace
 
 SIZE = "size"
 PERF = (channels.CPU_CLOCK, channels.TASK_CLOCK, channels.PAGE_FAULTS, channels.CONTEXT_SWITCHES)
 VARIABLES = (*mica.METRICS, *PERF, SIZE)
+#: The paper's size times steps, with no hint: the stated total times the seconds that a step takes.
+STATED = "stated-size"
+#: The same for a job that reads its input as it goes: the bytes times the seconds that one takes.
+STREAMED = "streamed-size"
+TIMED_SIZES = (STATED, STREAMED)
+#: A step is timed until the sample is over and the job has done this share of its total.
+_TIMED_SHARE = 0.1
 
 #: What the size counts: the owner's hint, bytes of input, or nothing since neither is known.
 Unit = Literal["hint", "bytes", "none"]
@@ -25,7 +32,7 @@ class Sample:
 
 
 def sample_of(evidence: Evidence, sample_s: float) -> Sample | None:
-    """`None` until the job is `sample_s` old. Later readings change nothing."""
+    """`None` until the job is `sample_s` old. Later readings can only time its steps better."""
     age_s = age_of(evidence)
     if age_s < sample_s:
         return None
@@ -40,11 +47,57 @@ def sample_of(evidence: Evidence, sample_s: float) -> Sample | None:
         unit, values[SIZE] = "hint", size
     elif (size := _gauge(early, channels.INPUT_BYTES, sample_s)) > 0:
         unit, values[SIZE] = "bytes", size
+    whole = evidence.whole
+    if not (evidence.belief and evidence.belief.cap):
+        values[STATED] = _stated(whole, sample_s)
+    values[STREAMED] = _streamed(whole, sample_s)
     return Sample(unit, {name: value for name, value in values.items() if 0 <= value < 1e30})
 
 
 def age_of(evidence: Evidence) -> float:
     return max((float(part.ages_s[-1]) for part in evidence.parts if len(part)), default=0.0)
+
+
+def _stated(whole: Trace, sample_s: float) -> float:
+    shares = whole.column(channels.PROGRESS)
+    end = _timed(whole, shares, sample_s)
+    # A node of an earlier release sends only the share.
+    moved_s = np.fmin(whole.column(channels.PROGRESS_MOVED_S), whole.ages_s)
+    moved_s, shares = moved_s[:end], shares[:end]
+    seen = np.flatnonzero(shares > 0)
+    if len(seen) and np.ptp(shares[seen]) == 0:
+        # Buffered output has shown one block so far, so start-up is timed with the steps.
+        return float(moved_s[seen[0]] / shares[seen[0]])
+    return _at_full_share(moved_s, shares)
+
+
+def _streamed(whole: Trace, sample_s: float) -> float:
+    sizes = whole.column(channels.INPUT_BYTES)
+    shares = whole.column(channels.INPUT_OFFSET) / np.where(sizes > 0, sizes, np.nan)
+    end = _timed(whole, shares, sample_s)
+    return _at_full_share(whole.ages_s[:end], shares[:end])
+
+
+def _timed(whole: Trace, shares: Floats, sample_s: float) -> int:
+    """How many readings a step is timed over."""
+    enough = np.flatnonzero((whole.ages_s >= sample_s) & (shares >= _TIMED_SHARE))
+    return int(enough[0]) + 1 if len(enough) else len(whole)
+
+
+def _at_full_share(ages_s: Floats, shares: Floats) -> float:
+    """The age at which the share would be whole; NaN until it has been seen to rise."""
+    ages_s, shares = ages_s[shares > 0], shares[shares > 0]
+    steps = np.diff(shares, prepend=np.inf)
+    if not len(steps):
+        return np.nan
+    # Where it fell, the count started again.
+    moves = np.flatnonzero(steps)
+    moves = moves[moves >= np.flatnonzero(steps < 0)[-1]]
+    if len(moves) < 2:
+        return np.nan
+    first, last = moves[0], moves[-1]
+    slowness = (ages_s[last] - ages_s[first]) / (shares[last] - shares[first])
+    return float(ages_s[last] + max(1 - shares[last], 0) * slowness)
 
 
 def _total(parts: list[Trace], counter: str, sample_s: float) -> float:
