@@ -15,6 +15,11 @@ def shipped_profile(app):
     return read_profile(min(CORPUS.glob(f"{app}-large-*")))
 
 
+def shipped_profiles(app):
+    """The runs of a step-count program, shortest first."""
+    return [read_profile(path) for path in sorted(CORPUS.glob(f"{app}-?-*"))]
+
+
 @cache
 def shipped_job(app, share, name=None):
     """A run of the application's large input, as it was known at that share of its length."""

@@ -19,7 +19,7 @@ from lastlap.training.lastphase.fitting import FitSpec, fit
 from lastlap.training.lastphase.runs import LabelledRun
 
 #: Part of every cache key. Raise it with any change to features, labels or fitting.
-RECIPE = 3
+RECIPE = 4
 #: Cached results that have not been used for this long are removed.
 KEEP_S = 30 * 86400
 _SUFFIX = ".fit"

@@ -14,6 +14,7 @@ from lastlap.core.profiles import Profile
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.equation import RuntimeEstimate
 from lastlap.forecast.sources.equation.model import UNKNOWN
+from lastlap.forecast.trace import Floats
 from lastlap.training.equation import scores
 from lastlap.training.equation.baselines import BASELINES
 from lastlap.training.equation.classifier import fit_classifier, labelled
@@ -38,12 +39,13 @@ _DEALINGS = 5
 class _Outcome:
     run: SampledRun
     estimate: RuntimeEstimate | None
+    #: When asked again, a quarter through the run or at the sample's end if that is later.
+    later: RuntimeEstimate | None
     baselines: dict[str, float]
 
-    @property
-    def predicted_s(self) -> float:
+    def predicted_s(self, estimate: RuntimeEstimate | None) -> float:
         """An abstention is scored as the median baseline, so that it cannot hide a hard run."""
-        return self.estimate.total_s if self.estimate else self.baselines["median"]
+        return estimate.total_s if estimate else self.baselines["median"]
 
 
 def evaluate(
@@ -68,10 +70,11 @@ def evaluate(
         fitted = fit_runs(seen, classifier, sample_s, seed, settings, only_shared=hold_out == "app")
         guesses = {name: baseline(seen, asked) for name, baseline in BASELINES.items()}
         for index, run in enumerate(asked):
-            answer = fitted.estimate(_at_sample(run, sample_s))
-            estimate = answer if isinstance(answer, RuntimeEstimate) else None
+            ages_s = (sample_s, max(sample_s, run.profile.duration_s / 4))
+            answers = (fitted.estimate(_at_sample(run, age_s)) for age_s in ages_s)
+            first, later = (one if isinstance(one, RuntimeEstimate) else None for one in answers)
             others = {name: float(values[index]) for name, values in guesses.items()}
-            outcomes.append(_Outcome(run, estimate, others))
+            outcomes.append(_Outcome(run, first, later, others))
     return {
         "hold_out": hold_out,
         "runs": len(runs),
@@ -144,11 +147,12 @@ def _at_sample(run: SampledRun, sample_s: float) -> Evidence:
 
 def _runtime_scores(outcomes: Sequence[_Outcome]) -> dict[str, Any]:
     actual = durations_s([outcome.run for outcome in outcomes])
-    predicted = np.array([outcome.predicted_s for outcome in outcomes])
+    predicted = np.array([outcome.predicted_s(outcome.estimate) for outcome in outcomes])
+    later = np.array([outcome.predicted_s(outcome.later) for outcome in outcomes])
 
-    def errors_by(name_of: Callable[[Profile], str]) -> dict[str, Any]:
+    def errors_by(name_of: Callable[[Profile], str], times_s: Floats = predicted) -> dict[str, Any]:
         rows = grouped(range(len(outcomes)), lambda row: name_of(outcomes[row].run.profile))
-        return {name: scores.errors(actual[own], predicted[own]) for name, own in rows.items()}
+        return {name: scores.errors(actual[own], times_s[own]) for name, own in rows.items()}
 
     answers = [(o.estimate, o.run.profile.duration_s) for o in outcomes if o.estimate]
     covered = [estimate.low_s <= time_s <= estimate.high_s for estimate, time_s in answers]
@@ -173,4 +177,5 @@ def _runtime_scores(outcomes: Sequence[_Outcome]) -> dict[str, Any]:
         },
         "apps": errors_by(lambda profile: profile.app),
         "groups": errors_by(group_of),
+        "at_a_quarter": {**scores.errors(actual, later), "groups": errors_by(group_of, later)},
     }

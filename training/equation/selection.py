@@ -12,6 +12,7 @@ from lastlap.forecast.sources.equation.model import REACH, Formula, Term, apply
 from lastlap.forecast.sources.equation.sample import SIZE, STATED, STREAMED
 from lastlap.forecast.trace import Floats
 from lastlap.training.equation.bee_colony import Colony, Scorer, regress, search
+from lastlap.training.median_line import median_line
 
 _FOLDS = 5
 _INPUTS_PER_TERM = 5
@@ -30,7 +31,6 @@ _STEEPEST = 4.0
 #: A power is drawn towards one, as if by inputs whose ln(x) had this sum of squares.
 _PROPORTIONAL = 0.1
 _FEWEST_FOR_LINE = 6
-_MOST_FOR_LINE = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,11 +121,9 @@ def power_law(name: str, variables: Mapping[str, Floats], seconds: Floats) -> Fo
 
 
 def _line(name: str, variables: Mapping[str, Floats], seconds: Floats) -> Formula:
-    """Time as a straight line, as when every input holds the same reference. Theil and Sen's."""
-    x, y = variables[name][-_MOST_FOR_LINE:], seconds[-_MOST_FOR_LINE:]
-    across, up = np.subtract.outer(x, x), np.subtract.outer(y, y)
-    slope = float(np.median(up[across > 0] / across[across > 0])) if np.ptp(x) else 0.0
-    return Formula(float(np.median(y - slope * x)), (Term(slope, "linear", name),), log_time=False)
+    """Time as a straight line, as when every input holds the same reference genome."""
+    intercept, slope = median_line(variables[name], seconds)
+    return Formula(intercept, (Term(slope, "linear", name),), log_time=False)
 
 
 def _constant(variables: Mapping[str, Floats], seconds: Floats) -> Formula:

@@ -1,6 +1,7 @@
 """Cross-validation: each run's answers from classifiers, and gates, that never saw its group."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from lastlap.core.profiles import Profile
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.sources.lastphase import LastPhaseAnswer
-from lastlap.forecast.sources.lastphase.models import YES, Variant
+from lastlap.forecast.sources.lastphase.models import YES, Variant, is_unsure
 from lastlap.forecast.trace import Floats
+from lastlap.training.beliefs import with_progress
 from lastlap.training.folds import HoldOut, folds, grouped, split
-from lastlap.training.lastphase.fitting import FitSpec, Kind
+from lastlap.training.lastphase.fitting import SURE, FitSpec, Kind
 from lastlap.training.lastphase.runs import LabelledRun, prepare
 from lastlap.training.lastphase.scores import confusion
 from lastlap.training.lastphase.settings import Learner, TrainSettings
@@ -56,7 +58,7 @@ def out_of_fold(
     profiles: Sequence[Profile], hold_out: HoldOut, settings: TrainSettings, runner: Runner
 ) -> list[OutOfFold]:
     """For each profile, the gated workflow fitted on the other `folds(profiles, hold_out)`."""
-    validation = CrossValidation(profiles, settings, runner)
+    validation = CrossValidation(profiles, settings, runner, first_runs=hold_out == "app")
     answers, own = validation.workflow(validation.splits(validation.runs, hold_out))
     return [
         OutOfFold(run.moments_s, answers[run.digest], run.app if run.digest in own else None)
@@ -72,14 +74,30 @@ class CrossValidation:
     """A set of profiles, and the fits that can be asked of it."""
 
     def __init__(
-        self, profiles: Sequence[Profile], settings: TrainSettings, runner: Runner
+        self,
+        profiles: Sequence[Profile],
+        settings: TrainSettings,
+        runner: Runner,
+        *,
+        first_runs: bool = False,
     ) -> None:
+        """Each run's progress is learned from its program's other inputs, or is a first run's."""
         self.settings = settings
         self.runner = runner
+        known = () if first_runs else profiles
+        self._take([prepare(with_progress(profile, known), settings) for profile in profiles])
+
+    def without_progress(self) -> "CrossValidation":
+        """The same runs in the same order, as a site that reads no job's text sees them."""
+        other = copy(self)
+        other._take([run.without_progress() for run in self.given])
+        return other
+
+    def _take(self, given: list[LabelledRun]) -> None:
         #: One for each profile.
-        self.given = [prepare(profile, settings) for profile in profiles]
+        self.given = given
         #: Without copies, which would put a run on both sides of a split.
-        self.runs = list({run.digest: run for run in self.given}.values())
+        self.runs = list({run.digest: run for run in given}.values())
         self.trainable = [run for run in self.runs if run.trainable]
         self._apps = by_app(self.runs)
 
@@ -125,14 +143,16 @@ class CrossValidation:
         return {app for app, f2 in gates.items() if f2 > self.settings.gate}
 
     def shared_specs(
-        self, train: Sequence[LabelledRun], gates: dict[str, float]
+        self, train: Sequence[LabelledRun], gates: dict[str, float], variant: Variant | None = None
     ) -> dict[Kind, FitSpec]:
         """The general and predictability classifiers that this training set allows."""
         predictable = self.predictable(gates)
         if len(predictable) < LEAST_APPS:
             return {}
-        easy = [run for run in train if run.app in predictable]
-        specs: dict[Kind, FitSpec] = {"general": self.spec("general", easy)}
+        # The paper leaves out the others, but they are what shows when a share is misleading.
+        everyone = (variant or self.settings.variant) == "context"
+        taught = [run for run in train if everyone or run.app in predictable]
+        specs: dict[Kind, FitSpec] = {"general": self.spec("general", taught)}
         if len(predictable) < len(gates):
             rated = [run for run in train if run.app in gates]
             specs["predictability"] = self.spec("predictability", rated, predictable)
@@ -169,7 +189,7 @@ class CrossValidation:
         """For each fold, the answers of the general or the predictability classifier."""
         tasks, places, unscreened = [], [], []
         for place, gates in enumerate(self.gates([fold.train for fold in splits])):
-            specs = self.shared_specs(splits[place].train, gates)
+            specs = self.shared_specs(splits[place].train, gates, variant)
             if kind in specs and splits[place].test:
                 tasks.append((self._varied(specs[kind], variant, learner), splits[place].test))
                 places.append(place)
@@ -194,9 +214,11 @@ class CrossValidation:
         own = merged(self.own(passed))
         answers = merged([_abstaining(fold.test) for fold in splits]) | own
         if unseen := [fold for fold in unseen if fold.test]:
+            sure = SURE if self.settings.variant == "context" else YES
             let_through = merged(self.shared("predictability", unseen))
             for digest, chances in merged(self.shared("general", unseen)).items():
-                answers[digest] = np.where(let_through[digest] >= YES, chances, np.nan)
+                told = (let_through[digest] >= YES) & ~is_unsure(chances, sure)
+                answers[digest] = np.where(told, chances, np.nan)
         return answers, set(own)
 
     def _varied(self, spec: FitSpec, variant: Variant | None, learner: Learner) -> FitSpec:

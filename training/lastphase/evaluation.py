@@ -8,7 +8,7 @@ from msgspec import Struct
 from lastlap.core.errors import LastlapError
 from lastlap.forecast.sources.lastphase.models import YES, Variant
 from lastlap.training.bootstrap import interval
-from lastlap.training.folds import HoldOut, grouped, is_negative
+from lastlap.training.folds import HoldOut, group_of, grouped, is_negative
 from lastlap.training.lastphase.cross_validation import CrossValidation, Fold, by_app, merged
 from lastlap.training.lastphase.runs import LabelledRun
 from lastlap.training.lastphase.scores import Confusion, confusion, mean
@@ -20,6 +20,7 @@ class AppScores(Struct, frozen=True, kw_only=True):
     """One application, with no gate before its classifier."""
 
     f2: float
+    f2_counters: float
     f2_paper: float
     f2_xgboost: float
     f2_age: float
@@ -76,6 +77,8 @@ class LastPhaseEvaluation(Struct, frozen=True, kw_only=True):
     runs: int
     f2: float
     f2_interval: tuple[float, float]
+    #: The same with no progress: counters, gauges and the position in the input alone.
+    f2_counters: float
     #: The same network on the paper's five bare samples.
     f2_paper: float
     f2_xgboost: float
@@ -84,6 +87,8 @@ class LastPhaseEvaluation(Struct, frozen=True, kw_only=True):
     f2_always_yes: float
     #: Pooled over the runs that each labelling rule made.
     f2_by_origin: dict[str, float]
+    #: Averaged over the applications of each `group` tag.
+    f2_by_group: dict[str, float]
     workflow: Workflow
     predictability: Predictability | None
     #: By the runs' `negative` tag; `unfinished` for untagged runs that did not complete.
@@ -98,20 +103,20 @@ def evaluate(validation: CrossValidation, hold_out: HoldOut) -> tuple[LastPhaseE
     splits = validation.splits(validation.runs, hold_out)
     apps, skipped = scorable(validation, splits, hold_out)
 
-    def answers(variant: Variant, learner: Learner) -> Answers:
-        if hold_out == "app":
-            return merged(validation.shared("general", splits, variant=variant, learner=learner))
-        title = f"applications ({variant} inputs, {learner})"
-        return merged(validation.own(splits, title=title, variant=variant, learner=learner))
-
-    ours, paper = answers("context", "network"), answers("paper", "network")
-    trees, (live, _) = answers("context", "xgboost"), validation.workflow(splits)
+    ours = ungated(validation, hold_out)
+    counters = ungated(validation.without_progress(), hold_out)
+    # A digest that is marked as being without progress still begins with the run's own.
+    counters = {digest.split()[0]: chances for digest, chances in counters.items()}
+    paper = ungated(validation, hold_out, variant="paper")
+    trees = ungated(validation, hold_out, learner="xgboost")
+    live, _ = validation.workflow(splits)
     clock = merged(_by_age(split, hold_out) for split in splits)
     scores = {}
     for app, runs in apps.items():
         pooled = confusion(runs, ours)
         scores[app] = AppScores(
             f2=pooled.f2,
+            f2_counters=confusion(runs, counters).f2,
             f2_paper=confusion(runs, paper).f2,
             f2_xgboost=confusion(runs, trees).f2,
             f2_age=confusion(runs, clock).f2,
@@ -129,11 +134,16 @@ def evaluate(validation: CrossValidation, hold_out: HoldOut) -> tuple[LastPhaseE
         runs=len(scored),
         f2=float(np.mean(f2s)),
         f2_interval=interval(f2s),
+        f2_counters=float(np.mean([score.f2_counters for score in scores.values()])),
         f2_paper=float(np.mean([score.f2_paper for score in scores.values()])),
         f2_xgboost=float(np.mean([score.f2_xgboost for score in scores.values()])),
         f2_age=float(np.mean([score.f2_age for score in scores.values()])),
         f2_always_yes=float(np.mean([score.f2_always_yes for score in scores.values()])),
         f2_by_origin={rule: confusion(runs, ours).f2 for rule, runs in _by_origin(scored).items()},
+        f2_by_group={
+            group: float(np.mean([scores[app].f2 for app in own]))
+            for group, own in grouped(apps, lambda app: group_of(apps[app][0].profile)).items()
+        },
         workflow=_workflow(apps, live),
         predictability=_predictability(validation, splits, scores) if hold_out == "app" else None,
         false_alarms=_false_alarms(validation, splits, live),
@@ -141,6 +151,20 @@ def evaluate(validation: CrossValidation, hold_out: HoldOut) -> tuple[LastPhaseE
         skipped=skipped,
     )
     return evaluation, ours
+
+
+def ungated(
+    validation: CrossValidation,
+    hold_out: HoldOut,
+    variant: Variant = "context",
+    learner: Learner = "network",
+) -> Answers:
+    """Each run's answers from its application's classifier, or with `app` from the general one."""
+    splits = validation.splits(validation.runs, hold_out)
+    if hold_out == "app":
+        return merged(validation.shared("general", splits, variant=variant, learner=learner))
+    title = f"applications ({variant} inputs, {learner})"
+    return merged(validation.own(splits, title=title, variant=variant, learner=learner))
 
 
 def scorable(
@@ -232,7 +256,7 @@ def _false_alarms(
     kinds = grouped(judged, lambda run: run.profile.tags.get("negative", "unfinished"))
     if not kinds:
         return {}
-    ungated = merged(validation.shared("general", splits))
+    general = merged(validation.shared("general", splits))
 
     def alarms(run: LabelledRun, answers: Answers) -> float:
         end_s = (
@@ -247,7 +271,7 @@ def _false_alarms(
             answered=_answered(runs, live),
             rate=mean(alarms(run, live) for run in runs),
             runs_with_alarm=sum(alarms(run, live) > 0 for run in runs),
-            rate_ungated=mean(alarms(run, ungated) for run in runs),
+            rate_ungated=mean(alarms(run, general) for run in runs),
         )
         for kind, runs in kinds.items()
     }

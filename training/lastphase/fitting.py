@@ -10,9 +10,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from lastlap.core import channels as ch
-from lastlap.forecast.sources.lastphase.models import Classifier, Features, Network
+from lastlap.forecast.sources.lastphase.models import YES, Classifier, Features, Network
 from lastlap.forecast.sources.lastphase.reference_curves import CHANCE, PLACING
-from lastlap.forecast.sources.lastphase.window_features import SHARE, Inputs, WindowFeatures
+from lastlap.forecast.sources.lastphase.share_done import SHARE_DONE_NAMES
+from lastlap.forecast.sources.lastphase.window_features import SHARE, Inputs, WindowFeatures, relative_names
 from lastlap.forecast.sources.lastphase.window_stats import AGE, WindowStats
 from lastlap.forecast.sources.lastphase.windows import Bools, voted
 from lastlap.forecast.trace import Floats
@@ -34,6 +35,8 @@ REACH = {
     ch.INPUT_BYTES: 8.0,
     ch.SIZE_HINT: 8.0,
 }
+#: The general classifier leans to yes where nothing shows the end. From this score it has cause.
+SURE = 0.8
 #: The most windows that one classifier is trained on, before oversampling.
 MOST_WINDOWS = 20_000
 
@@ -48,10 +51,12 @@ class _Scaling(NamedTuple):
     is turned down is learned only if its signal is clear.
     """
 
-    #: Rates and gauges as they are, their changes against the job's past, and its input read.
+    #: Rates and gauges as they are, their changes against the job's past, its input read, and
+    #: whether a share is near its end.
     levels: float
     changes: float
     shares: float
+    nearness: float
     noise: float
     #: Added to the logit. F2 counts a miss four times as much as a false alarm, and the general
     #: classifier is surer of itself than new applications bear out.
@@ -59,11 +64,11 @@ class _Scaling(NamedTuple):
 
 
 _SCALINGS: dict[Kind, _Scaling] = {
-    "own": _Scaling(0.05, 0.05, 0.05, noise=0.3),
-    "general": _Scaling(0.05, 0.3, 1.0, noise=0.6, bias=0.5),
-    "predictability": _Scaling(0.3, 0.3, 1.0, noise=0.3),
+    "own": _Scaling(0.05, 0.05, 0.05, 1.0, noise=0.3),
+    "general": _Scaling(0.05, 0.2, 0.2, 2.0, noise=0.6, bias=0.7),
+    "predictability": _Scaling(0.3, 0.3, 1.0, 1.0, noise=0.3),
 }
-_PAPER_SCALING = _Scaling(1.0, 1.0, 1.0, noise=0.0)
+_PAPER_SCALING = _Scaling(1.0, 1.0, 1.0, 1.0, noise=0.0)
 # The reference's inputs other than its chance.
 _PLACING_SPREAD = 0.25
 
@@ -109,7 +114,7 @@ def fit(spec: FitSpec) -> FittedClassifier | None:
         for run in spec.runs
         if classifier.suits(run.profile.period_s) and features.measured(run.windows).any()
     ]
-    if not (runs and features.channels):
+    if not (runs and (features.channels or features.optional)):
         return None
     views = [(run, features) for run in runs]
     if spec.kind == "own" and settings.variant == "context":
@@ -136,6 +141,8 @@ def _emphasis(name: str, spec: FitSpec, features: Features) -> float:
     scaling = _scaling(spec)
     if name in PLACING:
         return 1.0 if name == CHANCE else _PLACING_SPREAD
+    if name in SHARE_DONE_NAMES:
+        return scaling.nearness
     if name in features.channels:
         return scaling.levels
     return scaling.shares if SHARE in name else scaling.changes
@@ -150,21 +157,31 @@ def _outline(spec: FitSpec) -> Classifier:
         if np.isfinite(run.windows.column(name)).all(axis=1).mean() > 0.5
     )
     common = {name for name, count in counts.items() if count > len(spec.runs) / 2}
+    period_s = median_low(run.profile.period_s for run in spec.runs)
     if spec.settings.variant == "paper":
-        channels = common - ch.GAUGES
-    else:
-        channels = {name for name in common - ch.WHOLE_JOB if _DUPLICATES.get(name) not in common}
+        features = Features(variant="paper", channels=tuple(sorted(common - ch.GAUGES)))
+        return Classifier(features=features, period_s=period_s, ceilings=_ceilings(spec))
+    channels = tuple(sorted(n for n in common - ch.WHOLE_JOB if _DUPLICATES.get(n) not in common))
+    own = spec.kind == "own"
+    # The classifiers for all applications read nothing that grows with a job's size or length.
+    optional = SHARE_DONE_NAMES + (() if own else relative_names(channels))
+    return Classifier(
+        features=Features(variant="context", channels=channels if own else (), optional=optional),
+        period_s=period_s,
+        ceilings=_ceilings(spec) if own else {},
+        any_period=True,
+        sure=SURE if spec.kind == "general" else YES,
+    )
+
+
+def _ceilings(spec: FitSpec) -> dict[str, float]:
     reached = [WindowStats.of(run.windows).named((*REACH,)) for run in spec.runs]
     peaks = np.fmax.reduce(np.concatenate(reached))
     pairs = zip(REACH.items(), peaks.tolist(), strict=True)
     ceilings = {name: reach * peak for (name, reach), peak in pairs if peak > 0}
     if spec.kind != "own":
         ceilings.pop(ch.SIZE_HINT, None)  # Each application has its own unit.
-    return Classifier(
-        features=Features(variant=spec.settings.variant, channels=tuple(sorted(channels))),
-        period_s=median_low(run.profile.period_s for run in spec.runs),
-        ceilings=ceilings,
-    )
+    return ceilings
 
 
 def _held_out_views(

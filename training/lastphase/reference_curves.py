@@ -18,6 +18,7 @@ from lastlap.forecast.sources.lastphase.window_stats import (
     AGE,
     FEW_EVENTS,
     MEAN,
+    OUTLOOK,
     PACE,
     PER_SIZE,
     RATE,
@@ -27,8 +28,11 @@ from lastlap.forecast.sources.lastphase.window_stats import (
 )
 from lastlap.forecast.trace import Floats
 from lastlap.training.lastphase.runs import LabelledRun
+from lastlap.training.median_line import median_line
 
 MOST_CURVES = 8
+#: More inputs than curves show how far runs differ, so a stat's least spread shrinks to this share.
+_SHOWN = 0.3
 #: Runs of one input share a curve if their lengths are within this factor.
 _ALIKE = 1.5
 #: A total is divided by the job's size unless that makes it vary this many times as much.
@@ -56,7 +60,12 @@ class RunCurves:
         close, loose = _close_stats(channels), _loose_stats(channels)
         every = [*close, *(stat for forms in loose for stat in forms)]
         names = tuple(dict.fromkeys(stat.name for stat in every))
-        curves = np.stack([_curve(run, names) for run in runs])
+        self._fixed_bytes = _fixed_bytes(runs)
+        curves = np.stack([_curve(run, names, self._fixed_bytes) for run in runs])
+        # A run whose count never showed has nothing to say against the others' counts.
+        outlooks = curves[:, names.index(OUTLOOK)]
+        shown = np.isfinite(outlooks).all(axis=1)
+        outlooks[~shown] = np.median(outlooks[shown], axis=0) if shown.any() else np.nan
         usable = np.isfinite(curves).all(axis=(0, 2)) & (curves.max(axis=(0, 2)) > 0)
         usable[0] = True  # The clock stays, so that a job that only sleeps has a stat.
         self._rows = {names[index]: row for row, index in enumerate(np.flatnonzero(usable))}
@@ -77,19 +86,28 @@ class RunCurves:
         repeats = max(len(places) - len(groups), 1)
         between_steps = (np.gradient(means, axis=2) ** 2).mean(axis=0) / 4
         within = _smoothed(np.asarray(squares) / repeats) + between_steps
-        across = _smoothed(means.var(axis=0, ddof=min(1, len(groups) - 1)))
+        many = len(groups) > MOST_CURVES
+        if many:
+            # One odd input must not widen every spread, and the curves already show the variety.
+            deviations = np.abs(means - np.median(means, axis=0))
+            across = _smoothed(np.quantile(deviations, 0.68, axis=0) ** 2)
+        else:
+            across = _smoothed(2 * means.var(axis=0, ddof=min(1, len(groups) - 1)))
 
         def unsteadiness(stat: _Stat) -> float:
             late = float(across[self._rows[stat.name], STEPS // 2 :].mean()) + 1e-9
             return late if stat.name.endswith(tuple(PER_SIZE)) else _FAVOUR_SIZE * late
 
         steadiest = [min(forms, key=unsteadiness) for forms in self._loose]
-        kept = np.unique(np.linspace(0, len(means) - 1, MOST_CURVES).round().astype(int))
+        if many:
+            steadiest = [stat._replace(spread=stat.spread * _SHOWN) for stat in steadiest]
+        kept = np.unique(((np.arange(MOST_CURVES) + 0.5) * len(means) / MOST_CURVES).astype(int))
         endings = np.stack([self._endings[groups[index]].mean(axis=0) for index in kept])
         any_ending = np.tile(self._endings[list(places)].mean(axis=0), (len(kept), 1))
         return ReferenceCurves(
             close=self._packed(self._close, within, means[kept], endings),
-            loose=self._packed(steadiest, within + 2 * across, means[kept], any_ending),
+            loose=self._packed(steadiest, within + across, means[kept], any_ending),
+            fixed_bytes=self._fixed_bytes,
         )
 
     def _usable(self, wanted: Sequence[_Stat]) -> list[_Stat]:
@@ -148,6 +166,7 @@ def _loose_stats(channels: Sequence[str]) -> list[list[_Stat]]:
         return [_Stat(name, spread), share_read, _Stat(per_hint, spread)]
 
     forms = [
+        [_Stat(OUTLOOK, 0.02, votes=2.0)],
         sized(ch.INPUT_OFFSET, 0.25),
         *([] if ch.TASK_CLOCK in channels else [sized(AGE, 0.1)]),
     ]
@@ -161,21 +180,31 @@ def _loose_stats(channels: Sequence[str]) -> list[list[_Stat]]:
 
 
 def _least_unit(name: str) -> float:
-    if name.endswith(SHAPE):
+    if name.endswith((*SHAPE, OUTLOOK)):
         return 0.003
     return 1e-12 if name.endswith((AGE, *_SIZES, *PER_SIZE)) else FEW_EVENTS
 
 
-def _curve(run: LabelledRun, names: tuple[str, ...]) -> Floats:
+def _curve(run: LabelledRun, names: tuple[str, ...], fixed_bytes: float) -> Floats:
     """Indexed by stat and step; NaN for a stat that the run never showed."""
     windows = run.sample(4 * STEPS)
     shares = run.moments_s[windows.owners] / run.profile.duration_s
     curve = np.full((len(names), STEPS), np.nan)
-    for index, values in enumerate(WindowStats.of(windows).named(names).T):
+    for index, values in enumerate(WindowStats.of(windows).less_input(fixed_bytes).named(names).T):
         known = np.isfinite(values)
-        if known.any():
+        # A count that showed only at the very end would look complete all along.
+        if known.mean() > (0.3 if names[index] == OUTLOOK else 0):
             curve[index] = np.interp(SHARES, shares[known], values[known])
     return curve
+
+
+def _fixed_bytes(runs: Sequence[LabelledRun]) -> float:
+    """The size at which a line through the runs' lengths reaches zero, if they show one."""
+    sizes = np.array([run.windows.column(ch.INPUT_BYTES)[-1, -1] for run in runs])
+    if not (sizes > 0).all() or len(np.unique(sizes)) <= MOST_CURVES:
+        return 0.0
+    intercept, slope = median_line(sizes, np.array([run.profile.duration_s for run in runs]))
+    return -intercept / slope if slope > 0 else 0.0
 
 
 def _ending(run: LabelledRun) -> Floats:

@@ -1,12 +1,12 @@
 """Prepares a profile for training and scoring: its windows, their labels and their weights."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
 
-from lastlap.core.channels import PROGRESS_CHANNELS
+from lastlap.core.channels import PROGRESS, PROGRESS_CHANNELS
 from lastlap.core.profiles import Profile
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.sources.lastphase.windows import Bools, Ints, Windows, window_ends, windows_at
@@ -52,6 +52,12 @@ class LabelledRun:
         spans_s = np.diff(self.moments_s, prepend=first_s)
         return np.asarray(spans_s / spans_s.sum())
 
+    def without_progress(self) -> "LabelledRun":
+        if np.isnan(self.windows.column(PROGRESS)).all():
+            return self
+        kept = tuple(name for name in self.windows.channels if name not in PROGRESS_CHANNELS)
+        return replace(self, digest=f"{self.digest} without", windows=self.windows.only(kept))
+
     def sample(self, most: int) -> Windows:
         """At most about so many of its windows, evenly spread in time."""
         rows = spread(self.moments_s[self.windows.owners], most)
@@ -74,7 +80,6 @@ def prepare(profile: Profile, settings: TrainSettings) -> LabelledRun:
     moments_s = moments_s[spread(moments_s, most)]
     windows = windows_at(evidence, moments_s, settings.strategy)
     windows = windows.take(np.argsort(windows.owners, kind="stable"))
-    channels = tuple(name for name in windows.channels if name not in PROGRESS_CHANNELS)
     phase = last_phase(profile, settings.labels) if profile.outcome == "completed" else None
     return LabelledRun(
         profile=msgspec.structs.replace(profile, series=()),
@@ -82,7 +87,7 @@ def prepare(profile: Profile, settings: TrainSettings) -> LabelledRun:
         phase=phase,
         moments_s=moments_s,
         labels=moments_s > (phase.start_s if phase else np.inf),
-        windows=windows.only(channels),
+        windows=windows,
     )
 
 

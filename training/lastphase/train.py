@@ -69,7 +69,9 @@ def train_last_phase(profiles: Sequence[Profile], settings: TrainSettings, runne
         general=general.get("general") if all(general.values()) else None,
         predictability=general.get("predictability"),
     )
-    unseen = _on_unseen(validation) if models.general else {}
+    unseen = {}
+    if models.general:
+        unseen = _on_unseen(CrossValidation(profiles, settings, runner, first_runs=True))
     scores = {"f2": mean(gates.values()), "share_predictable": len(passed) / len(gates)}
     return Part(
         name=PART,
@@ -141,7 +143,7 @@ def _card(
             "F2 is for the positive class on held-out inputs, or on held-out runs where there is a",
             f"single input. An application gets answers if it scores above {models.gate:g}.",
             f"Applications that are not listed get {others}.",
-            f"None answers for a job over {REACH['age']:g} times as old as its longest run.",
+            f"An application's own does not answer for a job {REACH['age']:g} times its longest run.",
             "",
             *card_table(_COLUMNS, rows),
         ]

@@ -106,13 +106,25 @@ def test_the_sample_is_compared_with_the_whole_run_in_z_scores(lastlap, tmp_path
     assert (tmp_path / "k.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_dwarf_corpus_is_recorded_as_listed_with_three_programs_a_dwarf():
-    cases = read_cases(Path(dwarfs.__file__).with_name("workloads.toml"))
+def test_the_dwarf_corpus_is_recorded_as_listed_with_ten_programs_a_dwarf():
     profiles = read_profiles(DWARF_PROFILES)
-    assert {(p.app, p.input) for p in profiles} == {(case.app, case.input) for case in cases}
-    programs = {profile.app: profile.tags["dwarf"] for profile in profiles}
-    assert Counter(programs.values()) == dict.fromkeys(DWARFS, 3)
-    assert min(Counter(profile.app for profile in profiles).values()) >= 5
+    for name, outcome, programs in (("workloads", "completed", 3), ("tree", "timeout", 7)):
+        cases = read_cases(Path(dwarfs.__file__).with_name(f"{name}.toml"))
+        own = [profile for profile in profiles if profile.outcome == outcome]
+        assert {(p.app, p.input) for p in own} == {(case.app, case.input) for case in cases}
+        tags = {profile.app: profile.tags["dwarf"] for profile in own}
+        assert Counter(tags.values()) == dict.fromkeys(DWARFS, programs)
+
+
+def test_a_run_that_was_cut_short_grows_the_tree_and_no_equation():
+    timed = [run("dense", size) for size in (100, 200, 300)]
+    longer = {mica.SAMPLED_UNTIL: 8.0}
+    cut = [run("grapht", size, outcome="timeout") for size in (100, 200, 300, 400)]
+    cut = [msgspec.structs.replace(p, mica=p.mica | longer) for p in cut]
+    model = train_equations([*timed, *cut], settings=QUICK).data
+    assert model.classes.names == ("dense", "grapht")
+    assert model.sample_s == 2.5
+    assert {equation.name for equation in model.equations} == {"dense0"}
 
 
 @pytest.mark.parametrize(("sampled_s", "tags"), [(2.6, {}), (8.1, {"dwarf": "dense"})])

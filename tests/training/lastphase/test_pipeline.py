@@ -15,6 +15,7 @@ from lastlap.forecast.bundle import load_bundle
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.sources.lastphase import STRATEGIES, LastPhaseModels
 from lastlap.forecast.trace import Trace
+from lastlap.training.combiner.augment import scaled
 from lastlap.training.lastphase.cross_validation import CrossValidation, merged, out_of_fold
 from lastlap.training.lastphase.fitting import FitSpec, fit
 from lastlap.training.lastphase.runs import prepare
@@ -73,13 +74,26 @@ def test_a_wrap_up_is_told_from_the_middle_of_a_run(bundle, app, model):
         (simulated_run(), 0.04, {}, "no five fresh samples"),
         (simulated_run(), 0.5, {"parts": ()}, "no five fresh samples"),
         (simulated_run(), 0.5, {"silent_nodes": 2}, "too few of its nodes"),
-        (simulated_run(), 0.5, {"period_s": 2.0}, "sampled every 2 s"),
-        (simulated_run(samples=2000), 0.98, {}, "age is far beyond"),
-        (simulated_run("new", samples=2000), 0.98, {}, "age is far beyond"),
     ],
 )
 def test_it_cannot_say_and_says_why(bundle, profile, share, changes, says):
     assert says in ask(bundle, profile, share, **changes).reason
+
+
+@pytest.mark.parametrize("app", ["writer", "newcomer"])
+def test_a_job_far_longer_than_any_in_training_goes_to_the_general_classifier(bundle, app):
+    profile = scaled(simulated_run(app, 100, seed=9), 2000)
+    answers = [ask(bundle, profile, share, period_s=400.0) for share in (0.5, 0.98)]
+    assert [(one.verdict, one.model) for one in answers] == [("no", "general"), ("yes", "general")]
+
+
+def test_the_papers_variant_keeps_to_its_period_and_to_the_ages_that_it_saw():
+    paper = replace(QUICK, variant="paper", steps=1)
+    runs = tuple(prepare(profile, paper) for profile in simulated_corpus()[:3])
+    classifier = fit(FitSpec("general", runs, paper)).classifier
+    assert classifier.suits(0.2) and not classifier.suits(2.0)
+    assert classifier.ceilings["age"] == pytest.approx(3 * 23.8)
+    assert all(name.endswith(" rate") for name in classifier.features.names)
 
 
 def test_a_missing_counter_is_not_zero_and_an_extra_one_is_ignored(bundle):
@@ -205,7 +219,7 @@ def test_training_resumes_and_gives_the_same_bundle(site, bundle):
 def test_evaluation_scores_beside_its_baselines_and_draws_the_runs(site):
     arguments = ("--app", "writer", "--importance", "--heatmaps", site / "maps", "--json")
     result = json.loads(invoke(site, "evaluate", "lastphase", site / "profiles", *arguments).stdout)
-    assert min(result["f2"], result["f2_paper"], result["f2_xgboost"]) > 0.6
+    assert min(result["f2"], result["f2_counters"], result["f2_paper"], result["f2_xgboost"]) > 0.6
     assert result["f2_always_yes"] == pytest.approx(0.25, abs=0.03)
     assert result["apps"]["writer"]["changes"] == 3
     falls = result["importance"]["writer"]

@@ -47,7 +47,7 @@ def lastphase(
     profiles = [profile for profile in read_profiles(folder) if not apps or profile.app in apps]
     if absent := set(apps) - {profile.app for profile in profiles}:
         raise LastlapError(f"no profile of {min(absent)} under {folder}")
-    validation = CrossValidation(profiles, settings, runner)
+    validation = CrossValidation(profiles, settings, runner, first_runs=hold_out == "app")
     result, answers = evaluate(validation, hold_out)
     falls = importance(validation, hold_out) if rank else None
     if heatmaps:
@@ -69,16 +69,21 @@ def lastphase(
 
 def _print_scores(result: LastPhaseEvaluation) -> None:
     def row(name: str, of: AppScores | LastPhaseEvaluation, *more: float | None) -> list[str]:
-        shares = (of.f2, of.f2_paper, of.f2_xgboost, of.f2_age, of.f2_always_yes, *more)
+        rivals = (of.f2_counters, of.f2_paper, of.f2_xgboost, of.f2_age, of.f2_always_yes)
+        shares = (of.f2, *rivals, *more)
         return [name, str(of.runs), *map(score, shares)]
 
-    header = "APP", "RUNS", "F2", "PAPER", "XGBOOST", "AGE", "ALWAYS-YES", "PRECISION", "RECALL"
+    rivals = "COUNTERS", "PAPER", "XGBOOST", "AGE", "ALWAYS-YES"
+    header = "APP", "RUNS", "F2", *rivals, "PRECISION", "RECALL"
     rows = [row(app, one, one.precision, one.recall) for app, one in result.apps.items()]
     print_table(header, [*rows, row("(mean)", result, None, None)])
     low, high = result.f2_interval
     origins = ", ".join(f"{f2:.2f} by {origin}" for origin, f2 in result.f2_by_origin.items())
     click.echo(f"\nWith each {result.hold_out} held out, mean F2 lies in {low:.2f} to {high:.2f}.")
     click.echo(f"F2 by the rule that made the label: {origins}.")
+    if len(result.f2_by_group) > 1:
+        groups = ", ".join(f"{f2:.2f} for {group}" for group, f2 in result.f2_by_group.items())
+        click.echo(f"F2 by group: {groups}.")
     for app, reason in result.skipped.items():
         report(f"not scored: {app} has {reason}")
 

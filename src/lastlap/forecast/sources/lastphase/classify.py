@@ -1,7 +1,7 @@
 """The run-time workflow of the AWTY paper's section 3.1: which classifier to ask, if any."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
@@ -13,7 +13,7 @@ from lastlap.core.channels import SAMPLE_PERIOD_S, WINDOW_SAMPLES
 from lastlap.forecast.bundle import Bundle
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.onnx_sessions import Session, refusing
-from lastlap.forecast.sources.lastphase.models import PART, YES, Classifier, LastPhasePart
+from lastlap.forecast.sources.lastphase.models import PART, YES, Classifier, LastPhasePart, is_unsure
 from lastlap.forecast.sources.lastphase.window_features import Inputs, WindowFeatures
 from lastlap.forecast.sources.lastphase.windows import (
     Strategy,
@@ -26,6 +26,12 @@ from lastlap.forecast.trace import Floats, Trace
 
 #: Larger batches are no faster, and would grow the arena that all models share.
 BATCH = 128
+#: The places of the jobs for each application's classifier, and under `None` for the general one.
+_Batches = dict[str | None, list[int]]
+
+
+class _Outgrown(Abstention):
+    """The job is older or larger than a classifier's ceilings."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,19 +74,29 @@ class LastPhaseModels:
         if models is None:
             return [Abstention("the bundle has no last-phase classifiers")] * len(evidences)
         answers: dict[int, LastPhaseAnswer | Abstention] = {}
-        batches: dict[str | None, list[int]] = defaultdict(list)
+        batches: _Batches = defaultdict(list)
         for index, job in enumerate(evidences):
             if reason := _unserved(models, job.app):
                 answers[index] = Abstention(reason)
             else:
                 batches[job.app if job.app in models.apps else None].append(index)
-        if batches:
-            order = [index for indices in batches.values() for index in indices]
-            jobs = [evidences[index] for index in order]
-            spans = pairwise(accumulate(map(len, batches.values()), initial=0))
-            judged = self._judged(models, jobs, dict(zip(batches, spans, strict=True)))
-            answers.update(zip(order, judged, strict=True))
+        answers.update(self._in_batches(models, evidences, batches))
+        if models.general and not models.general.ceilings:
+            # A job that has outgrown its application's runs is like one of a new application.
+            outgrown = [index for index, answer in answers.items() if isinstance(answer, _Outgrown)]
+            answers.update(self._in_batches(models, evidences, {None: outgrown} if outgrown else {}))
         return [answers[index] for index in range(len(evidences))]
+
+    def _in_batches(
+        self, models: LastPhasePart, evidences: Sequence[Evidence], batches: _Batches
+    ) -> Iterable[tuple[int, LastPhaseAnswer | Abstention]]:
+        if not batches:
+            return ()
+        order = [index for indices in batches.values() for index in indices]
+        jobs = [evidences[index] for index in order]
+        spans = pairwise(accumulate(map(len, batches.values()), initial=0))
+        judged = self._judged(models, jobs, dict(zip(batches, spans, strict=True)))
+        return zip(order, judged, strict=True)
 
     def _judged(
         self, models: LastPhasePart, jobs: list[Evidence], spans: dict[str | None, tuple[int, int]]
@@ -103,10 +119,10 @@ class LastPhaseModels:
                 job, rows = jobs[index], slice(starts[index], starts[index + 1])
                 for classifier, chance in zip(asked, votes[index], strict=False):
                     if chance != chance or not classifier.suits(job.period_s):
-                        yield Abstention(_obstacle(classifier, job, batch.take(rows)))
+                        yield _obstacle(classifier, job, batch.take(rows))
                         break
                 else:
-                    yield _answer(app, *votes[index])
+                    yield _answer(app, asked[0].sure, *votes[index])
 
     def _windows(self, jobs: list[Evidence]) -> Windows:
         """The jobs' newest windows, owned by the job's place in the list."""
@@ -155,25 +171,27 @@ def _classifiers(models: LastPhasePart, app: str | None) -> list[Classifier]:
     return [classifier for classifier in asked if classifier is not None]
 
 
-def _answer(app: str | None, chance: float, predictable: float) -> LastPhaseAnswer | Abstention:
+def _answer(app: str | None, sure: float, chance: float, predictable: float) -> LastPhaseAnswer | Abstention:
     if predictable < YES:
         return Abstention("it runs like programs whose end does not show")
+    if is_unsure(chance, sure):
+        return Abstention("nothing shows how near its end it is")
     return LastPhaseAnswer.of(app, chance)
 
 
-def _obstacle(classifier: Classifier, job: Evidence, batch: WindowFeatures) -> str:
+def _obstacle(classifier: Classifier, job: Evidence, batch: WindowFeatures) -> Abstention:
     """Why a classifier was not asked."""
     windows = batch.windows
     if not classifier.suits(job.period_s):
-        return (
+        return Abstention(
             f"it is sampled every {job.period_s:g} s, not {classifier.period_s:g} s as in training"
         )
     if not len(windows):
         if len(job.parts) + job.silent_nodes > 1:
-            return "too few of its nodes have five fresh samples in a row"
-        return "it has no five fresh samples in a row"
+            return Abstention("too few of its nodes have five fresh samples in a row")
+        return Abstention("it has no five fresh samples in a row")
     for name, passed in zip(classifier.ceilings, classifier.beyond(batch.stats)[0], strict=True):
         if passed:
-            return f"its {name} is far beyond that of the runs in training"
+            return _Outgrown(f"its {name} is far beyond that of the runs in training")
     lacking = [n for n in classifier.features.channels if not np.isfinite(windows.column(n)).all()]
-    return f"{', '.join(lacking)} was not measured" if lacking else "its readings make no sense"
+    return Abstention(f"{', '.join(lacking)} was not measured" if lacking else "its readings make no sense")

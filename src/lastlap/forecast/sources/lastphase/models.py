@@ -31,11 +31,13 @@ class Features(Struct, frozen=True, kw_only=True):
     channels: tuple[str, ...]
     #: How the application's earlier runs went; only its own classifier has one.
     reference: ReferenceCurves | None = field(default=None, name="yardstick")
+    #: More inputs, by name. It answers without those that were not measured.
+    optional: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
         """Of its inputs, in order."""
-        names = input_names(self.channels, bare=self.variant == "paper")
+        names = input_names(self.channels, bare=self.variant == "paper") + self.optional
         return names if self.reference is None else names + PLACING
 
     def measured(self, windows: Windows) -> Bools:
@@ -59,13 +61,18 @@ class Classifier(Struct, frozen=True, kw_only=True):
     ceilings: dict[str, float]
     #: The ONNX file, which holds the scaler too.
     file: str = ""
+    #: Bare samples mean something only at the period of training; a job's context holds at any.
+    any_period: bool = False
+    #: A score from `YES` up to this means only that nothing speaks against a last phase.
+    sure: float = YES
 
     def __post_init__(self) -> None:
         if not self.period_s > 0:
             raise ValueError("a classifier's sampling period must be above zero")
 
     def suits(self, period_s: float) -> bool:
-        return 1 / PERIOD_TOLERANCE <= period_s / self.period_s <= PERIOD_TOLERANCE
+        ratio = period_s / self.period_s
+        return self.any_period or 1 / PERIOD_TOLERANCE <= ratio <= PERIOD_TOLERANCE
 
     def beyond(self, stats: WindowStats) -> Bools:
         """Indexed by window and ceiling."""
@@ -79,6 +86,10 @@ class Classifier(Struct, frozen=True, kw_only=True):
             asked = batch if count == len(batch) else batch.take(fit)
             chances[fit] = network(self.features.inputs(asked))
         return chances
+
+
+def is_unsure(chances: Floats | float, sure: float) -> Bools:
+    return np.asarray((chances >= YES) & (chances < sure))
 
 
 class Application(Struct, frozen=True, kw_only=True):

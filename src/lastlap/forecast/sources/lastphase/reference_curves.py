@@ -85,9 +85,12 @@ class ReferenceCurves(Struct, frozen=True, kw_only=True):
 
     close: Curves
     loose: Curves
+    #: The input that brings no work, such as a reference genome; below zero for a long start-up.
+    fixed_bytes: float = 0.0
 
     def place(self, stats: WindowStats) -> Floats:
         """Indexed by window and `PLACING`."""
+        stats = stats.less_input(self.fixed_bytes)
         close = self.close.misfits(stats, _ALLOWANCE)
         misfits = np.concatenate([close, self.loose.misfits(stats)], axis=1, dtype=np.float64)
         weights = np.exp(misfits.min(axis=(1, 2), keepdims=True) - misfits)

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from lastlap.core import channels as ch
+from lastlap.forecast.sources.lastphase.share_done import READING, SHARE_DONE_NAMES, share_done_forms
 from lastlap.forecast.sources.lastphase.window_stats import FEW_EVENTS, WindowStats
 from lastlap.forecast.sources.lastphase.windows import POWERS, Ints, Rows, Windows
 from lastlap.forecast.trace import Floats, Singles
@@ -21,12 +22,11 @@ BARE = " rate"
 #: In the name of each input that tells how much of its input files the job has read.
 SHARE = "share of input"
 
-_PER_INPUT_BYTE = (ch.INPUT_OFFSET, ch.READ_BYTES)
 _SHARE_FORMS = (
     *("so far", "nearly whole", "outlook", "longer outlook"),
     *(f"lately {power}" for power in POWERS),
 )
-SHARE_NAMES = tuple(f"{name} {SHARE} {form}" for name in _PER_INPUT_BYTE for form in _SHARE_FORMS)
+SHARE_NAMES = tuple(f"{name} {SHARE} {form}" for name in READING for form in _SHARE_FORMS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,8 @@ class WindowFeatures:
         blocks = [
             *_gauge_forms(windows.only(gauges)),
             *_counter_forms(windows.only(counters)),
-            *(form[:, :, None] for name in _PER_INPUT_BYTE for form in _shares(windows, name)),
+            *(form[:, None, None] for form in share_done_forms(windows)),
+            *(form[:, :, None] for name in READING for form in _shares(windows, name)),
         ]
         width = sum(block.shape[2] for block in blocks)
         table = np.full((len(windows), ch.WINDOW_SAMPLES, width + 1), np.nan, dtype=np.float32)
@@ -74,6 +75,12 @@ def input_names(channels: tuple[str, ...], bare: bool) -> tuple[str, ...]:
     counter_forms, shares = ((BARE,), ()) if bare else (COUNTER_FORMS, SHARE_NAMES)
     forms = {name: GAUGE_FORMS if name in ch.GAUGES else counter_forms for name in channels}
     return (*(name + form for name in channels for form in forms[name]), *shares)
+
+
+def relative_names(channels: tuple[str, ...]) -> tuple[str, ...]:
+    """Those that set the job against its own past, and so mean the same in any job."""
+    forms = {name: GAUGE_FORMS[2:] if name in ch.GAUGES else COUNTER_FORMS[1:] for name in channels}
+    return tuple(name + form for name in channels for form in forms[name])
 
 
 def _gauge_forms(windows: Windows) -> list[Floats]:
@@ -127,5 +134,5 @@ def _columns(channels: tuple[str, ...], names: tuple[str, ...]) -> Ints:
     gauges, counters = _apart(channels)
     every = [name + form for form in GAUGE_FORMS for name in gauges]
     every += [name + form for form in (*COUNTER_FORMS, BARE) for name in counters]
-    places = {name: place for place, name in enumerate([*every, *SHARE_NAMES])}
+    places = {name: place for place, name in enumerate([*every, *SHARE_DONE_NAMES, *SHARE_NAMES])}
     return np.array([places.get(name, -1) for name in names], dtype=np.intp)

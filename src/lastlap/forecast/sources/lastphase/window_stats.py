@@ -6,10 +6,13 @@ from functools import lru_cache
 import numpy as np
 
 from lastlap.core import channels as ch
+from lastlap.forecast.sources.lastphase.share_done import outlook
 from lastlap.forecast.sources.lastphase.windows import POWERS, Ints, Rows, Windows
 from lastlap.forecast.trace import Floats
 
 AGE = "age"
+#: The share of the run that is over, by its progress.
+OUTLOOK = "outlook"
 #: Suffixes of a channel's name: its mean rate over the job's life, its rate in the window, and the
 #: total that a whole life at that rate would give, which a faster machine leaves unchanged.
 MEAN, RATE, PACE = ":mean", ":rate", ":pace"
@@ -23,7 +26,7 @@ FEW_EVENTS = 3.0
 
 _FORMS = ("", MEAN, RATE, PACE, *RECENT, *SHAPE)
 # The table's first columns. The sizes follow, and then each form of each channel.
-_UNKNOWN, _ONE, _AGE, _SIZES = range(4)
+_UNKNOWN, _ONE, _AGE, _OUTLOOK, _SIZES = range(5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,7 @@ class WindowStats:
         columns = [
             np.full((len(windows), 2), (np.nan, 1.0)),
             age_s[:, 0],
+            outlook(windows)[:, None],
             np.where(sizes > 0, sizes, np.nan),
             *(form[:, place] for form in forms for place in range(form.shape[1])),
         ]
@@ -51,6 +55,14 @@ class WindowStats:
 
     def take(self, rows: Rows) -> "WindowStats":
         return WindowStats(self.channels, self.table[rows])
+
+    def less_input(self, fixed_bytes: float) -> "WindowStats":
+        """With totals for each byte taken over the input less those bytes, or a hundredth of it."""
+        if not fixed_bytes:
+            return self
+        table = self.table.copy()
+        table[:, _SIZES] = np.maximum(table[:, _SIZES] - fixed_bytes, 0.01 * table[:, _SIZES])
+        return WindowStats(self.channels, table)
 
     def named(self, names: tuple[str, ...]) -> Floats:
         """Indexed by window and name; NaN for what was not measured."""
@@ -63,7 +75,7 @@ class WindowStats:
 def _columns(channels: tuple[str, ...], names: tuple[str, ...]) -> tuple[Ints, Ints]:
     every = (channel + form for form in _FORMS for channel in channels)
     places = {name: place for place, name in enumerate(every, _SIZES + len(PER_SIZE))}
-    places[AGE] = _AGE
+    places |= {AGE: _AGE, OUTLOOK: _OUTLOOK}
     sizes = {suffix: place for place, suffix in enumerate(PER_SIZE, _SIZES)}
     stats, divisors = [], []
     for name in names:
