@@ -66,7 +66,9 @@ def evaluate(
     for train, test in split([run.profile for run in runs], assigned):
         # What the learned layer of progress knows comes from the training side alone.
         seen, asked = runs_of(train, sample_s), runs_of(test, sample_s, train)
-        classifier = fit_classifier([*train, *untimed], seed, plain=settings.as_printed)
+        apart = {profile.app for profile in test} if hold_out == "app" else ()
+        taught = [*train, *(profile for profile in untimed if profile.app not in apart)]
+        classifier = fit_classifier(taught, seed, plain=settings.as_printed)
         fitted = fit_runs(seen, classifier, sample_s, seed, settings, only_shared=hold_out == "app")
         guesses = {name: baseline(seen, asked) for name, baseline in BASELINES.items()}
         for index, run in enumerate(asked):
@@ -107,7 +109,9 @@ def stratified_accuracy(runs: Sequence[Profile], seed: int, plain: bool) -> floa
     given, numbers = [], [i % _STRATIFIED_FOLDS for i in range(len(runs))]
     for dealing in range(seed * _DEALINGS, (seed + 1) * _DEALINGS):
         shuffled = [runs[i] for i in np.random.default_rng(dealing).permutation(len(runs))]
-        given += _given(sorted(shuffled, key=lambda run: run.tags["dwarf"]), numbers, dealing, plain)
+        given += _given(
+            sorted(shuffled, key=lambda run: run.tags["dwarf"]), numbers, dealing, plain
+        )
     return _accuracy(given)
 
 

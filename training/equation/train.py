@@ -40,7 +40,7 @@ def train_equations(
         )
     rules = len(model.classes.rules) if model.classes else 0
     report(f"fitted {len(model.equations)} runtime equations and {rules} dwarf rules")
-    tree = {TREE_FILE: export(fitted.classifier.tree, len(METRICS))} if fitted.classifier else {}
+    tree = {TREE_FILE: export(fitted.classifier.trees, len(METRICS))} if fitted.classifier else {}
     return Part(
         name=PART, data=model, models=tree, machines=machines_of(profiles), card=_card(model)
     )
@@ -48,19 +48,22 @@ def train_equations(
 
 def _card(model: EquationsPart) -> str:
     rows = (
-        (f"{e.scope} {e.name}".strip(), e.machine, e.unit, e.runs, *figures, e.formula)
+        (f"{e.scope} {e.name}".strip(), e.machine, e.timed or e.unit, e.runs, *figures, e.formula)
         for e in model.equations
         for figures in [(f"{e.log_sigma:.2f}", f"{e.skill:.2f}")]
     )
     lines = [
         "## Runtime equations",
         "",
-        f"Each reads the first {model.sample_s:g} s of a run. Spread is that of the log error,",
+        f"Each reads the first {model.sample_s:g} s of a run, and a stated or streamed size",
+        "until a tenth of it is done. Spread is that of the log error,",
         "and skill is the share of a constant's squared error removed, both on held-out runs.",
         "",
         *card_table(_COLUMNS, rows),
     ]
     if model.classes:
-        lines += ["", "The dwarf rules; the shipped corpus's dwarfs are model-labelled:", ""]
+        trees = model.classes.trees
+        whose = f" of the first of {trees} trees that vote" if trees > 1 else ""
+        lines += ["", f"The dwarf rules{whose}; the shipped dwarfs are model-labelled:", ""]
         lines += [f"- `{rule}`" for rule in model.classes.rules]
     return "\n".join(lines)

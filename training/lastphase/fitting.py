@@ -13,7 +13,12 @@ from lastlap.core import channels as ch
 from lastlap.forecast.sources.lastphase.models import YES, Classifier, Features, Network
 from lastlap.forecast.sources.lastphase.reference_curves import CHANCE, PLACING
 from lastlap.forecast.sources.lastphase.share_done import SHARE_DONE_NAMES
-from lastlap.forecast.sources.lastphase.window_features import SHARE, Inputs, WindowFeatures, relative_names
+from lastlap.forecast.sources.lastphase.window_features import (
+    SHARE,
+    Inputs,
+    WindowFeatures,
+    relative_names,
+)
 from lastlap.forecast.sources.lastphase.window_stats import AGE, WindowStats
 from lastlap.forecast.sources.lastphase.windows import Bools, voted
 from lastlap.forecast.trace import Floats

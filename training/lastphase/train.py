@@ -131,7 +131,7 @@ def _card(
         others = "the general classifier, if the predictability classifier lets them through"
     if unseen:
         others += (
-            f".\nOn held-out applications the general one scores {unseen['f2_general']:.2f}, "
+            f".\nOn first runs of held-out applications the general one scores {unseen['f2_general']:.2f}, "
             f"and always saying yes {unseen['f2_always_yes']:.2f}"
         )
     return "\n".join(
@@ -143,7 +143,7 @@ def _card(
             "F2 is for the positive class on held-out inputs, or on held-out runs where there is a",
             f"single input. An application gets answers if it scores above {models.gate:g}.",
             f"Applications that are not listed get {others}.",
-            f"An application's own does not answer for a job {REACH['age']:g} times its longest run.",
+            f"A job {REACH['age']:g} times its application's longest run counts as unlisted.",
             "",
             *card_table(_COLUMNS, rows),
         ]

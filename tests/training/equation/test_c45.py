@@ -63,5 +63,5 @@ def test_the_onnx_graph_answers_as_the_tree_does(seed, count, missing):
     labels = ((values[:, 0] > 0.5) + 2 * (values[:, 1] > values[:, 2])).tolist()
     values[rng.random(values.shape) < missing] = np.nan
     tree = c45.grow(values[:count].astype(float), labels[:count])
-    found = open_session(export(tree, 4), "tree").run(None, {"metrics": values})[0]
+    found = open_session(export([tree], 4), "tree").run(None, {"metrics": values})[0]
     np.testing.assert_allclose(found, [c45.chances(tree, row) for row in values], atol=1e-5)

@@ -84,7 +84,10 @@ def _print_runtime(result: dict[str, Any]) -> None:
     for title, rows in (
         ("APP", result["apps"]),
         ("GROUP", result["groups"]),
-        ("PREDICTOR", {"equations": result, "at a quarter": result["at_a_quarter"], **result["baselines"]}),
+        (
+            "PREDICTOR",
+            {"equations": result, "at a quarter": result["at_a_quarter"], **result["baselines"]},
+        ),
     ):
         print_table(
             [title, "TOTAL ERROR", "MEDIAN", "P90", "TOO LOW"],

@@ -74,7 +74,9 @@ def test_input_that_is_read_steadily_is_timed_and_input_that_is_not_is_left_out(
 def test_a_reference_in_every_input_is_allowed_for():
     sizes = range(1010, 1200, 25)
     fitted = fit_equations([run("sparse", size, duration_s=size - 1000.0) for size in sizes])
-    assert fitted.estimate(Evidence.of(run("sparse", 1150)).until(2.6)).total_s == pytest.approx(150)
+    assert fitted.estimate(Evidence.of(run("sparse", 1150)).until(2.6)).total_s == pytest.approx(
+        150
+    )
 
 
 def test_real_programs_without_a_reader_learn_their_total_from_other_inputs():

@@ -65,5 +65,7 @@ def test_it_tells_the_end_of_ten_hours_from_progress(bundle):
 
 
 def test_it_cannot_say_where_nothing_shows_the_end(bundle):
-    (answer,) = LastPhaseModels(bundle).judge([ten_hour_job("new", 0.5, (ch.TASK_CLOCK, ch.RSS_BYTES))])
+    (answer,) = LastPhaseModels(bundle).judge(
+        [ten_hour_job("new", 0.5, (ch.TASK_CLOCK, ch.RSS_BYTES))]
+    )
     assert "show" in answer.reason

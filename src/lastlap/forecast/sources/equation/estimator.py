@@ -24,7 +24,14 @@ from lastlap.forecast.sources.equation.model import (
     EquationsPart,
     Scope,
 )
-from lastlap.forecast.sources.equation.sample import SIZE, STATED, TIMED_SIZES, Sample, age_of, sample_of
+from lastlap.forecast.sources.equation.sample import (
+    SIZE,
+    STATED,
+    TIMED_SIZES,
+    Sample,
+    age_of,
+    sample_of,
+)
 from lastlap.forecast.trace import Floats
 
 #: Standard deviations on each side of a 90% interval.

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from numpy.typing import ArrayLike
 
 from lastlap.core.mica import METRICS
-from lastlap.forecast.sources.equation.sample import PERF, SIZE, Unit
+from lastlap.forecast.sources.equation.sample import PERF, Unit
 from lastlap.forecast.trace import Floats
 
 PART = "equations"
@@ -121,7 +121,11 @@ class Classes(Struct, frozen=True, kw_only=True):
     """What goes with the tree, which is itself an ONNX file."""
 
     names: tuple[str, ...]
+    #: Those of the first tree, if several vote.
     rules: tuple[str, ...]
+    trees: int = 1
+    #: With less for its likeliest class, a job is of no known dwarf.
+    least_chance: float = 0.5
     #: For each class and MICA metric, the least and most seen in training.
     bounds: dict[str, dict[str, tuple[float, float]]]
 
@@ -134,7 +138,7 @@ class Classes(Struct, frozen=True, kw_only=True):
             for metric, (low, high) in bounds
             if metric in values
         )
-        return name if beyond <= _UNLIKE and chances[best] >= 0.5 else UNKNOWN
+        return name if beyond <= _UNLIKE and chances[best] >= self.least_chance else UNKNOWN
 
 
 class EquationsPart(Struct, frozen=True, kw_only=True):

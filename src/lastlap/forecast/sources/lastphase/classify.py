@@ -13,7 +13,13 @@ from lastlap.core.channels import SAMPLE_PERIOD_S, WINDOW_SAMPLES
 from lastlap.forecast.bundle import Bundle
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.onnx_sessions import Session, refusing
-from lastlap.forecast.sources.lastphase.models import PART, YES, Classifier, LastPhasePart, is_unsure
+from lastlap.forecast.sources.lastphase.models import (
+    PART,
+    YES,
+    Classifier,
+    LastPhasePart,
+    is_unsure,
+)
 from lastlap.forecast.sources.lastphase.window_features import Inputs, WindowFeatures
 from lastlap.forecast.sources.lastphase.windows import (
     Strategy,
@@ -84,7 +90,9 @@ class LastPhaseModels:
         if models.general and not models.general.ceilings:
             # A job that has outgrown its application's runs is like one of a new application.
             outgrown = [index for index, answer in answers.items() if isinstance(answer, _Outgrown)]
-            answers.update(self._in_batches(models, evidences, {None: outgrown} if outgrown else {}))
+            answers.update(
+                self._in_batches(models, evidences, {None: outgrown} if outgrown else {})
+            )
         return [answers[index] for index in range(len(evidences))]
 
     def _in_batches(
@@ -171,7 +179,9 @@ def _classifiers(models: LastPhasePart, app: str | None) -> list[Classifier]:
     return [classifier for classifier in asked if classifier is not None]
 
 
-def _answer(app: str | None, sure: float, chance: float, predictable: float) -> LastPhaseAnswer | Abstention:
+def _answer(
+    app: str | None, sure: float, chance: float, predictable: float
+) -> LastPhaseAnswer | Abstention:
     if predictable < YES:
         return Abstention("it runs like programs whose end does not show")
     if is_unsure(chance, sure):
@@ -194,4 +204,6 @@ def _obstacle(classifier: Classifier, job: Evidence, batch: WindowFeatures) -> A
         if passed:
             return _Outgrown(f"its {name} is far beyond that of the runs in training")
     lacking = [n for n in classifier.features.channels if not np.isfinite(windows.column(n)).all()]
-    return Abstention(f"{', '.join(lacking)} was not measured" if lacking else "its readings make no sense")
+    return Abstention(
+        f"{', '.join(lacking)} was not measured" if lacking else "its readings make no sense"
+    )

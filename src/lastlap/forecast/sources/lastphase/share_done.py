@@ -1,4 +1,4 @@
-"""What a window shows of the share of its run that is over. None of it depends on the run's length."""
+"""What a window shows of the share of its run that is over, whatever the run's length."""
 
 import numpy as np
 
@@ -9,9 +9,11 @@ from lastlap.forecast.trace import Floats
 READING = (ch.INPUT_OFFSET, ch.READ_BYTES)
 #: Of the inputs that `share_done_forms` gives.
 SHARE_DONE_NAMES = tuple(
-    f"{channel} {form} the end" for channel in (ch.PROGRESS, *READING) for form in ("near", "far from")
+    f"{channel} {form} the end"
+    for channel in (ch.PROGRESS, *READING)
+    for form in ("near", "far from")
 )
-#: Where a last phase usually begins, less a little since a miss is the worse error, and how sharply.
+#: Where a last phase usually begins, a little early since a miss costs more, and how sharply.
 _NEAR, _SHARPNESS = 0.88, 0.025
 #: A count that should have ended this many times over was not of the whole job.
 _OVERDUE = 1.25

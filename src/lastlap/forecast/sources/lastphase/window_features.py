@@ -6,7 +6,11 @@ from functools import lru_cache
 import numpy as np
 
 from lastlap.core import channels as ch
-from lastlap.forecast.sources.lastphase.share_done import READING, SHARE_DONE_NAMES, share_done_forms
+from lastlap.forecast.sources.lastphase.share_done import (
+    READING,
+    SHARE_DONE_NAMES,
+    share_done_forms,
+)
 from lastlap.forecast.sources.lastphase.window_stats import FEW_EVENTS, WindowStats
 from lastlap.forecast.sources.lastphase.windows import POWERS, Ints, Rows, Windows
 from lastlap.forecast.trace import Floats, Singles
