@@ -190,7 +190,7 @@ def _equation(
     group: _Group, choice: ChosenFormula, runs: list[SampledRun], variance: float
 ) -> Equation:
     names = {term.variable for term in choice.formula.terms}
-    names |= set() if group.unit == "none" else {SIZE}
+    names |= set() if group.unit == "none" or STATED in names else {SIZE}
     ranges = {
         n: (float(column(runs, n).min()), float(column(runs, n).max())) for n in sorted(names)
     }

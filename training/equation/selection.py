@@ -113,6 +113,9 @@ def choose(
 def power_law(name: str, variables: Mapping[str, Floats], seconds: Floats) -> Formula:
     """Time as a power of one variable; in proportion to it as far as the rows cannot show that."""
     x, y = apply("ln", name, variables[name]), np.log(seconds)
+    if name == STATED:
+        # It is a time already, and now and then a wild one, as when a job stops early.
+        return Formula(float(np.median(y - x)), (Term(1.0, "ln", name),))
     # Repeats of one input say no more about the power than one run does.
     apart = (x - x.mean()) * len(np.unique(x.round(2))) / len(x)
     power = np.clip((apart @ y + _PROPORTIONAL) / (apart @ x + _PROPORTIONAL), 0, _STEEPEST)

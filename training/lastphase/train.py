@@ -131,7 +131,7 @@ def _card(
         others = "the general classifier, if the predictability classifier lets them through"
     if unseen:
         others += (
-            f".\nOn first runs of held-out applications the general one scores {unseen['f2_general']:.2f}, "
+            f".\nOn held-out applications' first runs it scores {unseen['f2_general']:.2f}, "
             f"and always saying yes {unseen['f2_always_yes']:.2f}"
         )
     return "\n".join(
