@@ -7,8 +7,8 @@ STEP_COUNTS := $(BIN)/lastlap evaluate rescue training/corpus/profiles --group s
 evaluate-rescue: install
 	$(RESCUE) --hold-out input --plot docs/rescue.png
 	$(RESCUE) --hold-out input --with progress
-	$(RESCUE) --hold-out run
-	$(RESCUE) --hold-out app --with progress
+	$(RESCUE) --hold-out run --without lastphase
+	$(RESCUE) --hold-out app --with progress --without lastphase
 
 # The last prints the first runs with a reader and with none as two groups.
 evaluate-step-counts: install
