@@ -25,3 +25,9 @@ repos:
         language: system
         types: [python]
         pass_filenames: false
+      - id: manual
+        name: the manual builds
+        entry: .venv/bin/mkdocs build
+        language: system
+        types: [markdown]
+        pass_filenames: false

@@ -32,6 +32,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build
 
 # The live tests mostly wait on a scheduler's clock, so they get many workers and a turn of their own.
 test: system-packages lint

@@ -1,0 +1,53 @@
+site_name: lastlap
+site_dir: build/manual
+strict: true
+# The built pages can then be opened from a disk, without a web server.
+use_directory_urls: false
+theme:
+  name: readthedocs
+  # It would be fetched from another host.
+  highlightjs: false
+hooks:
+  - tools/site_links.py
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start: index.md
+  - How-to:
+      - install.md
+      - packages.md
+      - slurm.md
+      - pbs.md
+      - users.md
+      - monitoring.md
+      - notices.md
+      - replay.md
+      - history.md
+      - run.md
+      - clients.md
+      - training.md
+      - profiles.md
+      - corpus.md
+  - Explanation:
+      - architecture.md
+      - security.md
+      - decisions.md
+      - checkpoints.md
+      - forecasts.md
+      - progress.md
+      - sensing.md
+      - gpus.md
+      - scale.md
+      - last-phase.md
+      - runtime-equations.md
+  - Reference:
+      - commands.md
+      - configuration.md
+      - formats.md
+      - glossary.md
+  - Results:
+      - results.md
