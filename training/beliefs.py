@@ -11,8 +11,10 @@ from lastlap.core import channels as ch
 from lastlap.core.beliefs import Belief
 from lastlap.core.learned_pairs import LearnedPairs
 from lastlap.core.profiles import Profile
+from lastlap.core.run_numbers import RunNumbers
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.trace import Trace
+from lastlap.progress.epochs import epoch_channels
 from lastlap.progress.history import replay_beliefs
 from lastlap.progress.learning import learn_from_run, merge
 
@@ -33,9 +35,10 @@ def beliefs_of(profile: Profile, pairs: LearnedPairs) -> Beliefs:
 def believing(profile: Profile, beliefs: Beliefs) -> Evidence:
     """With those beliefs, if there are any, in place of the progress that was recorded."""
     whole = Evidence.of(profile)
-    if not beliefs:
+    if not (beliefs and profile.progress):
         return whole
-    return replace(whole, parts=tuple(_believing(part, beliefs) for part in whole.parts))
+    parts = (_with_epochs(part, profile.progress.numbers) for part in whole.parts)
+    return replace(whole, parts=tuple(_believing(part, beliefs) for part in parts))
 
 
 def pairs_after(known: LearnedPairs, profile: Profile) -> LearnedPairs:
@@ -68,6 +71,15 @@ def with_progress(profile: Profile, known: Sequence[Profile], *, caps: bool = Tr
         beliefs = {age_s: None if one and one.cap else one for age_s, one in beliefs.items()}
     parts = zip(believing(profile, beliefs).parts, profile.series, strict=True)
     return amended(profile, series=tuple(part.series(one.name) for part, one in parts))
+
+
+def _with_epochs(part: Trace, numbers: RunNumbers) -> Trace:
+    """For a profile that was recorded without those channels."""
+    if ch.EPOCHS in part.channels or not any(each.unit == "epoch" for each in numbers.counters):
+        return part
+    rows = [[*epoch_channels(numbers, age_s).values()] for age_s in part.ages_s.tolist()]
+    values = np.column_stack([part.values, np.array(rows, dtype=np.float64)])
+    return Trace((*part.channels, *ch.EPOCH_CHANNELS), part.ages_s, values)
 
 
 def _believing(part: Trace, beliefs: Beliefs) -> Trace:

@@ -27,7 +27,7 @@ _COUNTERS = (
     *(channels.READ_BYTES, channels.WRITE_BYTES, channels.READ_CALLS, channels.WRITE_CALLS),
 )
 _PRESENCE = (channels.RSS_BYTES, channels.THREADS, channels.PROCESSES, channels.OPEN_FILES)
-_FILES = sorted(channels.WHOLE_JOB.difference(channels.GPU_CHANNELS))
+_FILES = sorted(channels.WHOLE_JOB.difference(channels.GPU_CHANNELS, channels.EPOCH_CHANNELS))
 #: CPU time that /proc shows and perf does not, before the events are taken to have come off.
 _ESCAPED_MS, _ESCAPED_SHARE = 1000.0, 0.1
 #: A late start that costs less than this share of the CPU time so far is no gap worth reporting.
@@ -63,7 +63,8 @@ class Sensor:
         self.counters = counters or Counters(events, budget)
         extra = (event.name for event in events if event.name not in _COUNTERS)
         of_gpus = channels.GPU_CHANNELS if gpus else ()
-        self.channels = (*_COUNTERS, *of_gpus, *extra, *_PRESENCE, *_FILES)
+        epochs = channels.EPOCH_CHANNELS if config.reads_inputs else ()
+        self.channels = (*_COUNTERS, *of_gpus, *extra, *_PRESENCE, *_FILES, *epochs)
         self.findings = InspectionResult({})
         self._usage = Usage(self.tree, job.uid)
         # Start times are rounded down to a tick.

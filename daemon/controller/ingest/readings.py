@@ -136,7 +136,7 @@ def _corrected(window: Window, offset_s: float) -> bytes:
     """With the job's ages, and without the counters that missed its start."""
     table = unpacked(window.readings, window.channels)
     table[:, 0] += offset_s
-    for name in {ch.PROGRESS_MOVED_S, *ch.GPU_AGES}.intersection(window.channels):
+    for name in ch.AGES.intersection(window.channels):
         moved = 1 + window.channels.index(name)
         table[:, moved] = np.maximum(table[:, moved] + offset_s, 0.0)
     for name in window.partial:

@@ -10,7 +10,7 @@ from lastlap.daemon.node.gpu.driver import GpuSample
 #: A GPU that waits in a collective runs a kernel all the time, and draws little, steadily.
 _FULLY_BUSY = 0.98
 _LOW_OF_LIMIT, _LOW_OF_USUAL = 0.45, 0.6
-_FLAT_SAMPLES, _FLAT_RANGE = 5, 0.04
+_FLAT_SAMPLES, _FLAT_SHARE, _FLAT_WATTS = 5, 0.04, 3.0
 
 
 @dataclass(slots=True)
@@ -29,7 +29,8 @@ class _GpuPast:
             recent.clear()
         else:
             recent.append(watts)
-        if len(recent) == _FLAT_SAMPLES and max(recent) - min(recent) <= _FLAT_RANGE * watts:
+        flat_watts = max(_FLAT_SHARE * watts, _FLAT_WATTS)
+        if len(recent) == _FLAT_SAMPLES and max(recent) - min(recent) <= flat_watts:
             usual_watts = self.working_watts / self.working_samples
             if watts <= max(_LOW_OF_LIMIT * (limit_watts or 0.0), _LOW_OF_USUAL * usual_watts):
                 return False

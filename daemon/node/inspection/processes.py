@@ -209,6 +209,7 @@ class ProcessInspection:
             channels.PROGRESS: belief.share if belief else None,
             channels.PROGRESS_REVISION: belief.revision if belief else None,
             channels.PROGRESS_MOVED_S: belief.moved_s if belief else None,
+            **self._progress.epochs,
         }
         busiest = max(self._ticks, key=lambda p: (not p.shell, self._ticks[p]), default=AppName())
         closed = self._is_mostly_closed and False in self._ticks_by_openness

@@ -87,6 +87,11 @@ class ProgressInspection:
         self._changes: list[LayerBeliefs] | None = [] if setup.keeps_history else None
         self._looked_s = -math.inf
 
+    @property
+    def epochs(self) -> dict[str, float | None]:
+        """Without `progress_inputs`, only a share may leave the node."""
+        return self._job.epochs if self._statements else {}
+
     def is_eager(self, has_written: bool) -> bool:
         """Whether a young job may have news that is worth a look of its own."""
         belief = self.result.belief

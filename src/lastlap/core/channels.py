@@ -41,6 +41,10 @@ PROGRESS_REVISION = "progress-revision"
 #: The job's age when the share was first believed.
 PROGRESS_MOVED_S = "progress-moved-s"
 PROGRESS_CHANNELS = (PROGRESS, PROGRESS_REVISION, PROGRESS_MOVED_S)
+#: The epochs that a training has printed, and its age at the last. Only if inputs are read.
+EPOCHS = "epochs"
+EPOCHS_MOVED_S = "epochs-moved-s"
+EPOCH_CHANNELS = (EPOCHS, EPOCHS_MOVED_S)
 TRAFFIC = (READ_BYTES, WRITE_BYTES, INPUT_OFFSET)
 
 # Only nodes with a GPU driver send these.
@@ -56,6 +60,9 @@ GPU_WORKED_S = "gpu-worked-s"
 GPU_AGES = (GPU_USED_S, GPU_WORKED_S)
 GPU_CHANNELS = (GPU_CLOCK, GPU_JOULES, GPUS, GPU_MEMORY_BYTES, *GPU_AGES)
 
+#: Gauges that hold an age of the job's.
+AGES = frozenset({PROGRESS_MOVED_S, EPOCHS_MOVED_S, *GPU_AGES})
+
 GAUGES = frozenset(
     {
         RSS_BYTES,
@@ -67,6 +74,7 @@ GAUGES = frozenset(
         OUTPUT_BYTES,
         SIZE_HINT,
         *PROGRESS_CHANNELS,
+        *EPOCH_CHANNELS,
         GPUS,
         GPU_MEMORY_BYTES,
         *GPU_AGES,
@@ -75,7 +83,15 @@ GAUGES = frozenset(
 
 #: Gauges that describe the whole job, so that adding them over nodes would count them twice.
 WHOLE_JOB = frozenset(
-    {INPUT_BYTES, INPUT_OFFSET, OUTPUT_BYTES, SIZE_HINT, *PROGRESS_CHANNELS, *GPU_AGES}
+    {
+        INPUT_BYTES,
+        INPUT_OFFSET,
+        OUTPUT_BYTES,
+        SIZE_HINT,
+        *PROGRESS_CHANNELS,
+        *EPOCH_CHANNELS,
+        *GPU_AGES,
+    }
 )
 
 SAMPLE_PERIOD_S = 0.2

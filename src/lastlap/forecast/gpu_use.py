@@ -80,7 +80,8 @@ def _pause_s(evidence: Evidence, channel: str) -> float | None:
 
 def _advances(trace: Trace, since_s: float, printing: bool) -> bool:
     """Its progress has moved since then, or a rank loads or saves while the others wait."""
-    if printing and (_newest(trace, ch.PROGRESS_MOVED_S) or 0.0) > since_s:
+    moved_s = (_newest(trace, name) or 0.0 for name in (ch.PROGRESS_MOVED_S, ch.EPOCHS_MOVED_S))
+    if printing and max(moved_s) > since_s:
         return True
     first = int(np.searchsorted(trace.ages_s, since_s))
     return any((_rate(trace, name, first) or 0.0) > _BULK_RATE for name in ch.TRAFFIC)

@@ -10,6 +10,7 @@ from lastlap.core.learned_pairs import LearnedPairs
 from lastlap.core.run_numbers import RunNumbers
 from lastlap.progress.continued import continued
 from lastlap.progress.decks import INPUT_CHARS, Decks, Fetch
+from lastlap.progress.epochs import epoch_channels
 from lastlap.progress.figures import ShareFigures
 from lastlap.progress.learning import learned
 from lastlap.progress.lines import LineCutter
@@ -73,6 +74,8 @@ class JobProgress:
     ) -> None:
         #: What earlier runs taught. It may be set at any time.
         self.learned_pairs = LearnedPairs()
+        #: The channels that count its epochs, as of the latest beliefs.
+        self.epochs: dict[str, float | None] = {}
         self._searcher = PatternSearcher()
         self._decks = Decks(fetch, self._searcher)
         self._recognised = RecognisedLogs(readers, self._decks, self._searcher)
@@ -155,6 +158,7 @@ class JobProgress:
         """Call it after each look's feeding. It may ask for decks."""
         expected = (evidence.pair.counter for evidence in self.learned_pairs.pairs)
         numbers, reader = continued(self._recorder.numbers(expected)), self._recognised.belief()
+        self.epochs = epoch_channels(numbers, age_s)
         raw = (
             self._reported,
             reader,

@@ -43,7 +43,7 @@ _UNUSED = {
     ch.CONTEXT_SWITCHES,
     ch.CPU_MIGRATIONS,
 }
-_PEAKS = (ch.RSS_BYTES, ch.INPUT_BYTES, ch.SIZE_HINT, ch.PROGRESS)
+_PEAKS = (ch.RSS_BYTES, ch.INPUT_BYTES, ch.SIZE_HINT, ch.PROGRESS, ch.EPOCHS)
 
 
 def work_of(trace: Trace) -> tuple[tuple[str, ...], Floats]:

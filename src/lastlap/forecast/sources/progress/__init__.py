@@ -1,6 +1,7 @@
 """The progress source: how far along does the job say that it is?"""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.sources.pace.runs import STAGES, PaceRun
 from lastlap.forecast.sources.progress.bend import bent
 from lastlap.forecast.sources.progress.ending import ending_chances, upper_bound
+from lastlap.forecast.sources.progress.epochs import by_epochs
 from lastlap.forecast.sources.progress.rate import FULL, Moves, StepsLeft, steps_left
 
 NAME = "progress"
@@ -37,6 +39,23 @@ _RUNNING_ANYWAY = 0.5
 
 
 def answer(inputs: SourceInputs) -> Answer | Abstention:
+    stated, belief = _towards_total(inputs), inputs.evidence.belief
+    if isinstance(stated, Answer) and not (belief and belief.cap):
+        return stated
+    usual = by_epochs(inputs.evidence.whole, inputs.runs)
+    if usual is None or isinstance(stated, Abstention):
+        return usual or stated
+    if not (stated.outright and usual.outright):
+        return stated
+    # Where it does not reach its cap, it stops as earlier runs did.
+    first = stated.outright.certainty
+    second = (1 - first) * usual.outright.certainty
+    chances = (first * stated.outright.chances + second * usual.outright.chances) / (first + second)
+    outright = Outright(chances, first + second, stated.outright.counted and first > 0.5)
+    return replace(stated, says=f"{stated.says}; {usual.says}", outright=outright)
+
+
+def _towards_total(inputs: SourceInputs) -> Answer | Abstention:
     trace, belief, age_s = inputs.evidence.whole, inputs.evidence.belief, inputs.age_s
     likelihoods, runs, _ = inputs.comparison
     compared = [one for one in likelihoods if one.family == "progress"]
