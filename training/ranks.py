@@ -32,7 +32,7 @@ class Ranks:
     def split(self, row: Row) -> dict[int, Row]:
         """Divides a reading of the whole job among the ranks found so far."""
         self._find()
-        rows = {rank: sensor.read()[1] for rank, sensor in self._sensors.items()}
+        rows = {rank: self._read(sensor) for rank, sensor in self._sensors.items()}
         rest = list(row)
         for index, (name, value) in enumerate(zip(self._whole.channels, row, strict=True)):
             if value is not None and name not in WHOLE_JOB:
@@ -48,6 +48,11 @@ class Ranks:
     def close(self) -> None:
         for sensor in self._sensors.values():
             sensor.close()
+
+    def _read(self, sensor: Sensor) -> Row:
+        """A rank's sensor reads no output, and so has fewer channels."""
+        values = dict(zip(sensor.channels, sensor.read()[1], strict=True))
+        return tuple(map(values.get, self._whole.channels))
 
     def _shared(self, own: Row, whole: Row) -> Row:
         values = zip(self._whole.channels, own, whole, strict=True)

@@ -76,7 +76,7 @@ def contended(
             if name in _CLOCKS and not np.isnan(trace.values[:, index]).any():
                 steps = np.diff(trace.values[:, index], prepend=0.0)
                 trace.values[:, index] = np.cumsum(steps * stretch) * effort
-            elif name == ch.PROGRESS_MOVED_S:
+            elif name in ch.AGES:
                 trace.values[:, index] = warped(trace.values[:, index]) / pace
         series.append(Trace(trace.channels, ages_s / pace, trace.values).series(one.name))
     progress = profile.progress and _retimed(profile.progress, lambda s: float(warped(s)) / pace)

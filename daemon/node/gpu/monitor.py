@@ -12,8 +12,10 @@ from lastlap.daemon.node.procfs import proc
 
 log = logging.getLogger(__name__)
 
-#: The time between samples while jobs cruise, at the least, and after the driver has failed.
-CRUISE_S, SHORTEST_S, RETRY_S = 5.0, 1.0, 30.0
+#: The time between samples: usually, at the least, and after the driver has failed.
+CRUISE_S, SHORTEST_S, RETRY_S = 10.0, 1.0, 30.0
+#: A young job's reading brings on the next sample, if the last is older than this share of its age.
+_YOUNG_SHARE = 0.02
 #: A call that takes this long has hung.
 PATIENCE_S = 10.0
 #: The most of the time that the driver is open. Without persistence mode, opening takes seconds.
@@ -53,6 +55,7 @@ class GpuMonitor:
         self._lock = threading.Lock()
         self._wanted, self._closed = threading.Event(), threading.Event()
         self._called_at: float | None = None
+        self._sampled_at = 0.0
         #: Set once `models` and `trouble` are first known.
         self.looked = threading.Event()
         self.thread = threading.Thread(target=self._run, name="gpus", daemon=True)
@@ -82,7 +85,8 @@ class GpuMonitor:
 
     def values(self, job: JobGpus, age_s: float) -> dict[str, float | None]:
         """The job's channels from the latest sample. It never waits for the driver."""
-        self._wanted.set()
+        if time.monotonic() - self._sampled_at > _YOUNG_SHARE * age_s:
+            self._wanted.set()
         with self._lock:
             return {} if self._is_stuck() else job.tally.values(age_s)
 
@@ -96,7 +100,7 @@ class GpuMonitor:
 
     def _run(self) -> None:
         while not self._closed.is_set():
-            began = time.monotonic()
+            began = self._sampled_at = time.monotonic()
             rest_s = SHORTEST_S if self._sample() else RETRY_S
             self.looked.set()
             took_s = min(time.monotonic() - began, PATIENCE_S)
@@ -122,37 +126,42 @@ class GpuMonitor:
         except Exception as error:
             trouble = f"the driver's answer cannot be used: {error!r}"[:400]
         if trouble != self._trouble:
-            log.warning("GPUs: %s", trouble or "all answer again")
+            level = logging.WARNING if self.models and trouble else logging.INFO
+            log.log(level, "GPUs: %s", trouble or "all answer again")
         self._trouble = trouble
         with self._lock:
-            if gpus is None or self._is_stuck():
-                for job in self._jobs:
-                    job.tally.add(job.age_s(), None)
-            else:
-                self._divide(gpus)
+            jobs = list(self._jobs)
+        # After a call that hung, nothing is known of the time in between.
+        shares = _divided(gpus, jobs) if gpus is not None and not self._is_stuck() else {}
+        with self._lock:
+            for job in jobs:
+                job.tally.add(job.age_s(), shares.get(job))
             self._called_at = None
         return gpus is not None
 
-    def _divide(self, gpus: list[GpuSample]) -> None:
-        pids: dict[JobGpus | None, set[int]] = {job: set() for job in (*self._jobs, None)}
-        for pid in {pid for gpu in gpus for pid in gpu.memory_bytes}:
-            pids[self._job_of(pid)].add(pid)
-        for job in self._jobs:
-            job.held = still_held(gpus, pids[job], job.held)
-        claimed = {id for job in self._jobs for id in job.held}
-        for job in self._jobs:
-            share = job_share(gpus, pids[job], job.held, claimed)
-            job.trouble = share if isinstance(share, str) else None
-            job.tally.add(job.age_s(), None if isinstance(share, str) else share)
 
-    def _job_of(self, pid: int) -> JobGpus | None:
-        """The driver gives the host's pids, also for a process in a container."""
-        for _ in range(_MAX_ANCESTORS):
-            for job in self._jobs:
-                if pid in job.members:
-                    return job
-            # A cruising job's list of processes may be half a minute old.
-            if pid <= 1 or (stat := proc.stat(pid)) is None:
-                break
-            pid = stat.parent
-        return None
+def _divided(gpus: list[GpuSample], jobs: list[JobGpus]) -> dict[JobGpus, list[GpuSample]]:
+    """Each job's part of the GPUs. A job whose part cannot be told is left out, and told why."""
+    pids: dict[JobGpus | None, set[int]] = {job: set() for job in (*jobs, None)}
+    for pid in {pid for gpu in gpus for pid in gpu.memory_bytes}:
+        pids[_job_of(pid, jobs)].add(pid)
+    for job in jobs:
+        job.held = still_held(gpus, pids[job], job.held)
+    claimed = {id for job in jobs for id in job.held}
+    shares = {job: job_share(gpus, pids[job], job.held, claimed) for job in jobs}
+    for job, share in shares.items():
+        job.trouble = share if isinstance(share, str) else None
+    return {job: share for job, share in shares.items() if not isinstance(share, str)}
+
+
+def _job_of(pid: int, jobs: list[JobGpus]) -> JobGpus | None:
+    """The driver gives the host's pids, also for a process in a container."""
+    for _ in range(_MAX_ANCESTORS):
+        for job in jobs:
+            if pid in job.members:
+                return job
+        # A cruising job's list of processes may be half a minute old.
+        if pid <= 1 or (stat := proc.stat(pid)) is None:
+            break
+        pid = stat.parent
+    return None

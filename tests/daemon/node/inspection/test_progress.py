@@ -179,3 +179,9 @@ def test_a_node_says_when_its_site_reads_no_output(start, sense, settings, unrea
 @pytest.mark.parametrize("numbers", [(2, 1), (-1, 5), (0, 0), (float("nan"), 1), (1, float("inf"))])
 def test_numbers_that_give_no_share_are_not_reported(numbers):
     assert lastlap.report_progress(*numbers) is False
+
+
+def test_epochs_leave_the_node_only_where_inputs_are_read(start, sense):
+    job = start("for n in 0 1 2 3; do echo Epoch $n loss 0.$((9 - n)) >&2; done")
+    assert sense(job.pid, **ALL).now()["epochs"] == 3
+    assert "epochs" not in sense(job.pid, progress=True).now()
