@@ -17,6 +17,7 @@ validation:
 
 nav:
   - Start: index.md
+  - tutorial.md
   - How-to:
       - install.md
       - packages.md

@@ -220,3 +220,17 @@ def test_the_second_run_of_any_program_is_counted(run, tmp_path):
         first, second = Archive(db).closed_between(0, time.time() + 60, 2)
     assert "progress" not in first.rates
     assert second.rates["progress"][-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ('[extend]\nmode = "off"', "may hold only [[rules]] tables, but has 'extend'"),
+        ('[[rules]]\nmax_extensoin = "1h"', "did you mean 'rules.max_extension'"),
+    ],
+)
+def test_bad_rules_are_refused_before_the_command_starts(run, tmp_path, text, complaint):
+    (tmp_path / "rules.toml").write_text(text)
+    process = run("1m", "touch", "started", options=("--rules", "rules.toml"))
+    assert complaint in process.communicate()[1]
+    assert process.returncode == 1 and not (tmp_path / "started").exists()

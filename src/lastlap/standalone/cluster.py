@@ -12,7 +12,7 @@ from pathlib import Path
 
 from lastlap.core.config import Config
 from lastlap.core.config.controller import ControllerConfig
-from lastlap.core.config.hook import ExtendConfig, HookConfig
+from lastlap.core.config.hook import ExtendConfig, HookConfig, Rule
 from lastlap.core.config.node import NodeConfig
 from lastlap.core.durations import Cap, Duration
 from lastlap.core.keys import create_keys, load_credentials
@@ -72,6 +72,7 @@ def local_cluster(
     early: bool = False,
     checkpoints: bool = False,
     bundles: tuple[Path, ...] = (),
+    rules: tuple[Rule, ...] = (),
 ) -> Iterator[Cluster]:
     """Starts the services, which learn in `state`. No process is left when it ends."""
     with ExitStack() as stack:
@@ -104,6 +105,7 @@ def local_cluster(
                 checkpoints=checkpoints,
                 longest_signal=Duration(0),
             ),
+            rules=rules,
         )
         controller = stack.enter_context(open_controller(config))
         stack.enter_context(_serving("controller", controller.run))

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from lastlap.core.config.hook import Rule
 from lastlap.core.decisions import Decision
 from lastlap.core.durations import Cap
 from lastlap.core.errors import LastlapError, cause_of
 from lastlap.core.jobs import State
+from lastlap.core.wire.admin import Explanation
 from lastlap.daemon.controller.store.database import BusyError
 from lastlap.plugin.local.scheduler import LocalJob, LocalScheduler
 from lastlap.standalone.cluster import Cluster, local_cluster
@@ -49,7 +51,8 @@ def supervise(
     bundles: tuple[Path, ...],
     progress: bool,
     early: bool,
-) -> Summary:
+    rules: tuple[Rule, ...],
+) -> tuple[Summary, Explanation | None]:
     """`hold_signals` must have been called. Once the command has started, no fault is raised."""
     lead_s = max(0.02 * walltime_s, _SHORTEST_LEAD_S)
     with ExitStack() as stack:
@@ -64,6 +67,7 @@ def supervise(
                     early=early,
                     checkpoints=True,
                     bundles=bundles,
+                    rules=rules,
                 )
             )
 
@@ -81,7 +85,7 @@ def supervise(
                 explanation = cluster.explain(task)
         except (LastlapError, OSError) as error:
             log.warning("this run may not have been recorded: %s", cause_of(error))
-    return Summary(
+    summary = Summary(
         outcome=task.state,
         status=TIMED_OUT if task.state == "timeout" else task.status or 0,
         requested_s=walltime_s,
@@ -91,6 +95,7 @@ def supervise(
         windows=explanation.row.windows if explanation else 0,
         decisions=explanation.decisions if explanation else (),
     )
+    return summary, explanation
 
 
 def _await_end(scheduler: LocalScheduler, task: LocalJob, relay: SignalRelay) -> None:

@@ -3,7 +3,8 @@
 import logging
 import os
 import stat
-from contextlib import nullcontext
+import sys
+from contextlib import nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,7 +13,8 @@ import msgspec
 
 from lastlap.cli.common.formatting import span
 from lastlap.cli.common.options import CAP, DURATION, PATH, default_option
-from lastlap.cli.common.output import warn
+from lastlap.cli.common.output import print_fields, warn
+from lastlap.core.config import load_rules
 from lastlap.core.durations import Cap
 from lastlap.plugin.local.processes import CannotStartError, check_startable
 from lastlap.standalone.signals import hold_signals
@@ -31,6 +33,8 @@ class _Warnings(logging.Handler):
 )
 @click.option("--walltime", type=DURATION, required=True, help="The time that it may take.")
 @default_option("--max-extension", CAP, "25%", "The most that may be added.")
+@click.option("--rules", type=PATH, metavar="FILE", help="Apply the [[rules]] tables in this file.")
+@click.option("--explain", is_flag=True, help="Afterwards, show the evidence on stderr.")
 @click.option("--app", help="Learn under this name, not the program's.")
 @click.option("--state", type=PATH, metavar="DIR", help="Where to learn. [~/.local/state/lastlap]")
 @click.option("--summary", type=PATH, metavar="FILE", help="Write what happened there, as JSON.")
@@ -49,6 +53,8 @@ class _Warnings(logging.Handler):
 def run(
     walltime: float,
     max_extension: Cap,
+    rules: Path | None,
+    explain: bool,
     app: str | None,
     state: Path | None,
     summary: Path | None,
@@ -60,7 +66,8 @@ def run(
     """Run COMMAND under a walltime that yields if it is nearly done.
 
     Streams, signals and the exit status are the command's own; the status is 124 if it was ended
-    for time. Each run that completes teaches the forecast, which needs two.
+    for time. Each run that completes teaches the forecast. A command that shows no progress needs
+    two such runs.
     """
     if walltime <= 0:
         raise click.BadParameter("it must be above zero", param_hint="--walltime")
@@ -76,7 +83,7 @@ def run(
             from lastlap.standalone.state import default_state
             from lastlap.standalone.supervise import supervise
 
-            result = supervise(
+            result, explanation = supervise(
                 command,
                 walltime_s=walltime,
                 cap=max_extension,
@@ -85,12 +92,20 @@ def run(
                 bundles=(bundle,) if bundle else (),
                 progress=progress,
                 early=early,
+                rules=load_rules(rules) if rules else (),
             )
             if file:
                 _write_summary(file, msgspec.json.format(msgspec.json.encode(result)) + b"\n")
     except CannotStartError as error:
         warn(str(error))
         return error.status
+    if explain and explanation:
+        from lastlap.cli.operate.explain import print_evidence
+        from lastlap.cli.operate.explain import summary as summary_of
+
+        with suppress(OSError), redirect_stdout(sys.stderr):
+            print_fields(summary_of(explanation))
+            print_evidence(explanation)
     if result.outcome == "timeout":
         why = next((d.reason for d in reversed(result.decisions) if not d.observed), "")
         warn(f"ended after {span(result.elapsed_s)}. {why}".strip())

@@ -53,6 +53,11 @@ def explain_in_full(job: str, config_path: Path, as_json: bool) -> None:
         print_json(job_fields(details.pop("row"), next_action) | details | settings)
         return
     print_fields(summary(answer) | _policy(settings, next_action) | _waiting(answer.orders))
+    print_evidence(answer)
+
+
+def print_evidence(answer: Explanation) -> None:
+    """The tables of sources, counters and decisions."""
     if answer.forecast.sources:
         click.echo()
         print_table(

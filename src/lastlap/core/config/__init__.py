@@ -155,12 +155,27 @@ def load_contact(path: Path) -> tuple[Config, str]:
             raise error from None
 
 
+def load_rules(path: Path) -> tuple[Rule, ...]:
+    """Reads a file that holds only `[[rules]]`."""
+    tables = _parse_toml(read_text(path, MAX_CONFIG_BYTES), path)
+    if others := tables.keys() - {"rules"}:
+        raise FormatError(f"{path} may hold only [[rules]] tables, but has {min(others)!r}")
+    return _checked(tables | {"scheduler": "local"}, path).rules
+
+
 def parse_config(text: str, path: Path) -> Config:
     """The text of the file at `path`."""
+    return _checked(_parse_toml(text, path), path)
+
+
+def _parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
-        tables = tomllib.loads(text)
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{path} is not valid TOML: {error}{_toml_hint(text, error)}") from None
+
+
+def _checked(tables: dict[str, Any], path: Path) -> Config:
     version = tables.get("version")
     if isinstance(version, int) and version != CONFIG_VERSION:
         raise FormatError(f"{path} has version {version}; this release reads {CONFIG_VERSION}")
