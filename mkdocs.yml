@@ -49,6 +49,10 @@ nav:
       - commands.md
       - configuration.md
       - formats.md
+      - reference/progress.md
+      - reference/workloads.md
       - glossary.md
   - Results:
       - results.md
+      - results/progress.md
+      - results/corpus.md

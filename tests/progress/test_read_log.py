@@ -22,14 +22,27 @@ def test_it_takes_arguments_and_decks(tmp_path):
         assert (best["done"], best["total"], best["layer"]) == (3, total, "guessed")
 
 
-def test_the_reader_in_the_manual_works(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/progress.md").read_text()
-    (tmp_path / "tide.toml").write_text(re.search("```toml\n(.*?)```", page, re.DOTALL)[1])
+def first_block(page, language):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    return re.search(f"```{language}\n(.*?)```", text, re.DOTALL)[1]
+
+
+def test_the_reader_in_the_manual_prints_what_the_manual_shows(tmp_path):
+    (tmp_path / "tide.toml").write_text(first_block("progress.md", "toml"))
     (tmp_path / "tide.cfg").write_text("days = 2\n")
-    (tmp_path / "log").write_text("Tide model 3.1\nhour 12 done\n")
-    assert (
-        "hour 12 of 48, from days" in cli("read-log", tmp_path / "log", "--readers", tmp_path).out
-    )
+    (tmp_path / "log").write_text(first_block("progress.md", "text"))
+    shown = first_block("progress.md", "console").partition("\n")[2]
+    assert "hour 12 of 48" in shown
+    assert cli("read-log", tmp_path / "log", "--readers", tmp_path).out.startswith(shown)
+
+
+def test_the_reader_in_the_reference_follows_a_table_to_a_cap(tmp_path):
+    (tmp_path / "flow.toml").write_text(first_block("reference/progress.md", "toml"))
+    (tmp_path / "wing.in").write_text("iterations 400\ntolerance 1e-6\n")
+    (tmp_path / "log").write_text("Flow solver\nIter Residual\n50 0.1\n100 0.01\n")
+    words = ("--readers", tmp_path, "--command", "flow -i wing.in", "--json")
+    read = json.loads(cli("read-log", tmp_path / "log", *words).out)["beliefs"]["reader"]
+    assert (read["done"], read["total"], read["cap"]) == (100, 400, True)
 
 
 def test_bad_input_gets_one_line(tmp_path):

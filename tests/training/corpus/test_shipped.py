@@ -12,7 +12,7 @@ from lastlap.training.corpus.recording import pending
 from lastlap.training.corpus.workloads import SHIPPED, read_cases
 
 FOLDER = SHIPPED.with_name("profiles")
-PAGE = Path(__file__).parents[3] / "docs/corpus.md"
+PAGE = Path(__file__).parents[3] / "docs/results/corpus.md"
 
 
 @pytest.fixture(scope="module")
