@@ -121,17 +121,17 @@ def runs(cluster, request):
         yield {name: pool.submit(run, cluster) for name, run in every.items() if name in chosen}
 
 
-def test_a_snakemake_task_is_extended_on_its_programs_own_log_and_learned_by_rule(cluster, runs):
+def test_a_snakemake_task_is_named_after_its_program_extended_and_learned_by_rule(cluster, runs):
     (saved,) = runs["snakemake"].result()["rule_melt_wildcards_near"]
     assert (saved["state"], saved["app"], saved["requested_s"]) == ("completed", "lmp", 120)
     assert saved["changes"][0] == "extend"
-    assert "LAMMPS" in json.dumps(saved["forecast"]["sources"])
     assert "snakemake:melt" in cluster.ask("models")["learned"]
 
 
 def test_a_hopeless_snakemake_task_times_out_and_is_retried_with_its_longer_runtime(runs):
     first, second = runs["snakemake"].result()["rule_melt_wildcards_far"]
     assert (first["state"], first["limit_s"], first["changes"]) == ("timeout", 120, [])
+    assert "in the LAMMPS deck" in json.dumps(first["forecast"]["sources"])
     assert (second["state"], second["requested_s"]) == ("completed", 240)
 
 
@@ -142,7 +142,7 @@ def test_a_submitit_job_is_extended_before_its_signal_and_finishes_in_one_run(cl
     assert "submitit:near" in cluster.ask("models")["learned"]
 
 
-def test_an_extended_submitit_job_that_stalls_still_gets_its_signal_and_requeues_itself(runs):
+def test_an_extended_submitit_job_that_slows_still_gets_its_signal_and_requeues_itself(runs):
     job = runs["submitit"].result()["slowing"]
     assert (job["state"], job["runs"], job["timed_out"]) == ("completed", 2, True)
     assert job["first_run_s"] > 120
