@@ -47,6 +47,7 @@ nav:
       - runtime-equations.md
   - Reference:
       - commands.md
+      - reference/output.md
       - configuration.md
       - formats.md
       - reference/progress.md
@@ -54,5 +55,6 @@ nav:
       - glossary.md
   - Results:
       - results.md
+      - results/commands.md
       - results/progress.md
       - results/corpus.md

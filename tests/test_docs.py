@@ -11,7 +11,6 @@ import click
 import pytest
 
 from lastlap.cli import lastlap
-from lastlap.cli.commands import COMMANDS
 from lastlap.cli.setup.manuals import contexts
 from lastlap.core.config import CONFIG_VERSION, known_keys, load_config
 from lastlap.core.config.hook import Rule
@@ -20,6 +19,7 @@ from lastlap.core.wire.codec import WIRE_VERSION
 from lastlap.daemon.controller.store.database import DATABASE_VERSION
 from lastlap.forecast.bundle import BUNDLE_FORMAT
 from lastlap.plugin.hook import estimates_file
+from tools import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -66,10 +66,24 @@ def mistake(line):
     return None
 
 
+def leads_somewhere(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    titles = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
+    return anchor in {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
 def loaded(folder, text):
     prefix = "" if re.search("^scheduler ", text, re.MULTILINE) else 'scheduler = "slurm"\n'
     (folder / "lastlap.toml").write_text(prefix + text)
     return load_config(folder / "lastlap.toml")
+
+
+def test_the_check_of_links_can_fail():
+    links = ("docs/install.md#keys", "docs/install.md#locks", "docs/instal.md")
+    assert [leads_somewhere(PAGES[0], link) for link in links] == [True, False, False]
 
 
 def test_the_check_of_commands_can_fail():
@@ -95,17 +109,8 @@ def test_every_setting_on_a_page_exists(page, tmp_path):
 
 @each_page
 def test_every_link_on_a_page_leads_somewhere(page):
-    broken = []
-    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
-        name, _, anchor = link.partition("#")
-        target = page.parent / name if name else page
-        titles = (
-            re.findall("^#+ (.*)", target.read_text(), re.M) if anchor and target.exists() else []
-        )
-        anchors = {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
-        if not target.exists() or (anchor and anchor not in anchors):
-            broken.append(link)
-    assert broken == []
+    links = re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text())
+    assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
 @each_page
@@ -125,18 +130,25 @@ def test_every_make_target_on_a_page_exists():
     assert named and named <= set(re.findall(r"^([\w-]+):", recipes, re.MULTILINE))
 
 
-def test_help_groups_the_commands_as_the_manual_does():
-    table = (ROOT / "docs/commands.md").read_text().split("\n## ")[0]
-    rows = re.findall(r"^\| \[?([a-z ]+)\S* \| (.*?) \|", table, re.MULTILINE)
-    documented = {task.capitalize(): re.findall("`([a-z-]+)`", names) for task, names in rows}
-    text = lastlap.get_help(click.Context(lastlap, info_name="lastlap"))
-    _, *sections = re.findall(r"^(\w.*):\n((?:  .*\n)+)", text, re.MULTILINE)
-    assert {task: re.findall(r"^  ([\w-]+)", body, re.M) for task, body in sections} == documented
+def test_the_generated_reference_is_current():
+    stale = [page.name for page, text in reference.pages().items() if page.read_text() != text]
+    assert stale == [], "run `make reference`"
 
 
-def test_every_command_is_listed_and_has_a_true_example():
-    listed = re.findall("`([a-z-]+)`", (ROOT / "docs/commands.md").read_text().split("\n## ")[0])
-    assert set(listed) >= COMMANDS.keys()
+def test_every_link_from_a_message_unit_or_sample_file_leads_somewhere():
+    folders = ("src", "daemon", "plugin", "training", "deploy", "make", "benchmarks")
+    links = {
+        link
+        for folder in folders
+        for path in (ROOT / folder).rglob("*")
+        if path.is_file() and path.suffix not in (".pyc", ".gz")
+        for link in re.findall(r"\bdocs/[\w/-]+\.md(?:#[\w-]+)?", path.read_text(errors="replace"))
+    }
+    assert "docs/install.md" in links
+    assert [link for link in sorted(links) if not leads_somewhere(PAGES[0], link)] == []
+
+
+def test_every_command_has_a_true_example():
     wrong = []
     for context in contexts(click.Context(lastlap, info_name="lastlap")):
         command = context.command

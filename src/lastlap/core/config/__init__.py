@@ -45,9 +45,13 @@ _PATTERNS = ("partition", "qos", "account", "user", "name", "app")
 class Config(Section, frozen=True, kw_only=True):
     """The whole file. Relative paths in it start from the file's folder."""
 
+    #: The version of the file's format.
     version: int = CONFIG_VERSION
+    #: `"slurm"` or `"pbs"`.
     scheduler: SchedulerName
+    #: The controller's folder, for its database and profiles. It must be on a local disk.
     state: Path
+    #: The folder of keys.
     keys: Path
     controller: ControllerConfig = field(default_factory=ControllerConfig)
     node: NodeConfig = field(default_factory=NodeConfig)

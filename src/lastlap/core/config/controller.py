@@ -11,21 +11,21 @@ from lastlap.core.durations import Duration
 class ControllerConfig(Section, frozen=True, kw_only=True):
     """Where the controller listens, and what it loads and keeps."""
 
-    #: `HOST:PORT` to bind.
+    #: The `HOST:PORT` to listen on. `*` is every IPv4 interface; an IPv6 address goes in brackets.
     listen: str = "127.0.0.1:7811"
-    #: `HOST:PORT` that the others connect to, where that is not `listen`.
+    #: The `HOST:PORT` that the other services connect to, if that is not `listen`.
     address: str | None = None
-    #: Model bundles; with none, the shipped one.
+    #: Folders of trained models; with none, the shipped bundle.
     bundles: tuple[Path, ...] = ()
-    #: How long ended jobs and their decisions are kept.
+    #: How long ended jobs and decisions are kept. At least an hour.
     retention: Duration = Duration(90 * 86400)
-    #: How a job's nodes are brought together for the last-phase classifier.
+    #: How the last-phase classifier joins a job's nodes: `"aggregate"`, `"vote"` or `"select"`.
     multi_node: Literal["aggregate", "vote", "select"] = "aggregate"
-    #: How many profiles of each application are kept for training.
+    #: How many profiles of each program are kept for training.
     profiles_per_app: int = 50
-    #: `HOST:PORT` at which Prometheus metrics are served; empty for none.
+    #: The `HOST:PORT` at which Prometheus metrics are served; `""` for none.
     metrics: str = "127.0.0.1:7812"
-    #: A program and its arguments, run on each decision.
+    #: A program, by its full path or on `PATH`, and its arguments, run on each decision.
     on_decision: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

@@ -11,32 +11,33 @@ from lastlap.core.mica import SAMPLE_S
 class NodeConfig(Section, frozen=True, kw_only=True):
     """How the node daemon finds and samples jobs."""
 
-    #: Time between windows while no decision is near; zero samples every job continuously.
+    #: Time between windows while no decision is near. With zero, every job is sampled continuously.
     cruise: Duration = Duration(30)
-    #: Time between searches for jobs.
+    #: Time between searches for jobs; from 10 ms to 24 days.
     scan: Duration = Duration(2)
     #: The share of jobs that is sampled continuously from start to end, for training.
     sample_share: float = 0.02
-    #: perf events beyond the clocks and faults: their names, `basic` or `awty`.
+    #: The perf events to count besides the clocks and faults: their names, `basic` or `awty`.
     events: tuple[str, ...] = ("basic",)
     #: File descriptors that counting may hold open, for all jobs together.
     descriptors: int = 8192
-    #: A job whose user owns this file keeps the hardware counters.
+    #: A lock file. lastlap leaves the hardware counters to the jobs of the user who owns it.
     counter_lock: Path | None = None
-    #: Whether the end of a job's output may be read for its progress.
+    #: Whether the end of jobs' output is read for their progress.
     progress: bool = False
     #: Whether `progress` may also read the start of the output, the arguments, small input files
-    #: and the names of new files, and learn from them.
+    #: and the names of new files. Readers and learning need this.
     progress_inputs: bool = False
     #: A folder of the site's own readers.
     progress_readers: Path | None = None
-    #: Regular expressions with a group named `percent`, or two named `done` and `total`.
+    #: The site's own regular expressions for progress, each with a group named `percent`, or two
+    #: named `done` and `total`.
     progress_patterns: tuple[str, ...] = ()
     #: Whether NVIDIA GPUs are read, on a node that has their driver.
     gpus: bool = False
-    #: Whether young jobs may be stopped for a moment, to measure their instruction mix.
+    #: Whether young jobs may be stopped for moments, to measure their mix of instructions.
     mica: bool = False
-    #: How much of a job's start the bursts are spread over.
+    #: How much of a job's start those measurements are spread over.
     mica_sample: Duration = Duration(SAMPLE_S)
 
     @property

@@ -13,14 +13,16 @@ from lastlap.core.notices import KINDS
 class NoticesConfig(Section, frozen=True, kw_only=True):
     """How owners are told about their jobs. With no way set, notices are only recorded."""
 
-    #: Whether the owners of jobs that are only observed are told as well.
+    #: Whether the owners of jobs that are only observed get notices too.
     in_observe: bool = False
-    #: The kinds that this site does without.
+    #: Kinds that are only recorded: `"overrun"`, `"hung"`, `"idle-gpus"`, `"extended"` or
+    #: `"timeout"`.
     skip: tuple[str, ...] = ()
     #: Whether the latest notice is left in the job's comment.
     comment: bool = False
-    #: The mail server as an Apprise URL, and what follows the @ in an owner's address.
+    #: The mail server, as an Apprise URL.
     mail: str = ""
+    #: What follows the `@` in an owner's address.
     mail_domain: str = ""
     #: Apprise URLs, each of which gets every owner's notices.
     webhooks: tuple[str, ...] = ()
@@ -28,7 +30,7 @@ class NoticesConfig(Section, frozen=True, kw_only=True):
     command: tuple[str, ...] = ()
     #: The most messages about one user's jobs in an hour. Further notices go only to comments.
     per_hour: Annotated[int, Meta(ge=1, le=100_000)] = 20
-    #: A job has hung once it has made no headway for this long, or for a quarter of its limit.
+    #: A job has hung after this long without headway, or a quarter of its limit if that is shorter.
     hung_after: Duration = Duration(1800)
 
     def __post_init__(self) -> None:
