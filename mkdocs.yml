@@ -49,6 +49,9 @@ nav:
       - commands.md
       - reference/output.md
       - configuration.md
+      - reference/upkeep.md
+      - reference/security.md
+      - reference/source.md
       - formats.md
       - reference/progress.md
       - reference/workloads.md
@@ -56,5 +59,6 @@ nav:
   - Results:
       - results.md
       - results/commands.md
+      - results/installation.md
       - results/progress.md
       - results/corpus.md

@@ -26,6 +26,7 @@ def git(*arguments):
 HERE = Path(__file__).parent
 SECTIONS = sections((ROOT / "docs/install.md").read_text())
 PACKAGES = sections((ROOT / "docs/packages.md").read_text())
+UPKEEP = sections((ROOT / "docs/reference/upkeep.md").read_text())
 FIRST_RELEASE = "5d015ba"
 CONFIG = "/etc/lastlap/lastlap.toml"
 #: The default cap would leave jobs this short less than Slurm's unit.
@@ -197,7 +198,7 @@ def test_the_manual_leads_to_observe_then_act_then_a_clean_removal(hosts):
     hosts.run("head", INVENTORY)
     hosts.follow("head", "With Ansible")
     hosts.await_sound()
-    hosts.run("head", re.search("`(ssh .*?)`", SECTIONS["Removal"])[1])
+    hosts.run("head", re.search("`(ssh .*?)`", UPKEEP["Unusual hosts"])[1])
     assert "lastlap" not in hosts.run("cn1", "getent passwd")
     hosts.remove()
 
@@ -229,7 +230,7 @@ def test_an_upgrade_from_the_first_release_keeps_its_database_and_saves_a_runnin
     hosts.follow("cn1", "Upgrade")
     assert hosts.run("head", f"squeue -hj {job} -o %T").strip() == "RUNNING"
 
-    hosts.run("head", re.search("`(lastlap keys .*?)`", SECTIONS["Each login host"])[1])
+    hosts.run("head", re.search("`(lastlap keys .*?)`", SECTIONS["Upgrade"])[1])
     hosts.run("head", "deploy/systemd/install.sh; systemctl enable --now lastlap-login")
     assert hosts.endings(*learned, job) == dict.fromkeys((*learned, job), "completed")
     assert ("extend", True) in hosts.decided(job)
