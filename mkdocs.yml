@@ -53,11 +53,24 @@ nav:
       - reference/security.md
       - reference/source.md
       - formats.md
+      - reference/decisions.md
+      - reference/slurm.md
+      - reference/pbs.md
+      - reference/checkpoints.md
+      - reference/notices.md
+      - reference/metrics.md
+      - reference/history.md
+      - reference/replay.md
+      - reference/run.md
       - reference/progress.md
       - reference/workloads.md
       - glossary.md
   - Results:
       - results.md
+      - results/replay.md
+      - results/history.md
+      - results/checkpoints.md
+      - results/schedulers.md
       - results/commands.md
       - results/installation.md
       - results/progress.md

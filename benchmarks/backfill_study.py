@@ -54,7 +54,7 @@ ERROR = 0.78
 def load(folder, name):
     path = next(folder.glob(f"{name}*.swf*"), None)
     if path is None:
-        sys.exit(f"{folder} has no {name} log; set LASTLAP_DATA (see docs/replay.md)")
+        sys.exit(f"{folder} has no {name} log; set LASTLAP_DATA (see docs/results/replay.md)")
     log = Log([path])
     return workload(list(log.jobs()), CORES.get(name, log.problems.cores), marks_timeouts=False)
 

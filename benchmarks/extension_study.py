@@ -34,7 +34,7 @@ def load(folder, name):
     pattern, cores = LOGS[name]
     path = next(folder.glob(pattern), None)
     if path is None:
-        sys.exit(f"{folder} has no {pattern}; set LASTLAP_DATA (see docs/replay.md)")
+        sys.exit(f"{folder} has no {pattern}; set LASTLAP_DATA (see docs/results/replay.md)")
     log = Log([path])
     jobs = list(log.distinct_jobs(lambda _: None))
     return workload(jobs, cores or log.problems.cores, marks_timeouts=log.problems.format != "swf")

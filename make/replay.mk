@@ -2,7 +2,7 @@
 
 bench: bench-replay
 
-# LASTLAP_DATA is the folder whose swf/ holds the public logs; see docs/replay.md.
+# LASTLAP_DATA is the folder whose swf/ holds the public logs; see docs/results/replay.md.
 bench-replay: install
 	$(BIN)/python benchmarks/replay.py
 

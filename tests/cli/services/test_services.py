@@ -103,7 +103,7 @@ def test_metrics_wait_for_their_port_and_cover_the_alerts_and_the_dashboard(serv
     served = set(re.findall(r"^# TYPE (lastlap_\w+)", text, re.MULTILINE))
     for name in ("alerts.yml", "dashboard.json"):
         assert set(re.findall(r"lastlap_\w+", (MONITORING / name).read_text())) <= served
-    page = (MONITORING.parents[1] / "docs/monitoring.md").read_text()
+    page = (MONITORING.parents[1] / "docs/reference/metrics.md").read_text()
     assert set(re.findall(r"lastlap_\w+", page)) == served
 
 
