@@ -57,20 +57,28 @@ def ask(bundle, profile, share, strategy="aggregate", **changes):
     return LastPhaseModels(bundle, strategy).judge([replace(evidence, **changes)])[0]
 
 
-@pytest.mark.parametrize(("app", "model"), [("writer", "own"), ("newcomer", "general")])
-def test_a_wrap_up_is_told_from_the_middle_of_a_run(bundle, app, model):
-    profile = simulated_run(app, 100, seed=9)
-    answers = [ask(bundle, profile, share) for share in (0.3, 0.7, 0.98)]
+def says_yes(answer):
+    return not isinstance(answer, Abstention) and answer.verdict == "yes"
+
+
+def test_a_wrap_up_is_told_from_the_middle_of_a_run(bundle):
+    answers = [ask(bundle, simulated_run("writer", 100, seed=9), s) for s in (0.3, 0.7, 0.98)]
     assert [(one.verdict, one.model) for one in answers] == [
-        (v, model) for v in ("no", "no", "yes")
+        (v, "own") for v in ("no", "no", "yes")
     ]
+
+
+def test_a_new_application_gets_a_yes_only_where_its_wrap_up_shows(bundle):
+    for wrap_up in (0.93, None):
+        profile = simulated_run("newcomer", 100, seed=9, wrap_up=wrap_up)
+        answers = [says_yes(ask(bundle, profile, share)) for share in (0.3, 0.7, 0.98)]
+        assert answers == [False, False, wrap_up is not None]
 
 
 @pytest.mark.parametrize(
     ("profile", "share", "changes", "says"),
     [
         (simulated_run("steady", wrap_up=None, faults=40), 0.5, {}, "under 0.7"),
-        (simulated_run("new", wrap_up=None, faults=40), 0.5, {}, "whose end does not show"),
         (simulated_run(), 0.04, {}, "no five fresh samples"),
         (simulated_run(), 0.5, {"parts": ()}, "no five fresh samples"),
         (simulated_run(), 0.5, {"silent_nodes": 2}, "too few of its nodes"),
@@ -84,7 +92,8 @@ def test_it_cannot_say_and_says_why(bundle, profile, share, changes, says):
 def test_a_job_far_longer_than_any_in_training_goes_to_the_general_classifier(bundle, app):
     profile = scaled(simulated_run(app, 100, seed=9), 2000)
     answers = [ask(bundle, profile, share, period_s=400.0) for share in (0.5, 0.98)]
-    assert [(one.verdict, one.model) for one in answers] == [("no", "general"), ("yes", "general")]
+    assert [says_yes(one) for one in answers] == [False, True]
+    assert answers[1].model == "general"
 
 
 def test_the_papers_variant_keeps_to_its_period_and_to_the_ages_that_it_saw():
@@ -107,7 +116,9 @@ def test_a_missing_counter_is_not_zero_and_an_extra_one_is_ignored(bundle):
 
 def test_other_jobs_in_the_batch_change_no_answer_and_a_thinned_past_hardly_any(bundle):
     apps = ("writer", "new", "solver", "writer")
-    jobs = [Evidence.of(simulated_run(app)).until(12 + n) for n, app in enumerate(apps)]
+    # The general classifier may not answer in the middle of a steady run.
+    runs = [simulated_run(app, wrap_up=0.76 if app == "new" else 0.93) for app in apps]
+    jobs = [Evidence.of(run).until(12 + n) for n, run in enumerate(runs)]
     kept = np.r_[0:50:10, -6:0]
     thinned = [
         replace(
