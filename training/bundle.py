@@ -138,7 +138,7 @@ def _card(manifest: Manifest) -> str:
     events = sorted({card_text(event) for entry in entries for event in entry.events})
     head = (
         f"# Model bundle {manifest.version}\n\n"
-        "Written by `lastlap train`.\n\n"
+        "`lastlap train` wrote this card. The scores hold only for jobs like the training runs.\n\n"
         f"- Parts: {', '.join(manifest.parts) or 'none'}\n"
         f"- Trained on: {'; '.join(kinds) or 'nothing'}\n"
         f"- Events: {', '.join(events) or 'none'}"

@@ -39,8 +39,9 @@ def train_combiner(profiles: Sequence[Profile], settings: TrainSettings, runner:
         models={_FILE: model},
         card=(
             "## Combiner\n\n"
-            "Corrects the weight of each source's likelihoods, and the odds of their laws. Fitted "
-            f"on {len(examples):,} out-of-fold moments of {len(apps)} applications. It reads no "
-            "event by name and no absolute time. `lastlap evaluate rescue` scores it."
+            "The combiner decides how far to believe each source of a forecast.\n"
+            f"It was fitted on {len(examples):,} held-out moments of {len(apps)} programs.\n"
+            "It reads no event by name and no absolute time, so it serves jobs of any length.\n"
+            "`lastlap evaluate rescue` scores it."
         ),
     )

@@ -55,15 +55,21 @@ def _card(model: EquationsPart) -> str:
     lines = [
         "## Runtime equations",
         "",
-        f"Each reads the first {model.sample_s:g} s of a run, and a stated or streamed size",
-        "until a tenth of it is done. Spread is that of the log error,",
-        "and skill is the share of a constant's squared error removed, both on held-out runs.",
+        f"An equation estimates a runtime from a job's size and its first {model.sample_s:g} s.",
+        "A stated or streamed size is timed until a tenth of the work is done.",
+        "Spread and skill are measured on held-out runs, and are weak evidence if runs are few.",
+        "",
+        "- **Spread** is the standard deviation of the error in ln(seconds). 0.1 is about 10%.",
+        "- **Skill** is the share of a constant's squared error that the equation removes.",
+        "  At 0, the equation is no better than a constant.",
         "",
         *card_table(_COLUMNS, rows),
     ]
     if model.classes:
         trees = model.classes.trees
-        whose = f" of the first of {trees} trees that vote" if trees > 1 else ""
-        lines += ["", f"The dwarf rules{whose}; the shipped dwarfs are model-labelled:", ""]
+        lines += ["", "### Dwarf rules", "", "A job's dwarf is its class of computation."]
+        if trees > 1:
+            lines.append(f"{trees} trees vote on it, and these are the rules of the first.")
+        lines += ["The dwarfs of the shipped training programs are model-labelled.", ""]
         lines += [f"- `{rule}`" for rule in model.classes.rules]
     return "\n".join(lines)

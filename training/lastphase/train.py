@@ -124,26 +124,29 @@ def _card(
         )
         rows.append(cells)
     if models.general is None:
-        others = f'"cannot say": a general classifier takes {LEAST_APPS} that pass the gate'
+        others = f'"cannot say", because fewer than {LEAST_APPS} programs scored well enough'
     elif models.predictability is None:
-        others = "the general classifier, unscreened, since every application passed the gate"
+        others = "the general classifier"
     else:
-        others = "the general classifier, if the predictability classifier lets them through"
+        others = "the general classifier, unless their ending looks unpredictable"
     if unseen:
         others += (
-            f".\nOn held-out applications' first runs it scores {unseen['f2_general']:.2f}, "
-            f"and always saying yes {unseen['f2_always_yes']:.2f}"
+            f".\nIt scores {unseen['f2_general']:.2f} on the first runs of held-out programs. "
+            f"Always saying yes would score {unseen['f2_always_yes']:.2f}"
         )
     return "\n".join(
         [
             "## Last phase",
             "",
-            f"Bidirectional LSTMs on the `{settings.variant}` inputs, with seed {settings.seed}.",
+            "These classifiers say whether a job has reached its final work. They are",
+            f"bidirectional LSTMs on the `{settings.variant}` inputs, with seed {settings.seed}.",
             "The runs are model-labelled by the AWTY paper's phase-change rule.",
-            "F2 is for the positive class on held-out inputs, or on held-out runs where there is a",
-            f"single input. An application gets answers if it scores above {models.gate:g}.",
-            f"Applications that are not listed get {others}.",
-            f"A job {REACH['age']:g} times its application's longest run counts as unlisted.",
+            "",
+            "F2 scores the yes answers from 0 to 1, on held-out inputs. For a program with one",
+            f"input, runs are held out. A program gets answers only above {models.gate:g}.",
+            "",
+            f"Programs that are not listed get {others}.",
+            f"A job counts as not listed beyond {REACH['age']:g} times its program's longest run.",
             "",
             *card_table(_COLUMNS, rows),
         ]
