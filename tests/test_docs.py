@@ -118,6 +118,13 @@ def test_a_page_is_finished(page):
     assert re.findall(r"^[A-Z_]{4,}$|@[A-Z_0-9]+@", page.read_text(), re.MULTILINE) == []
 
 
+def test_the_readme_repeats_figures_that_the_results_have():
+    results = (ROOT / "docs/results.md").read_text()
+    measured = re.findall(r"\| 0\.(\d\d)(?: \(\S+\))? (?=\| 0\.(\d\d))", results)
+    repeated = re.findall(r"\| (\d+)% \| (\d+)% \|", PAGES[0].read_text())
+    assert repeated and {(kept.zfill(2), waste.zfill(2)) for kept, waste in repeated} <= {*measured}
+
+
 def test_every_module_that_the_guide_names_exists():
     named = re.findall(r"`((?:daemon|plugin|src|tests)/[\w./]+)`", PAGES[1].read_text())
     assert named and [name for name in named if not (ROOT / name).exists()] == []

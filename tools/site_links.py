@@ -1,4 +1,4 @@
-"""A MkDocs hook that adds to the site the files outside docs/ that the manual links to.
+"""A MkDocs hook that publishes the folders, and the files outside docs/, that the manual links to.
 
 The pages can then use plain relative links, which also work in a checkout.
 """
@@ -26,7 +26,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         origin = unread.pop()
         for link in _LINK.findall(_markdown(origin)):
             target = _target(origin, link)
-            if _is_outside(target) and (uri := _uri(target)) not in _origins:
+            if _needs_page(target) and (uri := _uri(target)) not in _origins:
                 _origins[uri] = target
                 unread.append(target)
                 page = File.generated(config, uri, content=_markdown(target))
@@ -52,12 +52,13 @@ def _target(origin: Path, link: str) -> Path:
     return (origin.parent / link).resolve()
 
 
-def _is_outside(path: Path) -> bool:
-    return path.exists() and path.is_relative_to(ROOT) and not path.is_relative_to(DOCS)
+def _needs_page(path: Path) -> bool:
+    is_published = path.is_file() and path.is_relative_to(DOCS)
+    return path.exists() and path.is_relative_to(ROOT) and not is_published
 
 
 def _uri(path: Path) -> str:
-    if path.is_relative_to(DOCS):
+    if not _needs_page(path):
         return str(path.relative_to(DOCS))
     # MkDocs would publish a README.md as its folder's index.
     return f"{OUTSIDE}/{path.relative_to(ROOT)}.md"
