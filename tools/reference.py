@@ -6,7 +6,7 @@ Each page has an introduction that is written by hand, then `MARK`, then the gen
 import inspect
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, get_args
@@ -43,7 +43,7 @@ def pages() -> dict[Path, str]:
     }
 
 
-def _table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
+def _table(header: tuple[str, ...], rows: Sequence[Sequence[str]]) -> str:
     head, *body = (
         "| " + " | ".join(c.replace("|", "\\|") for c in r) + " |" for r in (header, *rows)
     )
