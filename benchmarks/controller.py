@@ -214,7 +214,7 @@ class Trial(ExitStack):
                 answers.extend((f, came - read, asked_at - read) for f, read, came in taken)
                 if whole:
                     list(self.hook.forecasts(nearing, near=True))
-                    list(self.hook.forecasts(self.hook.queue_head()))
+                    list(self.hook.forecasts(self.hook.queue_head() + self.hook.early()))
                 time.sleep(max(now + every_s - self.clock(), 0))
 
         return self.spent(self.controller.pid, work), answers
@@ -223,13 +223,13 @@ class Trial(ExitStack):
         return f"{memory_mb(self.controller.pid):,.0f} MB"
 
     def counts(self):
-        """Windows by their fate, those classified, and when the controller counted them."""
+        """Windows by their fate, the age of forecasts, and when the controller measured them."""
         time.sleep(MEASURE_S)
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://{self.config.controller.metrics}/metrics") as answer:
             text = answer.read().decode()
         found = re.findall(r'windows_total\{fate="(\w+)"\} (\S+)', text)
-        found += re.findall(r"(?m)^lastlap_(classified|measured)_\w+ (\S+)", text)
+        found += re.findall(r"(?m)^lastlap_(forecast_age|measured)_\w+ (\S+)", text)
         return Counter({name: float(count) for name, count in found})
 
     def send_heartbeats(self, rounds, pause_s):
@@ -269,8 +269,9 @@ def phase(trial, what, every_s, for_s):
     before = trial.counts()
     spent, answers = trial.cycle(every_s, for_s)
     counts = trial.counts()
+    age = max(each.pop("forecast_age") for each in (before, counts))
     counts.subtract(before)
-    classified, span_s = counts.pop("classified"), counts.pop("measured")
+    span_s = counts.pop("measured")
     near = spent.near / spent.windows
     show(what, spent.speed(counts["joined"] / span_s))
     show("  kept waiting for a core", f"{spent.waited_s / spent.wall_s:.0%} of the time")
@@ -278,10 +279,8 @@ def phase(trial, what, every_s, for_s):
     rate = f"{spent.windows / spent.wall_s:,.0f} windows a second"
     show("  load", f"{rate}, {near:.1%} near a decision, {spent.unsent:.0f} unsent")
     show("  windows", ", ".join(f"{count:,.0f} {fate}" for fate, count in counts.items()))
-    verdicts, forecasts = classified / (near * counts.total()), len(answers) / spent.near
-    show(
-        "  of the near windows", f"{verdicts:.0%} classified as they came, {forecasts:.0%} forecast"
-    )
+    show("  of the near windows", f"{len(answers) / spent.near:.0%} forecast")
+    show("  age of any job's forecast", f"99% within {age:.1%} of its limit")
     return answers
 
 

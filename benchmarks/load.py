@@ -38,6 +38,7 @@ from lastlap.forecast.bundle import load_bundle, shipped_bundle_path, stored_nam
 from lastlap.forecast.sources.lastphase.models import PART, LastPhasePart
 from lastlap.forecast.trace import Trace
 from lastlap.plugin.hook.journal_client import batched
+from lastlap.plugin.policy.plan import EARLY_LOOKS
 from lastlap.training.bundle import Part, write_bundle
 
 CORPUS = Path(__file__).parents[1] / "training/corpus/profiles"
@@ -254,6 +255,7 @@ class Hook:
     def __init__(self, cluster, ask):
         self._cluster, self._ask = cluster, ask
         self._turns = {}
+        self._early = itertools.cycle(cluster.slots)
         self.ended = []
 
     def tell(self, now):
@@ -290,6 +292,10 @@ class Hook:
     def attempts(self, slots):
         turns = ((slot, self._turns[slot.number]) for slot in slots)
         return [f"{self._cluster.raw_id(slot, turn)}@{slot.start(turn)}" for slot, turn in turns]
+
+    def early(self):
+        """The next jobs in turn, of which a cycle asks whether they should get time early."""
+        return self.attempts(itertools.islice(self._early, EARLY_LOOKS))
 
     def queue_head(self):
         slots = self._cluster.slots[: min(FRONT, len(self._cluster.nodes) // 10)]

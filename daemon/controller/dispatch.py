@@ -135,10 +135,10 @@ class Dispatcher(ControllerState):
             completion.close(self, attempt, now)
             self.last_closed = attempt.job.attempt
 
-    def check_for_notices(self, now: float) -> None:
+    def go_round(self, now: float) -> None:
         # A job of a chain is known as one only once the history has been read.
-        if self.history.is_current and not owner_jobs.hook_is_silent(self, now):
-            self.notice_checks.step(now)
+        with_notices = self.history.is_current and not owner_jobs.hook_is_silent(self, now)
+        self.rounds.step(now, with_notices)
 
     def send_digests(self, now: float) -> None:
         self.notices.send_digests(now, not owner_jobs.hook_is_silent(self, now))
@@ -187,7 +187,7 @@ class Dispatcher(ControllerState):
         asked = {name: found for name in ask.attempts if (found := self.attempts.get(name))}
         if ask.near:
             self._request_dense_sampling(list(asked.values()), ask.near_s, now)
-        self.forecasts.assess(asked.values())
+        self.forecasts.assess(asked.values(), near=ask.near)
         return hook.Forecasts({name: self.forecasts.forecast(a, now) for name, a in asked.items()})
 
     def _send_pairs(self, route: bytes, attempt: Attempt, window: Window) -> None:
@@ -200,7 +200,7 @@ class Dispatcher(ControllerState):
         for attempt in attempts:
             if attempt.node_readings and not 0.5 * for_s < attempt.near_until - now <= for_s:
                 if attempt.near_until <= now:
-                    self.last_phase.verdicts.pop(attempt, None)
+                    self.forecasts.verdicts.pop(attempt, None)
                 attempt.mark_near(now + for_s)
                 for readings in attempt.node_readings.values():
                     keys[readings.node].add(readings.key)

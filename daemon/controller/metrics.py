@@ -101,9 +101,10 @@ class Metrics:
         quiet = state.forecasts.quiet_together
         yield _family("quiet_jobs", "Jobs held back for going quiet together.", quiet)
         yield _family("windows_total", "Windows by what became of them.", windows, "fate")
-        yield _family(
-            "classified_total", "Near windows with a verdict.", state.last_phase.classified
-        )
+        text = "Forecasts near a decision with a last-phase verdict."
+        yield _family("classified_total", text, state.forecasts.classified)
+        text = "99th percentile of a forecast's age over its job's limit."
+        yield _family("forecast_age_ratio", text, state.rounds.age_share(now))
         yield _family("refused_messages_total", "Messages turned away.", refused, "cause")
 
     def _models(self) -> Iterator[Metric]:

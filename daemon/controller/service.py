@@ -20,8 +20,8 @@ from lastlap.core.wire.codec import Message, Refusal
 from lastlap.core.wire.node import Report
 from lastlap.core.wire.owner import Vouched
 from lastlap.daemon.controller.dispatch import Dispatcher
+from lastlap.daemon.controller.forecasts import rounds
 from lastlap.daemon.controller.jobs.completion import read_inbox
-from lastlap.daemon.controller.notices import checks
 from lastlap.daemon.controller.server import Request, Server
 from lastlap.daemon.controller.store.database import open_database
 
@@ -61,9 +61,7 @@ class Controller:
         self._periodic = [
             _PeriodicTask(0.1, dispatcher.history.catch_up),
             _PeriodicTask(0.2, dispatcher.close_ended),
-            _PeriodicTask(0.05, dispatcher.last_phase.classify, in_backlog=False),
-            _PeriodicTask(1, lambda _: dispatcher.forecasts.assess_unasked(), in_backlog=False),
-            _PeriodicTask(checks.STEP_S, dispatcher.check_for_notices, in_backlog=False),
+            _PeriodicTask(rounds.STEP_S, dispatcher.go_round, in_backlog=False),
             _PeriodicTask(5, dispatcher.send_digests),
             _PeriodicTask(1, lambda _: db.commit()),
             _PeriodicTask(5, lambda _: dispatcher.bundles.refresh()),

@@ -9,7 +9,7 @@ from lastlap.daemon.controller.api.owner_listings import OwnerListings
 from lastlap.daemon.controller.api.site_policy import SitePolicyMaker
 from lastlap.daemon.controller.forecasts.bundles import BundleSet
 from lastlap.daemon.controller.forecasts.cache import ForecastCache
-from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
+from lastlap.daemon.controller.forecasts.rounds import ForecastRounds
 from lastlap.daemon.controller.forecasts.source_scores import SourceScores
 from lastlap.daemon.controller.ingest.join import WindowJoiner
 from lastlap.daemon.controller.jobs.attempts import Attempts
@@ -43,21 +43,15 @@ class ControllerState:
         self.source_scores = SourceScores(db)
         self.learned_pairs = LearnedPairStore(db)
         self.queue = QueueSync(self.attempts, self.archive)
-        self.last_phase = LastPhaseStream(self.bundles)
-        self.attempts.on_remove.append(self.last_phase.forget)
-        self.joiner = WindowJoiner(self.attempts, self.archive, self.last_phase)
+        self.joiner = WindowJoiner(self.attempts, self.archive)
         self.forecasts = ForecastCache(
-            self.attempts,
-            self.bundles,
-            self.pace_runs,
-            self.history,
-            self.source_scores,
-            self.last_phase,
+            self.attempts, self.bundles, self.pace_runs, self.history, self.source_scores
         )
         self.owner_listings = OwnerListings(self.attempts)
         self.time_request_rate = RateLimit(TIME_REQUESTS_PER_HOUR / 3600, TIME_REQUESTS_PER_HOUR)
         #: Without it, owners are not told a job's next action.
         self.site_policy: SitePolicyMaker | None = None
         self.notices = NoticeRecorder(config, NoticeStore(db), self.attempts, self.journal)
-        self.notice_checks = NoticeChecks(self.attempts, self.forecasts, self.notices)
+        checks = NoticeChecks(self.attempts, self.forecasts, self.notices)
+        self.rounds = ForecastRounds(self.attempts, self.forecasts, checks)
         self.queue.restore()

@@ -15,7 +15,7 @@ from lastlap.plugin.policy.preempt import urgent_jobs
 #: Preemptible jobs looked at in one cycle; the rest take their turn in the next.
 _SHIELD_LOOKS = 500
 #: Likewise the jobs that may get time early. Each look costs the controller a forecast.
-_EARLY_LOOKS = 250
+EARLY_LOOKS = 250
 #: Refusals journalled for one limit of one attempt, so that a wavering forecast fills no disk.
 _MOST_REFUSALS = 6
 
@@ -32,7 +32,7 @@ class CyclePlan:
         )
         near = {job.raw_id for job in self.near}
         far = [job for job in early.candidates(context) if job.raw_id not in near]
-        self.early = _in_turn(far, _EARLY_LOOKS, looked_at.setdefault("early", {}))
+        self.early = _in_turn(far, EARLY_LOOKS, looked_at.setdefault("early", {}))
         self._head = waiting_jobs.queue_head(context)
         self._holes = waiting_jobs.holes(context, self._head)
         self._estimable = _distinct(self._head + waiting_jobs.estimated(context))

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from lastlap.core.forecasts import Forecast
 from lastlap.daemon.controller.forecasts.bundles import BundleSet
 from lastlap.daemon.controller.forecasts.evidence import checkpoints_of, evidence_of, heard_at
-from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
 from lastlap.daemon.controller.forecasts.log import ForecastLog
 from lastlap.daemon.controller.forecasts.source_scores import SourceScores
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
@@ -24,6 +23,7 @@ from lastlap.daemon.controller.store.pace_runs import PaceRunStore
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.forecaster import Forecaster
 from lastlap.forecast.posterior import Posterior
+from lastlap.forecast.sources import lastphase
 from lastlap.forecast.sources.history import forecast_before_start
 from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.sources.pace.runs import FEWEST_RUNS, PaceRun
@@ -32,9 +32,7 @@ log = logging.getLogger(__name__)
 
 #: This many jobs, and this share of all watched, going quiet together suggests a shared cause.
 _STALL_JOBS, _STALL_SHARE = 5, 0.3
-#: Jobs that nobody asks about are assessed in turn, so that listings stay quick and every source
-#: is scored: a few at each call, or enough to reach them all in so many calls.
-_FEWEST_UNASKED, _CALLS_FOR_ALL = 2, 7200
+_VERDICTS_KEPT = 30
 _EMPTY = ForecastLog()
 
 
@@ -48,20 +46,19 @@ class ForecastCache:
         pace_runs: PaceRunStore,
         history: HistoryStore,
         source_scores: SourceScores,
-        last_phase: LastPhaseStream,
     ) -> None:
         self._attempts = attempts
         self._bundles = bundles
         self._pace_runs = pace_runs
         self._history = history
         self._source_scores = source_scores
-        self._last_phase = last_phase
         self._logs: dict[Attempt, ForecastLog] = {}
         #: Each is newer than its attempt's log.
         self._previews: dict[Attempt, ForecastLog] = {}
         attempts.on_remove.append(self._forget)
-        self._unasked: list[Attempt] = []
-        self._unasked_at_once = _FEWEST_UNASKED
+        #: The latest last-phase verdicts on jobs near a decision, 1 for yes, and a count of all.
+        self.verdicts: dict[Attempt, bytes] = {}
+        self.classified = 0
         self._failures = 0
         #: How many jobs are quiet, while that is enough to hold decisions on them.
         self.quiet_together = 0
@@ -74,8 +71,10 @@ class ForecastCache:
         running = attempt.job.state == "running"
         return running and self.log(attempt, preview).windows < attempt.windows
 
-    def assess(self, attempts: Iterable[Attempt], preview: bool = False) -> None:
-        """Brings up to date those that have new windows."""
+    def assess(
+        self, attempts: Iterable[Attempt], preview: bool = False, near: bool = False
+    ) -> None:
+        """Brings up to date those that have new windows. `near` a decision, verdicts are kept."""
         batches: defaultdict[Forecaster, dict[Attempt, SourceInputs]] = defaultdict(dict)
         for attempt in attempts:
             if not self.is_outdated(attempt, preview):
@@ -96,14 +95,10 @@ class ForecastCache:
             posteriors = self._assessed(forecaster, list(batch.values()))
             for attempt, posterior in zip(batch, posteriors, strict=True):
                 self.log(attempt, preview).add(posterior, heard_at(attempt))
-
-    def assess_unasked(self) -> None:
-        if not self._unasked:
-            self._unasked = list(filter(self.is_outdated, self._attempts))
-            self._unasked_at_once = max(_FEWEST_UNASKED, len(self._unasked) // _CALLS_FOR_ALL)
-        batch = self._unasked[-self._unasked_at_once :]
-        del self._unasked[-self._unasked_at_once :]
-        self.assess(batch)
+                if near and posterior.last_phase != "cannot say":
+                    kept = self.verdicts.get(attempt, b"")[1 - _VERDICTS_KEPT :]
+                    self.verdicts[attempt] = kept + bytes([posterior.last_phase == "yes"])
+                    self.classified += 1
 
     def forecast(self, attempt: Attempt, now: float, preview: bool = False) -> Forecast:
         """From the latest posterior, moved on to now."""
@@ -118,7 +113,7 @@ class ForecastCache:
         # Readings from the future were saved before a clock was set back, and are not fresh.
         forecast = posterior.forecast(abs(now - forecasts.read_at))
         if attempt.near_until > now:
-            forecast = self._last_phase.with_verdicts(forecast, attempt, forecasts.windows)
+            forecast = _with_verdicts(forecast, self.verdicts.get(attempt, b""))
         if self.quiet_together and is_quiet(attempt):
             doubt = f"{self.quiet_together} jobs are quiet together, as when a filesystem stalls"
             forecast = replace(forecast, quantiles_s=(), activity="unknown", doubt=doubt)
@@ -145,6 +140,7 @@ class ForecastCache:
     def _forget(self, attempt: Attempt) -> None:
         self._logs.pop(attempt, None)
         self._previews.pop(attempt, None)
+        self.verdicts.pop(attempt, None)
 
     def _assessed(self, forecaster: Forecaster, jobs: Sequence[SourceInputs]) -> list[Posterior]:
         """A job whose readings break a model must not cost its whole batch their forecasts."""
@@ -189,6 +185,18 @@ class ForecastCache:
 def is_quiet(attempt: Attempt) -> bool:
     present = [readings for readings in attempt.node_readings.values() if not readings.final]
     return bool(present) and all(readings.gone_quiet() for readings in present)
+
+
+def _with_verdicts(forecast: Forecast, verdicts: bytes) -> Forecast:
+    """The tally shows an administrator whether a last phase has lasted or only flickered."""
+    if len(verdicts) < 2 or forecast.last_phase == "cannot say":
+        return forecast
+    count = f"; it saw one in {sum(verdicts)} of its last {len(verdicts)} looks"
+    sources = (
+        replace(one, says=one.says + count) if one.source == lastphase.NAME else one
+        for one in forecast.sources
+    )
+    return replace(forecast, sources=tuple(sources))
 
 
 def _is_finite(posterior: Posterior) -> bool:

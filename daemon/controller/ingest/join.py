@@ -12,7 +12,6 @@ import numpy as np
 from lastlap.core.errors import FormatError
 from lastlap.core.machine import Machine, short_name
 from lastlap.core.wire.node import MAX_AMOUNT, MAX_READINGS, Report, Window
-from lastlap.daemon.controller.forecasts.last_phase_stream import LastPhaseStream
 from lastlap.daemon.controller.ingest.unmatched import ReceivedWindow, UnmatchedWindows
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
 from lastlap.daemon.controller.jobs.interning import intern
@@ -52,10 +51,9 @@ class NodeState:
 class WindowJoiner:
     """Accepts a window only from a node that the job holds, and only for the job's owner."""
 
-    def __init__(self, attempts: Attempts, archive: Archive, last_phase: LastPhaseStream) -> None:
+    def __init__(self, attempts: Attempts, archive: Archive) -> None:
         self._attempts = attempts
         self._archive = archive
-        self._last_phase = last_phase
         self._urgent: deque[ReceivedWindow] = deque()
         self._waiting: deque[ReceivedWindow] = deque()
         self._waiting_bytes = self._description_bytes = 0
@@ -177,8 +175,6 @@ class WindowJoiner:
             readings.machine = node.machine or readings.machine
             for answer in self.on_wants_pairs if window.wants_pairs else ():
                 answer(node.route, attempt, window)
-        if attempt.near_until > received.heard_at:
-            self._last_phase.expect(attempt, readings, received.heard_at)
         self._archive.keep_window(attempt, readings, first_s + offset_s, before_s)
         return True
 

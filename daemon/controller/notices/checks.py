@@ -1,7 +1,7 @@
-"""Looks at every running job in turn, to find those that will miss their limit, hang or idle.
+"""Checks whether a running job will miss its limit, has hung or leaves its GPUs idle.
 
-A forecast is made only at the few shares of a job's limit that the warning rule names, and while
-the job seems to rest. Between those, a look costs a few comparisons.
+A check needs a new forecast. It is due only at the few shares of a job's limit that the warning
+rule names, and while the job seems to rest.
 """
 
 from dataclasses import dataclass
@@ -12,8 +12,6 @@ from lastlap.daemon.controller.forecasts.evidence import gpus_pause, heard_at
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
 from lastlap.daemon.controller.notices.recorder import NoticeRecorder
 
-#: How often the controller takes a step, and the most looks and forecasts in one.
-STEP_S, LOOKS_AT_ONCE, FORECASTS_AT_ONCE = 0.5, 500, 20
 #: A job with a short limit has hung after this share of it.
 _HUNG_SHARE = 0.25
 #: A job that seems to rest is forecast this many times while the time for a hang passes.
@@ -33,30 +31,12 @@ class NoticeChecks:
     def __init__(
         self, attempts: Attempts, forecasts: ForecastCache, recorder: NoticeRecorder
     ) -> None:
-        self._attempts = attempts
         self._forecasts = forecasts
         self._recorder = recorder
         self._checked: dict[Attempt, _Checked] = {}
         attempts.on_remove.append(lambda attempt: self._checked.pop(attempt, None))
-        self._waiting: list[Attempt] = []
 
-    def step(self, now: float) -> None:
-        """Goes on through the running jobs, and starts again once it has seen them all."""
-        if not self._waiting:
-            self._waiting = [attempt for attempt in self._attempts if attempt.windows]
-        due: list[Attempt] = []
-        for _ in range(min(LOOKS_AT_ONCE, len(self._waiting))):
-            if self._is_due(attempt := self._waiting.pop(), now):
-                due.append(attempt)
-            if len(due) == FORECASTS_AT_ONCE:
-                break
-        self._forecasts.assess(due)
-        for attempt in due:
-            self._check(attempt, now)
-
-    def _is_due(self, attempt: Attempt, now: float) -> bool:
-        if attempt.job.state != "running":
-            return False
+    def is_due(self, attempt: Attempt, now: float) -> bool:
         checked, ran_s = self._checked.get(attempt) or _Checked(), _ran_s(attempt, now)
         due = _passed_check(attempt, checked.at_s, ran_s) or (
             not checked.hung
@@ -65,7 +45,8 @@ class NoticeChecks:
         )
         return due and abs(now - heard_at(attempt)) <= self._recorder.config.hook.stale
 
-    def _check(self, attempt: Attempt, now: float) -> None:
+    def check(self, attempt: Attempt, now: float) -> None:
+        """For a job that has just been assessed."""
         checked, ran_s = self._checked.setdefault(attempt, _Checked()), _ran_s(attempt, now)
         forecast = self._forecasts.forecast(attempt, now)
         at_check = _passed_check(attempt, checked.at_s, ran_s)

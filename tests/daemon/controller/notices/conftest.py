@@ -42,7 +42,7 @@ class NoticeSite(Site):
         self.show()
         while self.dispatcher.history.catch_up(self.now):
             pass
-        self.dispatcher.check_for_notices(self.now)
+        self.dispatcher.go_round(self.now)
         self.dispatcher.send_digests(self.now)
 
     def notices(self):
