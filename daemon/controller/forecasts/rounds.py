@@ -76,7 +76,7 @@ class ForecastRounds:
 
     def _period_s(self, attempt: Attempt) -> float:
         """The age at which a forecast cannot wait for the next round."""
-        round_s = _SLOWEST_STEP_S * len(self._round) / LOOKS_AT_ONCE
+        round_s = _SLOWEST_STEP_S * (1 + len(self._round) // LOOKS_AT_ONCE)
         return max(OLDEST_SHARE * _limit_s(attempt) - round_s, _SOONEST_S)
 
     def _age_s(self, attempt: Attempt, now: float) -> float:

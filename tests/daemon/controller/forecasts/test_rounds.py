@@ -34,6 +34,7 @@ def renewed_by_step(site, jobs):
 def test_forecasts_stay_under_their_share_of_the_limit_and_are_not_made_for_every_window(site):
     jobs, windows = started(site, 40)
     began, made = site.now, 0
+    step(site)
     for each in windows:
         site.report(each)
         made += len(renewed_by_step(site, jobs))

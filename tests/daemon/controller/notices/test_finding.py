@@ -7,6 +7,7 @@ from lastlap.core.decisions import Decision
 from lastlap.core.overruns import CHECKS
 from lastlap.core.wire.admin import SetPaused
 from lastlap.core.wire.hook import AppendDecisions, CloseComments, CloseDecisions, Outcome
+from lastlap.daemon.controller.notices.checks import NoticeChecks
 from tests.daemon.controller.notices.conftest import ACT
 from tests.gpus.made_up import with_gpus
 from tests.gpus.stand_in import IDLE, STUCK_COLLECTIVE, TRAINING
@@ -41,14 +42,12 @@ def test_a_job_that_needs_three_times_its_limit_is_warned_early_and_once(site):
     assert site.waiting() == ["command", "comment"]
 
 
-def test_a_job_with_time_enough_gets_no_notice_and_few_forecasts(site, monkeypatch):
+def test_a_job_with_time_enough_gets_no_notice_and_few_checks(site, monkeypatch):
     site.configure(TOLD)
-    assessed, assess = [], site.dispatcher.forecasts.assess
-    monkeypatch.setattr(
-        site.dispatcher.forecasts, "assess", lambda due: (assessed.extend(due), assess(due))
-    )
+    checked, check = [], NoticeChecks.check
+    monkeypatch.setattr(NoticeChecks, "check", lambda *a: (checked.append(a), check(*a)))
     site.end(site.run(LONG, 1.0, limit_s=1400.0))
-    assert site.notices() == [] and len(assessed) == len(CHECKS)
+    assert site.notices() == [] and len(checked) == len(CHECKS)
 
 
 @pytest.mark.parametrize(("cap", "early"), [("0", True), ("200%", False)])
