@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from lastlap.cli.services.process import collect_garbage_rarely
 from lastlap.plugin.hook.cycle import Hook
 from tests.plugin.slurm.rows import PARTITION, Canned, row
 from tests.plugin.stage import ScriptedController, configured
@@ -108,6 +109,7 @@ def cycles(running, burst):
 
 
 def main():
+    collect_garbage_rarely()
     print("running   waiting   due together   first cycle   later cycles   changes   peak memory")
     for running, burst in ((5000, 0), (50_000, 0), (50_000, 10_000)):
         first_s, later_s, changes = cycles(running, burst)

@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.hook import BEGAN, CYCLE_S, LIMIT_S, SETTINGS, Timed
+from lastlap.cli.services.process import collect_garbage_rarely
 from lastlap.plugin.hook.cycle import Hook
 from lastlap.plugin.pbs.adapter import Pbs
 from lastlap.plugin.pbs.formats import read_section
@@ -218,6 +219,7 @@ def cycles(dialect, running):
 
 
 def main():
+    collect_garbage_rarely()
     print("qstat      jobs   listing     first   later: median (range)   changes    memory")
     for dialect, running in CASES:
         (first_s, *later_s), pbs = cycles(dialect, running)

@@ -10,7 +10,8 @@ _SIZE = re.compile(r"([0-9]{1,20})([kmgtp]?)([bw]?)", re.IGNORECASE)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 
-@lru_cache(maxsize=1 << 14)
+# Each cycle reads the time used of every running job, so this holds a day and a half of seconds.
+@lru_cache(maxsize=1 << 17)
 def duration_s(text: str | None) -> float | None:
     """`[[HH:]MM:]SS`, with any number of hours. Unlike in Slurm, a bare number is seconds."""
     if text is None:

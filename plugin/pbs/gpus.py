@@ -28,13 +28,13 @@ def least_on_a_host(exec_vnode: str, hosts: Callable[[str], tuple[str, ...]]) ->
     return min(held.values(), default=0)
 
 
-def of_vnode(vnode: Record) -> tuple[Counter[str], Counter[str]]:
+def of_vnode(vnode: Record) -> tuple[dict[str, int], dict[str, int]]:
     """All its GPUs and the free ones, by type. Borrowed ones, shown as `@other`, are left out."""
     available = vnode.get("resources_available.ngpus", "0")
     gpus = 0 if available.startswith("@") else count(available)
     if gpus <= 0:
-        return Counter(), Counter()
+        return {}, {}
     kinds = (vnode.get(f"resources_available.{name}") for name in TYPE_RESOURCES.split("|"))
     kind = label(next(filter(None, kinds), ""))
     assigned = max(count(vnode.get("resources_assigned.ngpus")), 0)
-    return Counter({kind: gpus}), +Counter({kind: gpus - assigned})
+    return {kind: gpus}, {kind: gpus - assigned} if gpus > assigned else {}

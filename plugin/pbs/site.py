@@ -73,8 +73,8 @@ class PbsSite:
                 free=rest.free + (free if states == {"free"} else 0),
                 draining=rest.draining or draining,
                 free_mb=rest.free_mb + _free_mb(vnode),
-                gpus=all_gpus + Counter(rest.gpus),
-                free_gpus=free_gpus + Counter(rest.free_gpus),
+                gpus=_added(rest.gpus, all_gpus),
+                free_gpus=_added(rest.free_gpus, free_gpus),
             )
         return nodes
 
@@ -122,6 +122,10 @@ class PbsSite:
 
 def _host(vnode: str, stated: str | None = None) -> str:
     return label(stated or vnode.partition("[")[0])
+
+
+def _added(counts: Mapping[str, int], more: Mapping[str, int]) -> Mapping[str, int]:
+    return Counter(counts) + Counter(more) if counts and more else counts or more
 
 
 def _free_mb(vnode: Record) -> float:

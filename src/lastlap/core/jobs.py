@@ -102,7 +102,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     @property
     def attempt(self) -> str:
         """Tells this attempt from a requeue of the job, and from a later job with the same id."""
-        return f"{self.raw_id}@{self.start or 0:.0f}"
+        return f"{self.raw_id}@{round(self.start or 0)}"
 
     def rate(self, billing: bool, gpus_counted: bool = False) -> int:
         """The cores that budgets count it for. A job that is billed nothing still has a cost."""

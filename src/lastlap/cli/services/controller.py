@@ -1,6 +1,5 @@
 """`lastlap controller`."""
 
-import gc
 import logging
 from concurrent.futures import Future
 from contextlib import closing
@@ -12,6 +11,7 @@ import click
 from lastlap.cli.common.options import config_option
 from lastlap.cli.services.process import (
     allow_many_descriptors,
+    collect_garbage_rarely,
     reload_on_hangup,
     start_service,
     tell_ready,
@@ -44,8 +44,7 @@ def controller(config_path: Path) -> None:
     from lastlap.daemon.controller.service import open_controller
 
     allow_many_descriptors()
-    # Windows waiting their turn would set off collections that walk every job, and find nothing.
-    gc.set_threshold(200_000, 20, 20)
+    collect_garbage_rarely()
     with (
         open_controller(config) as service,
         closing(Monitoring(config.controller, service)) as monitoring,

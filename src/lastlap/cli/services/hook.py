@@ -7,7 +7,12 @@ from pathlib import Path
 import click
 
 from lastlap.cli.common.options import config_option
-from lastlap.cli.services.process import reload_on_hangup, start_service, tell_ready
+from lastlap.cli.services.process import (
+    collect_garbage_rarely,
+    reload_on_hangup,
+    start_service,
+    tell_ready,
+)
 from lastlap.core.config import Config, load_config
 from lastlap.core.keys import load_credentials
 from lastlap.core.wire.client import Client
@@ -34,6 +39,7 @@ def hook(config_path: Path) -> None:
     config = load_config(config_path)
     credentials = load_credentials(config.keys, "hook")
     stop = start_service()
+    collect_garbage_rarely()
     with (
         closing(open_scheduler(config)) as scheduler,
         Client(config.address, credentials) as client,

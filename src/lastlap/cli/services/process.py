@@ -1,5 +1,6 @@
 """What the three services share as processes: their log, and what signals do."""
 
+import gc
 import logging
 import os
 import resource
@@ -47,6 +48,11 @@ def allow_many_descriptors() -> None:
     """Each counter and each node's connection takes one, and the usual soft limit is 1,024."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def collect_garbage_rarely() -> None:
+    """Short-lived windows and records would set off collections that walk every job in vain."""
+    gc.set_threshold(200_000, 20, 20)
 
 
 def tell_ready() -> None:
