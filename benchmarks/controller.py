@@ -53,7 +53,7 @@ def prepare(folder, cluster, now):
     """Leaves the state of a controller that has been watching this cluster for hours."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "lastlap.toml").write_text(
-        'scheduler = "slurm"\n[controller]\nbundles = ["bundle"]\n'
+        'scheduler = "slurm"\nextend.early = true\n[controller]\nbundles = ["bundle"]\n'
         f'listen = "127.0.0.1:{free_port()}"\nmetrics = "127.0.0.1:{free_port()}"\n'
     )
     config = load_config(folder / "lastlap.toml")

@@ -138,7 +138,8 @@ class Dispatcher(ControllerState):
     def go_round(self, now: float) -> None:
         # A job of a chain is known as one only once the history has been read.
         with_notices = self.history.is_current and not owner_jobs.hook_is_silent(self, now)
-        self.rounds.step(now, with_notices)
+        extend = self.config.extend
+        self.rounds.step(now, with_notices, extend.early_confidence if extend.early else None)
 
     def send_digests(self, now: float) -> None:
         self.notices.send_digests(now, not owner_jobs.hook_is_silent(self, now))
@@ -172,7 +173,8 @@ class Dispatcher(ControllerState):
             self._term = answer.term
             self.queue.request_full_snapshot()
         if isinstance(answer, hook.LeaseState) and answer.term:
-            return replace(answer, comments=self.notices.comments(now))
+            comments, overrunning = self.notices.comments(now), self.rounds.take_overrunning()
+            return replace(answer, comments=comments, overrunning=overrunning)
         if isinstance(request, hook.CloseDecisions):
             self._tell_of_extensions(request, now)
         return answer

@@ -137,7 +137,7 @@ class Hook:
         )
         self._queue_sender.send(context.snapshot, now, status)
 
-        plan = CyclePlan(context, self._looked_at)
+        plan = CyclePlan(context, self._looked_at, set(lease.overrunning))
         others = plan.others
         orders, requests = (
             [order for order in each if not self._queue_sender.may_be_unreadable(order.attempt)]

@@ -1,7 +1,7 @@
 """Chooses the jobs that need a forecast in a cycle, and asks each policy in order of urgency."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any
 
 from lastlap.core.decisions import VERDICTS, Decision, Order
@@ -21,9 +21,14 @@ _MOST_REFUSALS = 6
 
 
 class CyclePlan:
-    """`looked_at` outlives the cycle: for each purpose, when each job was last considered."""
+    """`looked_at` outlives the cycle: for each purpose, when each job was last considered.
 
-    def __init__(self, context: CycleContext, looked_at: dict[str, dict[str, float]]) -> None:
+    The `overrunning` jobs do not wait for their turn at an early grant.
+    """
+
+    def __init__(
+        self, context: CycleContext, looked_at: dict[str, dict[str, float]], overrunning: Set[str]
+    ) -> None:
         self._context = context
         self.near = near_limit.due_jobs(context)
         self._urgent = urgent_jobs.urgent_job(context)
@@ -32,7 +37,9 @@ class CyclePlan:
         )
         near = {job.raw_id for job in self.near}
         far = [job for job in early.candidates(context) if job.raw_id not in near]
-        self.early = _in_turn(far, EARLY_LOOKS, looked_at.setdefault("early", {}))
+        turns = looked_at.setdefault("early", {})
+        turns.update(dict.fromkeys(overrunning, -1.0))
+        self.early = _in_turn(far, EARLY_LOOKS, turns)
         self._head = waiting_jobs.queue_head(context)
         self._holes = waiting_jobs.holes(context, self._head)
         self._estimable = _distinct(self._head + waiting_jobs.estimated(context))

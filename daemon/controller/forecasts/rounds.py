@@ -1,11 +1,14 @@
-"""Goes round the running jobs, so that each has a recent forecast and is checked for notices.
+"""Goes round the running jobs, so that notices, early grants and listings have recent forecasts.
 
 A forecast is renewed before its age passes a share of the job's limit. One that the hook has asked
 for counts, so no job is forecast twice, and a job with no new window is not forecast at all.
 """
 
+from itertools import islice
+
 import numpy as np
 
+from lastlap.core.wire.hook import OVERRUNNING_AT_ONCE
 from lastlap.daemon.controller.forecasts.cache import ForecastCache
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
 from lastlap.daemon.controller.notices.checks import NoticeChecks
@@ -32,31 +35,49 @@ class ForecastRounds:
         self._round: list[Attempt] = []
         self._looked = 0
         self._began: float | None = None
+        self._overrunning: dict[Attempt, None] = {}
+        attempts.on_remove.append(lambda attempt: self._overrunning.pop(attempt, None))
 
-    def step(self, now: float, with_notices: bool) -> None:
-        """Goes on through the running jobs, and starts again once it has seen them all."""
+    def step(self, now: float, with_notices: bool, overrun_chance: float | None = None) -> None:
+        """Goes on through the running jobs, and starts again once it has seen them all.
+
+        A job with at least `overrun_chance` to miss its limit is noted for the hook.
+        """
         if self._looked == len(self._round):
             self._start_round(now)
+        # A check that fell due before a restart waits for a renewal, or all would come at once.
+        up_s = now - (self._began or now)
         due: list[Attempt] = []
-        checked: list[Attempt] = []
         spare, spare_share = None, 0.0
         for attempt in self._round[self._looked : self._looked + LOOKS_AT_ONCE]:
             self._looked += 1
             if not self._is_running(attempt):
                 continue
-            if with_notices and self._checks.is_due(attempt, now):
-                checked.append(attempt)
+            if with_notices and self._checks.is_due(attempt, now, up_s):
+                due.append(attempt)
             elif self._forecasts.is_outdated(attempt):
                 if (share := self._age_s(attempt, now) / self._period_s(attempt)) >= 1:
                     due.append(attempt)
                 elif share >= spare_share:
                     spare, spare_share = attempt, share
-            if len(due) + len(checked) == FORECASTS_AT_ONCE:
+            if len(due) == FORECASTS_AT_ONCE:
                 break
-        # Sources are scored on forecasts, and a job may end long before its first is due.
-        self._forecasts.assess(due + checked or ([spare] if spare else []))
-        for attempt in checked:
-            self._checks.check(attempt, now)
+        if spare and not due:
+            # Sources are scored on forecasts, and a job may end long before its first is due.
+            due.append(spare)
+        self._forecasts.assess(due)
+        for attempt in due:
+            if with_notices and self._checks.is_due(attempt, now):
+                self._checks.check(attempt, now)
+            if overrun_chance is not None and self._may_overrun(attempt, now, overrun_chance):
+                self._overrunning[attempt] = None
+
+    def take_overrunning(self) -> tuple[str, ...]:
+        """The raw ids that have waited longest for the hook to consider an early grant."""
+        taken = list(islice(self._overrunning, OVERRUNNING_AT_ONCE))
+        for attempt in taken:
+            del self._overrunning[attempt]
+        return tuple(attempt.job.raw_id for attempt in taken)
 
     def age_share(self, now: float) -> float | None:
         """The 99th percentile of the forecasts' ages, as shares of their jobs' limits."""
@@ -73,6 +94,13 @@ class ForecastRounds:
 
     def _is_running(self, attempt: Attempt) -> bool:
         return attempt.job.state == "running" and self._attempts.get(attempt.job.attempt) is attempt
+
+    def _may_overrun(self, attempt: Attempt, now: float, chance: float) -> bool:
+        job = attempt.job_at(now)
+        if job.limit_s is None:
+            return False
+        in_time = self._forecasts.forecast(attempt, now).chance_within(job.limit_s - job.elapsed_s)
+        return in_time is not None and in_time <= 1 - chance
 
     def _period_s(self, attempt: Attempt) -> float:
         """The age at which a forecast cannot wait for the next round."""

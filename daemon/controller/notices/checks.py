@@ -4,6 +4,7 @@ A check needs a new forecast. It is due only at the few shares of a job's limit 
 rule names, and while the job seems to rest.
 """
 
+import math
 from dataclasses import dataclass
 
 from lastlap.core.overruns import CHECKS
@@ -36,9 +37,10 @@ class NoticeChecks:
         self._checked: dict[Attempt, _Checked] = {}
         attempts.on_remove.append(lambda attempt: self._checked.pop(attempt, None))
 
-    def is_due(self, attempt: Attempt, now: float) -> bool:
+    def is_due(self, attempt: Attempt, now: float, within_s: float = math.inf) -> bool:
+        """A share of its limit counts only if the job passed it `within_s` before now."""
         checked, ran_s = self._checked.get(attempt) or _Checked(), _ran_s(attempt, now)
-        due = _passed_check(attempt, checked.at_s, ran_s) or (
+        due = _passed_check(attempt, max(checked.at_s, ran_s - within_s), ran_s) or (
             not checked.hung
             and ran_s - checked.at_s >= self._hung_after_s(attempt) / _LOOKS_TO_HANG
             and (checked.resting_since_s is not None or is_quiet(attempt) or gpus_pause(attempt))

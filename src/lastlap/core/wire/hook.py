@@ -132,6 +132,10 @@ class CloseComments(Message, frozen=True):
     serials: Annotated[tuple[Serial, ...], Meta(max_length=MAX_BATCH)]
 
 
+#: Fewer than the hook looks at in a cycle for early grants, so that others still get their turn.
+OVERRUNNING_AT_ONCE = 200
+
+
 class LeaseState(Message, frozen=True, kw_only=True, tag="Standing"):
     """Who holds the lease, and what waits for that hook."""
 
@@ -146,6 +150,8 @@ class LeaseState(Message, frozen=True, kw_only=True, tag="Standing"):
     #: As the last `Defer` gave them.
     deferred: dict[str, float] = {}
     comments: tuple[JobComment, ...] = ()
+    #: Raw ids whose renewed forecasts say that they may miss their limits. Each is given once.
+    overrunning: tuple[str, ...] = ()
 
 
 class AskLedger(Message, frozen=True, kw_only=True):

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 from lastlap.core.decisions import Decision
 from lastlap.core.overruns import CHECKS
 from lastlap.core.wire.admin import SetPaused
-from lastlap.core.wire.hook import AppendDecisions, CloseComments, CloseDecisions, Outcome
+from lastlap.core.wire.hook import AppendDecisions, CloseComments, CloseDecisions, Lease, Outcome
 from lastlap.daemon.controller.notices.checks import NoticeChecks
 from tests.daemon.controller.notices.conftest import ACT
+from tests.daemon.controller.site import windows_of
 from tests.gpus.made_up import with_gpus
 from tests.gpus.stand_in import IDLE, STUCK_COLLECTIVE, TRAINING
 from tests.paced import paced
@@ -172,6 +173,31 @@ def test_one_user_gets_only_so_many_messages_in_an_hour(site):
     site.tick(3700)
     site.run(LONG, 0.15, limit_s=400.0)
     assert site.waiting().count("command") == 3
+
+
+def test_checks_that_fell_due_before_a_restart_come_with_the_renewals(site):
+    site.configure(TOLD)
+    jobs = [site.new_job(limit_s=400.0, requested_s=400.0, name=name) for name in "abcdefgh"]
+    site.show(*jobs)
+    for windows in zip(*(windows_of(LONG, job, job.start, 0.11) for job in jobs), strict=True):
+        site.report(windows)
+    site.db.commit()
+    site.restart()
+    site.tick()
+    assert len(site.notices()) == 1
+    for _ in jobs:
+        site.tick(1)
+    assert {notice.job for notice in site.notices()} == {job.id for job in jobs}
+
+
+@pytest.mark.parametrize("early", [True, False])
+def test_the_hook_is_told_once_of_a_job_that_may_overrun(site, early):
+    site.configure(rest=f"extend.early = {str(early).lower()}")
+    site.run(LONG, 0.2, limit_s=7200.0)
+    short = site.run(LONG, 0.2, limit_s=600.0)
+    lease = Lease(holder="hook", for_s=60)
+    assert site.ask(lease).overrunning == ((short.raw_id,) if early else ())
+    assert site.ask(lease).overrunning == ()
 
 
 def test_an_array_gets_one_digest_though_the_controller_restarts(site):

@@ -2,10 +2,11 @@ import math
 from statistics import NormalDist
 
 import pytest
+from msgspec.structs import replace
 
 from lastlap.core.decisions import Order
 from lastlap.core.forecasts import LEVELS, Forecast
-from lastlap.core.wire.hook import AskForecasts
+from lastlap.core.wire.hook import AskForecasts, Lease
 from lastlap.plugin.scheduler import Charge, Partition, Reservation
 from tests.plugin.stage import RESTARTS, needs
 
@@ -262,6 +263,23 @@ def test_a_large_queue_is_looked_at_in_turn_and_without_continuous_sampling(stag
     attempts = [attempt for ask in asks for attempt in ask.attempts]
     assert len(attempts) == len(set(attempts)) == 1000
     assert not any(ask.near for ask in asks)
+
+
+def test_a_job_that_the_controller_finds_overrunning_does_not_wait_for_its_turn(stage, monkeypatch):
+    s = stage(EARLY)
+    for number in range(1000):
+        s.add(str(number), limit_s=ASKED_S, elapsed_s=3 * HOUR)
+    handle = s.controller.journal.handle
+
+    def flagging(request, now):
+        answer = handle(request, now)
+        return replace(answer, overrunning=("999", "gone")) if type(request) is Lease else answer
+
+    monkeypatch.setattr(s.controller.journal, "handle", flagging)
+    s.run()
+    asks = [ask for ask in s.controller.asked if type(ask) is AskForecasts]
+    ids = [attempt.partition("@")[0] for ask in asks for attempt in ask.attempts]
+    assert len(ids) == 250 and "999" in ids
 
 
 def test_a_job_at_its_limit_goes_before_an_early_one(stage):
