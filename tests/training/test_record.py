@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from lastlap.daemon.node.procfs import proc
 from lastlap.training import record as recorder
 from tests.daemon.node.jobs import python
 from tests.daemon.node.listener import last, until
+from tests.gpus.stand_in import TRAINING
 
 BURN = "import time\nwhile time.process_time() < {}: sum(range(1000))\n"
 
@@ -120,3 +122,14 @@ def test_a_recorder_that_is_told_to_end_takes_the_command_with_it(tmp_path):
     assert run.returncode == 143
     assert read_profile(profile_paths(tmp_path)[0]).outcome == "cancelled"
     until(lambda: not ((stat := proc.stat(pid)) and stat.alive))
+
+
+def test_a_profile_holds_the_gpus_that_its_command_used(lastlap, gpus, tmp_path):
+    gpus.set(3, TRAINING)
+    command = ("sh", "-c", f"{gpus.claim(3)}; sleep 4")
+    options = ("--app", "train", "--input", "small", "-o", tmp_path)
+    done = lastlap("record", *options, "--", *command, env=os.environ | gpus.environment)
+    assert done.returncode == 0, done.stderr
+    shown = json.loads(lastlap("profile", "show", *tmp_path.glob("*.gz"), "--json").stdout)
+    assert shown["peaks"]["gpus"] == 1
+    assert 0 < shown["totals"]["gpu-joules"] <= 360 * shown["duration_s"]
