@@ -67,9 +67,10 @@ def without_output(profile):
     return amended(profile, progress=None)
 
 
-def gpu_states(trace):
+def gpu_states(trace, since_s=0.0):
     """At every sample where the GPUs pause. Output is left out, which could only clear a run."""
     paused = trace.ages_s - trace.column(ch.GPU_WORKED_S) >= SHORTEST_PAUSE_S
+    paused &= trace.ages_s >= since_s
     moments = (Evidence(app="", parts=(trace.until(s),), gpus=1) for s in trace.ages_s[paused])
     return {gpu_use(evidence).state for evidence in moments}
 
@@ -111,13 +112,15 @@ def main():
     ):
         result[key] = row(name, held_out(variant))
 
-    states = [gpu_states(gpu_runs.trace_of(folder, each)) for each in listed]
+    traces = [gpu_runs.trace_of(folder, each) for each in listed]
+    states = [*map(gpu_states, traces)]
     # The recorded power includes the host's other GPUs, and so may pass for high when it is low.
     flat = [gpu_states(gpu_runs.trace_of(folder, each, math.inf)) for each in listed]
     called = {
         "hung": ["hung" in seen for seen in states],
         "hung_if_any_power_were_low": ["hung" in seen for seen in flat],
         "gpus_idle": ["idle" in seen for seen in states],
+        "gpus_idle_late": ["idle" in gpu_states(each, each.ages_s[-1] / 3) for each in traces],
         "resting": [ever_rests(run, forecast_at) for run in runs],
     }
     for key, verdicts in called.items():

@@ -1,10 +1,12 @@
 import pytest
 
+from lastlap.core.channels import GPU_CHANNELS
 from lastlap.core.gpus import GpuUse
 from lastlap.daemon.controller.forecasts.log import ForecastLog
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.gpu_use import gpu_use
 from lastlap.forecast.posterior import Posterior
+from tests.forecast.test_posterior import only
 from tests.gpus.made_up import with_gpus
 from tests.gpus.stand_in import IDLE, MIG, STUCK_COLLECTIVE, TRAINING, Behaviour
 from tests.paced import forecast_at, paced, with_channel
@@ -62,6 +64,15 @@ def test_ranks_that_wait_while_one_loads_saves_or_counts_have_not_hung():
     assert forecast_at(counting, 0.9, gpus=1).gpus.state == "working"
     distrusted = frozenset({"progress"})
     assert forecast_at(counting, 0.9, gpus=1, distrusted=distrusted).gpus.state == "hung"
+
+
+def test_a_job_whose_reading_cannot_be_seen_has_not_stalled_while_its_gpus_pause():
+    def unseen(profile):
+        downloaded = with_channel(profile, "progress", lambda share: min(20 * share, 1))
+        return only(downloaded, "task-clock", "progress", *GPU_CHANNELS)
+
+    loading, earlier = unseen(run(IDLE, since=0.7)), [*map(unseen, EARLIER)]
+    assert forecast_at(loading, 0.9, earlier, gpus=1).activity == "working"
 
 
 def test_logging_does_not_hide_a_hang():

@@ -7,7 +7,7 @@ import numpy as np
 
 from lastlap.core.forecasts import LEVELS, Activity, Forecast, SourceReport, Verdict
 from lastlap.core.gpus import GpuUse
-from lastlap.forecast.activity import activity, lulls, silence
+from lastlap.forecast.activity import Lulls, activity, lulls, silence
 from lastlap.forecast.combine import (
     belief,
     information,
@@ -123,6 +123,9 @@ def combine_answers(
         doing = "stalled"
     elif gpus and gpus.used and is_at_work(inputs.evidence):
         doing = "working"
+    elif gpus and now and not unmeasured and silence(trace, progress=False) is None:
+        # It may be loading data, which cannot be seen. GPUs that stay unused are called idle.
+        doing = activity(Lulls(idle=now.idle), usual)
     verdicts = [one.last_phase for one in trusted.values() if one.last_phase != "cannot say"]
     return Posterior(
         age_s=inputs.age_s,
