@@ -64,6 +64,10 @@ nav:
       - reference/run.md
       - reference/progress.md
       - reference/workloads.md
+      - reference/forecasts.md
+      - reference/profiles.md
+      - reference/gpus.md
+      - reference/training.md
       - glossary.md
   - Results:
       - results.md
