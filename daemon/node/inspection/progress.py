@@ -1,6 +1,5 @@
 """Follows one job's progress, reading no more than its site and its owner allow."""
 
-import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 
 from lastlap.core.beliefs import Belief, LayerBeliefs, ProgressHistory, UnreadBy
 from lastlap.core.config.node import NodeConfig
+from lastlap.core.keyed_hash import blake2b
 from lastlap.core.learned_pairs import LearnedPairs
 from lastlap.daemon.node.inspection.files import Files
 from lastlap.daemon.node.inspection.output_text import OutputText
@@ -52,7 +52,7 @@ class ProgressSetup:
     @property
     def key_id(self) -> int:
         """Tells the pairs learned under this key from those of an earlier one."""
-        return int.from_bytes(hashlib.blake2b(self.key, digest_size=4, person=b"key id").digest())
+        return int.from_bytes(blake2b(self.key, digest_size=4, person=b"key id").digest())
 
 
 class ProgressResult(NamedTuple):

@@ -1,13 +1,13 @@
 """Turns a job's arguments, inputs, output and file names into a record of candidates."""
 
 import collections
-import hashlib
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
+from lastlap.core.keyed_hash import blake2b
 from lastlap.core.run_numbers import Place, RisingNumber, RunNumbers, StatedNumber
 from lastlap.progress import names
 from lastlap.progress.frames import FrameCounter
@@ -101,7 +101,7 @@ class NumberRecorder:
     """One run. Lessons apply only to records that were made with the same key."""
 
     def __init__(self, key: bytes) -> None:
-        self._key = hashlib.blake2b(key).digest()
+        self._key = blake2b(key).digest()
         self._readers: dict[Hashable, SlotReader] = {}
         self._frames: dict[Hashable, FrameCounter] = collections.defaultdict(FrameCounter)
         self._tracks: dict[tuple[Hashable, str], _SlotValues] = {}
@@ -189,7 +189,7 @@ class NumberRecorder:
                 self._move(track, value, age_s)
 
     def _hash(self, text: str) -> int:
-        digest = hashlib.blake2b(text.encode(errors="replace"), key=self._key, digest_size=6)
+        digest = blake2b(text.encode(errors="replace"), key=self._key, digest_size=6)
         return int.from_bytes(digest.digest())
 
     def _state(self, place: Place, name: str, slot: Slot, value: float, age_s: float) -> int | None:

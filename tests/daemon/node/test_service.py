@@ -2,6 +2,7 @@ import gc
 import math
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -224,7 +225,7 @@ def test_the_command_finds_a_job_when_woken_and_loads_no_ml_library(folder, proc
         daemon.send_signal(signal.SIGUSR1)
         assert controller.until(lambda: controller.windows("41"))[0].app == "cat"
         with open(f"/proc/{daemon.pid}/maps") as maps:
-            assert not [line for line in maps if "numpy" in line or "onnx" in line]
+            assert not re.findall("numpy|onnx|_hashlib", maps.read())
         daemon.terminate()
         assert daemon.wait() == 0
 

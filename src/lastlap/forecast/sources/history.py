@@ -44,6 +44,7 @@ _EVEN = np.full(len(_TAIL), 1 / len(_TAIL))
 _ALL = np.full(len(_TAIL), True)
 
 _LEVELS = np.array(LEVELS)
+_SPREAD = np.array([0.16, 0.5, 0.84])
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 
 # The rows of a table of ended jobs, and the values of its last row.
@@ -72,13 +73,13 @@ class Runtimes:
 
     def quantile(self, level: float, age_s: float = 0.0) -> float:
         """The total runtime that suffices with chance `level`, for a job alive at `age_s`."""
-        return float(self._quantiles(np.array([level]), age_s)[0])
+        return float(self.quantiles(np.array([level]), age_s)[0])
 
     def remaining_s(self, age_s: float = 0.0) -> tuple[float, ...]:
         """The time still needed at each of `LEVELS`, as a `Forecast` holds it."""
-        return tuple((self._quantiles(_LEVELS, age_s) - age_s).tolist())
+        return tuple((self.quantiles(_LEVELS, age_s) - age_s).tolist())
 
-    def _quantiles(self, levels: Floats, age_s: float) -> Floats:
+    def quantiles(self, levels: Floats, age_s: float) -> Floats:
         passed = int(self.runtimes_s.searchsorted(age_s, "right"))
         alive = self.survival[passed - 1] if passed else 1.0
         if passed == len(self.runtimes_s) or alive <= 0:
@@ -144,7 +145,7 @@ def answer(inputs: "SourceInputs") -> Answer | Abstention:
         return Abstention("fewer than two jobs of this user have ended")
     if age_s > runtimes.quantile(0.95):
         return Abstention("it has outlived this user's similar jobs")
-    low_s, total_s, high_s = (runtimes.quantile(level, age_s) for level in (0.16, 0.5, 0.84))
+    low_s, total_s, high_s = runtimes.quantiles(_SPREAD, age_s).tolist()
     log_sigma = max(math.log(high_s / low_s) / 2, 0.05)
     features = (1 / (1 + runtimes.own_weight), math.log(total_s / runtimes.quantile(0.5)))
     return Answer(
