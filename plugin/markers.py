@@ -1,6 +1,6 @@
 """Keeps our marker and our notice in a comment on a job, beside whatever others have written there.
 
-[lastlap/1 requested_s=3600 limit_s=3900: It needs about 4m and has 1m; ...]
+[lastlap/1 requested_s=3600 limit_s=3900: It needs about 4m more and has 1m left. ...]
 [lastlap: It will probably miss its limit of 1h: ...]
 """
 
@@ -34,12 +34,12 @@ def read_marker(comment: str) -> Marker | None:
     if values["hold"] not in (None, *HOLDS):
         raise ValueError("its marker names an unknown hold")
     if ("limit_s" in values) != bool(values.get("requested_s")):
-        raise ValueError("its marker lacks the owner's request")
+        raise ValueError("its marker lacks the owner's walltime")
     # Some sites copy an owner's text into the comment. Undoing must never be a way to gain.
     if values.get("requested_s", 0) > values.get("limit_s", 0) or (
         words.get("hold") in ("lift", "shield") and values.get("was", 0) > values.get("value", 0)
     ):
-        raise ValueError("its marker is not one that we would write")
+        raise ValueError("its marker is not one that lastlap writes")
     return Marker(reason=match[3] or "", **values)
 
 

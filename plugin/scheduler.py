@@ -200,7 +200,7 @@ class Scheduler(ABC):
 
     def release(self, job: Job, marker: Marker) -> None:
         """Undoes the marker's hold, unless someone has changed that value since, and unmarks it."""
-        raise RejectedError("this scheduler holds nothing of ours")
+        raise RejectedError("this scheduler has nothing to release")
 
     def leave_notice(self, job: Job, text: str) -> None:
         """Puts the text where the owner can read it, and changes nothing else."""

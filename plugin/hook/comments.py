@@ -48,7 +48,7 @@ def leave_notices(
         except RejectedError as error:
             log.info("no notice was left on %s: %s", comment.attempt, error)
         except LastlapError as error:
-            log.warning("notices wait for the scheduler: %s", error)
+            log.warning("notices are delayed until the scheduler answers: %s", error)
             break
         closed.append(comment.serial)
         if time.monotonic() > until:

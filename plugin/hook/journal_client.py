@@ -68,7 +68,7 @@ class JournalClient:
         if lease.term != self._term:
             self.entries, self._asked, self._term = {}, set(), lease.term
         if lease.holder != self.holder:
-            raise LastlapError(f"standing by: the hook at {lease.holder} holds the lease")
+            raise LastlapError(f"standing by: the hook at {lease.holder} is the active one")
         self._deferred = lease.deferred
         return lease
 
@@ -77,7 +77,7 @@ class JournalClient:
         if abs(self._clock() - self._leased_at) > self._lease_s / 3:
             term = self._term
             if self.take_lease(self._lease_s, self._window_s).term != term:
-                raise LastlapError("the lease was lost during this cycle")
+                raise LastlapError("another hook took over during this cycle")
 
     def give_up_lease(self) -> None:
         if self._term:

@@ -25,7 +25,9 @@ def lacks(site: PbsSite) -> dict[Ability, str]:
     estimate = absent or ("" if site.allows("strict_ordering") else _UNPLANNED)
     steer = absent or ("" if site.express() else "no queue preempts another")
     if not is_true(site.schedulers.get("default", {}).get("preempt_targets_enable", "True")):
-        steer = steer or 'lists are ignored; run qmgr -c "unset sched preempt_targets_enable"'
+        steer = (
+            steer or 'PBS ignores preempt_targets; run qmgr -c "unset sched preempt_targets_enable"'
+        )
     writable = folder and os.access(folder, os.W_OK | os.X_OK)
     shield = steer or ("" if writable else f"this account cannot write to {folder} on this host")
     return {"estimate": estimate, "revise": estimate, "shield": shield, "steer": steer}
@@ -46,7 +48,7 @@ def problems(site: PbsSite) -> dict[str, str]:
         "manager": "" if is_listed(site.server, "managers", user, host) else rights,
         "strict_ordering": "sched_config cannot be read" if site.policy is None else ordering,
         "job history": "" if is_true(site.server.get("job_history_enable")) else history,
-        "dedicated time": unread and f"no job is extended while we cannot read {unread}",
+        "dedicated time": unread and f"no job is extended while the hook cannot read {unread}",
     }
 
 

@@ -117,7 +117,7 @@ def missed(context: CycleContext, deferred: Mapping[str, float]) -> Iterator[Dec
             and job.elapsed_s >= limit_s
             and not any(d.cause == "missed" for d in context.record(job).decisions)
         ):
-            reason = "It reached its limit while its extension waited behind others."
+            reason = "It timed out while the hook was busy with other extensions."
             yield context.decide(job, "refuse", reason, cause="missed").decision
 
 
@@ -144,7 +144,7 @@ def repairs(context: CycleContext) -> Iterator[Intent]:
             yield context.decide(
                 job,
                 "restore",
-                "It was started with our estimate as its limit, so it has its owner's again.",
+                "It started with an estimate as its limit, so its walltime is restored.",
                 observed=context.paused,
                 cause="estimate",
                 requested_s=whole_s,
@@ -163,7 +163,7 @@ def restores(context: CycleContext) -> Iterator[Intent]:
             and context.may(job, "restore")
             and not record.has("restore", observed)
         ):
-            reason = "It was requeued, so it has its owner's limit again."
+            reason = "It was requeued, so its owner's walltime is restored."
             yield context.decide(
                 job, "restore", reason, observed=observed, cause="requeue", after_s=job.requested_s
             )
@@ -199,7 +199,7 @@ def releases(context: CycleContext) -> Iterator[Intent]:
         if lapsed(marker, context.now) or (marker.until or 0) > furthest:
             why = "has expired"
         elif hold != "estimate" and (hold == "shield") == (job.state == "pending"):
-            why = "has served its purpose"
+            why = "is no longer needed"
         elif (
             hold not in context.snapshot.abilities
             or context.observed(job, ACTIONS[hold].feature or "extend")

@@ -130,7 +130,7 @@ def test_slurm_rights_are_demanded_only_where_needed(acts, uid, settings, level,
 def test_it_names_the_allocations_that_later_jobs_could_use_up(safe, state):
     check = scheduler.allocations(AccountingPrograms(), safe, acts=True)
     assert check.state == state
-    assert ("extensions: 7" if safe else "QOS paid, account biology and 3 more") in check.says
+    assert ("must fit in: 7" if safe else "QOS paid, account biology and 3 more") in check.says
 
 
 @pytest.mark.parametrize(

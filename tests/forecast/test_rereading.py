@@ -40,5 +40,5 @@ def test_input_that_was_all_read_long_ago_does_not_end_a_job_with_more_epochs(ag
 def test_input_that_is_read_again_each_epoch_is_not_progress():
     again, once = forecast(epochs=4, age_s=29), forecast(epochs=1, age_s=26)
     assert (again.quantiles_s, again.last_phase) == ((), "cannot say")
-    assert "reads on past its furthest position" in again.doubt
+    assert "seems to reread its input" in again.doubt
     assert once.quantiles_s and once.last_phase == "yes"

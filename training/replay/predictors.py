@@ -50,7 +50,7 @@ SCHEDULER_MODELS = {
         "Slurm with estimates as TimeMin", 60.0, 15.0, _halve_the_rest, plans_deep=True
     ),
     "slurm-lift": SchedulerModel(
-        "Slurm, with jobs lifted into holes", 60.0, 15.0, lifts=True, plans_deep=True
+        "Slurm, with jobs lifted into gaps", 60.0, 15.0, lifts=True, plans_deep=True
     ),
     "pbs": SchedulerModel("PBS with estimates as soft_walltime", 1.0, 15.0),
     "pbs-unrevised": SchedulerModel(

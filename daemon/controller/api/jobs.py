@@ -105,8 +105,8 @@ def find_job(state: ControllerState, job_id: str) -> Attempt | ArchivedAttempt:
     found: list[Attempt | ArchivedAttempt] = [*present] or [*state.archive.with_id(job_id)]
     if not found:
         raise LastlapError(
-            f"the controller knows no job {job_id!r}; `lastlap jobs` lists them, "
-            "and a new one from the hook's next cycle"
+            f"the controller knows no job {job_id!r}; `lastlap jobs` lists the known jobs, "
+            "and a new job appears after the hook's next cycle"
         )
     return latest(found, job_id)
 

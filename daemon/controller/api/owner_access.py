@@ -14,7 +14,7 @@ from lastlap.daemon.controller.store.archive import ArchivedAttempt
 
 #: The reasons for preemption and backfill are all about other jobs, so an owner gets these instead.
 _REASONS = {
-    "shield": "It was kept from preemption, being nearly done.",
+    "shield": "It was shielded from preemption, because it is nearly done.",
     "steer": "The scheduler was told where to make room for it.",
     "requeue": "It was preempted and put back in the queue, under the site's rules.",
     "admit": "Room was made for it, under the site's rules.",

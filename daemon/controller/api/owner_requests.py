@@ -33,7 +33,7 @@ def place(
     if any(not each.deferral(made) for each in earlier) or any(d.pending and d.by for d in made):
         raise LastlapError(f"an earlier request for job {job.id} has not been answered yet")
     if sum(each.cause == "request" for each in made) >= MOST_FOR_A_JOB:
-        raise LastlapError(f"job {job.id} has had the {MOST_FOR_A_JOB} requests that one job may")
+        raise LastlapError(f"job {job.id} has had {MOST_FOR_A_JOB} requests, the most for one job")
     if sum(each.by == asker.user for each in requests) - len(earlier) >= MOST_OPEN:
         raise LastlapError(f"you may have {MOST_OPEN} requests for time open at once")
     if ask.waits and sum(each.waits for each in requests) >= MOST_WAITING:

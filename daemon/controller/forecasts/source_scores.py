@@ -106,7 +106,7 @@ class SourceScores:
         for source in sorted(after - before):
             scopes = (s for s in _scopes(job.user, app, job.array) if self._ignored(source, s))
             log.warning(
-                "%s is now ignored for %s: it was far out again on job %s",
+                "%s is now ignored for %s: it was badly wrong again on job %s",
                 *(source, next(scopes), job.id),
             )
         for source in sorted(before - after):

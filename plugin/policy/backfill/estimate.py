@@ -58,12 +58,12 @@ def estimate(
         return Estimate(
             None,
             f"Job {starved.id} has waited over {format_duration(settings.guard_wait_s)}, "
-            "so no job may pass it on an estimate.",
+            "so estimates are suspended until it starts.",
         )
     likely_s = forecast.remaining_s(settings.level)
     if likely_s is None:
         return Estimate(None, f"There is no forecast: {forecast.doubt or 'nothing is known'}.")
-    return _within_limit(job, likely_s, settings, f"has a {settings.level:.0%} chance to end")
+    return _within_limit(job, likely_s, settings, f"has a {settings.level:.0%} chance of ending")
 
 
 def revise(
@@ -93,5 +93,6 @@ def _within_limit(job: Job, runtime_s: float, settings: BackfillSettings, claim:
         runtime_s = max(1, math.ceil(runtime_s / settings.unit_s)) * settings.unit_s
     limit = format_duration(job.limit_s)
     if not runtime_s < job.limit_s:
-        return Estimate(None, f"It may well need all of its {limit}.")
-    return Estimate(runtime_s, f"It {claim} within {format_duration(runtime_s)} of its {limit}.")
+        return Estimate(None, f"It may need its whole limit of {limit}.")
+    within = format_duration(runtime_s)
+    return Estimate(runtime_s, f"It {claim} within {within}; its limit is {limit}.")

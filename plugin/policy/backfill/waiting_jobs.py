@@ -68,9 +68,9 @@ def proposals(context: CycleContext, jobs: Sequence[Job]) -> Iterator[tuple[Job,
         if excluded(job, context.rules_for(job)):
             yield job, Estimate(None, "It may stop by its own clock, or a rule excludes it.")
         elif _exceeds_a_maximum(context, job):
-            yield job, Estimate(None, "On an estimate it might start where its limit is too long.")
+            yield job, Estimate(None, "An estimate might let it run past a maximum walltime.")
         elif may_meet_reservation(context, job, context.snapshot.partition(job).nodes):
-            yield job, Estimate(None, "On an estimate it might start too close to a reservation.")
+            yield job, Estimate(None, "An estimate might let it run into a reservation.")
         else:
             yield job, estimate(job, context.forecast(job), settings, starved[job.partition])
 

@@ -59,7 +59,7 @@ class ClusterBounds:
         ):
             if max_s is not None:
                 room_s = max_s + self._settings.past_maximum - limit_s
-                yield Bound(room_s, "maximum", f"the maximum of {name} is {format_duration(max_s)}")
+                yield Bound(room_s, "maximum", f"{name} allows at most {format_duration(max_s)}")
 
     def _association_max_s(self, job: Job) -> float | None:
         """The maximum of a QOS takes its place, as one must have for a job that asked for more."""

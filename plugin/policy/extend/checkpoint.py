@@ -36,7 +36,7 @@ def instead_of(context: CycleContext, job: Job, verdict: Grant) -> Grant:
         refusal = verdict._replace(cause=bound.cause, reason=reason)
         return verdict if verdict.action == "leave" else refusal
     saved = format_duration(deadline_s - found.last_s)
-    reason = f"{due} after its time is up, and would save {saved} of work."
+    reason = f"{due} after its time is up. Waiting for it saves {saved} of work."
     return Grant("extend", grant_s, CAUSE, reason, bounds=verdict.bounds)
 
 

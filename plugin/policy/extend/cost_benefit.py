@@ -60,8 +60,8 @@ def expected_gain(
         return Gain(0.0, chance, f"{needs} more, and should finish within its limit.")
 
     odds = (
-        f"{needs} and has {format_duration(left_s)}; with the extra {format_duration(room_s)} "
-        f"on offer, its chance of finishing is"
+        f"{needs} more and has {format_duration(left_s)} left. "
+        f"With up to {format_duration(room_s)} extra, its chance of finishing is"
     )
     at_risk_s = forecast.at_risk_s(max(limit_s, requested_s))
     # With a generous cap, only a part of the room may be worth offering.

@@ -131,9 +131,9 @@ def grant_for(
         return None
     chance = forecast.chance_within(left_s + grant_s)
     reason = (
-        f"It needs about {format_duration(forecast.remaining_s() or 0.0)} and has "
-        f"{format_duration(left_s)}, so it gets {format_duration(grant_s)} early; its chance of "
-        f"finishing is then {chance:.0%}."
+        f"It needs about {format_duration(forecast.remaining_s() or 0.0)} more and has "
+        f"{format_duration(left_s)} left, so it is extended early by {format_duration(grant_s)}. "
+        f"Its chance of finishing is then {chance:.0%}."
     )
     return Grant("extend", grant_s, "early", reason, chance, bounds)
 
@@ -162,11 +162,11 @@ def _return(context: CycleContext, job: Job, parts: Sequence[Job], observed: boo
     # Once it is too late to go back to the request, only `end` may bring the job's end forward.
     if lowest_s <= requested_s:
         if forecast.resting and last_chance:
-            reason = f"It is {forecast.activity}, so its early time is given back."
+            reason = f"It is {forecast.activity}, so its early extension is given back."
             return give_back(context, parts, requested_s, "stalled", reason, observed)
         unspent_s = context.cap(job).room_s - (limit_s - requested_s if observed else 0.0)
         if why := hopeless(forecast, left_s + max(unspent_s, 0.0)):
-            reason = f"{why} Its early time would not save it, and is given back."
+            reason = f"{why} Its early extension would not save it, and is given back."
             return give_back(context, parts, requested_s, "hopeless", reason, observed)
     if (kept_s := forecast.remaining_s(_KEPT)) is None:
         return []
@@ -177,14 +177,15 @@ def _return(context: CycleContext, job: Job, parts: Sequence[Job], observed: boo
         and not _is_worth_holding(context, job, requested_s, limit_s - requested_s)
     ):
         reason = (
-            f"It needs about {format_duration(forecast.remaining_s() or 0.0)} and has "
-            f"{format_duration(left_s)}. Its early time is unlikely to save it, and is given back."
+            f"It needs about {format_duration(forecast.remaining_s() or 0.0)} more and has "
+            f"{format_duration(left_s)} left. Its early extension is unlikely to save it, "
+            "and is given back."
         )
         return give_back(context, parts, requested_s, "unlikely", reason, observed)
     if after_s > requested_s and limit_s - after_s < step_s:
         return []
     reason = (
-        f"It now needs only about {format_duration(forecast.remaining_s() or 0.0)} and has "
-        f"{format_duration(left_s)}, so {format_duration(limit_s - after_s)} is given back."
+        f"It now needs only about {format_duration(forecast.remaining_s() or 0.0)} more and has "
+        f"{format_duration(left_s)} left, so {format_duration(limit_s - after_s)} is given back."
     )
     return give_back(context, parts, after_s, "forecast", reason, observed)

@@ -46,7 +46,7 @@ def cap_bound(cap_s: float, used_s: float, unit_s: float) -> Bound:
     if whole_units(cap_s, unit_s):
         why = f"it has had {format_duration(used_s)} of its cap of {cap}"
     else:
-        why = f"its cap of {cap} is below the scheduler's unit of {format_duration(unit_s)}"
+        why = f"its cap is {cap}, and the scheduler cannot add less than {format_duration(unit_s)}"
     return Bound(cap_s - used_s, "cap", why)
 
 
@@ -73,14 +73,15 @@ def extension(
     resting = forecast.resting
 
     if room_s and on_trial and not resting:
-        reason = (
-            "Its application has only ever timed out, so it gets all that is on offer on trial."
-        )
+        reason = "Its program has only ever timed out, so as a trial it gets the most time allowed."
         return Grant("extend", room_s, "trial", reason)
     if room_s and in_time is None and settings.on_unknown == "grace":
         doubt = forecast.doubt or "no source answered"
         return Grant(
-            "extend", step_s, "grace", f"It gets the site's grace for want of a forecast: {doubt}."
+            "extend",
+            step_s,
+            "grace",
+            f"It gets the site's grace, as there is no forecast: {doubt}.",
         )
 
     gain = expected_gain(
@@ -96,7 +97,7 @@ def extension(
         grant_s = min(max(whole_units(gain.grant_s, unit_s), step_s), room_s)
         return Grant("extend", grant_s, "forecast", gain.reason, gain.chance)
     if in_time is not None and in_time >= 0.5 and not resting:
-        reason = f"It has a {in_time:.0%} chance of finishing in the time that it has."
+        reason = f"It has a {in_time:.0%} chance of finishing without more time."
         return Grant("leave", 0.0, "forecast", reason, in_time)
     if not room_s:
         return Grant("refuse", 0.0, bound.cause, f"It gets no more time, as {bound.why}.", in_time)

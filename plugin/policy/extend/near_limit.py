@@ -91,7 +91,7 @@ def manual_order(context: CycleContext, order: Order, job: Job) -> Intent:
     if job.state != "running" or job.limit_s is None:
         why = "it is not running under a limit"
     elif not grant_s:
-        why = f"that is below the scheduler's unit of {format_duration(context.snapshot.unit_s)}"
+        why = f"the scheduler cannot add less than {format_duration(context.snapshot.unit_s)}"
     else:
         observed = context.observed(job, "extend")
         bounds = [*context.cluster_bounds.bounds(job), *offer.allocations(context, [job], observed)]

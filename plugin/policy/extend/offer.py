@@ -68,12 +68,16 @@ def _barred(context: CycleContext, leader: Job, job: Job) -> Grant | None:
     rules, exempt = context.rules_for(job), context.record(job).exempt
     for holds, cause, reason in (
         (rules.never, "rule", f"Rule {rules.never} says that it is never extended."),
-        (rules.extend == "off", "rule", "Extension is off for one of its parts."),
+        (rules.extend == "off", "rule", "Extension is off for it, or for a part of it."),
         (job.firm, "firm", "Its owner said that its limit is firm."),
         (rules.self_timed, "rule", f"Rule {rules.self_timed} says that it stops by its own clock."),
         (job.fixed, "fixed", f"It cannot be extended: {job.fixed}."),
         (exempt, "exempt", exempt),
-        (not same_limit(job.limit_s, leader.limit_s), "fixed", "Its parts have different limits."),
+        (
+            not same_limit(job.limit_s, leader.limit_s),
+            "fixed",
+            "The job's parts have different limits.",
+        ),
     ):
         if holds:
             return Grant("refuse", 0.0, cause, reason)

@@ -35,11 +35,11 @@ def decide(context: CycleContext, requests: Sequence[Order]) -> Iterator[IntentG
         job = context.by_raw_id.get(request.raw_id)
         if job is None or (job.attempt, job.user) != (request.attempt, request.by):
             gone = Job(id=request.raw_id, raw_id=request.raw_id, state="unknown", user=request.by)
-            yield _refusal(context, request, gone, ", but that run of the job is over.")
+            yield _refusal(context, request, gone, ", but that attempt of the job has ended.")
         elif request is not newest[request.attempt] or _is_overtaken(context, request, job):
             yield _refusal(context, request, job, ", and then made another request.")
         elif not request.waits and abs(context.now - request.placed) > INTENT_LIFE_S:
-            yield _refusal(context, request, job, ", but the request expired unread.")
+            yield _refusal(context, request, job, ", but the hook did not see the request in time.")
         else:
             yield _answer(context, request, job)
 
@@ -64,7 +64,7 @@ def _answer(context: CycleContext, request: Order, job: Job) -> IntentGroup:
     lasting = [bound for bound in short if bound.cause not in _PASSING]
     why = min(lasting or short, key=lambda bound: bound.room_s).why
     room_s = whole_units(min(bound.room_s for bound in short), unit_s)
-    could = f"It could have {format_duration(room_s) if room_s else 'nothing'} now."
+    could = f"It could get {format_duration(room_s) if room_s else 'no extra time'} now."
     if lasting or not request.waits:
         return _refusal(context, request, job, f", but {why}. {could}")
     if request.deferral(context.record(job).decisions):
@@ -84,7 +84,7 @@ def _barred(context: CycleContext, job: Job, parts: Sequence[Job], grant_s: floa
         (not all(each.max_request.of(1.0) for each in rules), "the site's rules do not allow that"),
         (any(each.unsure for each in rules), "a rule depends on its program, which is not known"),
         (not extensible(context, job), "a higher limit would not change when it is ended"),
-        (not grant_s, f"that is below the scheduler's unit of {format_duration(unit)}"),
+        (not grant_s, f"the scheduler cannot add less than {format_duration(unit)}"),
     ):
         if holds:
             return f", but {why}."

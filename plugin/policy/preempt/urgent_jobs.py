@@ -69,7 +69,7 @@ def shields(context: CycleContext, jobs: Sequence[Job]) -> Iterator[Intent]:
             job,
             "shield",
             f"It has a {chance:.0%} chance of finishing within {format_duration(for_s)}, "
-            "so it is not to be preempted until then.",
+            "so it is shielded from preemption until then.",
             observed=observed,
             cause="forecast",
             chance=chance,
@@ -123,7 +123,8 @@ def make_room(context: CycleContext, urgent_job: UrgentJob) -> IntentGroup:
     patient = next((choice for choice in choices if choice.awaited), None)
     observed = any(context.observed(job, "preempt") for job in (urgent, *victims))
     loss = _loss_in_words(context, victims)
-    reason = f"Preempting {len(victims)} running for it frees enough at the least loss, {loss}."
+    jobs = "1 job" if len(victims) == 1 else f"{len(victims)} jobs"
+    reason = f"Preempting {jobs} makes room for it, and loses the least work: {loss}."
     if _way_to_preempt(context) == "steer":
         if (
             not (victims or patient)
@@ -229,7 +230,7 @@ def _on_node(
         if steering or not (context.mode(job, "preempt") == "off" or context.rules_for(job).unsure)
     ]
     if not _is_enough(context, urgent, node, [each.job for each in others]):
-        reason = "Preempting every job that may be preempted would not free enough."
+        reason = "There is no room for it even if every preemptible job goes."
         return VictimChoice(awaited=tuple(jobs), loss_core_s=float("inf"), reason=reason)
     taken: list[Candidate] = []
     for need, frees in _needs(context, urgent, node):

@@ -75,9 +75,7 @@ def choose(candidates: Sequence[Candidate], need: int, patience_s: float) -> Vic
     candidates = [candidate for candidate in candidates if candidate.frees > 0]
     sizes = [candidate.frees for candidate in candidates]
     if sum(sizes) < need:
-        return VictimChoice(
-            reason="Preempting every job that may be preempted would not free enough."
-        )
+        return VictimChoice(reason="There is no room for it even if every preemptible job goes.")
     losses = [candidate.loss_core_s for candidate in candidates]
     chosen = _cheapest_cover(sizes, losses, need)
     loss = sum(losses[i] for i in chosen)
@@ -88,7 +86,7 @@ def choose(candidates: Sequence[Candidate], need: int, patience_s: float) -> Vic
     return VictimChoice(
         victims=victims,
         loss_core_s=loss,
-        reason=f"Preempting {_named(victims)} frees enough at the least loss, "
+        reason=f"Preempting {_named(victims)} makes room, and loses the least work: "
         f"about {loss / 3600:.3g} core-hours.",
     )
 

@@ -58,7 +58,7 @@ class Forecast(Struct, frozen=True, kw_only=True):
 
     @property
     def resting(self) -> bool:
-        """It makes no headway, so time is of no use to it."""
+        """It makes no progress, so time is of no use to it."""
         return self.activity in ("idle", "stalled")
 
     @property

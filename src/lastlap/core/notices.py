@@ -55,7 +55,7 @@ class Occasion:
     may_ask: bool = False
     #: It stops at its limit on purpose.
     self_timed: bool = False
-    #: For how long it has made no headway, once that is long enough to be a hang.
+    #: For how long it has made no progress, once that is long enough to be a hang.
     hung_s: float | None = None
     #: Its GPUs have been idle for as long as a hang would take.
     gpus_idle: bool = False
@@ -96,7 +96,7 @@ def _hung(now: Occasion) -> Wording | None:
         return None
     gpus, seen = (
         now.forecast.gpus,
-        f"It has made no headway for at least {format_duration(now.hung_s)}.",
+        f"It has made no progress for at least {format_duration(now.hung_s)}.",
     )
     if gpus and gpus.state == "hung":
         seen = f"It seems to have hung: {gpus.problem}."
@@ -148,7 +148,7 @@ def _how_far(now: Occasion) -> str:
         words = f", about {min(ran_s / (ran_s + left_s or 1.0), 0.99):.0%} of the way"
     else:
         words = ", and lastlap could not tell how far it had come"
-    return words + ("; it was making no headway" if now.forecast.resting else "")
+    return words + ("; it was making no progress" if now.forecast.resting else "")
 
 
 KINDS = {

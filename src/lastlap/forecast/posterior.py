@@ -111,7 +111,7 @@ def combine_answers(
         doubt = "its GPUs are not measured, and neither its progress nor its I/O is advancing"
     elif chances is None or not any(answer.suffices for answer in trusted.values()):
         name, primary = next((name, one) for name, one in said.items() if SOURCES[name].primary)
-        doubt = primary.reason if isinstance(primary, Abstention) else f"its {name} is no guide"
+        doubt = primary.reason if isinstance(primary, Abstention) else f"{name} is not reliable"
         if trusted:
             doubt += f", which leaves only weak evidence from {' and '.join(trusted)}"
     elif information(chances) < _LEAST_INFORMATION:
@@ -170,7 +170,7 @@ def _report(
 ) -> SourceReport:
     if isinstance(said, Abstention):
         return SourceReport(source=name, answered=False, says=said.reason)
-    ignored = "" if name in weights else "; ignored, having been wrong about jobs like this one"
+    ignored = "" if name in weights else "; ignored, because it has been wrong about such jobs"
     return SourceReport(
         source=name,
         answered=True,

@@ -38,7 +38,7 @@ def test_an_order_that_the_hook_refuses_fails_with_the_reason(rig):
     rig.queue.site["partitions"] = {"main": Partition(max_s=3600)}
     rig.keep_cycling()
     done = rig.cli("extend", "7", "30m")
-    assert done.status == 1 and "maximum of partition main" in done.err
+    assert done.status == 1 and "partition main allows at most" in done.err
     assert not rig.queue.changes
 
 

@@ -35,7 +35,7 @@ def test_time_is_granted_within_the_rule_and_refused_past_it(start):
     )
     assert json.loads(cli("status", "--json").out)["jobs"][0]["limit_s"] == 9000
     refused = cli("ask", "7", "1h", "--json")
-    assert refused.status == 1 and refused.err.endswith("It could have 30m now.\n")
+    assert refused.status == 1 and refused.err.endswith("It could get 30m now.\n")
     assert json.loads(refused.out)["outcome"] == "refused"
     assert rig.queue.changes == [("set_limit", "7", 9000)]
     journal = [(d["action"], d["by"], d["applied"]) for d in rig.ask("decisions")["decisions"]]

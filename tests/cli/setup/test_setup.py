@@ -221,7 +221,7 @@ def test_a_mistake_in_the_file_stops_neither_a_pause_nor_a_revocation(tmp_path, 
         sound = rig.path.read_text()
         rig.path.write_text(f"{sound}{mistake}\n")
         paused, revoked = rig.cli("pause"), rig.cli("keys", "revoke", "node", "any")
-        assert (paused.status, revoked.status) == (0, 0) and "going on despite" in paused.err
+        assert (paused.status, revoked.status) == (0, 0) and "continuing despite" in paused.err
         assert rig.cli("resume").status == 1
         rig.path.write_text(sound)
         assert rig.ask("jobs")["paused"] and "actions are paused" in rig.cli("jobs").err

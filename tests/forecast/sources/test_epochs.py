@@ -20,7 +20,7 @@ def test_a_slower_run_is_expected_to_last_as_many_epochs_as_earlier_ones():
     earlier = [training(20, epoch_s) for epoch_s in (10, 14, 22, 30)]
     forecast = forecast_at(training(20, 100), 0.8, earlier)
     assert forecast.remaining_s() == pytest.approx(400, rel=0.2)
-    assert "16 epochs are set against those of 4 finished runs" in progress_of(forecast).says
+    assert "16 epochs are compared with those of 4 finished runs" in progress_of(forecast).says
 
 
 def test_runs_at_its_own_speed_count_for_more():

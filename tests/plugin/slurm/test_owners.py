@@ -106,7 +106,7 @@ def test_an_owner_is_warned_asks_for_time_and_finishes_while_another_user_gets_n
         too_much = run_as(cluster, OWNER, "lastlap", "ask", job, "2m", socket="node")
         assert too_much.returncode == 1
         assert "rules allow it 4m of extra time in all" in too_much.stderr
-        assert "It could have 1m now" in too_much.stderr
+        assert "It could get 1m now" in too_much.stderr
 
         for socket in ("login", "node"):
             assert answer(cluster, OTHER, "status", socket=socket)["jobs"] == []

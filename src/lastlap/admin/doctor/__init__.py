@@ -67,5 +67,5 @@ def _run_group(name: str, group: Callable[[], Iterable[Check]]) -> list[Check]:
     try:
         checks.extend(group())
     except (LastlapError, OSError) as error:
-        checks.append(Check(name, "fail", str(error), "mend that, and run `lastlap doctor` again"))
+        checks.append(Check(name, "fail", str(error), "fix that, and run `lastlap doctor` again"))
     return checks

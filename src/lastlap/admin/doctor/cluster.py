@@ -90,12 +90,12 @@ def _settled_status(admin: Client, config: Config) -> Status:
 
 def hook(config: Config, status: Status) -> Iterator[Check]:
     if status.version != __version__:
-        says = f"the controller runs {status.version}, and this is {__version__}"
+        says = f"the controller runs {status.version}, but this host has {__version__}"
         yield Check("release", "warn", says, "upgrade both, and restart the services")
     age_s = status.queue_age_s
     if age_s is None or age_s > config.hook_silent_s:
         since = "yet" if age_s is None else f"for {format_duration(age_s)}"
-        fix = "start the hook; if it runs, its log says what stops it"
+        fix = "start the hook; if it is running already, read its log"
         yield Check("hook", "fail", f"it has not reported the queue {since}", fix)
     elif status.hook and status.hook.unreadable:
         says = f"it cannot read {status.hook.unreadable} of the jobs, and leaves those alone"
@@ -103,7 +103,7 @@ def hook(config: Config, status: Status) -> Iterator[Check]:
     else:
         yield Check("hook", "ok", f"it reported the queue {format_duration(age_s)} ago")
     if status.hook_differs(config.digest):
-        says = "its modes, caps, budgets or rules are not those in this host's file"
+        says = "the hook's modes, caps, budgets or rules differ from this host's configuration"
         fix = "copy the file to the hook's host and reload it; its log says if it needs a restart"
         yield Check("hook settings", "warn", says, fix)
     if status.paused:
@@ -136,7 +136,7 @@ def clocks(own_skew_s: float, status: Status, nodes: Sequence[NodeRow]) -> Check
     if skewed := [node for node in nodes if abs(node.skew_s or 0) > _MOST_SKEW_S]:
         off.append(_names(skewed))
     if off:
-        says = f"over {_MOST_SKEW_S:g}s from the controller's: {', '.join(off)}"
+        says = f"these differ from the controller's by over {_MOST_SKEW_S:g}s: {', '.join(off)}"
         return Check("clocks", "warn", says, "run NTP or chrony on every host")
     return Check("clocks", "ok", f"all within {_MOST_SKEW_S:g}s of the controller's")
 
@@ -155,7 +155,7 @@ def fit(bundles: Sequence[BundleRow], nodes: Sequence[NodeRow]) -> Iterator[Chec
     if foreign:
         says = (
             f"no bundle was trained on the processor of {_names(foreign)}; "
-            "pace and history, which learn here, do not depend on that"
+            "the pace and history sources learn at this site, and are not affected"
         )
         yield Check("bundle fit", "warn", says, f"once jobs have finished, {train}")
     if known and not lacking and not foreign:
@@ -168,7 +168,7 @@ def trust(sources: Sequence[SourceScore]) -> Iterator[Check]:
             says = f"{score.source} is ignored for {', '.join(scopes[:_SCOPES_SHOWN])}"
             if len(scopes) > _SCOPES_SHOWN:
                 says += f" and {len(scopes) - _SCOPES_SHOWN} more, which `lastlap models` lists"
-            fix = "it recovers when it is right again, or at once by `lastlap reset-trust USER`"
+            fix = "wait until the source is right again, or run `lastlap reset-trust USER`"
             yield Check("trust", "warn", says, fix)
 
 

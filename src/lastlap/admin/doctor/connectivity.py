@@ -32,7 +32,9 @@ class ConnectionProbe:
         except (socket.gaierror, UnicodeError):
             self._finding = (f"no host {host} is known", "correct controller.address")
         except ConnectionRefusedError:
-            fix = "start the controller; if it runs, correct controller.address or its listen"
+            fix = (
+                "start the controller; if it runs, correct controller.address or controller.listen"
+            )
             self._finding = ("nothing listens there", fix)
         except OSError:
             fix = "check controller.address, that its host is up, and the firewall"
@@ -42,4 +44,7 @@ class ConnectionProbe:
                 "copy controller.public and this host's secret from the controller's host again; "
                 "`lastlap keys list` there shows the keys that it accepts"
             )
-            self._finding = ("the port is open, so it is stuck or refuses this host's keys", fix)
+            self._finding = (
+                "its port is open, so the controller is stuck or refuses this host's keys",
+                fix,
+            )

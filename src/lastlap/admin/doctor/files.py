@@ -59,13 +59,13 @@ def keys(config: Config, parts: Collection[str]) -> Iterator[Check]:
     problems = list(_key_problems(config.keys, parts))
     yield from (Check("keys", "fail", says, fix) for says, fix in problems)
     if not problems:
-        yield Check("keys", "ok", f"sound and private: {', '.join(parts)}")
+        yield Check("keys", "ok", f"valid and private: {', '.join(parts)}")
 
 
 def _key_problems(folder: Path, parts: Collection[str]) -> Iterator[tuple[str, str]]:
-    copy = "copy it from where `lastlap init` was run, readable by this account"
+    copy = "copy the key from where `lastlap init` was run, and let this account read it"
     if not parts:
-        yield f"this account can read no secret key in {folder}", "run this with sudo; or " + copy
+        yield f"this account can read no secret key in {folder}", "run this with sudo, or " + copy
     found = {}
     for name in ("controller.public", *(f"{part}.secret" for part in parts)):
         try:
@@ -124,7 +124,7 @@ def bundles(config: Config) -> Iterator[Check]:
             yield Check("bundle", "fail", str(error), fix)
         else:
             parts = ", ".join(bundle.manifest.parts) or "no trained part"
-            yield Check("bundle", "ok", f"version {bundle.version} is whole: {parts}")
+            yield Check("bundle", "ok", f"version {bundle.version} is intact: {parts}")
 
 
 def _filesystem(folder: Path) -> str:

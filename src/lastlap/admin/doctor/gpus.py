@@ -9,7 +9,7 @@ from lastlap.core.config import Config
 from lastlap.core.gpus import inventory
 from lastlap.daemon.node.gpu.monitor import PATIENCE_S, GpuMonitor
 
-_LOOK = "see whether `nvidia-smi` works here"
+_LOOK = "check whether `nvidia-smi` works here"
 _DROP_IN = "run `deploy/systemd/install.sh node-gpus` and restart lastlap-node"
 
 

@@ -57,7 +57,7 @@ def _perf(config: Config, who: str, held: int) -> Check:
             says = f"without CAP_PERFMON, {who} can count only its own processes"
             fix = f"{_UNIT}; where CAP_PERFMON is unknown, add the drop-in node-sys-admin"
             return Check("perf", "warn", says, fix)
-        lacks = f"; not here: {', '.join(available.absent)}" if available.absent else ""
+        lacks = f"; missing here: {', '.join(available.absent)}" if available.absent else ""
         return Check("perf", "ok", f"{len(available.events)} events can be counted{lacks}"[:300])
     if (held ^ usable) & (_ADMIN | _PERFMON) and not patched:
         says = f"this account cannot try perf with the rights of {who}"
@@ -69,7 +69,7 @@ def _perf(config: Config, who: str, held: int) -> Check:
 def rights(who: str, held: int) -> Check:
     missing = [name for name in CAPABILITIES if not held & syscalls.CAPABILITIES[name]]
     if missing:
-        says = f"without {', '.join(missing)}, {who} cannot fully watch others' jobs"
+        says = f"without {', '.join(missing)}, {who} cannot fully watch other users' jobs"
         return Check("node rights", "warn", says, _UNIT)
     return Check("node rights", "ok", f"{who} may look at every user's processes")
 

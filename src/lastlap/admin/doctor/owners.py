@@ -42,4 +42,4 @@ def _served(path: Path, start: str) -> Check:
             says = f"not every user may reach {path}"
             return Check("owners", "warn", says, f"chmod o+{letter} {place}")
     jobs = f"their jobs on {answer.node}" if answer.node else "all their jobs"
-    return Check("owners", "ok", f"{path} tells users of {jobs}")
+    return Check("owners", "ok", f"{path} answers users about {jobs}")

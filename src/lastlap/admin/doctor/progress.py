@@ -18,7 +18,7 @@ def checks(config: NodeConfig) -> Iterator[Check]:
     try:
         readers = load_readers(config.progress_readers)
     except LastlapError as error:
-        fix = "mend that, and try it with `lastlap read-log --readers DIR LOG`"
+        fix = "fix the reader, and try it with `lastlap read-log --readers DIR LOG`"
         yield Check("progress", "fail", str(error), fix)
     else:
         yield Check("progress", "ok", f"output and inputs are read, with {len(readers)} readers")

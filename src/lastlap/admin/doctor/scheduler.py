@@ -41,7 +41,7 @@ def checks(config: Config) -> Iterator[Check]:
         with closing(open_scheduler(config)) as scheduler:
             features, snapshot = dict(scheduler.features()), scheduler.snapshot()
     except LastlapError as error:
-        fix = "see that the scheduler is up, and that its commands are on this account's PATH"
+        fix = "check that the scheduler is up, and that its commands are on this account's PATH"
         yield Check("scheduler", "fail", str(error), fix)
         return
     version = features.pop("version", "of an unknown version")
@@ -124,16 +124,18 @@ def allocations(programs: Subprocesses, safe: bool, acts: bool) -> Check:
             read_qos_factors(programs.output(*QOS_QUERY))
     except LastlapError as error:
         says = f"a job whose accounting limits cannot be read is not extended: {error}"
-        fix = "see that slurmdbd is up, and that a Slurm administrator can run `sacctmgr show qos`"
+        fix = "check that slurmdbd is up and that a Slurm administrator can run `sacctmgr show qos`"
         return Check("allocations", "fail" if acts else "warn", says, fix)
     names = sorted(str(holder) for holder in limited if limits[holder].group_left)
     if safe or not names:
-        says = f"associations and QOS whose limits on time bound extensions: {len(limited):,}"
+        says = (
+            f"associations and QOS with time limits that extensions must fit in: {len(limited):,}"
+        )
         return Check("allocations", "ok", says)
     whose = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
     says = (
-        f"extensions leave running jobs their share of the GrpTRESMins or GrpWall of {whose}, "
-        "but Slurm may start more jobs than one can pay for, and then ends them all"
+        f"extensions may use up the GrpTRESMins or GrpWall of {whose} sooner, "
+        "and Slurm then ends all the running jobs under that limit"
     )
     return Check("allocations", "warn", says, "add `safe` to AccountingStorageEnforce")
 

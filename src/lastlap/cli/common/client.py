@@ -26,7 +26,7 @@ def load_despite_mistakes(path: Path) -> Config:
     """For what must work in an emergency. Only its keys and addresses can be relied on."""
     config, problem = load_contact(path)
     if problem:
-        warn(f"going on despite this: {problem}")
+        warn(f"continuing despite this problem: {problem}")
     return config
 
 
@@ -67,7 +67,7 @@ class AdminClient:
         elif status.queue_age_s > self.config.hook_silent_s:
             warn(f"the hook has not reported the queue for {span(status.queue_age_s)}")
         elif status.hook_differs(self.config.digest):
-            warn("the hook runs with other settings than this host's file; was it reloaded?")
+            warn("the hook's settings differ from this host's configuration; was it reloaded?")
         return status
 
     def __enter__(self) -> "AdminClient":

@@ -84,7 +84,7 @@ def _status_line(status: "DemoStatus") -> "Text":
     elif row.remaining_s is not None:
         low, high = span(row.remaining_low_s), span(row.remaining_high_s)
         line += f", needs {span(row.remaining_s)} more ({low} to {high})"
-        line += f", {percent(row.p_finish)} to make it" if row.limit_s else ""
+        line += f", {percent(row.p_finish)} chance to finish" if row.limit_s else ""
     return Text(line, style="cyan")
 
 

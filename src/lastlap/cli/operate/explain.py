@@ -113,7 +113,7 @@ def summary(answer: Explanation) -> dict[str, str]:
 
 
 def _restarts(forecast: Forecast) -> dict[str, str]:
-    chain = "jobs like it time out and are submitted again, so its timeout is taken as intended"
+    chain = "jobs like it time out and are submitted again, so its time-out counts as intended"
     fields = {"Chain": chain} if forecast.chained else {}
     if found := forecast.checkpoints:
         said = [

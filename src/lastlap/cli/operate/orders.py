@@ -101,7 +101,7 @@ def _order(
         placed = client.ask(order, Ordered)
         client.check_hook()
         if no_wait:
-            when = f"after {placed.ahead} more for it" if placed.ahead else "at its next cycle"
+            when = f"after {placed.ahead} already waiting" if placed.ahead else "at its next cycle"
             click.echo(printable(f"Job {placed.id}: the hook takes the order {when}."))
             return
         decision = _await(client, placed)

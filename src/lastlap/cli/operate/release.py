@@ -29,7 +29,7 @@ def release(name: str | None, config_path: Path, expired: bool, as_json: bool) -
     if as_json:
         print_json({"released": [each for each in results if not each.error], "failed": failed})
     elif not (results or expired):
-        click.echo("No job has anything of ours to undo.")
+        click.echo("No job has a shield, lift or estimate to undo.")
     else:
         for each in results:
             outcome = f"is still in place: {each.error}" if each.error else "is released"

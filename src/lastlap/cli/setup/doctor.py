@@ -54,7 +54,7 @@ def doctor(parts: tuple[str, ...], name: str, config_path: Path, as_json: bool) 
         print_json({"ok": not failed, "checks": done})
     if failed:
         first = f"{failed[0].name}: {failed[0].says}"
-        raise LastlapError(f"{counted(len(failed), 'check')} failed, first {first}")
+        raise LastlapError(f"{counted(len(failed), 'check')} failed; the first is {first}")
 
 
 def _print(check: Check) -> None:

@@ -30,7 +30,7 @@ class NoticesConfig(Section, frozen=True, kw_only=True):
     command: tuple[str, ...] = ()
     #: The most messages about one user's jobs in an hour. Further notices go only to comments.
     per_hour: Annotated[int, Meta(ge=1, le=100_000)] = 20
-    #: A job has hung after this long without headway, or a quarter of its limit if that is shorter.
+    #: A job has hung once idle or stalled for this long, or for a quarter of its limit if less.
     hung_after: Duration = Duration(1800)
 
     def __post_init__(self) -> None:

@@ -129,7 +129,7 @@ class History:
             alike = np.where(site[_SIZE] == traits[1], 1.0, _SITE_OTHER_SIZE)
             weights.append(alike * (_SITE_WEIGHT / SITE_JOBS))
         if not tables:
-            return Abstention("no job of this user, or with a like request, has ended yet")
+            return Abstention("no job of this user, or with a similar walltime, has ended yet")
         table = np.concatenate(tables, axis=1)
         runtimes_s, survival = _kaplan_meier(table, np.concatenate(weights), request_s, natural)
         if own is None:
@@ -160,7 +160,7 @@ def forecast_before_start(runtimes: Runtimes | Abstention) -> Forecast:
     """For a job that is still waiting, about which no other source knows anything."""
     if isinstance(runtimes, Abstention):
         return Forecast(doubt=runtimes.reason)
-    says = f"it is set against {runtimes.own_jobs} of this user's jobs, and the site's"
+    says = f"it is compared with {runtimes.own_jobs} of this user's jobs, and the site's"
     median_s = runtimes.quantile(0.5)
     report = SourceReport(source=NAME, answered=True, says=says, remaining_s=median_s, weight=1.0)
     return Forecast(quantiles_s=runtimes.remaining_s(), sources=(report,))

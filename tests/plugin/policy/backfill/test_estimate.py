@@ -22,7 +22,7 @@ def evenly_up_to(most_s):
 def test_a_waiting_job_is_planned_with_its_median():
     answer = estimate(job(), evenly_up_to(1200), SETTINGS)
     assert answer.runtime_s == 600
-    assert answer.reason == "It has a 50% chance to end within 10m of its 2h."
+    assert answer.reason == "It has a 50% chance of ending within 10m; its limit is 2h."
 
 
 @pytest.mark.parametrize(

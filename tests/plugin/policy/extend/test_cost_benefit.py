@@ -30,7 +30,7 @@ def test_a_job_far_from_its_end_and_one_that_will_make_it_get_nothing():
 
 def test_the_reason_sets_the_need_against_the_time_left_and_the_offer():
     granted, refused = (expected_gain(needs(s), waste_cost=1, **LIMITS).reason for s in (60, 1200))
-    offer = "and has 20s; with the extra 4m10s on offer, its chance of finishing is"
+    offer = "more and has 20s left. With up to 4m10s extra, its chance of finishing is"
     assert granted == f"It needs about 1m {offer} 99%."
     assert refused == f"It needs about 20m {offer} only 0%."
 

@@ -37,7 +37,7 @@ def test_a_cap_below_one_unit_refuses_and_says_so():
         needs(20), ExtendConfig(), elapsed_s=50, limit_s=60, requested_s=60, unit_s=60
     )
     assert (grant.action, grant.cause) == ("refuse", "cap")
-    assert "cap of 15s is below the scheduler's unit of 1m" in grant.reason
+    assert "cap is 15s, and the scheduler cannot add less than 1m" in grant.reason
 
 
 def test_no_extension_is_spent_on_what_the_sites_own_grace_covers():

@@ -29,7 +29,7 @@ def test_a_request_needs_no_forecast_is_charged_and_takes_effect_once(tmp_path):
     assert answer(stage, 7230) == "Its owner asked for 2h more."
     assert stage.queue.changes == [("set_limit", "1", 10800)]
     assert stage.controller.journal.spent("user", 0) == {"ann": 4 * 7200}
-    assert "of which it has had 2h. It could have nothing now" in answer(stage, 60)
+    assert "of which it has had 2h. It could get no extra time now" in answer(stage, 60)
 
 
 @pytest.mark.parametrize(
@@ -40,15 +40,15 @@ def test_a_request_needs_no_forecast_is_charged_and_takes_effect_once(tmp_path):
         (
             ALLOWING + '[[rules]]\nmax_request = "45m"',
             {},
-            "45m of extra time in all. It could have 45m",
+            "45m of extra time in all. It could get 45m",
         ),
         (ALLOWING + "[[rules]]\nnever = true", {}, "never extended"),
         (ALLOWING + '[[rules]]\napp = "x"\nnever = true', {}, "its program, which is not known"),
         (ALLOWING + '[[rules]]\nextend = "off"', {}, "Extension is off"),
-        (ALLOWING + "[budgets]\nuser = 2", {"cores": 4}, "core-hours in 30d. It could have 30m"),
+        (ALLOWING + "[budgets]\nuser = 2", {"cores": 4}, "core-hours in 30d. It could get 30m"),
         (ALLOWING, {"firm": True}, "its limit is firm"),
         (ALLOWING, {"state": "suspended"}, "not running"),
-        (ALLOWING, {"partition": "short"}, "short is 1h20m. It could have 20m now"),
+        (ALLOWING, {"partition": "short"}, "short allows at most 1h20m. It could get 20m now"),
         (ALLOWING, {"partition": "endless"}, "would not change when it is ended"),
     ],
 )
@@ -64,18 +64,18 @@ def test_an_accounting_limit_holds(tmp_path):
     stage = staged(tmp_path)
     stage.queue.site["has_allocations"] = True
     stage.queue.charged["1"] = [Charge(allocation="GrpTRESMins", rate=1, left=600)]
-    assert "It could have 10m now" in answer(stage, 3600)
+    assert "It could get 10m now" in answer(stage, 3600)
 
 
 def test_less_than_the_schedulers_unit_is_refused(tmp_path):
-    assert "below the scheduler's unit of 1m" in answer(staged(tmp_path), 59)
+    assert "the scheduler cannot add less than 1m" in answer(staged(tmp_path), 59)
 
 
 def test_a_reservation_holds_and_what_was_offered_is_granted(tmp_path):
     stage = staged(tmp_path)
     start = stage.queue.now + 3000 + 35 + 900
     stage.queue.site["reservations"] = [Reservation(name="r", start=start, end=1e9, nodes=None)]
-    assert "It could have 15m now" in answer(stage, 3600)
+    assert "It could get 15m now" in answer(stage, 3600)
     answer(stage, 900)
     assert stage.limit("1") == 4500
 
@@ -122,7 +122,7 @@ def test_a_request_is_for_one_attempt_and_expires_unread(tmp_path):
     stage.queue.advance(700)
     stage.run()
     over, expired = (each.reason for each in stage.decisions())
-    assert "is over" in over and "expired" in expired and not stage.queue.changes
+    assert "has ended" in over and "did not see" in expired and not stage.queue.changes
 
 
 def test_a_crash_after_the_change_does_not_repeat_it(tmp_path):

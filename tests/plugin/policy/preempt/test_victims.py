@@ -24,7 +24,8 @@ def ids(jobs):
 def test_a_small_old_job_goes_before_a_wide_young_one_that_has_done_more():
     choice = choose([running("wide", 64, 1800), running("small", 2, 7200)], 2, PATIENCE_S)
     assert (
-        choice.reason == "Preempting job small frees enough at the least loss, about 4 core-hours."
+        choice.reason
+        == "Preempting job small makes room, and loses the least work: about 4 core-hours."
     )
 
 

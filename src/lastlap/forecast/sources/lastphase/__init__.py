@@ -25,9 +25,7 @@ def answer(inputs: "SourceInputs") -> Answer | Abstention:
     if isinstance(phase, Abstention):
         return phase
     if phase.model != "own" and reads_again(inputs.evidence.whole):
-        return Abstention(
-            "it reads on past its furthest position, which misleads the general model"
-        )
+        return Abstention("it seems to reread its input, which misleads the general model")
     likelihood = Likelihood(
         kind="phase",
         density=at_widths((phase.probability - _WRAP_UP) / 0.5),

@@ -24,12 +24,12 @@ def answer(inputs: "SourceInputs") -> Answer | Abstention:
     read = trace.column(INPUT_OFFSET) / (size if size > 0 else np.nan)
     offset = extrapolate(trace.ages_s, read, "offset", "position in its input", _LEAST_RISE)
     if isinstance(offset, Answer) and reads_again(trace):
-        offset = Abstention("it reads on past its furthest position, so that is not its progress")
+        offset = Abstention("it seems to reread its input, so its position is not its progress")
     if not runs and isinstance(offset, Abstention):
         offset = Abstention(f"fewer than two runs of {app} have finished, and {offset.reason}")
     if any(one.family == "offset" for one in likelihoods):
         offset = Abstention("earlier runs show what its position in its input means")
-    says = f"its work is set against {len(runs)} finished runs of {app}"
+    says = f"its work is compared with {len(runs)} finished runs of {app}"
     if outlived:
         says += ", but it has outlived them all, and its size does not explain that"
     return joined([one for one in likelihoods if one.family != "progress"], says, offset)

@@ -59,7 +59,7 @@ def _towards_total(inputs: SourceInputs) -> Answer | Abstention:
     trace, belief, age_s = inputs.evidence.whole, inputs.evidence.belief, inputs.age_s
     likelihoods, runs, _ = inputs.comparison
     compared = [one for one in likelihoods if one.family == "progress"]
-    against = f"its {_WHAT} is set against {len(runs)} finished runs'"
+    against = f"its {_WHAT} is compared with {len(runs)} finished runs"
     moves = Moves.of(trace)
     if moves is None:
         fell = not np.isnan(trace.column(PROGRESS)[-1])

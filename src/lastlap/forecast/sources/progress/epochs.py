@@ -52,7 +52,7 @@ def by_epochs(trace: Trace, runs: Sequence[PaceRun]) -> Answer | None:
     total_s = max(float(np.exp(np.average(np.log(moved_s / stages), weights=likeness))), age_s)
     return Answer(
         (total_time_likelihood("bound", age_s, total_s, 1.0, "progress"),),
-        f"its {epochs:,.0f} epochs are set against those of {len(reached)} finished runs",
+        f"its {epochs:,.0f} epochs are compared with those of {len(reached)} finished runs",
         suffices=certainty > 0.5,
         outright=Outright(chances / running, certainty),
     )
