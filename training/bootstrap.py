@@ -1,4 +1,4 @@
-"""How sure a mean over applications is, by resampling them."""
+"""How sure a mean over programs is, by resampling them."""
 
 from collections.abc import Sequence
 

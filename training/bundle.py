@@ -54,7 +54,7 @@ def machines_of(profiles: Sequence[Profile]) -> tuple[Machine, ...]:
 
 
 def card_text(text: str) -> str:
-    """Escapes a user's text, such as an application's name, for the model card."""
+    """Escapes a user's text, such as a program's name, for the model card."""
     return "".join(f"\\{c}" if c in "\\`*[]<>|&!#~" else c for c in printable(text))
 
 

@@ -15,10 +15,10 @@ T = TypeVar("T")
 def folds(profiles: Sequence[Profile], hold_out: HoldOut, count: int | None = 3) -> list[int]:
     """Each profile's fold, from 0; with no `count`, a fold for each group (leave one group out).
 
-    Runs and inputs are dealt out within each application, an input's runs in turn, so that with
-    `run` held out the other folds have seen the input. An application with a single group lies
+    Runs and inputs are dealt out within each program, an input's runs in turn, so that with
+    `run` held out the other folds have seen the input. A program with a single group lies
     wholly in one fold. Negatives are dealt apart, so leaving them out moves no other profile.
-    An application whose `program` tag names another is held out together with that one.
+    A program whose `program` tag names another is held out together with that one.
     """
     dealt: dict[tuple[str, bool], dict[int, tuple[object, ...]]] = defaultdict(dict)
     positive_apps = {profile.app for profile in profiles if not is_negative(profile)}

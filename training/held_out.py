@@ -140,7 +140,7 @@ def runs_in_order(
 ) -> list[HeldOutRun]:
     """One for each profile, knowing only the runs that had ended when it began.
 
-    The trained sources have never seen its application, like the bundle that a site starts with.
+    The trained sources have never seen its program, like the bundle that a site starts with.
     """
     if undated := [profile for profile in profiles if profile.recorded_at is None]:
         raise LastlapError(f"a profile of {undated[0].app} does not say when it was recorded")

@@ -42,7 +42,7 @@ class BudgetUse:
         #: The same two in GPU-seconds.
         self.gpu_spent: dict[tuple[Payer, str], float] = defaultdict(float)
         self.gpu_usage: dict[tuple[Payer, str], float] = defaultdict(float)
-        #: Attempts that had a trial extension, by user and application.
+        #: Attempts that had a trial extension, by user and program.
         self.trials: dict[tuple[str, str], float] = defaultdict(float)
 
     def left_core_s(self, payer: Payer, name: str, rules: JobRules) -> float:

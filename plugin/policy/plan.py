@@ -41,7 +41,7 @@ class CyclePlan:
         turns.update(dict.fromkeys(overrunning, -1.0))
         self.early = _in_turn(far, EARLY_LOOKS, turns)
         self._head = waiting_jobs.queue_head(context)
-        self._holes = waiting_jobs.holes(context, self._head)
+        self._gaps = waiting_jobs.gaps(context, self._head)
         self._estimable = _distinct(self._head + waiting_jobs.estimated(context))
 
     @property
@@ -50,8 +50,8 @@ class CyclePlan:
         jobs = self._preemptible + (self._urgent.candidates if self._urgent else [])
         if "estimate" in self._context.snapshot.abilities:
             jobs += self._estimable
-        for hole in self._holes:
-            jobs += hole.fitting + hole.blockers
+        for gap in self._gaps:
+            jobs += gap.fitting + gap.blockers
         near = {job.raw_id for job in self.near}
         return [job for job in _distinct(jobs) if job.raw_id not in near]
 
@@ -86,7 +86,7 @@ class CyclePlan:
         yield from _singly(urgent_jobs.shields(context, self._preemptible))
         yield from early.decide(context, self.early)
         yield from give_back.after_checkpoints(context, self.near)
-        yield from _singly(waiting_jobs.lifts(context, self._holes))
+        yield from _singly(waiting_jobs.lifts(context, self._gaps))
         yield from _singly(waiting_jobs.estimates(context, self._estimable))
 
     def estimates(self) -> list[tuple[Job, float]]:

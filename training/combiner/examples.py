@@ -1,6 +1,6 @@
 """What the combiner learns from: out-of-fold likelihoods at moments all through many runs.
 
-A site's controller meets applications with two runs and with twenty, on quiet nodes and busy
+A site's controller meets programs with two runs and with twenty, on quiet nodes and busy
 ones, with and without each source, so the examples are drawn from all of those.
 """
 
@@ -63,7 +63,7 @@ def examples_of(
 def _with_few_earlier_runs(
     runs: Sequence[HeldOutRun], rng: np.random.Generator
 ) -> Iterator[HeldOutRun]:
-    """Each run with two or three others to go by, as on an application's first day."""
+    """Each run with two or three others to go by, as on a program's first day."""
     by_app = grouped(runs, lambda run: run.profile.app)
     for run in runs:
         others = [other for other in by_app[run.profile.app] if other is not run]
@@ -90,7 +90,7 @@ def _with_shorter_runs(
 def _with_many_inputs(
     profiles: Sequence[Profile], rng: np.random.Generator, bare: bool
 ) -> Iterator[HeldOutRun]:
-    """Copies of each application's runs at many sizes, as a step of a pipeline has.
+    """Copies of each program's runs at many sizes, as a step of a pipeline has.
 
     `bare` leaves only time, memory and size.
     """
@@ -113,7 +113,7 @@ def _with_many_inputs(
 def _moments(
     runs: Sequence[HeldOutRun], rng: np.random.Generator, outliving: bool = False
 ) -> Iterator[Example]:
-    """Moments spread evenly through each run, the same number for each application.
+    """Moments spread evenly through each run, the same number for each program.
 
     Runs that were picked for `outliving` their earlier ones count only once that shows.
     """

@@ -21,7 +21,7 @@ def train_combiner(profiles: Sequence[Profile], settings: TrainSettings, runner:
     apps = {profile.app for profile in profiles if profile.outcome == "completed"}
     if len(apps) < FEWEST_APPS:
         raise LastlapError(
-            f"it needs completed runs of {FEWEST_APPS} applications and has {len(apps)}; "
+            f"it needs completed runs of {FEWEST_APPS} programs and has {len(apps)}; "
             "the shipped combiner will stand in"
         )
     fitting = Fitting(settings=settings, runner=runner)

@@ -20,12 +20,12 @@ def constant(seen: Sequence[SampledRun], asked: Sequence[SampledRun]) -> Floats:
 
 
 def median(seen: Sequence[SampledRun], asked: Sequence[SampledRun]) -> Floats:
-    """The median time of the application's runs, or of all if it is new."""
+    """The median time of the program's runs, or of all if it is new."""
     return np.array([np.median(durations_s(_peers(seen, run))) for run in asked])
 
 
 def size_alone(seen: Sequence[SampledRun], asked: Sequence[SampledRun]) -> Floats:
-    """A power of the size, fitted on the application's runs, or on all if it is new."""
+    """A power of the size, fitted on the program's runs, or on all if it is new."""
     estimates = median(seen, asked)
     for index, run in enumerate(asked):
         peers = [peer for peer in _peers(seen, run) if peer.sample.unit == run.sample.unit]

@@ -1,4 +1,4 @@
-"""Fits the classifier and an equation for each application, dwarf and machine type."""
+"""Fits the classifier and an equation for each program, dwarf and machine type."""
 
 import math
 import zlib
@@ -92,7 +92,7 @@ def fit_runs(
     *,
     only_shared: bool = False,
 ) -> FittedEquations:
-    """`only_shared` saves fitting the applications' own equations where none will be asked."""
+    """`only_shared` saves fitting the programs' own equations where none will be asked."""
     bare = FittedEquations(sample_s, classifier)
     fits = {}
     for group, members in sorted(_grouped(runs, bare, settings).items()):
@@ -146,7 +146,7 @@ def _fit(
     cases = [run.case for run in runs]
     if len(runs) < FEWEST_RUNS or len(set(cases)) < FEWEST_INPUTS:
         return None
-    # Once applications have their own equations, a shared one serves only programs that it has
+    # Once programs have their own equations, a shared one serves only those that it has
     # not seen, so it is chosen and measured on those.
     for_unseen = settings.per_application and group.scope != "application"
     held_out = [app for app, _ in cases] if for_unseen else cases

@@ -65,12 +65,12 @@ def _whole_run(run: SampledRun) -> list[float | None]:
 
 
 def plot(comparison: ZScores, path: Path) -> None:
-    """One diagram for each application's mean: the whole run in grey, the sample dashed."""
+    """One diagram for each program's mean: the whole run in grey, the sample dashed."""
     from matplotlib.figure import Figure
 
     apps = sorted(set(comparison.apps))
     if len(apps) > MOST_DIAGRAMS:
-        raise LastlapError(f"a plot holds {MOST_DIAGRAMS} applications, and there are {len(apps)}")
+        raise LastlapError(f"a plot holds {MOST_DIAGRAMS} programs, and there are {len(apps)}")
     across = math.ceil(math.sqrt(len(apps)))
     down = math.ceil(len(apps) / across)
     figure = Figure(figsize=(2.4 * across + 2.5, 2.5 * down), layout="constrained")

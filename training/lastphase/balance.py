@@ -1,4 +1,4 @@
-"""Rebalances a training fold over class, input and application."""
+"""Rebalances a training fold over class, input and program."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,14 +21,14 @@ class Balanced:
 
     inputs: Inputs
     labels: Bools
-    #: Sum to one: equal for the classes, a class's applications, and an application's inputs.
+    #: Sum to one: equal for the classes, a class's programs, and a program's inputs.
     weights: Floats
 
 
 def balance(
     inputs: Inputs, labels: Bools, groups: Sequence[tuple[str, str]], seed: int
 ) -> Balanced:
-    """Oversamples the rarer class within each (application, input) group, then weights them.
+    """Oversamples the rarer class within each (program, input) group, then weights them.
 
     Groups with a single class, as the predictability classifier has, are oversampled together.
     """

@@ -19,11 +19,11 @@ from lastlap.training.lastphase.scores import confusion
 from lastlap.training.lastphase.settings import Learner, TrainSettings
 from lastlap.training.parallel import Answers, Runner
 
-#: An application with fewer complete runs is treated as one that has not been seen.
+#: A program with fewer complete runs is treated as one that has not been seen.
 LEAST_RUNS = 3
-#: Of an application with more, only the newest are trained on.
+#: Of a program with more, only the newest are trained on.
 MOST_RUNS = 60
-#: The general classifier needs this many predictable applications.
+#: The general classifier needs this many predictable programs.
 LEAST_APPS = 2
 
 
@@ -42,7 +42,7 @@ class OutOfFold:
     ages_s: Floats
     #: What `LastPhaseAnswer.probability` would have been; NaN for "cannot say".
     chances: Floats
-    #: The application, if it had a classifier of its own.
+    #: The program, if it had a classifier of its own.
     app: str | None
 
     def judge(self, jobs: Sequence[Evidence]) -> list[LastPhaseAnswer | Abstention]:
@@ -114,9 +114,9 @@ class CrossValidation:
         return FitSpec(kind, newest, self.settings, predictable=frozenset(predictable))
 
     def gates(self, trains: Sequence[Sequence[LabelledRun]]) -> list[dict[str, float]]:
-        """For each training set, its applications' F2 on its own held-out inputs.
+        """For each training set, its programs' F2 on its own held-out inputs.
 
-        Runs are held out instead where an application has a single input.
+        Runs are held out instead where a program has a single input.
         """
         plans = [
             {
@@ -162,11 +162,11 @@ class CrossValidation:
         self,
         splits: Sequence[Fold],
         *,
-        title: str = "applications",
+        title: str = "programs",
         variant: Variant | None = None,
         learner: Learner = "network",
     ) -> list[Answers]:
-        """For each fold, the ungated answers of each application's own classifier."""
+        """For each fold, the ungated answers of each program's own classifier."""
         tasks, places = [], []
         for place, fold in enumerate(splits):
             tested = {run.app for run in fold.test}
@@ -204,7 +204,7 @@ class CrossValidation:
     def workflow(self, splits: Sequence[Fold]) -> tuple[Answers, set[str]]:
         """What a bundle trained on each fold would say live about the fold's other runs.
 
-        Also returns the digests of those that their application's own classifier answers for.
+        Also returns the digests of those that their program's own classifier answers for.
         """
         passed, unseen = [], []
         for fold, gates in zip(splits, self.gates([s.train for s in splits]), strict=True):

@@ -1,4 +1,4 @@
-"""Scores the last-phase classifiers on held-out runs, inputs or applications."""
+"""Scores the last-phase classifiers on held-out runs, inputs or programs."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from lastlap.training.parallel import Answers
 
 
 class AppScores(Struct, frozen=True, kw_only=True):
-    """One application, with no gate before its classifier."""
+    """One program, with no gate before its classifier."""
 
     f2: float
     f2_counters: float
@@ -46,15 +46,15 @@ class Workflow(Struct, frozen=True, kw_only=True):
 
 
 class Predictability(Struct, frozen=True, kw_only=True):
-    """The gate for unseen applications, pooled; a predictable application is the positive class."""
+    """The gate for unseen programs, pooled; a predictable program is the positive class."""
 
     predictable: list[str]
     f2: float
     f2_always_yes: float
     let_through: float | None
-    #: The share of unpredictable applications' windows that it lets through.
+    #: The share of unpredictable programs' windows that it lets through.
     false_accepts: float | None
-    #: The general classifier on predictable applications alone, as the paper reports it.
+    #: The general classifier on predictable programs alone, as the paper reports it.
     f2_general_on_predictable: float | None
 
 
@@ -71,7 +71,7 @@ class FalseAlarms(Struct, frozen=True, kw_only=True):
 
 
 class LastPhaseEvaluation(Struct, frozen=True, kw_only=True):
-    """Positive-class F2, pooled within each application and averaged over them."""
+    """Positive-class F2, pooled within each program and averaged over them."""
 
     hold_out: HoldOut
     runs: int
@@ -87,14 +87,14 @@ class LastPhaseEvaluation(Struct, frozen=True, kw_only=True):
     f2_always_yes: float
     #: Pooled over the runs that each labelling rule made.
     f2_by_origin: dict[str, float]
-    #: Averaged over the applications of each `group` tag.
+    #: Averaged over the programs of each `group` tag.
     f2_by_group: dict[str, float]
     workflow: Workflow
     predictability: Predictability | None
     #: By the runs' `negative` tag; `unfinished` for untagged runs that did not complete.
     false_alarms: dict[str, FalseAlarms]
     apps: dict[str, AppScores]
-    #: Applications that could not be scored, and why.
+    #: Programs that could not be scored, and why.
     skipped: dict[str, str]
 
 
@@ -159,31 +159,31 @@ def ungated(
     variant: Variant = "context",
     learner: Learner = "network",
 ) -> Answers:
-    """Each run's answers from its application's classifier, or with `app` from the general one."""
+    """Each run's answers from its program's classifier, or with `app` from the general one."""
     splits = validation.splits(validation.runs, hold_out)
     if hold_out == "app":
         return merged(validation.shared("general", splits, variant=variant, learner=learner))
-    title = f"applications ({variant} inputs, {learner})"
+    title = f"programs ({variant} inputs, {learner})"
     return merged(validation.own(splits, title=title, variant=variant, learner=learner))
 
 
 def scorable(
     validation: CrossValidation, splits: Sequence[Fold], hold_out: HoldOut
 ) -> tuple[dict[str, list[LabelledRun]], dict[str, str]]:
-    """The applications that have something left to train on, and why the others do not."""
+    """The programs that have something left to train on, and why the others do not."""
     apps = by_app(validation.trainable)
     ordinary = {run.app for run in validation.runs if not is_negative(run.profile)}
     skipped = dict.fromkeys(sorted(ordinary - apps.keys()), "no completed run that is long enough")
     if not apps:
         raise LastlapError("too little data: there is no completed run that is long enough")
     if hold_out == "app" and len(apps) < 3:
-        raise LastlapError(f"too little data: holding out applications takes 3, not {len(apps)}")
+        raise LastlapError(f"too little data: holding out programs takes 3, not {len(apps)}")
     for split in splits if hold_out != "app" else ():
         alone = {run.app for run in split.test if run.trainable} - {run.app for run in split.train}
         skipped |= dict.fromkeys(sorted(alone), f"a single {hold_out}")
     if not apps.keys() - skipped:
         hint = "; try --hold-out run" if hold_out == "input" else ""
-        raise LastlapError(f"too little data: no application has a second {hold_out}{hint}")
+        raise LastlapError(f"too little data: no program has a second {hold_out}{hint}")
     return {app: runs for app, runs in apps.items() if app not in skipped}, skipped
 
 

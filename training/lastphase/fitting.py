@@ -64,7 +64,7 @@ class _Scaling(NamedTuple):
     nearness: float
     noise: float
     #: Added to the logit. F2 counts a miss four times as much as a false alarm, and the general
-    #: classifier is surer of itself than new applications bear out.
+    #: classifier is surer of itself than new programs bear out.
     bias: float = 0.0
 
 
@@ -168,7 +168,7 @@ def _outline(spec: FitSpec) -> Classifier:
         return Classifier(features=features, period_s=period_s, ceilings=_ceilings(spec))
     channels = tuple(sorted(n for n in common - ch.WHOLE_JOB if _DUPLICATES.get(n) not in common))
     own = spec.kind == "own"
-    # The classifiers for all applications read nothing that grows with a job's size or length.
+    # The classifiers for all programs read nothing that grows with a job's size or length.
     optional = SHARE_DONE_NAMES + (() if own else relative_names(channels))
     return Classifier(
         features=Features(variant="context", channels=channels if own else (), optional=optional),
@@ -185,7 +185,7 @@ def _ceilings(spec: FitSpec) -> dict[str, float]:
     pairs = zip(REACH.items(), peaks.tolist(), strict=True)
     ceilings = {name: reach * peak for (name, reach), peak in pairs if peak > 0}
     if spec.kind != "own":
-        ceilings.pop(ch.SIZE_HINT, None)  # Each application has its own unit.
+        ceilings.pop(ch.SIZE_HINT, None)  # Each program has its own unit.
     return ceilings
 
 

@@ -23,7 +23,7 @@ MOST_PANELS = 4
 def draw_heatmaps(
     profiles: Sequence[Profile], runs: Sequence[LabelledRun], answers: Answers, folder: Path
 ) -> list[Path]:
-    """One picture for each application, with a run of each of its first inputs."""
+    """One picture for each program, with a run of each of its first inputs."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

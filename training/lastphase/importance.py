@@ -19,7 +19,7 @@ SHUFFLES = 3
 
 
 def importance(validation: CrossValidation, hold_out: HoldOut) -> dict[str, dict[str, float]]:
-    """For each application, or for `general`, the mean fall by input, largest first."""
+    """For each program, or for `general`, the mean fall by input, largest first."""
     tasks: list[FitTask] = []
     splits = validation.splits(validation.runs, hold_out)
     for split in splits:

@@ -1,4 +1,4 @@
-"""Makes an application's reference curves from its finished runs."""
+"""Makes a program's reference curves from its finished runs."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ class _Stat(NamedTuple):
 
 
 class RunCurves:
-    """An application's runs as stats at each step, from which references of any subset follow."""
+    """A program's runs as stats at each step, from which references of any subset follow."""
 
     def __init__(self, runs: Sequence[LabelledRun], channels: Sequence[str]) -> None:
         self.runs = runs

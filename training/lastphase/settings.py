@@ -18,14 +18,14 @@ class TrainSettings:
     strategy: Strategy = "aggregate"
     labels: LabelSettings = PAPER_LABELS
     seed: int = 0
-    #: The F2 that an application's own classifier must exceed on held-out runs.
+    #: The F2 that a program's own classifier must exceed on held-out runs.
     gate: float = 0.7
     #: `None` leaves out one group at a time, as the paper does.
     folds: int | None = 3
     #: The most windows of one run that are trained on, and that are scored.
     trained_windows: int = 200
     scored_windows: int = 1000
-    #: Batches for an application's classifier; one over all applications gets five times as many.
+    #: Batches for a program's classifier; one over all programs gets five times as many.
     steps: int = 30
 
 

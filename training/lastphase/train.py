@@ -8,7 +8,12 @@ from msgspec.structs import replace
 
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
-from lastlap.forecast.sources.lastphase.models import PART, Application, Classifier, LastPhasePart
+from lastlap.forecast.sources.lastphase.models import (
+    PART,
+    Classifier,
+    LastPhasePart,
+    TrainedProgram,
+)
 from lastlap.training.bundle import Part, card_table, machines_of
 from lastlap.training.lastphase.cross_validation import (
     LEAST_APPS,
@@ -40,12 +45,12 @@ def train_last_phase(profiles: Sequence[Profile], settings: TrainSettings, runne
     if not gates:
         most = max(map(len, apps.values()), default=0)
         raise LastlapError(
-            f"too little data: an application needs {LEAST_RUNS} completed runs of at least "
+            f"too little data: a program needs {LEAST_RUNS} completed runs of at least "
             f"{LEAST_WINDOWS + 6} samples, and the most that any has is {most}"
         )
     passed = sorted(validation.predictable(gates))
     runner.report(
-        f"{len(passed)} of {len(gates)} applications pass the gate of {settings.gate:g}"
+        f"{len(passed)} of {len(gates)} programs pass the gate of {settings.gate:g}"
         + (f"; {len(apps) - len(gates)} more have too few runs" if len(apps) > len(gates) else "")
     )
     shared = validation.shared_specs(validation.trainable, gates)
@@ -64,7 +69,8 @@ def train_last_phase(profiles: Sequence[Profile], settings: TrainSettings, runne
     models = LastPhasePart(
         gate=settings.gate,
         apps={
-            app: Application(f2=round(f2, 4), classifier=own.get(app)) for app, f2 in gates.items()
+            app: TrainedProgram(f2=round(f2, 4), classifier=own.get(app))
+            for app, f2 in gates.items()
         },
         general=general.get("general") if all(general.values()) else None,
         predictability=general.get("predictability"),
@@ -85,7 +91,7 @@ def train_last_phase(profiles: Sequence[Profile], settings: TrainSettings, runne
 
 
 def _on_unseen(validation: CrossValidation) -> dict[str, float | None]:
-    """The general classifier on held-out applications, with no gate before it."""
+    """The general classifier on held-out programs, with no gate before it."""
     answers = merged(validation.shared("general", validation.splits(validation.runs, "app")))
     pooled = [confusion(runs, answers) for runs in by_app(validation.trainable).values()]
     return {

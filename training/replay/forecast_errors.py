@@ -37,11 +37,11 @@ class ForecastErrors(Struct, frozen=True, kw_only=True):
 
     kept: float
     waste: float
-    #: A list for each application.
+    #: A list for each program.
     runs: list[list[RunErrors]]
 
     def drawn(self, lot: float) -> RunErrors:
-        """For a lot from 0 up to 1. Every application counts the same, as in the scores."""
+        """For a lot from 0 up to 1. Every program counts the same, as in the scores."""
         app, rest = divmod(lot * len(self.runs), 1)
         runs = self.runs[int(app)]
         return runs[int(rest * len(runs))]

@@ -38,7 +38,7 @@ class SchedulerModel:
     cycle_s: float = 0.0
     #: The scheduler's own answer to an outlived estimate, where we cannot give ours.
     correction: Callable[[Task], float] | None = None
-    #: It takes no estimates. We lift a job into a hole, and it is planned with its whole limit.
+    #: It takes no estimates. We lift a job into a gap, and it is planned with its whole limit.
     lifts: bool = False
     #: Whether it plans for the jobs behind the first that waits, too.
     plans_deep: bool = False

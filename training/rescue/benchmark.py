@@ -118,7 +118,7 @@ def score_apps(
     terms: BenchmarkTerms,
     limit_of: Callable[[HeldOutRun, ForecastFn, float, BenchmarkTerms], float] = final_limit_s,
 ) -> dict[str, Score]:
-    """Pools each application's runs. One that never ended is killed whatever it is given."""
+    """Pools each program's runs. One that never ended is killed whatever it is given."""
     totals: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros((3, 2)))
     for run in runs:
         profile = run.profile

@@ -19,7 +19,7 @@ _BANDS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
 
 
 class Calibration(Struct, frozen=True, kw_only=True):
-    """Over moments spread evenly through every run, averaged over applications."""
+    """Over moments spread evenly through every run, averaged over programs."""
 
     #: The share of moments that had a forecast.
     answered: float | None

@@ -72,7 +72,7 @@ class Details(Struct, frozen=True, kw_only=True):
     cruising: Score
     #: With a flat grace for every job, and only the hopeless ended within it.
     ending: Score
-    #: The waste on each application's runs that stalled or never ended.
+    #: The waste on each program's runs that stalled or never ended.
     hung: dict[str, float]
     #: By `waste_cost`, for the whole forecast and for history alone.
     curve: dict[float, Score]
@@ -80,7 +80,7 @@ class Details(Struct, frozen=True, kw_only=True):
 
 
 class GroupScore(Struct, frozen=True, kw_only=True):
-    """The result for some of the applications."""
+    """The result for some of the programs."""
 
     runs: int
     kept: float
@@ -109,7 +109,7 @@ class RescueEvaluation(Struct, frozen=True, kw_only=True):
     outlived: Calibration
     grants: tuple[GrantBand, ...]
     error_at_quarter: float
-    #: By the profiles' `group`, and within it for the applications with and without a reader.
+    #: By the profiles' `group`, and within it for the programs with and without a reader.
     groups: dict[str, GroupScore]
     apps: dict[str, Score]
     details: Details | None
@@ -208,11 +208,11 @@ def _groups(runs: Sequence[HeldOutRun], forecast_at: ForecastFn) -> dict[str, Gr
 def _combiners(
     profiles: Sequence[Profile], runs: Sequence[HeldOutRun], fitting: Fitting, as_shipped: bool
 ) -> dict[str, Combiner | None]:
-    """For each application, a combiner fitted on other applications' examples alone."""
+    """For each program, a combiner fitted on other programs' examples alone."""
     apps, shipped = {profile.app for profile in profiles}, load_bundle(shipped_bundle_path())
     part = shipped.part(COMBINER, CombinerPart)
     if (as_shipped or len(apps) < FEWEST_APPS) and part and apps.isdisjoint(part.apps):
-        # As on a site that has not trained a bundle, or has so few applications.
+        # As on a site that has not trained a bundle, or has so few programs.
         return dict.fromkeys(apps, combiner_of(shipped))
     seed, report = fitting.settings.seed, fitting.runner.report
     report("drawing examples for the combiner")
@@ -229,7 +229,7 @@ def _combiners(
 
 
 def _hung(everyone: Sequence[HeldOutRun]) -> list[HeldOutRun]:
-    """The runs that were recorded hanging, each knowing its application's healthy runs."""
+    """The runs that were recorded hanging, each knowing its program's healthy runs."""
     complete = (run.recording for run in everyone if run.profile.outcome == "completed")
     healthy = grouped(complete, lambda one: one.profile.app)
     return [

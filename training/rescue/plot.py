@@ -18,9 +18,7 @@ def draw(result: RescueEvaluation, details: Details, path: Path) -> None:
         wastes, kepts = [s.waste for s in scores], [s.kept for s in scores]
         axes.plot(wastes, kepts, ".-", color=colour, label=label)
     apps = result.apps.values()
-    axes.scatter(
-        [s.waste for s in apps], [s.kept for s in apps], 12, "0.7", label="each application"
-    )
+    axes.scatter([s.waste for s in apps], [s.kept for s in apps], 12, "0.7", label="each program")
     for waste, kept, label, offset in (
         (result.waste, result.kept, "default", (6, -12)),
         (1.0, 1.0, "flat grace", (-40, 7)),

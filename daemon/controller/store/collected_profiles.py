@@ -49,7 +49,7 @@ def profile_of(attempt: Attempt, archive: Archive) -> Profile | None:
 
 
 def collect(profile: Profile, state: Path, most: int) -> None:
-    """Writes the profile, and removes its application's oldest beyond `most`."""
+    """Writes the profile, and removes its program's oldest beyond `most`."""
     folder = state / FOLDER / re.sub(r"[^A-Za-z0-9_]", "_", profile.app)[:60]
     write_profile(profile, folder)
     for path in sorted(folder.glob("*" + SUFFIX), key=lambda path: path.stat().st_mtime)[:-most]:

@@ -14,7 +14,7 @@ class FoundJob:
     uid: int
     #: These processes and their descendants are the job.
     pids: tuple[int, ...]
-    #: Overrides the application's name.
+    #: Overrides the program's name.
     app: str | None = None
     #: Files that hold the job's output although it does not have them open itself.
     outputs: tuple[Path, ...] = ()

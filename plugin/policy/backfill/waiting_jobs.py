@@ -15,19 +15,19 @@ from lastlap.plugin.policy.backfill.estimate import (
     revise,
     starving,
 )
-from lastlap.plugin.policy.backfill.lift import HOLE_LEVEL, LIFT_LEVEL, Fit, job_to_lift
+from lastlap.plugin.policy.backfill.lift import GAP_LEVEL, LIFT_LEVEL, Fit, job_to_lift
 from lastlap.plugin.policy.context import CycleContext, Intent
 from lastlap.plugin.policy.reconcile import held, lapsed, release
 from lastlap.plugin.scheduler import Marker, Node
 
 #: A lifted job that does not start blocks the queue, so it gets only a few scheduling passes.
 _LIFT_S = 120.0
-#: Planned jobs looked at for one hole; beyond them the scheduler's plan is too long to trust.
+#: Planned jobs looked at for one gap; beyond them the scheduler's plan is too long to trust.
 _MOST_PLANS = 50
 
 
 @dataclass(frozen=True)
-class Hole:
+class Gap:
     """Cores that stand idle because jobs ahead in the queue are planned on them."""
 
     #: The jobs that could start there now but for their limits.
@@ -123,8 +123,8 @@ def estimates(context: CycleContext, jobs: Sequence[Job]) -> Iterator[Intent]:
             )
 
 
-def holes(context: CycleContext, jobs: Sequence[Job]) -> list[Hole]:
-    """One hole at most for each partition."""
+def gaps(context: CycleContext, jobs: Sequence[Job]) -> list[Gap]:
+    """One gap at most for each partition."""
     snapshot = context.snapshot
     if (
         "lift" not in snapshot.abilities
@@ -138,38 +138,38 @@ def holes(context: CycleContext, jobs: Sequence[Job]) -> list[Hole]:
             by_partition.setdefault(job.partition, []).append(job)
     starved = _starved(context, jobs)
     open_ones = (each for name, each in by_partition.items() if starved[name] is None)
-    return [hole for each in open_ones if (hole := _hole(context, each))]
+    return [gap for each in open_ones if (gap := _gap(context, each))]
 
 
-def lifts(context: CycleContext, holes: Sequence[Hole]) -> Iterator[Intent]:
-    """Lifts the shortest job that fits. One a cycle, since its start changes every hole."""
-    for hole in holes:
-        openings = [(_opening_s(context, job, each), job.id) for job, each in hole.planned]
+def lifts(context: CycleContext, gaps: Sequence[Gap]) -> Iterator[Intent]:
+    """Lifts the shortest job that fits. One a cycle, since its start changes every gap."""
+    for gap in gaps:
+        openings = [(_opening_s(context, job, each), job.id) for job, each in gap.planned]
         # For each job, the soonest that another needs the cores, and which one that is.
-        ahead = {job.id: min(o for o in openings if o[1] != job.id) for job in hole.fitting}
+        ahead = {job.id: min(o for o in openings if o[1] != job.id) for job in gap.fitting}
         fits = (
             Fit(job, runtime_s, ahead[job.id][0])
-            for job in hole.fitting
+            for job in gap.fitting
             if (runtime_s := context.forecast(job).remaining_s(LIFT_LEVEL)) is not None
             and context.may(job, "lift")
         )
         fit = job_to_lift(fits, lambda job, for_s: context.affords(job, "backfill", for_s))
         if fit is None:
             continue
-        job, runtime_s, hole_s = fit
+        job, runtime_s, gap_s = fit
         tier = context.snapshot.partition(job).tier
         # A job that has a plan is ahead, whatever reason the scheduler gives for its wait.
-        rivals = (*context.waiting, *(each for each, _ in hole.planned))
+        rivals = (*context.waiting, *(each for each, _ in gap.planned))
         top = max(r.priority for r in rivals if context.snapshot.partition(r).tier == tier)
         yield context.decide(
             job,
             "lift",
             f"It should end within {format_duration(runtime_s)}, and job {ahead[job.id][1]} "
-            f"cannot use the idle cores for about {format_duration(hole_s)}.",
+            f"cannot use the idle cores for about {format_duration(gap_s)}.",
             top + 1,
             observed=context.observed(job, "backfill"),
             cause="backfill",
-            chance=context.forecast(job).chance_within(hole_s),
+            chance=context.forecast(job).chance_within(gap_s),
             until=context.now + _LIFT_S,
             core_s=runtime_s * context.rate(job),
         )
@@ -231,7 +231,7 @@ def _is_due(context: CycleContext, job: Job, runtime_s: float, observed: bool) -
     return expiring or (not journalled if job.state == "pending" else runtime_s != job.estimate_s)
 
 
-def _hole(context: CycleContext, jobs: Sequence[Job]) -> Hole | None:
+def _gap(context: CycleContext, jobs: Sequence[Job]) -> Gap | None:
     """The scheduler picks the nodes, so every idle node of the partition must be safe to take."""
     snapshot, first = context.snapshot, jobs[0]
     idle = [name for name in context.usable_nodes(first) if snapshot.nodes[name].free]
@@ -254,7 +254,7 @@ def _hole(context: CycleContext, jobs: Sequence[Job]) -> Hole | None:
         and not context.record(job).has("lift", context.observed(job, "backfill"))
         and _fits(job, roomiest, empty)
     ]
-    return Hole(fitting, [(job, _awaited(context, job)) for job in planned]) if fitting else None
+    return Gap(fitting, [(job, _awaited(context, job)) for job in planned]) if fitting else None
 
 
 def _fits(job: Job, idle: Sequence[Node], empty: Sequence[Node]) -> bool:
@@ -280,7 +280,7 @@ def _opening_s(context: CycleContext, planned: Job, blockers: Sequence[Job]) -> 
     ends_s = []
     for job in blockers:
         left_s = (job.limit_s or 0.0) - job.elapsed_s
-        likely_s = context.forecast(job).remaining_s(HOLE_LEVEL)
+        likely_s = context.forecast(job).remaining_s(GAP_LEVEL)
         ends_s.append(left_s if likely_s is None else min(likely_s, left_s))
     by_plan_s = (planned.planned_start or 0.0) - context.now
     return min(max(ends_s, default=by_plan_s), by_plan_s)

@@ -14,7 +14,7 @@ from lastlap.plugin.policy.extend import checkpoint, funding, offer
 from lastlap.plugin.policy.extend.grant import Grant, extension, whole_units
 from lastlap.plugin.policy.reconcile import limit_before_estimate_s
 
-#: Failed trials after which an application gets no more.
+#: Failed trials after which a program gets no more.
 _TRIALS = 2
 #: A job this many cycles from its limit may not be seen running again.
 _LAST_CYCLES = 4
@@ -186,7 +186,7 @@ def _extend(context: CycleContext, job: Job, parts: Sequence[Job]) -> IntentGrou
 
 
 def _on_trial(context: CycleContext, job: Job, observed: bool) -> bool:
-    """A trial that succeeds gives the application a completed run, so those counted have failed."""
+    """A trial that succeeds gives the program a completed run, so those counted have failed."""
     forecast = context.forecast(job)
     return (
         context.config.extend.trial

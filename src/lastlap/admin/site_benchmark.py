@@ -18,7 +18,7 @@ MOST_RUNS = 200
 
 
 class SiteBenchmark(NamedTuple):
-    """The scores, over all applications and for each."""
+    """The scores, over all programs and for each."""
 
     runs: int
     overall: Score

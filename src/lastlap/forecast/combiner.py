@@ -65,7 +65,7 @@ class CombinerPart(Struct, frozen=True, omit_defaults=True):
 
     file: str
     features_version: int
-    #: The applications that it was fitted on, so that none of them is scored with it.
+    #: The programs that it was fitted on, so that none of them is scored with it.
     apps: tuple[str, ...] = ()
     layout: FeatureLayout = FeatureLayout()
 

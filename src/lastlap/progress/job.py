@@ -87,9 +87,9 @@ class JobProgress:
         self._trackers = [RevisionTracker() for _ in Beliefs.__struct_fields__]
 
     @property
-    def applications(self) -> list[str]:
+    def programs(self) -> list[str]:
         """The names of the readers that have recognised a log."""
-        return self._recognised.applications
+        return self._recognised.programs
 
     @property
     def allows_guesses(self) -> bool:

@@ -1,4 +1,4 @@
-"""Loads and checks readers: the TOML files that each describe one application's log and deck."""
+"""Loads and checks readers: the TOML files that each describe one program's log and deck."""
 
 import re
 import tomllib

@@ -1,4 +1,4 @@
-"""Recognises applications by what they print, and follows each log with its reader."""
+"""Recognises programs by what they print, and follows each log with its reader."""
 
 import math
 import re
@@ -136,7 +136,7 @@ class RecognisedLogs:
         self._deck_readings = 0
 
     @property
-    def applications(self) -> list[str]:
+    def programs(self) -> list[str]:
         return sorted({log.reader.name for log in self._logs.values()})
 
     @property
@@ -153,7 +153,7 @@ class RecognisedLogs:
         backlog = self._backlogs.setdefault(file, deque(maxlen=_BACKLOG_LINES))
         if len(self._tried) > _MAX_FORMS:
             self._tried.clear()
-        # Only a line of a new form can show a new application, and most looks bring none.
+        # Only a line of a new form can show a new program, and most looks bring none.
         new = []
         for index, form in enumerate(batch.forms):
             if (file, form[:80]) not in self._tried:

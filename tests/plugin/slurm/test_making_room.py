@@ -110,7 +110,7 @@ def test_a_lift_backfills_a_job_that_otherwise_waits(priorities):
         hook = Hooked(cluster, COMMANDS + 'backfill.mode = "act"')
         hook.script |= {running: needs(20), long: 1500, short: 60}
         hook.cycle()
-        assert not hook.decisions(None, "lift"), "the hole is about to close"
+        assert not hook.decisions(None, "lift"), "the gap is about to close"
         hook.script[running] = needs(500)
         cluster.wait_until(short, "RUNNING", each=hook.cycle)
         assert hook.decision(short, "release").applied
@@ -177,7 +177,7 @@ def test_a_job_cut_short_by_the_options_removal_gets_its_limit_back():
     needs_slurm(23, 11)
     with Cluster(scheduling="time_min_as_soft_limit") as cluster:
         running, _, short = blocked_queue(cluster)
-        # Too long for the hole, so that it waits until the hole has grown.
+        # Too long for the gap, so that it waits until the gap has grown.
         hook = Hooked(cluster, TIME_MIN)
         hook.script[short] = 850
         assert hook.decision(short, "estimate").applied

@@ -246,7 +246,7 @@ def test_holding_out_applications_reports_the_gate_and_false_alarms(site):
         result["predictability"]["f2_general_on_predictable"] > 0.7 > result["apps"]["steady"]["f2"]
     )
     assert result["false_alarms"]["stall"]["runs"] == 1
-    assert "3 applications are predictable" in invoke(site, *arguments).stdout
+    assert "3 programs are predictable" in invoke(site, *arguments).stdout
 
 
 def test_folds_that_share_a_spec_all_get_their_answers():
@@ -280,9 +280,9 @@ def test_folds_on_a_dask_cluster_give_the_same_answers():
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [
-        (("train", "-o", "out"), "too little data: an application needs 3 .* is 2"),
+        (("train", "-o", "out"), "too little data: a program needs 3 .* is 2"),
         (("train", "-o", "out", "--machine", "sparc"), "there are: x86_64 Test CPU"),
-        (("evaluate", "lastphase"), "no application has a second input; try --hold-out run"),
+        (("evaluate", "lastphase"), "no program has a second input; try --hold-out run"),
         (("evaluate", "lastphase", "--hold-out", "app"), "takes 3, not 1"),
         (("evaluate", "lastphase", "--app", "xz"), "no profile of xz"),
         (("evaluate", "lastphase", "--hold-out", "run", "--dask", "nothing"), "neither a Dask"),

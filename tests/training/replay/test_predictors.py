@@ -13,11 +13,11 @@ from tests.training.replay.jobs import job, predictor, random_jobs, run
 # User u1's jobs take 100 s of the 5000 that they ask for. Then a wide job has to wait 899 s, and
 # one more of u1's comes at 9002.
 HABIT = [job(200 * n, 100, 5000, 1) for n in range(40)]
-HOLE = [*HABIT, job(9000, 900, 1000, 3, "u2"), job(9001, 10, 20, 4, "u3"), job(9002, 100, 5000, 1)]
+GAP = [*HABIT, job(9000, 900, 1000, 3, "u2"), job(9001, 10, 20, 4, "u3"), job(9002, 100, 5000, 1)]
 UNHELPED_S = 908
 
 
-def last_wait_s(jobs=HOLE, tables=None, **choices):
+def last_wait_s(jobs=GAP, tables=None, **choices):
     figures = run(jobs, tables=tables, predictor="lastlap", **choices)
     return round(figures.mean_wait_s * figures.jobs) - 899
 
@@ -31,7 +31,7 @@ def replayed(jobs, name, scheduler="ideal"):
 @pytest.mark.parametrize(
     ("scheduler", "wait_s"), [("ideal", 0), ("pbs", 13), ("slurm", 13), ("slurm-lift", 13)]
 )
-def test_a_habitually_short_job_fills_the_hole_in_the_hooks_next_cycle(scheduler, wait_s):
+def test_a_habitually_short_job_fills_the_gap_in_the_hooks_next_cycle(scheduler, wait_s):
     assert last_wait_s(scheduler=scheduler) == wait_s
 
 
@@ -46,7 +46,7 @@ def test_a_habitually_short_job_fills_the_hole_in_the_hooks_next_cycle(scheduler
     ],
     ids=["off", "depth", "guard", "rule"],
 )
-def test_the_sites_settings_can_leave_the_hole_empty(scheduler, tables):
+def test_the_sites_settings_can_leave_the_gap_empty(scheduler, tables):
     assert last_wait_s(tables=tables, scheduler=scheduler) == UNHELPED_S
 
 
@@ -57,7 +57,7 @@ def test_a_self_timed_job_may_be_lifted_but_gets_no_estimate():
 
 
 def test_lifts_come_one_a_cycle_and_stop_when_the_budget_is_spent():
-    jobs = [*HABIT, job(9000, 900, 1000, 2, "u2"), *HOLE[-2:], job(9003, 100, 5000, 1)]
+    jobs = [*HABIT, job(9000, 900, 1000, 2, "u2"), *GAP[-2:], job(9003, 100, 5000, 1)]
     # With the first lifted job planned to run 5000 s, Slurm starts the second by itself.
     assert last_wait_s(jobs, scheduler="slurm-lift") == 13 + 12
     for core_s, wait_s in ((101, 13), (99, UNHELPED_S)):
@@ -65,9 +65,9 @@ def test_lifts_come_one_a_cycle_and_stop_when_the_budget_is_spent():
         assert last_wait_s(tables=tables, scheduler="slurm-lift") == wait_s
 
 
-def test_no_job_is_lifted_into_a_hole_that_is_about_to_close():
+def test_no_job_is_lifted_into_a_gap_that_is_about_to_close():
     habit = [job(200 * n + 1, 90, 1000, 3, "u2") for n in range(40)]
-    jobs = [*habit, *HABIT, job(9000, 90, 1000, 3, "u2"), *HOLE[-2:]]
+    jobs = [*habit, *HABIT, job(9000, 90, 1000, 3, "u2"), *GAP[-2:]]
     # The wide job starts after 89 s, and the short one 10 s later. A lift would make that 114 s.
     assert run(jobs, predictor="lastlap", scheduler="slurm-lift").max_wait_s == 98
 

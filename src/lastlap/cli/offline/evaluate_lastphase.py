@@ -23,9 +23,9 @@ from lastlap.training.parallel import Runner
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
 @hold_out_option
-@click.option("--app", "apps", multiple=True, metavar="NAME", help="Use only these applications.")
+@click.option("--app", "apps", multiple=True, metavar="NAME", help="Use only these programs.")
 @click.option("--importance", "rank", is_flag=True, help="Rank inputs by permutation importance.")
-@click.option("--heatmaps", type=PATH, metavar="DIR", help="Draw each application's runs here.")
+@click.option("--heatmaps", type=PATH, metavar="DIR", help="Draw each program's runs here.")
 @json_option
 @training_options
 def lastphase(
@@ -96,7 +96,7 @@ def _print_gates(result: LastPhaseEvaluation) -> None:
     )
     if gate := result.predictability:
         click.echo(
-            f"{len(gate.predictable)} applications are predictable; on those the general "
+            f"{len(gate.predictable)} programs are predictable; on those the general "
             f"classifier scores {score(gate.f2_general_on_predictable)}.\n"
             f"The predictability classifier scores {gate.f2:.2f} (always yes: "
             f"{gate.f2_always_yes:.2f}) and lets through {score(gate.let_through)} of windows, "

@@ -49,7 +49,7 @@ _BY_FLAG = {source.replace(" ", ""): source for source in SOURCES}
     help="Also use what a cluster has off by default.",
 )
 @click.option("--without", type=click.Choice(list(_BY_FLAG)), multiple=True, help="Drop a source.")
-@click.option("--no-readers", is_flag=True, help="Read progress as if no application had a reader.")
+@click.option("--no-readers", is_flag=True, help="Read progress as if no program had a reader.")
 @click.option("--group", metavar="NAME", help="Use only this group, such as general or step-count.")
 @click.option("--details", is_flag=True, help="Add baselines, each source's effect, harder terms.")
 @click.option(

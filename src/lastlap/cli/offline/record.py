@@ -25,7 +25,7 @@ _CANCELLING = (
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--app", default="", help="The application's name.  [default: its program's]")
+@click.option("--app", default="", help="The program's name.  [default: the command's]")
 @click.option("--input", "input_name", default="", help="A name for this input.")
 @click.option(
     "-o", "--output", "folder", type=PATH, metavar="DIR", required=True, help="Save here."

@@ -77,7 +77,7 @@ def _learned(runs: dict[str, int]) -> str:
     words = [f"{app} ({counted(count, 'run')})" for app, count in most]
     if len(runs) > len(most):
         words.append(f"and {len(runs) - len(most):,} more")
-    return ", ".join(words) or "nothing yet; it needs two finished runs of an application"
+    return ", ".join(words) or "nothing yet; it needs two finished runs of a program"
 
 
 def _cells(score: SourceScore) -> tuple[str, ...]:

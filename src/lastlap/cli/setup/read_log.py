@@ -71,11 +71,11 @@ def read_log(
     last = course[-1]
     if as_json:
         shares = [beliefs.best.share if beliefs.best else None for beliefs in course]
-        print_json({"applications": job.applications, "beliefs": last, "shares": shares})
+        print_json({"applications": job.programs, "beliefs": last, "shares": shares})
         return
     layers = {"Reported": last.reported, "Reader": last.reader, "Guessed": last.guessed}
     print_fields(
-        {"Recognised": ", ".join(job.applications) or "no application"}
+        {"Recognised": ", ".join(job.programs) or "no program"}
         | {name: _sentence(belief) for name, belief in layers.items()}
     )
     click.echo()

@@ -113,7 +113,7 @@ class PreemptConfig(Section, frozen=True, kw_only=True):
 
 
 class BackfillConfig(Section, frozen=True, kw_only=True):
-    """Starting waiting jobs in holes that their walltimes are too long for."""
+    """Starting waiting jobs in gaps that their walltimes are too long for."""
 
     #: Whether waiting jobs are backfilled on their forecasts.
     mode: Mode = "observe"

@@ -161,7 +161,7 @@ class ModelsStatus(Message, frozen=True, kw_only=True, tag="Models"):
     """What forecasts are made from, and how they have done."""
 
     bundles: tuple[BundleRow, ...]
-    #: How many finished runs pace holds, by application.
+    #: How many finished runs pace holds, by program.
     learned: dict[str, int]
     sources: tuple[SourceScore, ...]
 

@@ -223,7 +223,7 @@ class AskUsage(Message, frozen=True, kw_only=True):
 
 
 class AskTrials(Message, frozen=True, kw_only=True):
-    """Asks how many attempts had a trial extension. Answered with `Spent`, by application."""
+    """Asks how many attempts had a trial extension. Answered with `Spent`, by program."""
 
     user: Name
     apps: Names

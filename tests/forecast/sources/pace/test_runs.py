@@ -41,7 +41,7 @@ def test_past_the_total_the_application_run_longest_ago_is_forgotten(monkeypatch
 def test_runs_of_no_visible_size_that_the_job_has_far_outlasted_are_set_aside():
     earlier = [paced(length_s, sized=False) for length_s in (10, 10.2, 10.4, 40, 41, 42)]
     forecast = forecast_at(paced(41.5, sized=False), 0.7, earlier)
-    assert "against 3 finished runs" in forecast.sources[2].says
+    assert "with 3 finished runs" in forecast.sources[2].says
     assert forecast.remaining_s() == pytest.approx(12, rel=0.2)
 
 
@@ -57,5 +57,5 @@ def test_a_faster_use_of_the_same_program_is_kept_apart():
     slow = [paced(length_s, reads_until=0.4) for length_s in (10, 15, 22)]
     fast = [paced(length_s / 30, speed=3e7) for length_s in (10, 15, 22, 30)]
     forecast = forecast_at(paced(40, reads_until=0.4), 0.7, slow + fast)
-    assert "against 3 finished runs" in forecast.sources[2].says
+    assert "with 3 finished runs" in forecast.sources[2].says
     assert forecast.remaining_s() == pytest.approx(12, rel=0.2)

@@ -75,7 +75,7 @@ def test_on_an_untested_scheduler_backfill_only_observes(blocked, ability):
         lambda s: s.queue.edit("wide", submit=s.queue.now - 61 * 3600),
         lambda s: s.queue.edit("short", cores=4, user="poor"),
     ],
-    ids=["closing hole", "no forecast", "too wide", "fits anyway", "starving job", "no budget"],
+    ids=["closing gap", "no forecast", "too wide", "fits anyway", "starving job", "no budget"],
 )
 def test_no_lift(blocked, spoil):
     s = blocked({"lift"}, '[[rules]]\nuser = "poor"\nuser_budget = 0.5')

@@ -65,7 +65,7 @@ class RuntimeEstimate:
 
 
 class Estimator:
-    """Tries the application's own equation, then its dwarf's, then the pooled ones."""
+    """Tries the program's own equation, then its dwarf's, then the pooled ones."""
 
     def __init__(self, model: EquationsPart | None, tree: Tree | None) -> None:
         self.model = model
@@ -120,7 +120,7 @@ class Estimator:
                         total = format_duration(answer.total_s)
                         return f"the job has long outlived the {total} from {equation.title}"
                     return answer
-                # Other programs know no better than the application's own runs.
+                # Other programs know no better than the program's own runs.
                 if equation.scope == "application":
                     return answer
                 refusal = refusal or answer

@@ -79,7 +79,7 @@ class Equation(Struct, frozen=True, kw_only=True):
     """A formula, the jobs that it is for, and how far it can be trusted."""
 
     scope: Scope
-    #: The application or the dwarf; empty when pooled.
+    #: The program or the dwarf; empty when pooled.
     name: str = ""
     user: str = ""
     machine: str

@@ -32,7 +32,7 @@ from lastlap.forecast.trace import Floats, Trace
 
 #: Larger batches are no faster, and would grow the arena that all models share.
 BATCH = 128
-#: The places of the jobs for each application's classifier, and under `None` for the general one.
+#: The places of the jobs for each program's classifier, and under `None` for the general one.
 _Batches = dict[str | None, list[int]]
 
 
@@ -47,13 +47,13 @@ class LastPhaseAnswer:
     verdict: Literal["yes", "no"]
     #: The network's output. It was trained on balanced classes, so this overstates the chance.
     probability: float
-    #: `own` for the application's classifier, or `general`.
+    #: `own` for the program's classifier, or `general`.
     model: Literal["own", "general"]
     says: str
 
     @staticmethod
     def of(app: str | None, chance: float) -> "LastPhaseAnswer":
-        """From that application's classifier, or with none from the general one."""
+        """From that program's classifier, or with none from the general one."""
         who = "the general classifier" if app is None else f"the classifier for {app}"
         sees = "sees" if chance >= YES else "does not see"
         return LastPhaseAnswer(
@@ -88,7 +88,7 @@ class LastPhaseModels:
                 batches[job.app if job.app in models.apps else None].append(index)
         answers.update(self._in_batches(models, evidences, batches))
         if models.general and not models.general.ceilings:
-            # A job that has outgrown its application's runs is like one of a new application.
+            # A job that has outgrown its program's runs is like one of a new program.
             outgrown = [index for index, answer in answers.items() if isinstance(answer, _Outgrown)]
             answers.update(
                 self._in_batches(models, evidences, {None: outgrown} if outgrown else {})
@@ -109,7 +109,7 @@ class LastPhaseModels:
     def _judged(
         self, models: LastPhasePart, jobs: list[Evidence], spans: dict[str | None, tuple[int, int]]
     ) -> Iterator[LastPhaseAnswer | Abstention]:
-        """Each span of the jobs is one application's, or for the general classifier."""
+        """Each span of the jobs is one program's, or for the general classifier."""
         batch = WindowFeatures.of(self._windows(jobs))
         owners = batch.windows.owners
         starts = owners.searchsorted(np.arange(len(jobs) + 1)).tolist()
@@ -163,7 +163,7 @@ def _made_up(channels: tuple[str, ...]) -> WindowFeatures:
 
 
 def _unserved(models: LastPhasePart, app: str) -> str:
-    """Why there is no classifier to ask about this application; empty if there is one."""
+    """Why there is no classifier to ask about this program; empty if there is one."""
     known = models.apps.get(app)
     if known is None:
         return "" if models.general else f"the bundle has no classifier for {app}"

@@ -29,7 +29,7 @@ class Features(Struct, frozen=True, kw_only=True):
     variant: Variant
     #: It abstains without any of these. File sizes are read too, but many jobs have none.
     channels: tuple[str, ...]
-    #: How the application's earlier runs went; only its own classifier has one.
+    #: How the program's earlier runs went; only its own classifier has one.
     reference: ReferenceCurves | None = field(default=None, name="yardstick")
     #: More inputs, by name. It answers without those that were not measured.
     optional: tuple[str, ...] = ()
@@ -92,8 +92,8 @@ def is_unsure(chances: Floats | float, sure: float) -> Bools:
     return np.asarray((chances >= YES) & (chances < sure))
 
 
-class Application(Struct, frozen=True, kw_only=True):
-    """An application that was in the training data."""
+class TrainedProgram(Struct, frozen=True, kw_only=True):
+    """A program that was in the training data."""
 
     #: Its classifier's F2 on held-out runs.
     f2: float
@@ -105,10 +105,10 @@ class LastPhasePart(Struct, frozen=True, kw_only=True):
     """The part's data."""
 
     gate: float
-    apps: dict[str, Application]
-    #: For other applications; `None` if too few were predictable.
+    apps: dict[str, TrainedProgram]
+    #: For other programs; `None` if too few were predictable.
     general: Classifier | None = None
-    #: Whether to ask the general one; `None` if every application was predictable.
+    #: Whether to ask the general one; `None` if every program was predictable.
     predictability: Classifier | None = None
 
     @property

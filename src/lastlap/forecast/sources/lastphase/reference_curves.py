@@ -1,4 +1,4 @@
-"""Places a running job along its application's earlier runs, from one window.
+"""Places a running job along its program's earlier runs, from one window.
 
 A curve is what the runs of one input showed of some stats at each hundredth of their length. Each
 input has a close curve, for a job that repeats it, and a loose one of the stats that carry over to
@@ -81,7 +81,7 @@ class Curves(Struct, frozen=True, kw_only=True):
 
 
 class ReferenceCurves(Struct, frozen=True, kw_only=True):
-    """An application's earlier runs."""
+    """A program's earlier runs."""
 
     close: Curves
     loose: Curves

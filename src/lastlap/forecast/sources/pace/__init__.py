@@ -1,4 +1,4 @@
-"""The pace source: how far along were earlier runs of this application at this much work?"""
+"""The pace source: how far along were earlier runs of this program at this much work?"""
 
 from typing import TYPE_CHECKING
 

@@ -146,7 +146,7 @@ def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class PaceRuns:
-    """The newest runs of each application, kept apart by user and bounded in number."""
+    """The newest runs of each program, kept apart by user and bounded in number."""
 
     def __init__(self) -> None:
         self._apps: OrderedDict[str, OrderedDict[str, deque[PaceRun]]] = OrderedDict()
