@@ -68,6 +68,8 @@ nav:
       - reference/profiles.md
       - reference/gpus.md
       - reference/training.md
+      - reference/last-phase.md
+      - reference/runtime-equations.md
       - glossary.md
   - Results:
       - results.md
@@ -79,3 +81,5 @@ nav:
       - results/installation.md
       - results/progress.md
       - results/corpus.md
+      - results/last-phase.md
+      - results/runtime-equations.md
