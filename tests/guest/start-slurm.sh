@@ -1,4 +1,4 @@
-# Runs in the guest: a Slurm of one node that confines its jobs under cgroup v2.
+# Start a Slurm of one node that confines its jobs under cgroup v2. This runs in the guest.
 ip address add 127.0.0.2/8 dev lo
 install -d -o munge -g munge -m 700 /etc/munge /var/log/munge
 install -d -o munge -g munge -m 711 /var/lib/munge
