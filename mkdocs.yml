@@ -76,6 +76,7 @@ nav:
       - results/replay.md
       - results/history.md
       - results/checkpoints.md
+      - results/gpus.md
       - results/schedulers.md
       - results/commands.md
       - results/installation.md
