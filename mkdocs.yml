@@ -50,6 +50,7 @@ nav:
       - reference/output.md
       - configuration.md
       - reference/upkeep.md
+      - reference/packages.md
       - reference/security.md
       - reference/source.md
       - formats.md
