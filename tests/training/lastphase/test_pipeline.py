@@ -79,6 +79,7 @@ def test_a_new_application_gets_a_yes_only_where_its_wrap_up_shows(bundle):
     ("profile", "share", "changes", "says"),
     [
         (simulated_run("steady", wrap_up=None, faults=40), 0.5, {}, "under 0.7"),
+        (simulated_run("newcomer", 100, seed=9), 0.3, {}, "whose end does not show"),
         (simulated_run(), 0.04, {}, "no five fresh samples"),
         (simulated_run(), 0.5, {"parts": ()}, "no five fresh samples"),
         (simulated_run(), 0.5, {"silent_nodes": 2}, "too few of its nodes"),

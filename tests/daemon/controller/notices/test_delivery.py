@@ -97,7 +97,7 @@ def test_a_delivery_that_always_fails_is_given_up_after_about_a_day(site):
         ('mail = "smtp.example.org"', "mail must be a URL"),
         ('mail = "mailto://smtp.example.org"', "needs a mail_domain"),
         ('webhooks = ["https://example.org/hook"]', "jsons://"),
-        ('skip = ["hang"]', "'hang' is not one of overrun, hung"),
+        ('skip = ["hang"]', "'hang' is not one of overrun, .*hung"),
     ],
 )
 def test_a_bad_setting_is_named(site, line, complaint):
