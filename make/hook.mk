@@ -1,7 +1,9 @@
 SLURM_24 ?= $(HOME)/.cache/lastlap/debian-13
 SLURM_26 ?= $(HOME)/.cache/lastlap/debian-14
 SLURM_JOBS ?= 7
-LIVE_SLURM = $(BIN)/python -m pytest -q -n $(SLURM_JOBS) --dist loadfile -m live tests/plugin/slurm
+# The jobs run in the unpacked Debian, which has no LAMMPS.
+LIVE_SLURM = $(BIN)/python -m pytest -q -n $(SLURM_JOBS) --dist loadfile -m live -k 'not lammps' \
+    tests/plugin/slurm
 
 .PHONY: test-slurm-24 test-slurm-26 bench-hook
 

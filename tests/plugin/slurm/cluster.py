@@ -6,6 +6,7 @@ import importlib.util
 import ipaddress
 import json
 import os
+import pwd
 import random
 import shutil
 import signal
@@ -70,6 +71,16 @@ free_port.claims = []
 def slurm_version():
     words = subprocess.check_output([needs.program("slurmd"), "-V"], text=True).split()
     return tuple(map(int, words[-1].split(".")[:2]))
+
+
+def as_user(user):
+    """The start of a command that runs as an ordinary user.
+
+    The user keeps the rights to run a Python that is under /root, and the Slurm of `in-debian.sh`.
+    """
+    account, rights = pwd.getpwnam(user), "+dac_read_search,+sys_chroot"
+    ids = [f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--clear-groups"]
+    return ["setpriv", *ids, f"--inh-caps={rights}", f"--ambient-caps={rights}"]
 
 
 class Cluster:

@@ -14,7 +14,8 @@ if [ ! -e "$root/unpacked" ]; then
     : >"$apt/status"
     keyring=/usr/share/keyrings/debian-archive-keyring.gpg
     echo "deb [signed-by=$keyring] http://deb.debian.org/debian $suite main" >"$apt/sources.list"
-    for verb in update "install slurmctld slurmd slurm-client libfaketime bash coreutils dash"; do
+    wanted="slurmctld slurmd slurm-client libfaketime bash coreutils dash util-linux"
+    for verb in update "install $wanted"; do
         apt-get -qq --download-only --no-install-recommends -o APT::Sandbox::User=root \
             -o Dir::State="$apt" -o Dir::State::status="$apt/status" -o Dir::Cache="$apt" \
             -o Dir::Etc::SourceList="$apt/sources.list" \

@@ -187,16 +187,19 @@ class TestSlurm(SchedulerContract):
         assert seen(scheduler, site.sbatch("-wn1", "--mem=300"), "running").memory_mb == 300
         assert scheduler.snapshot().nodes["n1"].free_mb == 700
 
-    def test_a_job_within_its_walltime_is_neither_cancelled_nor_cut(self, scheduler, site):
+    def test_a_job_within_its_walltime_is_not_ended_but_can_give_time_back(self, scheduler, site):
         job = replace(seen(scheduler, site.submit(720), "running"), requested_s=600)
+        by_a_wrong_clock = replace(job, elapsed_s=660)
         for change, why in (
             (lambda: scheduler.cancel(job, Marker()), "not past its walltime"),
-            (lambda: scheduler.set_limit(job, 600, Marker()), "not past its walltime"),
+            (lambda: scheduler.set_limit(by_a_wrong_clock, 600, Marker()), "not past its walltime"),
             (lambda: scheduler.set_limit(job, 540, Marker()), "less than its owner"),
         ):
             with pytest.raises(RejectedError, match=why):
                 change()
         assert seen(scheduler, job.id, "running").limit_s == 720
+        scheduler.set_limit(job, 600, Marker())
+        assert seen(scheduler, job.id, "running").limit_s == 600
 
     def test_room_is_made_only_for_a_job_that_waits_for_any_node(self, scheduler, site):
         seen(scheduler, site.sbatch("-N2", "-n16", "-t10"), "running")

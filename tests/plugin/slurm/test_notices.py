@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.plugin.slurm.cluster import Cluster
+from tests.plugin.slurm.cluster import Cluster, as_user
 from tests.plugin.stage import wait_for
 
 pytestmark = [
@@ -49,9 +49,8 @@ def test_the_owner_finds_the_warning_in_the_comment_and_two_lines_in_the_output(
     rooted.touch(0o644)
 
     def submit(*options):
-        become = (f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--clear-groups")
         sbatch = ("env", "-C/", "sbatch", "--parsable", "-t1", f"--chdir={work}", "-o%j.out")
-        return cluster.run("setpriv", *become, *sbatch, *options)
+        return cluster.run(*as_user(OWNER), *sbatch, *options)
 
     with cluster:
         cluster.initialise("--mode", "act", settings='[hook]\ncycle = "2s"\n')

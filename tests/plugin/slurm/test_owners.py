@@ -11,7 +11,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.plugin.slurm.cluster import Cluster
+from tests.plugin.slurm.cluster import Cluster, as_user
 from tests.plugin.stage import wait_for
 
 pytestmark = [
@@ -40,11 +40,7 @@ max_request = "4m"
 
 
 def run_as(cluster, user, *command, socket="login"):
-    """The right to read lets the user run a Python and a checkout that are under /root."""
-    account, right = pwd.getpwnam(user), "+dac_read_search"
-    become = ["setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--clear-groups"]
-    if command[0] == "lastlap":
-        become += [f"--inh-caps={right}", f"--ambient-caps={right}", sys.executable, "-m"]
+    become = [*as_user(user), *((sys.executable, "-m") if command[0] == "lastlap" else ())]
     variables = {name: cluster.env[name] for name in ("PATH", "SLURM_CONF")}
     variables["LASTLAP_SOCKET"] = str(cluster.folder / f"{socket}.sock")
     return subprocess.run(
