@@ -14,7 +14,7 @@ if [ ! -e "$root/unpacked" ]; then
     : >"$apt/status"
     keyring=/usr/share/keyrings/debian-archive-keyring.gpg
     echo "deb [signed-by=$keyring] http://deb.debian.org/debian $suite main" >"$apt/sources.list"
-    wanted="slurmctld slurmd slurm-client libfaketime bash coreutils dash util-linux"
+    wanted="slurmctld slurmd slurm-client libfaketime bash coreutils dash util-linux mawk sed"
     for verb in update "install $wanted"; do
         apt-get -qq --download-only --no-install-recommends -o APT::Sandbox::User=root \
             -o Dir::State="$apt" -o Dir::State::status="$apt/status" -o Dir::Cache="$apt" \
@@ -30,6 +30,7 @@ if [ ! -e "$root/unpacked" ]; then
     for program in "$root"/usr/*bin/*-wlm; do
         [ ! -e "$program" ] || ln -sf "${program##*/}" "${program%-wlm}"
     done
+    ln -sf mawk "$root/usr/bin/awk"
     rm -r "$apt"
     : >"$root/unpacked"
 fi
