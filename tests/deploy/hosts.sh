@@ -9,6 +9,9 @@ self=$(realpath "$0") dir=$(realpath -m "$2")
 group=$(findmnt -nft cgroup2 -o TARGET || true)/lastlap-test-$(stat -c %i "$dir")
 packages="ansible-core dbus iproute2 mariadb-server munge openssh-server python3-venv slurm-client
     slurmctld slurmd slurmdbd systemd"
+# No process on a host may stop this machine, or change its clock, kernel or console.
+confined="/usr/bin/setpriv
+    --bounding-set=-sys_boot,-sys_time,-sys_module,-sys_rawio,-sys_tty_config,-syslog"
 
 # The kernel's settings are read-only inside, so nothing there can change this machine.
 overlay() {
@@ -17,6 +20,7 @@ overlay() {
     mount -t overlay -o "lowerdir=$2,upperdir=$root/../upper,workdir=$root/../work" none "$root"
     mount -t proc proc "$root/proc"
     mount --bind -o ro "$root/proc/sys" "$root/proc/sys"
+    [ ! -e /proc/sysrq-trigger ] || mount --bind -o ro /dev/null "$root/proc/sysrq-trigger"
     mount -t tmpfs -o mode=755 none "$root/dev"
     cp -a /dev/{null,zero,full,random,urandom,tty} "$root/dev"
     ln -s /proc/self/fd "$root/dev/fd"
@@ -55,7 +59,7 @@ image() {
 build() {
     overlay image /
     cp "$self" "$root/tmp/hosts.sh"
-    chroot "$root" bash /tmp/hosts.sh _image /tmp
+    exec $confined chroot "$root" bash /tmp/hosts.sh _image /tmp
 }
 
 boot() {
@@ -68,20 +72,20 @@ boot() {
     cd "$root"
     pivot_root . mnt
     umount --lazy /mnt
-    exec env -i container=test /usr/bin/setpriv --bounding-set=-sys_time,-sys_module,-sys_rawio \
-        /lib/systemd/systemd --unit=basic.target
+    exec env -i container=test $confined /lib/systemd/systemd --unit=basic.target
 }
 
-init_of() { pgrep --parent "$(cat "$dir/$1.pid")"; }
+# Checked against the host's cgroup: a dead host's pid may have gone to a process of this machine.
+init_of() { grep -Fx "$(pgrep --parent "$(cat "$dir/$1.pid")")" "$group/$1/init.scope/cgroup.procs"; }
 
 enter() {
     local init
-    init=$(init_of "$2")
+    init=$(init_of "$2") || return
     (
         mkdir -p "$group/$2/shell"
         echo $BASHPID >"$group/$2/shell/cgroup.procs"
         exec nsenter --target "$init" --mount --uts --ipc --pid --cgroup $1 \
-            bash -euo pipefail -c "cd; umask 022; $3"
+            $confined bash -euo pipefail -c "cd; umask 022; $3"
     )
 }
 
@@ -120,11 +124,12 @@ up() {
 
 down() {
     [ -d "$group" ] || return 0
-    for host in head cn1; do
-        [ ! -e "$dir/$host.pid" ] || kill -KILL "$(init_of $host)" || true
-    done
+    echo 1 >"$group/cgroup.kill"
     within_a_minute find "$group" -depth -type d -delete
 }
+
+# These steps would change this machine if they ran outside their own namespaces.
+case $1 in _build | _image | _boot) [ $$ = 1 ] ;; esac
 
 case $1 in
 up) unshare --mount --fork "$self" _up "$dir" ;;
