@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -195,9 +196,13 @@ def test_the_manual_leads_to_observe_then_act_then_a_clean_removal(hosts):
     assert hosts.run("head", f"squeue -hj {job} -o %l; scancel {job}").strip() == "7:00"
     hosts.remove()
 
-    hosts.run("head", INVENTORY)
+    hosts.run("head", f"{INVENTORY}; sed -i 's/^#lastlap_/lastlap_/' deploy/ansible/inventory.ini")
     hosts.follow("head", "With Ansible")
-    hosts.await_sound()
+    assert not any("you could set" in says for says in hosts.await_sound())
+    hosts.run("head", RAISE_CAP)
+    hosts.follow("head", "With Ansible")
+    node = tomllib.loads(hosts.run("cn1", f"cat {CONFIG}"))
+    assert node["node"]["progress"] and node["extend"]["max_extension"] == "50%"
     hosts.run("head", re.search("`(ssh .*?)`", UPKEEP["Unusual hosts"])[1])
     assert "lastlap" not in hosts.run("cn1", "getent passwd")
     hosts.remove()
@@ -294,7 +299,7 @@ def test_the_packages_install_upgrade_and_leave_nothing_behind(hosts, tmp_path):
 
     hosts.run("head", INVENTORY)
     hosts.run("head", with_ansible)
-    hosts.await_sound()
+    assert any("extend.early = true" in says for says in hosts.await_sound())
     assert not re.search("changed=[1-9]", hosts.run("head", with_ansible))
     hosts.run("cn1", "systemctl is-active lastlap-node; systemctl is-active lastlap-login")
     remove()

@@ -6,6 +6,11 @@ lastlap_wheels: "{{ role_path }}/../../../../wheels"
 # Python 3.11 or later, in a place that every account can read.
 lastlap_python: /usr/bin/python3
 lastlap_scheduler: slurm
+# Where the configuration comes from. With `template`, each run writes it from the variables below,
+# and every other key keeps its default. With `init`, `lastlap init` writes it once on the
+# controller's host, with the settings for a new site. From then on you edit that file, not the
+# variables, and restart that host's services. Each run copies the file to the other hosts.
+lastlap_configuration: template
 lastlap_mode: observe
 lastlap_controller_host: "{{ groups['lastlap_controller'] | first }}"
 lastlap_listen: "*:7811"

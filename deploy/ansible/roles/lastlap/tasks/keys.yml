@@ -3,7 +3,9 @@
     cmd: >-
       {{ lastlap_command }} init /etc/lastlap
       --scheduler {{ lastlap_scheduler | quote }} --state /var/lib/lastlap
+      --listen {{ lastlap_listen | quote }} --mode {{ lastlap_mode | quote }}
     creates: /etc/lastlap/keys/controller.secret
+  register: lastlap_init
   when: inventory_hostname == lastlap_controller_host
 
 - name: Make the login key, which the first release did not
