@@ -42,7 +42,7 @@ class _PeriodicTask:
     every_s: float
     do: Callable[[float], object]
     due: float = 0.0
-    #: Whether it runs while windows wait to be joined.
+    #: Whether it runs while messages wait to be read, or windows to be joined.
     in_backlog: bool = True
 
 
@@ -85,10 +85,9 @@ class Controller:
         """Does the tasks that are due, then serves what is waiting. True if it has caught up."""
         joiner = self.dispatcher.joiner
         for task in self._periodic:
-            if (now := self._clock()) >= task.due:
+            if (now := self._clock()) >= task.due and (task.in_backlog or self._has_caught_up):
                 try:
-                    if task.in_backlog or not joiner.backlog:
-                        task.do(now)
+                    task.do(now)
                 except Exception as error:
                     self._log_failure("a periodic task", error)
                 task.due = self._clock() + task.every_s
@@ -102,7 +101,11 @@ class Controller:
                 if not isinstance(request.message, Vouched):
                     self._asked_at = self._clock()
         self._join(_JOINED if self.server.drained else _JOINED_IF_BEHIND)
-        return self.server.drained and not joiner.backlog
+        return self._has_caught_up
+
+    @property
+    def _has_caught_up(self) -> bool:
+        return self.server.drained and not self.dispatcher.joiner.backlog
 
     def _take(self, request: Request, report: Report) -> None:
         try:

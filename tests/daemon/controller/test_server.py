@@ -149,6 +149,17 @@ def test_a_folder_of_keys_that_cannot_be_read_does_not_hold_up_a_revocation(list
     listener.until(lambda: listener.dispatcher.joiner.nodes)
 
 
+def test_the_round_of_forecasts_waits_until_every_message_has_been_read(listener, monkeypatch):
+    steps = []
+    monkeypatch.setattr(listener.dispatcher.rounds, "step", lambda now, *_: steps.append(now))
+    listener.now += 1
+    listener.controller.server.drained = False
+    listener.controller.turn(0)
+    assert steps == []
+    listener.controller.turn(0)
+    assert steps == [listener.now]
+
+
 def test_a_client_without_encryption_is_not_heard(listener):
     with zmq.Context.instance().socket(zmq.DEALER) as plain, plain.get_monitor_socket() as events:
         plain.linger = 0
