@@ -66,6 +66,18 @@ def test_ranks_that_wait_while_one_loads_saves_or_counts_have_not_hung():
     assert forecast_at(counting, 0.9, gpus=1, distrusted=distrusted).gpus.state == "hung"
 
 
+@pytest.mark.parametrize(("moved_s", "state"), [(2800, "working"), (500, "hung")])
+def test_a_job_that_has_advanced_at_low_flat_power_has_not_hung_between_its_steps(moved_s, state):
+    steady = run(STUCK_COLLECTIVE, since=0.1)
+    counting = with_channel(steady, "progress-moved-s", lambda share: min(4000 * share, moved_s))
+    assert forecast_at(counting, 0.9, gpus=1).gpus.state == state
+
+
+def test_a_job_that_has_read_at_low_flat_power_has_not_hung_between_its_reads():
+    reading = run(STUCK_COLLECTIVE, since=0.1, hangs_at=0.7)
+    assert forecast_at(reading, 0.9, gpus=1).gpus.state == "working"
+
+
 def test_a_job_whose_reading_cannot_be_seen_has_not_stalled_while_its_gpus_pause():
     def unseen(profile):
         downloaded = with_channel(profile, "progress", lambda share: min(20 * share, 1))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Container
 
 from lastlap.daemon.node.gpu.driver import GpuDriverError, GpuSample, ReadGpus, installed_driver
-from lastlap.daemon.node.gpu.shares import job_share, still_held
+from lastlap.daemon.node.gpu.shares import computing, job_share, still_held
 from lastlap.daemon.node.gpu.tally import GpuTally
 from lastlap.daemon.node.procfs import proc
 
@@ -148,6 +148,7 @@ def _divided(gpus: list[GpuSample], jobs: list[JobGpus]) -> dict[JobGpus, list[G
     for job in jobs:
         job.held = still_held(gpus, pids[job], job.held)
     claimed = {id for job in jobs for id in job.held}
+    claimed -= {gpu.id for gpu in gpus if not pids[None].isdisjoint(computing(gpu))}
     shares = {job: job_share(gpus, pids[job], job.held, claimed) for job in jobs}
     for job, share in shares.items():
         job.trouble = share if isinstance(share, str) else None

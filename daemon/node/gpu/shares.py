@@ -11,8 +11,10 @@ def job_share(
 ) -> list[GpuSample] | str:
     """A job's own part of each of its GPUs, or why that cannot be told.
 
-    `held` has the GPUs that it had before, and `claimed` those that any job has or had.
+    `held` has the GPUs that it had before, and `claimed` those that only jobs use or have used.
     """
+    if not gpus:
+        return "the driver lists no GPU"
     own = []
     for gpu in gpus:
         if gpu.trouble and any(id.partition(".")[0] == gpu.id for id in held):

@@ -14,6 +14,8 @@ _HUNG_SHARE, _HUNG_S = 0.1, 900.0
 _IDLE_SHARE, _IDLE_S = 1 / 3, 3600.0
 #: Loading data and writing a checkpoint move more bytes in a second than this. Logging does not.
 _BULK_RATE = 1e5
+#: Progress and traffic may be seen this long after they happened.
+_SEEN_LATE_S = 60.0
 #: A node whose newest reading is this much older than the job's has been left.
 _LEFT_S = 75.0
 #: Utilisation and power are given for this last share of the job's age.
@@ -58,7 +60,10 @@ def _state(evidence: Evidence, printing: bool) -> tuple[GpuState, float]:
         return "unknown", 0.0
     hung_after_s = _hung_after_s(trace)
     waits = unused_s == 0 and workless_s >= hung_after_s
-    if waits and not _advances(trace, age_s - hung_after_s, printing):
+    # A job that went on advancing long after its GPUs began to wait simply draws little power.
+    lately_s = age_s - hung_after_s
+    since_s = {lately_s, min(age_s - workless_s + hung_after_s + _SEEN_LATE_S, lately_s)}
+    if waits and not any(_advances(trace, each, printing) for each in since_s):
         return "hung", workless_s
     return "working", 0.0
 

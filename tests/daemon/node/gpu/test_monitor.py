@@ -180,6 +180,21 @@ def test_a_job_is_not_called_idle_while_a_process_outside_every_job_uses_a_gpu(n
     assert node.values(job) == {} and "GPU 4" in job.trouble
 
 
+def test_a_job_is_not_called_idle_while_such_a_process_shares_another_jobs_gpu(node, gpus):
+    job, other = node.job(), node.job()
+    gpus.set(4, TRAINING)
+    gpus.run(4, other.pid)
+    assert node.values(job)[ch.GPUS] == 0
+    gpus.run(4, os.getpid())
+    assert node.values(job) == {} and "GPU 4" in job.trouble
+
+
+def test_a_job_is_not_called_idle_by_a_driver_that_lists_no_gpu(node):
+    node._read = list
+    job = node.job()
+    assert node.values(job) == {} and job.trouble == "the driver lists no GPU"
+
+
 def test_a_gpu_off_the_bus_costs_only_its_jobs_channels_until_it_is_back(node, gpus):
     unlucky, other = node.job(), node.job()
     for index, job in enumerate((unlucky, other)):
