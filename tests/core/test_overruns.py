@@ -18,6 +18,17 @@ def test_a_job_that_needs_three_times_its_limit_is_told_which_limit_to_ask_for()
     assert found.sentence("pbs").endswith("-l walltime=03:25:00.")
 
 
+def test_a_job_that_stops_at_its_warning_signal_must_finish_before_the_signal():
+    assert not overrun(between(2300, 2400), 900, 3600)
+    found = overrun(between(2300, 2400), 900, 3600, signal_s=600)
+    assert found.suggested_limit_s == 4200
+    assert "in all, and its warning signal comes 10m before the limit." in found.sentence("slurm")
+
+
+def test_a_job_that_has_run_on_past_its_signal_has_until_its_limit():
+    assert not overrun(between(100, 200), 3100, 3600, signal_s=600)
+
+
 def test_the_line_is_a_chance_of_one_in_ten():
     assert overrun(between(1000, 2000), 500, 1590)
     assert not overrun(between(1000, 2000), 500, 1610)

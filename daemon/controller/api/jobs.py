@@ -13,6 +13,7 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.forecasts import Forecast
 from lastlap.core.jobs import Job
 from lastlap.core.machine import short_name
+from lastlap.core.overruns import working_time_left_s
 from lastlap.core.wire import admin
 from lastlap.core.wire.hook import Entries
 from lastlap.daemon.controller.forecasts.evidence import whole_trace
@@ -198,7 +199,7 @@ def policy_inputs(
 def row_of(record: ArchivedAttempt) -> admin.JobRow:
     job = record.job
     forecast = (job.state in ("running", "pending") and record.forecast) or Forecast()
-    left_s = float("inf") if job.limit_s is None else job.limit_s - job.elapsed_s
+    left_s = working_time_left_s(job.elapsed_s, job.limit_s, job.signal_s)
     return admin.JobRow(
         id=job.id,
         state=job.state,

@@ -117,7 +117,7 @@ def _described(
     listed, foreseen, missed, asked_s = jobs.row_of(record), None, None, []
     if job.state == "running":
         asked_s = [o.extra_s for o in state.journal.orders(job.raw_id) if o.action == "ask"]
-        missed = overrun(forecast, job.elapsed_s, job.limit_s)
+        missed = overrun(forecast, job.elapsed_s, job.limit_s, job.signal_s)
         foreseen = policy and policy.next(listed, jobs.policy_inputs(record, decisions, outdated))
     row = replace(
         row,

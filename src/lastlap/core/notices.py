@@ -78,11 +78,12 @@ class NoticeKind(NamedTuple):
 
 def _will_miss(now: Occasion) -> Wording | None:
     job = now.job
-    found = overrun(now.forecast, job.elapsed_s, job.limit_s) if now.at_check else None
-    if found is None or now.self_timed:
+    found = overrun(now.forecast, job.elapsed_s, job.limit_s, job.signal_s)
+    if found is None or not now.at_check or now.self_timed:
         return None
     # An early extension may yet make the warning needless.
-    if found.runtime_s <= found.limit_s + now.cap_s and job.elapsed_s < found.limit_s / 2:
+    needed_s = found.runtime_s + job.signal_s
+    if needed_s <= found.limit_s + now.cap_s and job.elapsed_s < found.limit_s / 2:
         return None
     other_way = " Or request more time for this run, with lastlap ask." if now.may_ask else ""
     # In the job's comment this takes the place of the notice on its GPUs.
@@ -134,7 +135,7 @@ def _timed_out(now: Occasion) -> Wording | None:
 def stopped_wording(now: Occasion, opening: str) -> Wording:
     """How far a job had come when its time ran out, and the limit that it needs."""
     text = f"{opening}{_how_far(now)}."
-    if found := overrun(now.forecast, now.job.elapsed_s, now.job.elapsed_s):
+    if found := overrun(now.forecast, now.job.elapsed_s, now.job.elapsed_s, now.job.signal_s):
         option = limit_option(found.suggested_limit_s, now.scheduler)
         return Wording(f"{text} Submit it with {option}.", found.suggested_limit_s)
     return Wording(text)

@@ -28,27 +28,39 @@ class ExpectedOverrun(NamedTuple):
     #: Its most likely whole runtime.
     runtime_s: float
     suggested_limit_s: float
+    signal_s: float = 0.0
 
     def sentence(self, scheduler: str) -> str:
+        signal = f", and its warning signal comes {format_duration(self.signal_s)} before the limit"
         return (
             f"It will probably miss its limit of {format_duration(self.limit_s)}: it needs about "
-            f"{format_duration(self.runtime_s)} in all. "
+            f"{format_duration(self.runtime_s)} in all{signal if self.signal_s else ''}. "
             f"Submit it with {limit_option(self.suggested_limit_s, scheduler)}."
         )
 
 
-def overrun(forecast: Forecast, elapsed_s: float, limit_s: float | None) -> ExpectedOverrun | None:
+def working_time_left_s(elapsed_s: float, limit_s: float | None, signal_s: float) -> float:
+    """Until its warning signal, or until its limit once it has run on past that signal."""
+    left_s = math.inf if limit_s is None else limit_s - elapsed_s
+    return left_s - signal_s if left_s >= signal_s else left_s
+
+
+def overrun(
+    forecast: Forecast, elapsed_s: float, limit_s: float | None, signal_s: float = 0.0
+) -> ExpectedOverrun | None:
     """`None` if it may finish, has no forecast, times out on purpose, or has no use for time."""
     if limit_s is None or forecast.chained or forecast.resting:
         return None
-    chance = forecast.chance_within(limit_s - elapsed_s)
+    chance = forecast.chance_within(working_time_left_s(elapsed_s, limit_s, signal_s))
     if chance is None or chance >= WARNING_CHANCE:
         return None
+    enough_s = _MARGIN * (elapsed_s + forecast.horizon_s(_LEVEL))
     return ExpectedOverrun(
         chance=chance,
         limit_s=limit_s,
         runtime_s=elapsed_s + forecast.horizon_s(0.5),
-        suggested_limit_s=round_limit(_MARGIN * (elapsed_s + forecast.horizon_s(_LEVEL))),
+        suggested_limit_s=round_limit(enough_s + signal_s),
+        signal_s=signal_s,
     )
 
 

@@ -18,6 +18,15 @@ def owner(*arguments):
     return json.loads(done.out)
 
 
+def test_the_chance_and_the_warning_go_by_a_stated_signal(rig):
+    rig.teach()
+    rig.start("10", 2400, 0.2, limit_s=4200.0, signal_s=3000.0, **MINE)
+    (job,) = owner("status")["jobs"]
+    assert "its warning signal comes 50m before" in job["warning"]
+    (listed,) = (each for each in rig.ask("jobs")["jobs"] if each["id"] == "10")
+    assert listed["p_finish"] < 0.1 and job["suggested_limit_s"] >= 5400
+
+
 def test_an_owner_sees_which_job_will_miss_its_limit_and_what_it_needs(rig):
     rig.teach()
     rig.start("10", 2400, 0.2, limit_s=900.0, name="short", **MINE)

@@ -66,6 +66,13 @@ def test_the_warning_points_to_ask_only_where_the_site_allows_it(site, most, off
     assert ("lastlap ask" in site.notices()[0].text) == offered
 
 
+def test_a_job_that_fits_its_limit_but_not_its_stated_signal_is_warned(site):
+    site.configure(TOLD)
+    site.run(LONG, 0.55, limit_s=1400.0, signal_s=700.0)
+    (notice,) = site.notices()
+    assert "its warning signal comes" in notice.text and notice.suggested_limit_s >= 1900
+
+
 def test_old_readings_give_no_warning(site):
     site.configure(TOLD)
     site.run(LONG, 0.1, limit_s=700.0)
