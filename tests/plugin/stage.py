@@ -330,3 +330,18 @@ def wait_for(condition, timeout_s=60, each=lambda: None, pause_s=0.5):
             return result
         assert time.monotonic() < deadline, f"not true within {timeout_s} s"
         time.sleep(pause_s)
+
+
+def check_each_change(queue, check):
+    """Calls `check(before, after)` for each job that the hook changes, even if the call fails."""
+    change = queue._change
+
+    def checked(verb, job, marker, value=None, **fields):
+        before = queue.jobs[job.id]
+        try:
+            change(verb, job, marker, value, **fields)
+        finally:
+            if queue.jobs[job.id] != before:
+                check(before, queue.jobs[job.id])
+
+    queue._change = checked

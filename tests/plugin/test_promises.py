@@ -21,7 +21,7 @@ from lastlap.core.wire.hook import (
     SnapshotChunk,
 )
 from lastlap.plugin.scheduler import Partition, Reservation
-from tests.plugin.stage import RESTARTS, Crash, Stage, needs
+from tests.plugin.stage import RESTARTS, Crash, Stage, check_each_change, needs
 
 ASKED_S, CAP_S, ALLOWED_S, MAX_S, GRACE_S = 600, 300, 480, 840, 60
 SETTINGS = """
@@ -110,15 +110,7 @@ class World:
         self.seen = set()
         #: The owners' requests that have not been granted, by serial.
         self.requests = {}
-        self.change, self.queue._change = self.queue._change, self.checked
-
-    def checked(self, verb, job, marker, value=None, **fields):
-        before = self.queue.jobs[job.id]
-        try:
-            self.change(verb, job, marker, value, **fields)
-        finally:
-            if self.queue.jobs[job.id] != before:
-                self.check(before, self.queue.jobs[job.id])
+        check_each_change(self.queue, self.check)
 
     def check(self, before, after):
         assert self.mode == "act"

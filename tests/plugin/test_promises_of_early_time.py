@@ -13,7 +13,7 @@ from lastlap.core.decisions import Order
 from lastlap.core.errors import LastlapError, UnreachableError
 from lastlap.core.forecasts import LEVELS, Forecast
 from lastlap.core.wire.hook import CloseDecisions
-from tests.plugin.stage import RESTARTS, Crash, Stage, needs
+from tests.plugin.stage import RESTARTS, Crash, Stage, check_each_change, needs
 from tests.plugin.test_promises import faults
 
 ASKED_S, CAP_S, SIGNAL_S = 6000, 1500, 1200
@@ -57,15 +57,7 @@ class World:
         self.used_s = Counter()
         #: Jobs whose limit an administrator set, and attempts that one has extended through us.
         self.theirs, self.gifted = set(), set()
-        self.change, self.queue._change = self.queue._change, self.checked
-
-    def checked(self, verb, job, marker, value=None, **fields):
-        before = self.queue.jobs[job.id]
-        try:
-            self.change(verb, job, marker, value, **fields)
-        finally:
-            if self.queue.jobs[job.id] != before:
-                self.check(before, self.queue.jobs[job.id])
+        check_each_change(self.queue, self.check)
 
     def check(self, before, after):
         assert self.mode == "act" and before.id not in self.theirs
