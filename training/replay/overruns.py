@@ -1,4 +1,4 @@
-"""How much more a killed job needed. No log says, so a replay has to assume it."""
+"""How much more a job that timed out needed. No log says, so a replay has to assume it."""
 
 from dataclasses import dataclass
 from random import Random
@@ -40,8 +40,11 @@ class Overrun:
 
     def __str__(self) -> str:
         if self.most is not None:
-            return f"A killed job needed up to {self.most} more, any amount being as likely."
+            return (
+                f"A job that timed out needed up to {self.most} more, any amount being as likely."
+            )
         return (
-            "A killed job needed as much more as jobs did on the LANL CM-5, where limits were not "
-            "enforced: 14% needed up to a tenth more, 28% up to a quarter, 61% up to double."
+            "A job that timed out needed as much more as jobs did on the LANL CM-5, where limits "
+            "were not enforced: 14% needed up to a tenth more, 28% up to a quarter, 61% up to "
+            "double."
         )

@@ -92,7 +92,10 @@ def _discovery(config: Config, name: str) -> Check:
     except (LastlapError, OSError) as error:
         return Check("discovery", "fail", f"cannot list the jobs: {error}", _UNIT)
     if not jobs and isinstance(finder, SlurmFinder) and runs_steps():
-        says = f"Slurm runs steps here, but as uid {os.geteuid()} none is found for node {name}"
-        return Check("discovery", "warn", says, f"give Slurm's name for it with --name; {_UNIT}")
+        who = user_name(os.geteuid())
+        says = f"Slurm runs jobs on this host, but {who} finds none under the node name {name}"
+        fix = "if Slurm has another name for this node, give it with --name to both "
+        fix += f"`lastlap doctor` and `lastlap node`; otherwise {_UNIT}"
+        return Check("discovery", "warn", says, fix)
     held = sum(job.cgroup is not None for job in jobs)
     return Check("discovery", "ok", f"jobs on {name} now: {len(jobs)}, of which in cgroups: {held}")

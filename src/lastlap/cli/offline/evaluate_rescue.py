@@ -82,8 +82,8 @@ def rescue(
 ) -> None:
     """Replay the runs under DIR against limits that are too short.
 
-    KEPT is the jobs saved and WASTE the time spent on jobs killed anyway, each over what a flat
-    25% grace would give.
+    KEPT is the jobs saved and WASTE the time spent on jobs that time out anyway, each over
+    what a flat 25% grace would give.
     """
     if picture and (picture.suffix not in (".png", ".svg", ".pdf") or not picture.parent.is_dir()):
         problem = "it must end in .png, .svg or .pdf, in a folder that exists"

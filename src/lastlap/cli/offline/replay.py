@@ -64,7 +64,8 @@ _GPUS_UNPLANNED = "GPUs count as work and in budgets, but a job waits only for c
     "--overrun",
     type=CAP,
     metavar="CAP",
-    help="Assume that a killed job needed up to this much more.  [default: as on LANL's CM-5]",
+    help="Assume that a job that timed out needed up to this much more.  "
+    "[default: as on LANL's CM-5]",
 )
 @click.option(
     "--urgent",
@@ -165,8 +166,8 @@ def _report(rows: dict[str, Figures], figures: Figures) -> None:
     click.echo()
     _say(
         "Work is in core-hours: SAVED is what the rescued jobs had done by their limit, IN "
-        "CHAINS is the part of that in chains, and WASTED is extra time for jobs that were "
-        "killed anyway."
+        "CHAINS is the part of that in chains, and WASTED is extra time for jobs that timed "
+        "out anyway."
     )
     if len(rows) > 1:
         _say(

@@ -62,7 +62,7 @@ class ExtendConfig(Section, frozen=True, kw_only=True):
     step: Cap = Cap("5%")
     #: What a job with no forecast gets: `"nothing"`, or `"grace"` for extra time up to the cap.
     on_unknown: Literal["nothing", "grace"] = "nothing"
-    #: What an hour spent on a job that is killed anyway costs, in hours of finished work. A higher
+    #: What an hour spent on a job that times out anyway costs, in hours of finished work. A higher
     #: value wastes less time, and saves fewer jobs.
     waste_cost: Amount = 1.0
     #: How long before the limit to decide.

@@ -43,7 +43,7 @@ def test_the_equation_is_chosen_by_application_dwarf_and_machine(equations, mach
     assert estimate.total_s == pytest.approx(true_s("dense", 400, machine), rel=0.05)
     assert 0 < estimate.low_s < estimate.total_s < estimate.high_s
     assert "ln(size)" in estimate.equation
-    assert estimate.equation in estimate.says
+    assert estimate.equation not in estimate.says
     assert "dense" in estimate.says
 
 
@@ -101,7 +101,7 @@ def test_the_interval_widens_beyond_the_fitted_sizes(equations):
     [
         (Evidence.of(run("dense", 200)).until(2.0), "not yet 2.5s old"),
         (Evidence(app="dense0", parts=()), "not yet 2.5s old"),
-        (early(run("dense", 50_000)), "its dwarf is dense, but the job's size is far outside"),
+        (early(run("dense", 50_000)), "computation is dense, but the job's size is far outside"),
         (early(run("dense", 200, machine=Machine(cpu="other"))), "machine type (other)"),
         (replace(Evidence.of(run("dense", 200, machine=SLOW)), machine=FAST), "long outlived"),
     ],

@@ -35,10 +35,12 @@ def test_a_running_jobs_dwarf_equation_and_estimate_are_explained(tmp_path, monk
     says = ""
     with cluster.local_cluster(tmp_path / "state", **options) as site:
         task = site.scheduler.start([str(program)], 600, "loop")
-        while "dwarf is dense" not in says and site.scheduler.poll(task) and task.elapsed_s < 60:
+        while (
+            "computation is dense" not in says and site.scheduler.poll(task) and task.elapsed_s < 60
+        ):
             time.sleep(0.3)
             with suppress(LastlapError):
                 sources = site.explain(task).forecast.sources
                 says = "".join(s.says for s in sources if s.source == "equation")
-    assert "its dwarf is dense, and the dense equation, ln(seconds) = " in says
-    assert "ln(size), gives 1m" in says
+    assert "its class of computation is dense, and the dense equation gives " in says
+    assert "equation gives 1m" in says

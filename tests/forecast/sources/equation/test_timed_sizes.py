@@ -42,14 +42,16 @@ def test_steps_and_their_size_give_the_runtime_with_no_hint(equations, app):
     job = simulation(300, 0.2, app)
     estimate = equations.estimate(Evidence.of(job).until(2.7))
     assert estimate.total_s == pytest.approx(job.duration_s, rel=0.03)
-    assert "ln(stated_size)" in estimate.says
+    assert "ln(stated_size)" in estimate.equation
+    subject = "solver" if app == "solver" else "jobs that state their steps"
+    assert estimate.says.startswith(f"the equation for {subject} gives ")
     assert estimate.count_alone == (app == "new")
 
 
 def test_a_cap_is_not_taken_for_the_total(equations):
     cap = Belief(0.03, 9, 300, "reader", "nstep", cap=True)
     job = replace(Evidence.of(simulation(300, 0.2)).until(2.7), belief=cap)
-    assert "stated_size" not in equations.estimate(job).says
+    assert "stated_size" not in equations.estimate(job).equation
 
 
 def test_a_total_that_comes_after_the_sample_is_timed_until_a_tenth_is_done():

@@ -100,7 +100,7 @@ class Estimator:
         answer = self._first_answer(evidence, sample, dwarf)
         if isinstance(answer, RuntimeEstimate):
             return answer
-        return Abstention(answer if dwarf == UNKNOWN else f"its dwarf is {dwarf}, but {answer}")
+        return Abstention(_class_clause(dwarf, "but") + answer)
 
     def _first_answer(
         self, evidence: Evidence, sample: Sample, dwarf: str
@@ -138,6 +138,10 @@ def _keys(evidence: Evidence, sample: Sample, dwarf: str) -> Iterator[tuple[str,
     yield sample.unit, "pooled", "", "", ""
 
 
+def _class_clause(dwarf: str, conjunction: str) -> str:
+    return "" if dwarf == UNKNOWN else f"its class of computation is {dwarf}, {conjunction} "
+
+
 def _run_tree(session: Session, metrics: Floats) -> Floats:
     chances = session.run(None, {"metrics": metrics[None].astype(np.float32)})[0]
     return np.asarray(chances[0], dtype=np.float64)
@@ -165,7 +169,7 @@ def _solve(equation: Equation, sample: Sample, dwarf: str) -> RuntimeEstimate | 
         equation=str(equation.formula),
         count_alone=bool(equation.timed) and equation.scope == "pooled",
         says=(
-            f"its dwarf is {dwarf}, and {equation.title}, {equation.formula}, gives "
+            f"{_class_clause(dwarf, 'and')}{equation.title} gives "
             f"{format_duration(total_s)} in all "
             f"(90% from {format_duration(low_s)} to {format_duration(high_s)})"
         ),

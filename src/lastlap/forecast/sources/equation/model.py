@@ -102,7 +102,7 @@ class Equation(Struct, frozen=True, kw_only=True):
             return f"the equation for {self.name}"
         if self.timed:
             return "the equation for jobs that state their steps"
-        return f"the {self.name or 'pooled'} equation"
+        return f"the {self.name} equation" if self.name else "the equation for programs in general"
 
     def out_of_range(self, values: Mapping[str, float]) -> str | None:
         """A variable that lies far outside what the equation was fitted on."""
