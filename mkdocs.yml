@@ -71,6 +71,10 @@ nav:
       - reference/training.md
       - reference/last-phase.md
       - reference/runtime-equations.md
+      - reference/sensing.md
+      - reference/clients.md
+      - reference/controller.md
+      - reference/faults.md
       - glossary.md
   - Results:
       - results.md
@@ -85,3 +89,5 @@ nav:
       - results/corpus.md
       - results/last-phase.md
       - results/runtime-equations.md
+      - results/sensing.md
+      - results/scale.md
