@@ -89,7 +89,8 @@ enter() {
     )
 }
 
-on() { enter --net "$@"; }
+# Variables such as PYTHONPATH and SLURM_CONF stay outside.
+on() { enter "--net /usr/bin/env -i PATH=$PATH HOME=/root LC_ALL=C.UTF-8" "$@"; }
 
 within_a_minute() {
     for _ in $(seq 120); do "$@" >/dev/null 2>&1 && return || sleep 0.5; done
