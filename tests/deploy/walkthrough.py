@@ -33,7 +33,10 @@ CONFIG = "/etc/lastlap/lastlap.toml"
 #: The default cap would leave jobs this short less than Slurm's unit.
 RAISE_CAP = f"sed -i s/25%/50%/ {CONFIG}"
 ACT = f"sed -i '/^mode/s/observe/act/' {CONFIG}"
-INVENTORY = r"sed -i 's/^cn\[.*/cn1/; s/^login1/cn1/' deploy/ansible/inventory.ini"
+INVENTORY = (
+    r"sed -i deploy/ansible/inventory.ini -e 's/^cn\[.*/cn1/; s/^login1/cn1/' "
+    r"-e '/^\[all:vars/a ansible_pipelining=true'"
+)
 #: The bytes that job.py reads in a second.
 PACE = 640 << 10
 #: The brackets keep the command from finding itself among the processes.
@@ -106,7 +109,11 @@ class Hosts:
         return {(notice["job"], notice["kind"]) for notice in map(json.loads, notices)}
 
     def await_sound(self):
-        wait_for(lambda: self.ask("nodes")["nodes"], timeout_s=120, pause_s=5)
+        def reporting():
+            nodes = self.ask("nodes")["nodes"]
+            return any(n["state"] == "up" and n["watched"] >= n["jobs"] for n in nodes)
+
+        wait_for(reporting, timeout_s=120, pause_s=5)
         checks = self.ask("doctor")["checks"]
         assert [c for c in checks if c["state"] != "ok" and c["name"] != "bundle fit"] == []
         return {check["says"] for check in checks}
@@ -196,13 +203,9 @@ def test_the_manual_leads_to_observe_then_act_then_a_clean_removal(hosts):
     assert hosts.run("head", f"squeue -hj {job} -o %l; scancel {job}").strip() == "7:00"
     hosts.remove()
 
-    hosts.run("head", f"{INVENTORY}; sed -i 's/^#lastlap_/lastlap_/' deploy/ansible/inventory.ini")
+    hosts.run("head", INVENTORY)
     hosts.follow("head", "With Ansible")
-    assert not any("you could set" in says for says in hosts.await_sound())
-    hosts.run("head", RAISE_CAP)
-    hosts.follow("head", "With Ansible")
-    node = tomllib.loads(hosts.run("cn1", f"cat {CONFIG}"))
-    assert node["node"]["progress"] and node["extend"]["max_extension"] == "50%"
+    assert any("extend.early = true" in says for says in hosts.await_sound())
     hosts.run("head", re.search("`(ssh .*?)`", UPKEEP["Unusual hosts"])[1])
     assert "lastlap" not in hosts.run("cn1", "getent passwd")
     hosts.remove()
@@ -297,9 +300,10 @@ def test_the_packages_install_upgrade_and_leave_nothing_behind(hosts, tmp_path):
     hosts.run("cn1", on_node)
     remove()
 
-    hosts.run("head", INVENTORY)
+    hosts.run("head", f"{INVENTORY} -e 's/^#lastlap_configuration/lastlap_configuration/'")
     hosts.run("head", with_ansible)
-    assert any("extend.early = true" in says for says in hosts.await_sound())
+    assert not any("you could set" in says for says in hosts.await_sound())
+    assert tomllib.loads(hosts.run("cn1", f"cat {CONFIG}"))["node"]["progress"]
     assert not re.search("changed=[1-9]", hosts.run("head", with_ansible))
     hosts.run("cn1", "systemctl is-active lastlap-node; systemctl is-active lastlap-login")
     remove()
