@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from lastlap.core.overruns import working_time_left_s
 from lastlap.core.wire.hook import OVERRUNNING_AT_ONCE
 from lastlap.daemon.controller.forecasts.cache import ForecastCache
 from lastlap.daemon.controller.jobs.attempts import Attempt, Attempts
@@ -99,7 +100,8 @@ class ForecastRounds:
         job = attempt.job_at(now)
         if job.limit_s is None:
             return False
-        in_time = self._forecasts.forecast(attempt, now).chance_within(job.limit_s - job.elapsed_s)
+        left_s = working_time_left_s(job.elapsed_s, job.limit_s, job.signal_s)
+        in_time = self._forecasts.forecast(attempt, now).chance_within(left_s)
         return in_time is not None and in_time <= 1 - chance
 
     def _period_s(self, attempt: Attempt) -> float:
