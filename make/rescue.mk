@@ -5,8 +5,8 @@ STEP_COUNTS := $(BIN)/lastlap evaluate rescue training/corpus/profiles --group s
 .PHONY: evaluate-rescue evaluate-step-counts trials demo-picture
 
 evaluate-rescue: install
-	$(RESCUE) --hold-out input --plot docs/rescue.png
-	$(RESCUE) --hold-out input --with progress
+	$(RESCUE) --hold-out input --with progress --plot docs/rescue.png
+	$(RESCUE) --hold-out input --without lastphase
 	$(RESCUE) --hold-out run --without lastphase
 	$(RESCUE) --hold-out app --with progress --without lastphase
 

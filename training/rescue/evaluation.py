@@ -7,15 +7,17 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from lastlap.core.channels import EPOCH_CHANNELS, PROGRESS_CHANNELS
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.errors import LastlapError
 from lastlap.core.profiles import Profile
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 from lastlap.forecast.combiner import COMBINER, Combiner, CombinerPart, combiner_of
 from lastlap.forecast.onnx_sessions import open_session
-from lastlap.forecast.sources import history
+from lastlap.forecast.sources import history, progress
 from lastlap.forecast.sources.table import SOURCES
 from lastlap.training.bootstrap import interval
+from lastlap.training.combiner.augment import with_only
 from lastlap.training.combiner.examples import examples_of
 from lastlap.training.combiner.fit import fit_combiner
 from lastlap.training.combiner.train import FEWEST_APPS
@@ -122,6 +124,8 @@ def evaluate(
     scored = _scored(profiles)
     if not any(scored):
         raise LastlapError("no profile is of a run that completed, so no true length is known")
+    if progress.NAME in fitting.without:
+        profiles = [*map(_unread, profiles)]
     everyone, combiners = _out_of_fold(profiles, hold_out, fitting)
     runs = list(compress(everyone, scored))
     forecast_at = ReplayForecaster(fitting.without)
@@ -155,6 +159,12 @@ def evaluate(
         apps=apps,
         details=details,
     )
+
+
+def _unread(profile: Profile) -> Profile:
+    """As on a site that reads no output, where last phase and the equations get none either."""
+    recorded = {name for series in profile.series for name in series.channels}
+    return with_only(profile, recorded - {*PROGRESS_CHANNELS, *EPOCH_CHANNELS})
 
 
 def _held_out(

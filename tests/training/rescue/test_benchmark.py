@@ -3,12 +3,15 @@ from dataclasses import replace
 
 import pytest
 
+from lastlap.core.channels import PROGRESS
 from lastlap.core.config.hook import ExtendConfig
 from lastlap.core.forecasts import Forecast
 from lastlap.core.profile_files import read_profile, write_profile
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
 from lastlap.forecast.forecaster import Forecaster
-from lastlap.training.held_out import Recording, held_out_runs, with_earlier_runs
+from lastlap.training.held_out import Fitting, Recording, held_out_runs, with_earlier_runs
+from lastlap.training.lastphase.settings import TrainSettings
+from lastlap.training.parallel import Runner
 from lastlap.training.rescue.benchmark import (
     BenchmarkTerms,
     ReplayForecaster,
@@ -17,6 +20,7 @@ from lastlap.training.rescue.benchmark import (
     oracle,
     score_apps,
 )
+from lastlap.training.rescue.evaluation import evaluate
 from tests.daemon.controller.site import Site
 from tests.paced import paced
 from tests.shipped import CORPUS
@@ -102,6 +106,19 @@ def test_groups_and_readers_are_reported_apart(lastlap, tmp_path):
     assert read["error_at_quarter"] < 0.05 and unread["error_at_quarter"] == 1
     result = json.loads(lastlap(*command, "--group", "step-count", "--no-readers", "--json").stdout)
     assert (result["runs"], list(result["groups"])) == (2, ["step-count"])
+
+
+def test_without_progress_no_source_sees_what_a_job_printed(monkeypatch):
+    seen, ask = [], Forecaster.ask
+    monkeypatch.setattr(Forecaster, "ask", lambda self, jobs: seen.extend(jobs) or ask(self, jobs))
+    profiles = [stepping(length_s, line="step {done}/{total}") for length_s in (30, 60)]
+    for unread in (set(), {"progress"}):
+        seen.clear()
+        without = frozenset({"last phase", "equation", *unread})
+        fitting = Fitting(settings=TrainSettings(), runner=Runner(cache=None), without=without)
+        evaluate(profiles, "run", fitting)
+        printed = [job.evidence.belief or PROGRESS in job.evidence.whole.channels for job in seen]
+        assert printed and any(printed) == (not unread)
 
 
 def test_a_replay_makes_the_forecast_that_a_controller_makes(tmp_path):
