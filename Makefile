@@ -39,9 +39,10 @@ test: system-packages lint
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not live'
 	$(BIN)/pytest -q -n 8 --dist loadfile -m live
 
-# Which lines the tests run, but for the live ones. The full report is htmlcov/index.html.
+# Which lines the tests run, but for the live and footprint ones. The full report is htmlcov/index.html.
 coverage: system-packages install
-	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not live' --cov --cov-report=term --cov-report=html
+	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not live and not footprint' \
+	    --cov --cov-report=term --cov-report=html
 
 # Pins the newest release of every package that the other targets install.
 constraints: | $(BIN)/uv

@@ -67,6 +67,7 @@ def test_a_replay_with_another_runs_pairs_is_what_would_have_been_believed():
 
 def test_a_replay_can_leave_the_readers_out(tmp_path):
     profile = recorded("s02", tmp_path)
-    ages_s = [profile.duration_s]
+    # A guess lapses if the command is slow to end, so ask about the moment that it was read.
+    ages_s = [profile.progress.changes[0].age_s]
     assert replay_beliefs(profile.progress, ages_s)[0].layer == "reader"
     assert replay_beliefs(profile.progress, ages_s, readers=False)[0].layer == "guessed"

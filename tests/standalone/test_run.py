@@ -100,6 +100,7 @@ def test_a_summary_on_stdout_follows_the_commands_output(run, tmp_path):
 
 
 @pytest.mark.parametrize("limit", [resource.RLIMIT_FSIZE, resource.RLIMIT_NOFILE])
+@pytest.mark.footprint
 def test_running_out_of_disk_or_descriptors_does_not_cost_the_status(run, limit):
     process = run("1m", "sh", "-c", "echo ready; read go; sleep 1.2; exit 7")
     assert process.stdout.readline() == "ready\n"

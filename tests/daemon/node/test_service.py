@@ -193,6 +193,7 @@ def test_a_job_that_opts_out_is_not_reported(folder, processes):
     assert not controller.windows("private")
 
 
+@pytest.mark.footprint
 def test_a_thousand_short_jobs_leak_nothing(folder, processes):
     def held():
         gc.collect()
@@ -218,6 +219,7 @@ def test_a_thousand_short_jobs_leak_nothing(folder, processes):
     assert blocks[1] - blocks[0] < 400
 
 
+@pytest.mark.footprint
 def test_the_command_finds_a_job_when_woken_and_loads_no_ml_library(folder, processes):
     with closing(Listener(folder, node='scan = "1h"')) as controller:
         daemon = start_command(processes, controller, folder)
