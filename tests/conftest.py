@@ -15,6 +15,9 @@ from tests.smtp import SmtpServer
 #: These take minutes and other people's software, and run from make/sites.mk.
 collect_ignore = ["sites"]
 
+# Tables take their width from this, in the tests and in the commands that they start.
+os.environ.pop("COLUMNS", None)
+
 settings.register_profile(
     "seeded",
     derandomize=True,

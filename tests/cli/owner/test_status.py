@@ -27,8 +27,7 @@ def test_the_chance_and_the_warning_go_by_a_stated_signal(rig):
     assert listed["p_finish"] < 0.1 and job["suggested_limit_s"] >= 5400
 
 
-def test_an_owner_sees_which_job_will_miss_its_limit_and_what_it_needs(rig, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
+def test_an_owner_sees_which_job_will_miss_its_limit_and_what_it_needs(rig):
     rig.teach()
     rig.start("10", 2400, 0.2, limit_s=900.0, name="short", **MINE)
     rig.start("11", 2400, 0.5, limit_s=7200.0, name=HOSTILE, **MINE)
