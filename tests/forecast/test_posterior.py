@@ -8,7 +8,7 @@ from lastlap.forecast.combine import remaining_quantiles
 from lastlap.forecast.combiner import combiner_of
 from lastlap.forecast.evidence import Evidence
 from lastlap.forecast.likelihood import PRIOR, Answer, total_time_likelihood
-from lastlap.forecast.posterior import combine_answers, quantiles_of
+from lastlap.forecast.posterior import combine_answers
 from lastlap.forecast.sources.history import History
 from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.trace import Trace
@@ -193,7 +193,7 @@ def test_the_pooled_answer_lies_within_its_sources(totals_s):
         name: Answer((total_time_likelihood(name, 100, total_s, 0.3),), "")
         for name, total_s in zip(("pace", "equation", "history"), totals_s, strict=False)
     }
-    posterior = combine_answers(inputs, answers, None)
+    (posterior,) = combine_answers([(inputs, answers)], None)
     each = np.array([*posterior.by_source.values()])
-    pooled = np.array(quantiles_of(posterior.chances, 100))
+    pooled = np.array(posterior.quantiles)
     assert (pooled > each.min(axis=0) - 1e-6).all() and (pooled < each.max(axis=0) + 1e-6).all()

@@ -41,7 +41,7 @@ def fit_combiner(examples: Sequence[Example], seed: int) -> tuple[bytes, Feature
     """Returns the ONNX file, and the layout of the table that it reads."""
     layout = FeatureLayout().extended([one for example in examples for one in example.likelihoods])
     kinds = len(layout.kinds)
-    features = np.concatenate([layout.table(example.likelihoods) for example in examples])
+    features = layout.table([example.likelihoods for example in examples])
     named = np.random.default_rng(seed).random((len(features), 1)) >= _UNNAMED
     features[:, kinds : kinds + len(layout.families)] *= named
     bins = np.array([np.abs(SHARES - example.share).argmin() for example in examples])

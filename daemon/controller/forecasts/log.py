@@ -12,9 +12,9 @@ from lastlap.core.forecasts import Forecast, SourceReport
 from lastlap.core.gpus import GpuUse
 from lastlap.core.wire.admin import ForecastSample
 from lastlap.daemon.controller.forecasts.source_scores import COMBINED
-from lastlap.forecast.posterior import Posterior, Quantiles, quantiles_of
+from lastlap.forecast.combine import Quantiles
+from lastlap.forecast.posterior import Posterior
 from lastlap.forecast.sources.table import SOURCES
-from lastlap.forecast.trace import Floats
 
 #: Samples are kept at ages that differ by this factor, and only so many of them.
 _FORECAST_SPACING, _MOST_FORECASTS = 1.04, 32
@@ -49,16 +49,16 @@ class ForecastLog:
 
     def add(self, posterior: Posterior, read_at: float) -> None:
         chances, age_s = posterior.chances, posterior.age_s
-        if chances is not None:
-            self._sample(age_s, chances)
-        self._sample_sources(age_s, chances, posterior.by_source)
+        if posterior.quantiles:
+            self._sample(age_s, posterior.quantiles)
+        self._sample_sources(age_s, posterior.quantiles, posterior.by_source)
         self.has_forecast, self.read_at = chances is not None, read_at
         packed = b"" if chances is None else chances.astype(np.float32).tobytes()
         reports = [*map(_report_fields, posterior.sources)]
         self._latest = _pack((packed, reports, posterior.gpus, *_posterior_fields(posterior)))
 
     def latest(self) -> Posterior | None:
-        """Without `by_source`."""
+        """Without `quantiles` and `by_source`."""
         if not self._latest:
             return None
         chances, reports, gpus, *fields = _unpack(self._latest)
@@ -96,11 +96,11 @@ class ForecastLog:
             samples.append((age_s, {name: own for name, own in reports if not math.isnan(own[0])}))
         return samples
 
-    def _sample(self, age_s: float, chances: Floats) -> None:
+    def _sample(self, age_s: float, quantiles: Quantiles) -> None:
         values = self._samples
         if values and age_s < _FORECAST_SPACING * values[-4]:
             return
-        values.extend((age_s, *quantiles_of(chances, age_s)))
+        values.extend((age_s, *quantiles))
         if len(values) > 4 * _MOST_FORECASTS:
             # Drop the one that leaves the smallest gap, so that the rest cover the job's life.
             ages_s = values[::4]
@@ -108,7 +108,7 @@ class ForecastLog:
             del values[4 * at : 4 * at + 4]
 
     def _sample_sources(
-        self, age_s: float, chances: Floats | None, by_source: Mapping[str, Quantiles]
+        self, age_s: float, quantiles: Quantiles | None, by_source: Mapping[str, Quantiles]
     ) -> None:
         values, width = self._by_source, 4 + 3 * len(SOURCES)
         if values and age_s < _SOURCE_SPACING * values[-width]:
@@ -116,5 +116,5 @@ class ForecastLog:
         values.append(age_s)
         for name in SOURCES:
             values.extend(by_source.get(name, _ABSTAINED))
-        values.extend(_ABSTAINED if chances is None else quantiles_of(chances, age_s))
+        values.extend(quantiles or _ABSTAINED)
         del values[: -_MOST_BY_SOURCE * width]

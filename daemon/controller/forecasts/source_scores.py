@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from lastlap.core.jobs import Job
 from lastlap.core.wire.admin import SourceScore
-from lastlap.forecast.posterior import Quantiles
+from lastlap.forecast.combine import Quantiles
 from lastlap.forecast.sources.table import SOURCES
 
 log = logging.getLogger(__name__)

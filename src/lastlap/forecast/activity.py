@@ -1,5 +1,6 @@
 """Tells a working job from an idle or a stalled one."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,17 +69,12 @@ def activity(now: Lulls | None, usual: list[Lulls]) -> Activity:
 
 def _lull(trace: Trace, channels: tuple[str, ...]) -> float | None:
     """The last share of the job's age over which all those channels were quiet."""
-    before: Floats = 1 - trace.ages_s / trace.ages_s[-1]
-    quiet = np.ones(len(trace), dtype=bool)
-    measured = False
-    for name in channels:
-        if name not in trace.channels:
-            continue
-        column = trace.column(name)
-        if not np.isnan(column[-1]):
-            measured = True
-            quiet &= np.abs(column[-1] - column) <= QUIET_RATE * before * column[-1]
-    if not measured:
+    newest = trace.values[-1].tolist()
+    places = [trace.channels.index(name) for name in channels if name in trace.channels]
+    if not (places := [place for place in places if not math.isnan(newest[place])]):
         return None
-    busy = np.flatnonzero(~quiet[:-1])
+    columns = trace.values.take(places, axis=1)
+    before: Floats = 1 - trace.ages_s / trace.ages_s[-1]
+    quiet = np.abs(columns[-1] - columns) <= QUIET_RATE * before[:, None] * columns[-1]
+    busy = (~quiet[:-1]).nonzero()[0]
     return float(before[busy[-1] + 1] if len(busy) else before[0])

@@ -20,27 +20,34 @@ DOUBT = 0.01
 CASES = ((0.8, 1.0), (0.2, 0.25))
 #: No alternative, and no share done, is ruled out further than this by one likelihood.
 _FLOOR = 0.003
-_LEVELS = np.array(LEVELS)
+_LEVELS, _DECILES = np.array(LEVELS), np.array([0.1, 0.5, 0.9])
 _LOG_PRIOR = np.log(PRIOR)
 #: However sure the sources are of the share done, the job's speed may yet change.
 _LOG_RATIOS = np.log(1 / SHARES - 1)
 BLUR: Floats = np.exp(-0.5 * np.square((_LOG_RATIOS[:, None] - _LOG_RATIOS) / 0.05)) * PRIOR
 BLUR /= BLUR.sum(axis=1, keepdims=True)
 
+#: Remaining time at 10%, 50% and 90%.
+Quantiles = tuple[float, float, float]
+
 
 def log_priors(likelihoods: Sequence[Likelihood]) -> Singles:
     """By likelihood and alternative; minus infinity past a likelihood's last."""
     table = np.full((len(likelihoods), MOST_ALTERNATIVES), -np.inf, dtype=np.float32)
-    for row, one in zip(table, likelihoods, strict=True):
-        row[: len(one.log_prior)] = one.log_prior
+    odds = [one.log_prior for one in likelihoods]
+    table[np.arange(MOST_ALTERNATIVES) < np.array([*map(len, odds)])[:, None]] = np.concatenate(
+        odds
+    )
     return table
 
 
 def log_support(likelihoods: Sequence[Likelihood], corrections: Singles) -> Singles:
     """The log of each likelihood, unweighted. Its floor bounds the harm of a wrong one."""
     chances = _normalised(log_priors(likelihoods) + corrections[:, 1:]) + _FLOOR
-    pairs = zip(chances, likelihoods, strict=True)
-    mixed = np.array([row[: len(one.log_prior)] @ one.density for row, one in pairs]) + 1e-30
+    mixed = np.empty((len(likelihoods), len(SHARES)), dtype=np.float32)
+    for row, one, out in zip(chances, likelihoods, mixed, strict=True):
+        row[: len(one.density)].dot(one.density, out)
+    mixed += 1e-30
     return np.asarray(np.log(mixed / mixed.max(axis=1, keepdims=True) + _FLOOR))
 
 
@@ -69,14 +76,25 @@ def within(pooled: Floats, each: Sequence[Floats]) -> Floats:
 
     Sources repeat each other, so that their product can be surer than any has reason to be.
     """
-    below = np.cumsum(each, axis=1)
-    held = pooled.cumsum().clip(below.min(axis=0), below.max(axis=0))
-    return np.maximum(np.diff(held, prepend=0.0), 1e-12)
+    below = np.array([pooled, *each]).cumsum(axis=1)
+    held: Floats = np.minimum(np.maximum(below[0], below[1:].min(axis=0)), below[1:].max(axis=0))
+    held[1:] -= held[:-1]
+    return np.maximum(held, 1e-12)
 
 
-def information(chances: Floats) -> float:
-    """How much a belief says beyond the prior, in nats."""
-    return float(chances @ np.log(chances / PRIOR))
+def information(chances: Floats) -> Floats:
+    """How much each belief says beyond the prior, in nats."""
+    return np.asarray((chances * np.log(chances / PRIOR)).sum(axis=-1))
+
+
+def quantiles_of(beliefs: Floats, ages_s: Sequence[float]) -> list[Quantiles]:
+    """For each row, at the job's newest reading."""
+    below = beliefs.cumsum(axis=1)
+    bins = (below[:, None, :-1] < _DECILES[:, None]).sum(axis=2)
+    rows = np.arange(len(beliefs))[:, None]
+    short = (below[rows, bins] - _DECILES) / beliefs[rows, bins]
+    ratios = EDGE_RATIOS[bins + 1] * (1 - short) + EDGE_RATIOS[bins] * short
+    return [*map(tuple, (ratios * np.array(ages_s)[:, None]).tolist())]
 
 
 def remaining_quantiles(chances: Floats, age_s: float, lag_s: float) -> tuple[float, ...]:

@@ -5,7 +5,6 @@ bundle lists what its combiner was fitted on, and anything newer is left as its 
 """
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -48,14 +47,22 @@ class FeatureLayout(Struct, frozen=True):
             max(self.features, *(len(one.features) for one in seen)),
         )
 
-    def table(self, pooled: Sequence[Likelihood]) -> Singles:
-        """A row for each likelihood. None of it names an event or has a unit."""
-        counts, padding = Counter(one.kind for one in pooled), (0.0,) * self.features
-        # Beside earlier runs' work, the other sources mostly repeat what is known.
-        beside = {kind: ("level" in counts, math.log(count) / 2) for kind, count in counts.items()}
-        numbers = [(*one.features, *padding)[: self.features] + beside[one.kind] for one in pooled]
-        names = [_one_hot(self, one.kind, one.family) for one in pooled]
-        table = np.concatenate([names, numbers], axis=1, dtype=np.float32)
+    def table(self, pools: Sequence[Sequence[Likelihood]]) -> Singles:
+        """A row for each likelihood of each pool. None of it names an event or has a unit."""
+        padding, numbers = (0.0,) * self.features, list[float]()
+        for pooled in pools:
+            kinds = [one.kind for one in pooled]
+            # Beside earlier runs' work, the other sources mostly repeat what is known.
+            beside = {
+                kind: ("level" in kinds, math.log(kinds.count(kind)) / 2) for kind in {*kinds}
+            }
+            for one in pooled:
+                numbers += (one.features + padding)[: self.features] + beside[one.kind]
+        names = [(one.kind, one.family) for pooled in pools for one in pooled]
+        places = {name: place for place, name in enumerate({*names})}
+        one_hots = np.array([_one_hot(self, *name) for name in places])
+        own = np.fromiter(numbers, np.float32).reshape(len(names), -1)
+        table = np.concatenate([one_hots[[places[name] for name in names]], own], axis=1)
         table[np.isnan(table)] = 0
         return table.clip(-3, 3)
 
@@ -79,8 +86,7 @@ class Combiner:
 
     def corrections(self, pools: Sequence[Sequence[Likelihood]]) -> Singles:
         """A row for each likelihood of each pool, in order."""
-        table = np.concatenate([self.layout.table(pooled) for pooled in pools])
-        return np.asarray(self.session.run(None, {"features": table})[0])
+        return np.asarray(self.session.run(None, {"features": self.layout.table(pools)})[0])
 
 
 def combiner_of(bundle: Bundle) -> Combiner | None:

@@ -4,9 +4,10 @@ The unknown is the share of its run that a job has behind it. Nothing here has a
 of seconds and a job of days look alike.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from lastlap.core.forecasts import Verdict
 from lastlap.forecast.trace import Floats, Singles
@@ -27,10 +28,10 @@ PRIOR /= PRIOR.sum()
 #: An estimate's real error may be this many times what its source believes.
 _WIDTHS = np.array([0.4, 1.0, 2.5, 6.0], dtype=np.float32)[:, None]
 WIDTH_LOG_PRIOR: Singles = np.array([-2.0, 0.0, -1.0, -2.0], dtype=np.float32)
+_NO_ALTERNATIVE: Singles = np.zeros(1, np.float32)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Likelihood:
+class Likelihood(Struct, frozen=True, eq=False, kw_only=True, gc=False):
     """One comparison between the job and what a source expects."""
 
     #: How it was obtained, and what it measures. The combiner learns how far to believe each kind
@@ -41,7 +42,7 @@ class Likelihood:
     #: alternative: a law that a counter may follow, or a width that an error may have.
     density: Singles
     #: The log-odds of each alternative before the combiner corrects them.
-    log_prior: Singles = field(default_factory=lambda: np.zeros(1, np.float32))
+    log_prior: Singles = _NO_ALTERNATIVE
     #: Likewise its weight; below one where likelihoods repeat each other.
     weight: float = 1.0
     #: Numbers between -3 and 3 from which the combiner can tell how reliable it is. Bundles know
@@ -99,4 +100,7 @@ def at_widths(errors: Floats) -> Singles:
 
 def student(squares: Singles) -> Singles:
     """A heavy-tailed bell, Student's t with three degrees of freedom, at squared errors."""
-    return np.asarray(np.square(3 / (3 + squares)))
+    bell: Singles = squares + 3
+    np.divide(3, bell, out=bell)
+    bell *= bell
+    return bell

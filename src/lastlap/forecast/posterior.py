@@ -1,24 +1,17 @@
 """Turns the sources' answers into a forecast, or into the reason why there is none."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 
-import numpy as np
-
-from lastlap.core.forecasts import LEVELS, Activity, Forecast, SourceReport, Verdict
+from lastlap.core.forecasts import Activity, Forecast, SourceReport, Verdict
 from lastlap.core.gpus import GpuUse
 from lastlap.forecast.activity import Lulls, activity, lulls, silence
-from lastlap.forecast.combine import (
-    belief,
-    information,
-    remaining_quantiles,
-    weighted_support,
-    within,
-)
+from lastlap.forecast.combine import Quantiles, information, remaining_quantiles
 from lastlap.forecast.combiner import Combiner
 from lastlap.forecast.evidence import Abstention
 from lastlap.forecast.gpu_use import gpu_use, is_at_work
 from lastlap.forecast.likelihood import Answer
+from lastlap.forecast.pooled import Asked, Pooled, pool
 from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.sources.table import SOURCES, SourceAnswers
 from lastlap.forecast.trace import Floats
@@ -27,10 +20,6 @@ from lastlap.forecast.trace import Floats
 _LEAST_INFORMATION = 0.2
 #: A job whose GPUs are not measured may go without traffic or progress for this share of its age.
 _GPU_SILENCE = 0.05
-_LOW, _MIDDLE, _HIGH = (LEVELS.index(level) for level in (0.1, 0.5, 0.9))
-
-#: Remaining time at 10%, 50% and 90%.
-Quantiles = tuple[float, float, float]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,6 +29,7 @@ class Posterior:
     age_s: float
     #: The chance of each share done; `None` when there is no forecast.
     chances: Floats | None = None
+    quantiles: Quantiles | None = None
     doubt: str = ""
     activity: Activity = "unknown"
     last_phase: Verdict = "cannot say"
@@ -67,35 +57,16 @@ class Posterior:
         )
 
 
-def quantiles_of(chances: Floats, age_s: float) -> Quantiles:
-    quantiles_s = remaining_quantiles(chances, age_s, 0.0)
-    return quantiles_s[_LOW], quantiles_s[_MIDDLE], quantiles_s[_HIGH]
-
-
 def combine_answers(
-    inputs: SourceInputs, said: SourceAnswers, combiner: Combiner | None, bundle: str = ""
-) -> Posterior:
-    """Combines the trusted answers, and notes what each said and how much it counted."""
-    answers = {name: one for name, one in said.items() if isinstance(one, Answer)}
-    trusted = {name: one for name, one in answers.items() if name not in inputs.distrusted}
-    # Beside the primary source the others count for little, which must not hide their own answers.
-    apart = {n: one for n, one in answers.items() if not (SOURCES[n].primary and n in trusted)}
-    together, alone, chances = _beliefs(trusted, apart, combiner)
-    each = together | alone
-    nats = {name: information(one) for name, one in together.items()}
-    weights = {name: own / (sum(nats.values()) or 1.0) for name, own in nats.items()}
-    for name, answer in answers.items():
-        if (outright := answer.outright) is None:
-            continue
-        each[name] = outright.mixed(each[name])
-        if name in trusted and chances is not None:
-            chances = outright.mixed(chances)
-            weights = {other: (1 - outright.certainty) * old for other, old in weights.items()}
-            weights[name] += outright.certainty
-    if chances is not None:
-        chances = within(chances, [each[name] for name in trusted])
-    by_source = {name: quantiles_of(one, inputs.age_s) for name, one in each.items()}
+    jobs: Sequence[Asked], combiner: Combiner | None, bundle: str = ""
+) -> list[Posterior]:
+    """Combines each job's trusted answers, and notes what each said and how much it counted."""
+    pairs = zip(jobs, pool(jobs, combiner), strict=True)
+    return [_concluded(inputs, said, pooled, bundle) for (inputs, said), pooled in pairs]
 
+
+def _concluded(inputs: SourceInputs, said: SourceAnswers, pooled: Pooled, bundle: str) -> Posterior:
+    trusted, chances, quantiles, weights, by_source = pooled
     # A job whose progress bar has been wrong cannot pass for working by printing one.
     trace = inputs.evidence.whole
     printing = not any(SOURCES[name].printed for name in inputs.distrusted)
@@ -130,6 +101,7 @@ def combine_answers(
     return Posterior(
         age_s=inputs.age_s,
         chances=None if doubt else chances,
+        quantiles=None if doubt else quantiles,
         doubt=doubt,
         activity=doing,
         gpus=gpus,
@@ -144,25 +116,6 @@ def combine_answers(
 def _is_counted(answer: Answer) -> bool:
     outright = answer.outright
     return outright is not None and outright.counted and outright.certainty > 0.5
-
-
-def _beliefs(
-    trusted: dict[str, Answer], apart: dict[str, Answer], combiner: Combiner | None
-) -> tuple[dict[str, Floats], dict[str, Floats], Floats | None]:
-    """Each trusted answer's belief as weighed in the pool, each of `apart` alone, and the pool."""
-    if not (trusted or apart):
-        return {}, {}, None
-    pooled = [one for answer in trusted.values() for one in answer.likelihoods]
-    pools = [pooled, *(answer.likelihoods for answer in apart.values())]
-    rows = weighted_support([pool for pool in pools if pool], combiner)
-    counts = [len(answer.likelihoods) for answer in (*trusted.values(), *apart.values())]
-    sums = np.add.reduceat(rows, [*accumulate(counts[:-1], initial=0)], dtype=np.float64)
-    *each, whole = belief(np.concatenate([sums, sums[: len(trusted)].sum(axis=0)[None]]))
-    return (
-        dict(zip(trusted, each, strict=False)),
-        dict(zip(apart, each[len(trusted) :], strict=True)),
-        whole.copy() if trusted else None,
-    )
 
 
 def _report(

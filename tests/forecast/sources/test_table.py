@@ -1,9 +1,8 @@
 """A new source is one function and one row, and older bundles go on working beside it."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from lastlap.core.wire.admin import AskModels
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path

@@ -21,32 +21,31 @@ def extrapolate(
     ages_s, shares = ages_s[known], shares[known]
     if not len(shares):
         return Abstention(f"no {what} was seen")
-    steps = np.diff(shares)
+    steps = shares[1:] - shares[:-1]
     if (steps < -0.02).any():
         return Abstention(f"its {what} has started again, so it does not measure the whole run")
-    advances = np.flatnonzero(steps > 0) + 1
+    advances = (steps > 0).nonzero()[0] + 1
     if max(shares[0] * (len(advances) == 0), steps.max(initial=0.0)) > _LARGEST_JUMP:
         return Abstention(f"its {what} jumped to {shares[-1]:.0%} at once")
     if len(advances) < _FEWEST_ADVANCES or shares[-1] - shares[advances[0]] < least_rise:
         return Abstention(f"its {what} is not advancing")
     moments_s, reached = ages_s[advances], np.minimum(shares[advances], 1.0)
-    span_s, risen = moments_s[-1] - moments_s[0], reached[-1] - reached[0]
+    (first_s, *_, last_s), (first, *_, last) = moments_s.tolist(), reached.tolist()
+    span_s, risen = last_s - first_s, last - first
     if risen <= 0:
         return Abstention(f"its {what} is not advancing")
     rate = risen / span_s
-    total_s = float(moments_s[-1] + (1 - reached[-1]) / rate)
-    line = reached[0] + rate * (moments_s - moments_s[0])
-    bend = float(np.mean(reached - line) / risen)
-    wobble = float(np.abs(reached - line).max() / risen)
-    waited = float(1 - moments_s[-1] / age_s)
-    complete = bool(reached[-1] > 0.995)
-    features = (reached[-1], complete, 5 * wobble, 5 * bend, 5 * waited, span_s / age_s, reached[0])
-    log_sigma = 0.05 + wobble + 0.1 * (1 - reached[-1])
+    total_s = last_s + (1 - last) / rate
+    gaps = ((reached - first - rate * (moments_s - first_s)) / risen).tolist()
+    bend, wobble = sum(gaps) / len(gaps), max(map(abs, gaps))
+    waited, complete = 1 - last_s / age_s, last > 0.995
+    features = (last, complete, 5 * wobble, 5 * bend, 5 * waited, span_s / age_s, first)
+    log_sigma = 0.05 + wobble + 0.1 * (1 - last)
     likelihood = total_time_likelihood("extrapolated", age_s, total_s, log_sigma, family, features)
     outlook = f"on course for {format_duration(total_s)}"
     if complete:
         outlook = "but work may follow that it does not measure"
-    return Answer((likelihood,), f"its {what} is at {reached[-1]:.0%}, {outlook}")
+    return Answer((likelihood,), f"its {what} is at {last:.0%}, {outlook}")
 
 
 def joined(compared: list[Likelihood], says: str, own: Answer | Abstention) -> Answer | Abstention:

@@ -1,13 +1,12 @@
 """All that a source may read."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from lastlap.forecast.evidence import Abstention, Evidence
 from lastlap.forecast.sources.equation import RuntimeEstimate
 from lastlap.forecast.sources.history import Runtimes
 from lastlap.forecast.sources.lastphase import LastPhaseAnswer
-from lastlap.forecast.sources.pace.compare import Comparison, compare
+from lastlap.forecast.sources.pace.compare import NO_COMPARISON, Comparison
 from lastlap.forecast.sources.pace.runs import PaceRun
 
 _NOT_ASKED = Abstention("it was not asked")
@@ -25,16 +24,12 @@ class SourceInputs:
     requested_s: float | None = None
     #: Sources that have misled us about jobs like it, or are left out of an evaluation.
     distrusted: frozenset[str] = frozenset()
-    #: What the bundle's models say. The forecaster fills these in, for many jobs at once.
+    #: What the bundle's models and the runs say. The forecaster fills these in, for many at once.
     phase: LastPhaseAnswer | Abstention = _NOT_ASKED
     estimate: RuntimeEstimate | Abstention = _NOT_ASKED
+    comparison: Comparison = NO_COMPARISON
 
     @property
     def age_s(self) -> float:
         """The job's age at its newest reading."""
         return float(self.evidence.whole.ages_s[-1])
-
-    @cached_property
-    def comparison(self) -> Comparison:
-        """With the finished runs. It is the costly step, so the sources share it."""
-        return compare(self.evidence.whole, self.runs)

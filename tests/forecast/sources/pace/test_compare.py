@@ -31,7 +31,7 @@ def computing(length_s, size=2000, cores=1, logs=False):
 
 def compared(profile, share, earlier):
     trace = Evidence.of(profile).until(share * profile.duration_s).whole
-    return compare(trace, [*map(run_of, earlier)])
+    return compare([(trace, [*map(run_of, earlier)])])[0]
 
 
 @pytest.mark.parametrize("lengths_s", [(20, 20.2, 19.9), (16, 20, 18), (8, 13, 20)])

@@ -60,14 +60,17 @@ def age_of(evidence: Evidence) -> float:
 
 def _stated(whole: Trace, sample_s: float) -> float:
     shares = whole.column(channels.PROGRESS)
+    if not np.fmax.reduce(shares) > 0:
+        return np.nan
     end = _timed(whole, shares, sample_s)
     # A node of an earlier release sends only the share.
     moved_s = np.fmin(whole.column(channels.PROGRESS_MOVED_S), whole.ages_s)
     moved_s, shares = moved_s[:end], shares[:end]
-    seen = np.flatnonzero(shares > 0)
-    if len(seen) and np.ptp(shares[seen]) == 0:
+    seen = shares > 0
+    moved_s, shares = moved_s[seen], shares[seen]
+    if len(shares) and (shares == shares[0]).all():
         # Buffered output has shown one block so far, so start-up is timed with the steps.
-        return float(moved_s[seen[0]] / shares[seen[0]])
+        return float(moved_s[0] / shares[0])
     return _at_full_share(moved_s, shares)
 
 
@@ -80,24 +83,23 @@ def _streamed(whole: Trace, sample_s: float) -> float:
 
 def _timed(whole: Trace, shares: Floats, sample_s: float) -> int:
     """How many readings a step is timed over."""
-    enough = np.flatnonzero((whole.ages_s >= sample_s) & (shares >= _TIMED_SHARE))
+    enough = ((whole.ages_s >= sample_s) & (shares >= _TIMED_SHARE)).nonzero()[0]
     return int(enough[0]) + 1 if len(enough) else len(whole)
 
 
 def _at_full_share(ages_s: Floats, shares: Floats) -> float:
     """The age at which the share would be whole; NaN until it has been seen to rise."""
-    ages_s, shares = ages_s[shares > 0], shares[shares > 0]
-    steps = np.diff(shares, prepend=np.inf)
-    if not len(steps):
+    first = last = (0.0, np.inf)
+    for age_s, share in zip(ages_s.tolist(), shares.tolist(), strict=True):
+        if 0 < share < last[1]:
+            # Where it fell, the count started again.
+            first = last = age_s, share
+        elif share > last[1]:
+            last = age_s, share
+    if first is last:
         return np.nan
-    # Where it fell, the count started again.
-    moves = np.flatnonzero(steps)
-    moves = moves[moves >= np.flatnonzero(steps < 0)[-1]]
-    if len(moves) < 2:
-        return np.nan
-    first, last = moves[0], moves[-1]
-    slowness = (ages_s[last] - ages_s[first]) / (shares[last] - shares[first])
-    return float(ages_s[last] + max(1 - shares[last], 0) * slowness)
+    slowness = (last[0] - first[0]) / (last[1] - first[1])
+    return float(last[0] + max(1 - last[1], 0) * slowness)
 
 
 def _total(parts: list[Trace], counter: str, sample_s: float) -> float:
@@ -111,5 +113,5 @@ def _total(parts: list[Trace], counter: str, sample_s: float) -> float:
 
 def _gauge(parts: list[Trace], gauge: str, sample_s: float) -> float:
     """The most that any part showed, up to its first reading after the sample."""
-    seen = [part.column(gauge)[: np.searchsorted(part.ages_s, sample_s) + 1] for part in parts]
+    seen = [part.column(gauge)[: part.ages_s.searchsorted(sample_s) + 1] for part in parts]
     return float(np.fmax.reduce(np.concatenate(seen), initial=0.0))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Literal
 
@@ -115,11 +115,14 @@ class LastPhaseModels:
         starts = owners.searchsorted(np.arange(len(jobs) + 1)).tolist()
         # The second row is the predictability classifier's.
         chances = np.full((2, len(batch)), np.nan)
+        questions = []
         for app, (first, end) in spans.items():
             rows = slice(starts[first], starts[end])
             for row, classifier in zip(chances, _classifiers(models, app), strict=False):
-                network = partial(run_network, self._bundle.session(classifier.file))
-                row[rows] = classifier.chances(batch.take(rows), network)
+                questions.append((row[rows], classifier, *classifier.question(batch.take(rows))))
+        for row, classifier, fit, inputs in questions:
+            if inputs is not None:
+                row[fit] = run_network(self._bundle.session(classifier.file), inputs)
         votes = np.transpose([voted(row, owners, len(jobs)) for row in chances]).tolist()
         for app, span in spans.items():
             asked = _classifiers(models, app)

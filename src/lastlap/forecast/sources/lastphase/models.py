@@ -80,12 +80,18 @@ class Classifier(Struct, frozen=True, kw_only=True):
 
     def chances(self, batch: WindowFeatures, network: Network) -> Floats:
         """The network's answer for each window; NaN for those that it must not be asked about."""
-        fit = self.features.measured(batch.windows) & ~self.beyond(batch.stats).any(axis=1)
+        fit, inputs = self.question(batch)
         chances = np.full(len(batch), np.nan)
-        if count := np.count_nonzero(fit):
-            asked = batch if count == len(batch) else batch.take(fit)
-            chances[fit] = network(self.features.inputs(asked))
+        if inputs is not None:
+            chances[fit] = network(inputs)
         return chances
+
+    def question(self, batch: WindowFeatures) -> tuple[Bools, Inputs | None]:
+        """The windows that the network may be asked about, and their inputs if there are any."""
+        fit = self.features.measured(batch.windows) & ~self.beyond(batch.stats).any(axis=1)
+        if not (count := np.count_nonzero(fit)):
+            return fit, None
+        return fit, self.features.inputs(batch if count == len(batch) else batch.take(fit))
 
 
 def is_unsure(chances: Floats | float, sure: float) -> Bools:

@@ -4,9 +4,11 @@ from collections import OrderedDict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lastlap.core import channels as ch
 from lastlap.forecast.activity import Lulls, longest_lulls
@@ -44,6 +46,7 @@ _UNUSED = {
     ch.CPU_MIGRATIONS,
 }
 _PEAKS = (ch.RSS_BYTES, ch.INPUT_BYTES, ch.SIZE_HINT, ch.PROGRESS, ch.EPOCHS)
+_LACKING = np.full((1, len(STAGES)), np.nan, dtype=np.float32)
 
 
 def work_of(trace: Trace) -> tuple[tuple[str, ...], Floats]:
@@ -52,24 +55,24 @@ def work_of(trace: Trace) -> tuple[tuple[str, ...], Floats]:
     All of them only rise.
     """
     names, columns = _counted(trace.channels)
-    size = trace.column(ch.INPUT_BYTES)
-    first = [
-        trace.ages_s,
-        *(trace.column(name) for name in _PEAKS),
-        trace.column(ch.INPUT_OFFSET) / np.where(size > 0, size, np.nan),
-    ]
-    rows = np.concatenate([first, trace.values.T[columns]])
+    rows = np.empty((len(trace.channels) + 2, len(trace)))
+    rows[:-2], rows[-2], rows[-1] = trace.values.T, trace.ages_s, np.nan
+    rows = rows.take(columns, axis=0)
+    size, peaked = rows[names.index(ch.INPUT_BYTES)], names.index(OFFSET_SHARE) + 1
+    rows[peaked - 1] /= np.where(size > 0, size, np.nan)
     peaks = np.fmax.accumulate(rows, axis=1)
-    newest = [*peaks[: len(first), -1].tolist(), *rows[len(first) :, -1].tolist()]
+    newest = [*peaks[:peaked, -1].tolist(), *rows[peaked:, -1].tolist()]
     kept = [place for place, value in enumerate(newest) if value == value][:MOST_CHANNELS]
-    return tuple(names[place] for place in kept), np.fmax(peaks[kept], 0.0)
+    return tuple(names[place] for place in kept), np.fmax(peaks.take(kept, axis=0), 0.0)
 
 
 @lru_cache(maxsize=64)
-def _counted(channels: tuple[str, ...]) -> tuple[tuple[str, ...], list[int]]:
-    """The names of all kinds of work, and the places of the last of them among the channels."""
+def _counted(channels: tuple[str, ...]) -> tuple[tuple[str, ...], NDArray[np.intp]]:
+    """The names of all kinds of work, and their places: the age's is -2, and an absent one's -1."""
     counters = [name for name in channels if name not in ch.GAUGES and name not in _UNUSED]
-    return (AGE, *_PEAKS, OFFSET_SHARE, *counters), [channels.index(name) for name in counters]
+    read = (*_PEAKS, ch.INPUT_OFFSET, *counters)
+    places = [-2, *(channels.index(name) if name in channels else -1 for name in read)]
+    return (AGE, *_PEAKS, OFFSET_SHARE, *counters), np.array(places)
 
 
 def work_at(ages_s: Floats, work: Floats, moments_s: Floats) -> Floats:
@@ -77,7 +80,10 @@ def work_at(ages_s: Floats, work: Floats, moments_s: Floats) -> Floats:
     if ages_s[0] > 0:
         ages_s = np.concatenate([[0.0], ages_s])
         work = np.concatenate([np.zeros((len(work), 1)), work], axis=1)
-    return np.array([np.interp(moments_s, ages_s, row) for row in work])
+    part, before = np.modf(np.interp(moments_s, ages_s, np.arange(len(ages_s))))
+    places = before.astype(np.intp)
+    low, high = work.take(places, axis=1), work.take(places + 1, axis=1, mode="clip")
+    return np.asarray(low + part * (high - low))
 
 
 def interpolation(shares: Floats) -> Floats:
@@ -85,12 +91,25 @@ def interpolation(shares: Floats) -> Floats:
     return np.array([np.interp(shares, STAGES, row) for row in np.eye(len(STAGES))])
 
 
-TO_SHARES = interpolation(SHARES)
+_TO_SHARES = interpolation(SHARES).astype(np.float32)
+
+
+def at_shares(values: Floats | Singles) -> Singles:
+    """With the last axis taken from `STAGES` to `SHARES`."""
+    rows = values.reshape(-1, len(STAGES)).astype(np.float32, copy=False)
+    return (rows @ _TO_SHARES).reshape(*values.shape[:-1], len(SHARES))
+
+
+def mean_of_runs(values: Any) -> Any:
+    """Over the first axis. On arrays this small, `mean` takes three times as long."""
+    return np.add.reduce(values) / len(values)
 
 
 def steady_work(curves: Floats) -> Floats:
     """Each run's work in each channel, less a last burst that would drown all before it."""
     steady = curves[:, :, STEADY_AT]
+    if steady.min() > 0:
+        return steady
     return np.where((steady > 0).all(axis=0), steady, curves.max(axis=2))
 
 
@@ -123,20 +142,21 @@ class PaceRun:
 
 def curves_of(runs: Sequence[PaceRun], names: tuple[str, ...]) -> Floats:
     """Indexed by run, name and stage; NaN where a run lacks that kind of work."""
-    curves = np.full((len(runs), len(names), len(STAGES)), np.nan)
-    for table, run in zip(curves, runs, strict=True):
-        wanted, held = _common(names, run.names)
-        table[wanted] = run.curves[held]
-    return curves
+    places = _places(names, tuple([run.names for run in runs]))
+    rows = np.concatenate([*(run.curves for run in runs), _LACKING])
+    return rows.take(places, axis=0).astype(np.float64)
 
 
 @lru_cache(maxsize=1024)
-def _common(names: tuple[str, ...], others: tuple[str, ...]) -> tuple[Any, Any]:
-    """The places in each of the names that both have."""
-    if names == others:
-        return slice(None), slice(None)
-    both = [name for name in names if name in others]
-    return tuple(np.array([[*map(one.index, both)] for one in (names, others)], dtype=np.intp))
+def _places(names: tuple[str, ...], kinds: tuple[tuple[str, ...], ...]) -> NDArray[np.intp]:
+    """By run and name, the place among all the runs' curves; -1 where it lacks that kind."""
+    starts = accumulate(map(len, kinds), initial=0)
+    return np.array(
+        [
+            [start + own.index(name) if name in own else -1 for name in names]
+            for own, start in zip(kinds, starts, strict=False)
+        ]
+    )
 
 
 @lru_cache(maxsize=256)

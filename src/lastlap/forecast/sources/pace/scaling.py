@@ -27,14 +27,16 @@ work of its regressor implies an x, and its own work w follows Student's t:
     (7) variance(u) = s sigma2 (1 + 1 / n) + rho2 + the variance of the runs' shapes about g(u)
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lastlap.forecast.likelihood import SHARES, student
-from lastlap.forecast.sources.pace.runs import LATE, STAGES, TO_SHARES, steady_work
+from lastlap.forecast.sources.pace.runs import LATE, STAGES, at_shares, mean_of_runs, steady_work
 from lastlap.forecast.trace import Floats, Singles
 
 
@@ -88,7 +90,11 @@ _LEAST_SIGMA = 0.004
 #: The slope of ln(work) over a run that counts as rising; steady work has 1.1 to 2.
 _RISING = 0.15
 _LATE_SHARE = int(np.abs(SHARES - 0.75).argmin())
-_SINGLES_TO_SHARES = TO_SHARES.astype(np.float32)
+_TAU2, _SIGMA02 = _TAU**2, _SIGMA0**2
+#: As matrices, these take the mean of the late stages, and smooth over neighbouring stages.
+_LATE_MEAN = np.eye(len(STAGES))[LATE].mean(axis=0)
+_SMOOTH = np.eye(len(STAGES), dtype=np.float32)
+_SMOOTH[:, 1:-1] = _SMOOTH[:, 1:-1] / 2 + (_SMOOTH[:, 2:] + _SMOOTH[:, :-2]) / 4
 
 
 class WorkFit(NamedTuple):
@@ -128,60 +134,83 @@ class ScalingModels:
 
     @staticmethod
     def fit(
-        curves: Floats, inputs: tuple[int, ...], regressors: list[Regressors]
+        curves: Floats, inputs: tuple[int, ...], regressors: Sequence[Regressors]
     ) -> "ScalingModels":
         """`curves` is runs x channels x stages; `inputs` tells which runs repeat each other."""
-        places = [
-            [getattr(own, law.regressor) if law.regressor else 0 for law in _LAWS]
-            for own in regressors
-        ]
-        usable = np.array([[place is not None for place in row] for row in places])
-        regressor = np.array([[place or 0 for place in row] for row in places])
+        regressor, log_prior = _laws_open_to(tuple(regressors))
         floors = FLOOR * steady_work(curves)
         logs = np.log(curves + floors[:, :, None])
-        y = logs[:, :, LATE].mean(axis=2)
+        y = logs @ _LATE_MEAN
         shapes = logs - y[:, :, None]
-        g = shapes.mean(axis=0)
-        floor = np.exp((np.log(floors) - y).mean(axis=0))
+        g = mean_of_runs(shapes)
+        floor = np.exp(mean_of_runs(np.log(floors) - y))
 
         fit = _regress(y, inputs, regressor)
-        variance = fit.variance[:, :, None] + _shape_variance(shapes, regressor, fit)
-        log_odds = np.where(usable, fit.log_evidence + _LOG_PRIOR, -np.inf)
+        beta = _singles(fit.beta[:, :, None])
+        variance = _shape_variance(_singles(shapes - g), _singles(g), regressor, beta, fit.n)
+        variance += _singles(fit.variance[:, :, None])
+        log_odds = fit.log_evidence + log_prior
         chances = np.exp(log_odds - log_odds.max(axis=1, keepdims=True))
         chances /= chances.sum(axis=1, keepdims=True)
-        rises = np.diff(logs[:, :, LATE][:, :, ::2]) / (2 * STAGES[1])
+        late = logs[:, :, LATE][:, :, ::2]
+        rising = late[:, :, 1:] - late[:, :, :-1] > _RISING * 2 * STAGES[1]
         bare = np.maximum(np.exp(g) - floor[:, None], 0) + _LOW_FLOOR
         return ScalingModels(
             unit=np.exp(fit.a),
             floor=_singles(floor[:, None, None]),
-            g=_singles(g @ TO_SHARES)[:, None],
-            bare_g=_singles(np.log(bare) @ TO_SHARES),
+            g=at_shares(g)[:, None],
+            bare_g=at_shares(np.log(bare)),
             regressor=regressor,
-            beta=_singles(fit.beta[:, :, None]),
+            beta=beta,
             beta_variance=_singles(fit.beta_variance[:, :, None]),
-            sigma=_singles(np.sqrt(variance)),
+            sigma=np.sqrt(variance, out=variance),
             log_odds=_singles(log_odds),
             chances=chances,
-            steadiness=(rises > _RISING).mean(axis=(0, 2)),
+            steadiness=rising.sum(axis=(0, 2)) / rising[:, 0].size,
             proven=chances @ _EXACT * (1 - 1 / fit.n),
         )
 
     def fit_of(self, done: Floats) -> "WorkFit":
-        """How well the work done so far fits each law at each share: equation (6)."""
-        w = _singles(np.minimum(done / self.unit, 1e12))[:, None]
-        x = (np.log(w + _LOW_FLOOR) - self.bare_g)[self.regressor]
-        beta_x = (self.beta * x).clip(-30, 30)
-        floored = w[:, None] + self.floor * np.exp(beta_x)
-        sigma = self.sigma.reshape(-1, len(STAGES)) @ _SINGLES_TO_SHARES
-        variance = np.square(sigma).reshape(floored.shape) + self.beta_variance * np.square(x)
-        errors = np.log(floored) - beta_x - self.g
-        jacobian = (w[:, None] + self.floor) / floored
-        usable = np.isfinite(self.log_odds)[:, :, None]
-        return WorkFit(
-            density=student(np.square(errors) / variance) * jacobian / np.sqrt(variance) * usable,
-            overdue=(self.chances * errors[:, :, 0].clip(0)).sum(axis=1),
-            spread=(self.chances * np.log(variance[:, :, _LATE_SHARE])).sum(axis=1) / 2,
-        )
+        """How well the work done so far fits each law at each share: equation (6).
+
+        These arrays are a forecast's largest. Reusing them keeps them in the processor's cache.
+        """
+        w = _singles(np.minimum(done / self.unit, 1e12))[:, None, None]
+        x = (np.log(w[:, 0] + _LOW_FLOOR) - self.bare_g).take(self.regressor, axis=0)
+        beta_x = self.beta * x
+        beta_x.clip(-30, 30, out=beta_x)
+        x *= x
+        x *= self.beta_variance
+        variance = at_shares(self.sigma)
+        variance *= variance
+        variance += x
+        floored = np.exp(beta_x)
+        floored *= self.floor
+        floored += w
+        errors = np.log(floored, out=x)
+        errors -= beta_x
+        errors -= self.g
+        overdue = (self.chances * np.maximum(errors[:, :, 0], 0)).sum(axis=1)
+        spread = (self.chances * np.log(variance[:, :, _LATE_SHARE])).sum(axis=1) / 2
+        errors *= errors
+        errors /= variance
+        density = student(errors)
+        # The Jacobian is (w + floor) / floored.
+        floored *= np.sqrt(variance, out=variance)
+        density /= floored
+        density *= (w + self.floor) * np.isfinite(self.log_odds)[:, :, None]
+        return WorkFit(density, overdue, spread)
+
+
+@lru_cache(maxsize=256)
+def _laws_open_to(regressors: tuple[Regressors, ...]) -> tuple[NDArray[np.intp], Floats]:
+    """By channel and law: the regressor's place, and the log prior, minus infinity without one."""
+    places = [
+        [getattr(own, law.regressor) if law.regressor else 0 for law in _LAWS] for own in regressors
+    ]
+    usable = np.array([[place is not None for place in row] for row in places])
+    regressor = np.array([[place or 0 for place in row] for row in places])
+    return regressor, np.where(usable, _LOG_PRIOR, -np.inf)
 
 
 class _Regression(NamedTuple):
@@ -201,42 +230,55 @@ def _regress(
 ) -> _Regression:
     """Equations (1) to (5), for every channel and law at once."""
     # Repeats of one input say nothing about a law, and only show how much runs vary.
-    members = np.unique(inputs)[:, None] == np.array(inputs)
+    members, means = _members(inputs)
     n, m = members.shape
-    y = members @ y_of_runs / members.sum(axis=1, keepdims=True)
-    within = _unexplained(y_of_runs - members.T @ y, regressor, _BETA0)
-    rho2 = np.square(within).sum(axis=0) / max(m - n, 1)
-    sigma2 = _SIGMA0**2 + rho2 * n / m
+    y, rho2 = y_of_runs, 0.0
+    if m > n:
+        y = means @ y_of_runs
+        within = _unexplained(y_of_runs - members.T @ y, regressor, _BETA0)
+        rho2 = np.square(within).sum(axis=0) / (m - n)
+    sigma2 = _SIGMA02 + rho2 * n / m
 
-    a = y.mean(axis=0)
-    x, e = (y - a)[:, regressor], _unexplained(y - a, regressor, _BETA0)
-    s_xx, s_xe, s_ee = (product.sum(axis=0) / sigma2 for product in (x * x, x * e, e * e))
-    v = _TAU**2 / (1 + _TAU**2 * s_xx)
+    a = mean_of_runs(y)
+    y = y - a
+    x, e = y.take(regressor, axis=1), _unexplained(y, regressor, _BETA0)
+    s_xx, s_xe, s_ee = np.array([x * x, x * e, e * e]).sum(axis=1) / sigma2
+    v = _TAU2 / (1 + _TAU2 * s_xx)
     q, nu = s_ee - v * s_xe**2, _NU0 + n - 1
     s = (_NU0 + q) / nu
-    deviance = (n - 1) * np.log(sigma2) + np.log1p(_TAU**2 * s_xx) + nu * np.log1p(q / _NU0)
-    variance = s * sigma2 * (1 + 1 / n) + rho2 + _LEAST_SIGMA**2
+    deviance = (n - 1) * np.log(sigma2) + np.log1p(_TAU2 * s_xx) + nu * np.log1p(q / _NU0)
+    variance = s * (sigma2 * (1 + 1 / n)) + (rho2 + _LEAST_SIGMA**2)
     return _Regression(n, a, _BETA0 + v * s_xe, s * v, variance, -deviance / 2)
 
 
-def _shape_variance(shapes: Floats, regressor: NDArray[np.intp], fit: _Regression) -> Floats:
+@lru_cache(maxsize=256)
+def _members(inputs: tuple[int, ...]) -> tuple[Floats, Floats]:
+    """By input and run: whether the run is of it, and its share in the input's mean."""
+    members = (np.unique(inputs)[:, None] == np.array(inputs)).astype(np.float64)
+    return members, members / members.sum(axis=1, keepdims=True)
+
+
+def _shape_variance(
+    deviations: Singles, g: Singles, regressor: NDArray[np.intp], beta: Singles, n: int
+) -> Singles:
     """The last term of (7), smoothed over neighbouring stages, with room for a shift in time."""
-    g, beta = shapes.mean(axis=0), fit.beta[:, :, None]
-    spread = np.square(_unexplained(shapes - g, regressor, beta)).mean(axis=0)
-    spread[..., 1:-1] = spread[..., 1:-1] / 2 + (spread[..., 2:] + spread[..., :-2]) / 4
-    shift = _jitter(_unexplained(g[None], regressor, beta)[0])
-    return np.asarray(spread * (1 + 2 / max(fit.n - 1, 1)) + np.square(shift))
+    # A step is never met at quite the same stage, so the larger of those on either side counts.
+    steps = np.zeros((2, *g.shape), dtype=np.float32)
+    steps[0, :, 1:] = steps[1, :, :-1] = (g[:, 1:] - g[:, :-1]) * (_JITTER * len(STAGES))
+    squares = _unexplained(np.concatenate([steps, deviations]), regressor, beta)
+    squares *= squares
+    variance: Singles = mean_of_runs(squares[2:]).reshape(-1, len(STAGES)) @ _SMOOTH
+    variance *= 1 + 2 / max(n - 1, 1)
+    variance = variance.reshape(squares[0].shape)
+    variance += np.maximum(squares[0], squares[1])
+    return variance
 
 
-def _unexplained(values: Floats, regressor: NDArray[np.intp], beta: Floats) -> Floats:
+def _unexplained(values: Any, regressor: NDArray[np.intp], beta: Any) -> Any:
     """Each channel less its regressor's part, for each law. The first axis is kept."""
-    return np.asarray(values[:, :, None] - beta * values[:, regressor])
-
-
-def _jitter(curves: Floats) -> Floats:
-    """What a slight shift in time does to a curve: a step is never met at quite the same stage."""
-    steps = np.abs(np.diff(curves, prepend=curves[..., :1], append=curves[..., -1:]))
-    return np.asarray(_JITTER * len(STAGES) * np.maximum(steps[..., :-1], steps[..., 1:]))
+    part = values.take(regressor, axis=1)
+    part *= beta
+    return np.subtract(values[:, :, None], part, out=part)
 
 
 def _singles(values: Any) -> Singles:

@@ -9,7 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from lastlap.forecast.likelihood import student
-from lastlap.forecast.sources.pace.runs import STAGES, TO_SHARES, interpolation, steady_work
+from lastlap.forecast.sources.pace.runs import (
+    STAGES,
+    at_shares,
+    interpolation,
+    mean_of_runs,
+    steady_work,
+)
 from lastlap.forecast.sources.pace.scaling import FLOOR
 from lastlap.forecast.trace import Floats, Singles
 
@@ -18,7 +24,7 @@ PAST = np.array([0.15, 0.3, 0.45, 0.6, 0.72, 0.82, 0.9, 0.96])
 #: A shape that changes less than this from stage to stage places nothing.
 _LEAST_CHANGE = 0.012
 _LEAST_SIGMA = 0.015
-_TO_PAST = interpolation(np.outer(STAGES, PAST).ravel())
+_TO_PAST = interpolation(np.outer(PAST, STAGES).ravel()).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,31 +33,40 @@ class Shapes:
 
     #: Their places among all the channels.
     rows: list[int]
-    usual: Floats
-    sigma: Floats
+    #: By row, point of `PAST` and stage.
+    usual: Singles
+    sigma: Singles
     #: The log of how much each shape changes, over how much it differs between runs.
-    clarity: Floats
+    clarity: list[float]
 
     @staticmethod
     def fit(curves: Floats) -> "Shapes":
         """`curves` is runs x channels x stages."""
-        floor = FLOOR * steady_work(curves)[:, :, None]
-        theirs = (curves @ _TO_PAST).reshape(*curves.shape, len(PAST)) + floor[..., None]
-        theirs /= (curves + floor)[..., None]
-        usual = theirs.mean(axis=0)
-        sigma = np.sqrt(np.square(theirs - usual).mean(axis=(0, 3)) + _LEAST_SIGMA**2)
-        change = np.sqrt(usual[:, len(STAGES) // 3 :].var(axis=1).mean(axis=1))
-        rows = np.flatnonzero(change > _LEAST_CHANGE).tolist()
-        clarity = np.log(change[rows] / sigma[rows].mean(axis=1))
-        return Shapes(rows, usual[rows], sigma[rows] @ TO_SHARES, clarity)
+        steady = steady_work(curves)[:, :, None]
+        # In units of the steady work, so that any amount fits single precision.
+        floored = (np.minimum(curves / steady, 1e30) + FLOOR).astype(np.float32)
+        theirs = floored.reshape(-1, len(STAGES)) @ _TO_PAST
+        theirs = theirs.reshape(*curves.shape[:2], len(PAST), len(STAGES))
+        theirs /= floored[:, :, None]
+        usual = mean_of_runs(theirs)
+        later = usual[:, :, len(STAGES) // 3 :]
+        later = later - later.sum(axis=2, keepdims=True) / later.shape[2]
+        change = np.sqrt(np.einsum("cps,cps->c", later, later) / later[0].size)
+        rows = (change > _LEAST_CHANGE).nonzero()[0]
+        theirs, usual = theirs.take(rows, axis=1), usual.take(rows, axis=0)
+        theirs -= usual
+        theirs *= theirs
+        sigma = np.sqrt(mean_of_runs(theirs).sum(axis=1) / len(PAST) + _LEAST_SIGMA**2)
+        clarity = np.log(change[rows] * len(STAGES) / sigma.sum(axis=1))
+        return Shapes(rows.tolist(), usual, at_shares(sigma), clarity.tolist())
 
     def density(self, done: Floats, past: Floats) -> Singles:
         """For each of `rows`, given every channel's work now and at each of `PAST`."""
-        done, past = done[self.rows, None], past[self.rows]
-        floor = np.where(done > 0, FLOOR * done, 1.0)
-        own = (past + floor) / (done + floor)
-        distances = np.sqrt(np.square(self.usual - own[:, None, :]).mean(axis=2))
-        return student(np.square(distances @ TO_SHARES / self.sigma).astype(np.float32))[:, None]
+        floor = np.where(done > 0, FLOOR * done, 1.0)[:, None]
+        own = ((past + floor) / (done[:, None] + floor)).take(self.rows, axis=0)
+        gaps = self.usual - own.astype(np.float32)[:, :, None]
+        distances = np.sqrt(np.einsum("cps,cps->cs", gaps, gaps) / len(PAST))
+        return student(np.square(at_shares(distances) / self.sigma))[:, None]
 
     def ending(self, done: Floats, past: Floats) -> Floats:
         """For each of `rows`, from 0 to 1: how well the end fits, beside the best fit."""

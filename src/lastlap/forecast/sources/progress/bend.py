@@ -33,15 +33,14 @@ def _error(run: PaceRun, first: float, last: float) -> float | None:
     """ln(time for a step after `last` / between the two shares), if its count was seen there."""
     if PROGRESS not in run.names or last - first < _LEAST_STRETCH:
         return None
-    curve = run.curves[run.names.index(PROGRESS)]
-    shares, places = np.unique(np.nan_to_num(curve), return_index=True)
-    shares, stages = shares[1:], STAGES[places[1:]]
+    curve = np.fmax(run.curves[run.names.index(PROGRESS)], 0)
+    rose = curve[1:] > curve[:-1]
+    shares, stages = curve[1:][rose], STAGES[1:][rose]
     # A count that came in a few blocks shows when it was flushed, not how it rose.
     if 3 * len(shares) < len(STAGES) or shares[-1] < max(0.9, last + _LEAST_STRETCH):
         return None
     first = max(first, shares[0])
     if last - first < _LEAST_STRETCH:
         return None
-    marks = np.array([first, last, shares[-1]])
-    before, after = np.diff(np.interp(marks, shares, stages)) / np.diff(marks)
-    return float(np.log(after / before))
+    began, now, end = np.interp([first, last, shares[-1]], shares, stages).tolist()
+    return float(np.log((end - now) / (shares[-1] - last) * (last - first) / (now - began)))

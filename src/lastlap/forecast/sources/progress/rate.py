@@ -41,18 +41,18 @@ class Moves:
         shares = trace.column(ch.PROGRESS)
         known = ~np.isnan(shares)
         revisions = trace.column(ch.PROGRESS_REVISION)[known]
-        if not known.any() or (not known[-1] and not np.isnan(revisions[-1])):
+        if not len(revisions) or (not known[-1] and not np.isnan(revisions[-1])):
             return None
         # A node of an earlier release sends only the share.
         moved_s = np.fmin(trace.column(ch.PROGRESS_MOVED_S), trace.ages_s)[known]
         shares = np.minimum(shares[known], 1.0)
-        ends = np.flatnonzero(np.abs(np.diff(revisions)) > 0)
+        ends = (np.abs(revisions[1:] - revisions[:-1]) > 0).nonzero()[0]
         finished, first = int((shares[ends] > 0.9).sum()), ends[-1] + 1 if len(ends) else 0
         shares, moved_s = shares[first:], np.maximum.accumulate(moved_s[first:])
-        if (np.diff(shares) < -0.02).any():
+        if (shares[1:] - shares[:-1] < -0.02).any():
             return None
         shares = np.maximum.accumulate(shares)
-        rose = np.append(True, (np.diff(shares) > 0) & (np.diff(moved_s) > 0))
+        rose = np.concatenate([[True], (shares[1:] > shares[:-1]) & (moved_s[1:] > moved_s[:-1])])
         return Moves(moved_s[rose], shares[rose], finished, bool(first))
 
     @property
@@ -67,7 +67,7 @@ class Moves:
 
     def has_stopped(self, age_s: float) -> bool:
         """A count that is within a stride of its total has ended, which is not the same."""
-        stride = np.diff(self.shares)[-1] if len(self.shares) > 2 else 0.0
+        stride = self.share - self.shares[-2] if len(self.shares) > 2 else 0.0
         if self.share + min(1.5 * stride, 0.1) >= FULL:
             return False
         allowed_s = self.pause_s * (_PAUSES + _UNSEEN_PAUSES / len(self.ages_s))
