@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 import zmq
 
-from benchmarks.load import BACK_S, PATIENCE_S, RUNS, Cluster, Hook, Nodes
+from benchmarks.load import BACK_S, PATIENCE_S, RUNS, Cluster, FirstReleaseNode, Hook, Node, Nodes
 from benchmarks.meters import cpu_s, memory_mb, waited_s, written_mb
 from lastlap.core.clock import steady_time
 from lastlap.core.config import load_config
@@ -80,7 +80,7 @@ def prepare(folder, cluster, now):
     (folder / "epoch").write_text(str(now))
 
 
-def run_nodes(cluster, names, config, clock, sent, barrier, heartbeat):
+def run_nodes(cluster, kind, names, config, clock, sent, barrier, heartbeat):
     """One process's share of the nodes, each on a connection of its own."""
     zmq.Context.instance().max_sockets = len(names)
     credentials = load_credentials(config.keys, "node")
@@ -90,10 +90,10 @@ def run_nodes(cluster, names, config, clock, sent, barrier, heartbeat):
     # Once to say that all are connected, and once for the word to begin.
     barrier.wait()
     barrier.wait()
-    nodes = Nodes(cluster, clients, clock())
+    nodes = Nodes(cluster, clients, clock(), kind)
     while True:
         nodes.send_until(clock(), clock)
-        sent[:] = nodes.windows, nodes.near, nodes.unsent
+        sent[:] = nodes.windows, nodes.near, nodes.unsent, nodes.reports
         if heartbeat.acquire(timeout=0.001):
             for name, client in clients.items():
                 client.send(Report(node=name, sent_at=clock()), wait_s=PATIENCE_S)
@@ -122,6 +122,7 @@ class Spent(NamedTuple):
     windows: int
     near: int
     unsent: int
+    reports: int
 
     def speed(self, each_second=np.inf):
         """Of the windows sent, or of so many each second if that is fewer."""
@@ -133,8 +134,9 @@ class Spent(NamedTuple):
 
 
 class Trial(ExitStack):
-    def __init__(self, folder, cluster):
+    def __init__(self, folder, cluster, kind=Node):
         super().__init__()
+        self._kind = kind
         self.cluster, self.path = cluster, folder / "lastlap.toml"
         self.config = load_config(self.path)
         self._sent, self._heartbeats = [], []
@@ -171,10 +173,10 @@ class Trial(ExitStack):
         ]
         self._barrier = multiprocessing.Barrier(len(shares) + 1)
         for share in shares:
-            self._sent.append(multiprocessing.RawArray("q", 3))
+            self._sent.append(multiprocessing.RawArray("q", 4))
             self._heartbeats.append(multiprocessing.Semaphore(0))
             shared = (self._sent[-1], self._barrier, self._heartbeats[-1])
-            self.fork(run_nodes, self.cluster, share, self.config, self.clock, *shared)
+            self.fork(run_nodes, self.cluster, self._kind, share, self.config, self.clock, *shared)
         self.hook.tell(self.cluster.epoch)
         near, nearing = self.hook.near(self.cluster.epoch)
         list(self.hook.forecasts(near + nearing, near=True))
@@ -277,6 +279,7 @@ def phase(trial, what, every_s, for_s):
     show("  kept waiting for a core", f"{spent.waited_s / spent.wall_s:.0%} of the time")
     show("  written", f"{spent.written_mb / spent.wall_s:.1f} MB a second")
     rate = f"{spent.windows / spent.wall_s:,.0f} windows a second"
+    rate += f" in {spent.reports / spent.wall_s:,.0f} reports"
     show("  load", f"{rate}, {near:.1%} near a decision, {spent.unsent:.0f} unsent")
     show("  windows", ", ".join(f"{count:,.0f} {fate}" for fate, count in counts.items()))
     show("  of the near windows", f"{len(answers) / spent.near:.0%} forecast")
@@ -333,14 +336,19 @@ def main():
     parser.add_argument("--seconds", type=float, default=60, help="of load at the default cycle")
     parser.add_argument("--brief", action="store_true", help="measure that alone")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the state between runs")
+    parser.add_argument("--old-nodes", action="store_true", help="play the first release's nodes")
     options = parser.parse_args()
+    kind = FirstReleaseNode if options.old_nodes else Node
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     for nodes in options.nodes:
         if most < max(nodes, 2 * min(nodes, NODES_PER_PROCESS)) + 100:
             sys.exit(f"{nodes} connections need a higher `ulimit -Hn` than {most}")
-        with prepared(nodes, options.keep) as (folder, cluster), Trial(folder, cluster) as trial:
+        with (
+            prepared(nodes, options.keep) as (folder, cluster),
+            Trial(folder, cluster, kind) as trial,
+        ):
             jobs, models = len(cluster.slots), len(cluster.apps)
             print(f"{nodes:,} connections, {jobs:,} running and as many waiting, {models} models")
             if options.seconds:

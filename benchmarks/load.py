@@ -33,7 +33,7 @@ from lastlap.core.wire.hook import (
 from lastlap.core.wire.node import Report, Window
 from lastlap.daemon.controller.store.compression import packed
 from lastlap.daemon.node import cadence
-from lastlap.daemon.node.service import HEARTBEAT_S
+from lastlap.daemon.node.outbox import HEARTBEAT_S, Heartbeats, Outbox
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path, stored_name
 from lastlap.forecast.sources.lastphase.models import PART, LastPhasePart
 from lastlap.forecast.trace import Trace
@@ -56,6 +56,8 @@ HOLDER = "load"
 PATIENCE_S = 120.0
 
 _NODE = NodeConfig()
+#: Stands for a slot where an event is a node's own.
+_REPORT = -1
 BACK_S = ch.SAMPLE_PERIOD_S * np.arange(ch.WINDOW_SAMPLES, -1, -1)
 _GROWING = (ch.INPUT_BYTES, ch.INPUT_OFFSET, ch.OUTPUT_BYTES)
 
@@ -200,50 +202,112 @@ class Cluster:
         write_bundle(folder, parts)
 
 
-class Nodes:
-    """Sends what these nodes' daemons would, at their default settings: a report for a window."""
+class Node:
+    """Reports when a daemon would, at its default settings. Its jobs cruise from `start` on."""
 
-    def __init__(self, cluster, clients, now):
+    def __init__(self, start):
+        self._first, self._start = start, cadence.CommonStart(_NODE.cruise)
+        self._start.due(start - _NODE.cruise, math.inf, _NODE.cruise - cadence.WINDOW_S)
+        self.outbox, self.heartbeats = Outbox(), Heartbeats()
+        self.heartbeats.due = start + _NODE.scan
+
+    def next_start(self, now, age_s, pause_s):
+        return self._start.due(now, age_s, pause_s)
+
+    def hold(self, window, now, hold_s):
+        """Until the last scan at which it is still on time."""
+        due = now + hold_s
+        self.outbox.put(window, max(due - (due - self._first) % _NODE.scan, now))
+
+    @property
+    def due(self):
+        return min(self.outbox.due, self.heartbeats.due)
+
+    def news(self, now, machine):
+        beats, windows = self.heartbeats.goes_with_report(now), self.outbox.take()
+        self.heartbeats.note_report(now, bool(windows))
+        return {"windows": windows, "machine": machine if beats else None}
+
+
+class FirstReleaseNode(Node):
+    """Each job has its own times, and each window and heartbeat its own report."""
+
+    def next_start(self, now, age_s, pause_s):
+        return now + pause_s
+
+    def hold(self, window, now, hold_s):
+        self.outbox.put(window, now)
+
+    def news(self, now, machine):
+        if windows := self.outbox.take():
+            return {"windows": windows}
+        self.heartbeats.due = now + HEARTBEAT_S
+        return {"machine": machine}
+
+
+class Nodes:
+    """Sends the windows of these nodes' jobs."""
+
+    def __init__(self, cluster, clients, now, kind=Node):
         self._cluster, self._clients = cluster, clients
-        self.windows = self.near = self.unsent = 0
-        # When, which node, which slot (-1 for a heartbeat), and which of its jobs.
-        self._due = [
-            (now + n % 97 / 97 * HEARTBEAT_S, node, -1, 0) for n, node in enumerate(clients)
-        ]
+        self.windows = self.near = self.unsent = self.reports = 0
+        starts = (now + n * 0.7548776662 % 1 * _NODE.cruise for n in range(len(clients)))
+        self._nodes = dict(zip(clients, map(kind, starts), strict=True))
+        # When, which node, which slot, and which of its jobs.
+        self._due = [(node.due, name, _REPORT, 0) for name, node in self._nodes.items()]
         for slot in cluster.slots:
-            for node in clients.keys() & slot.nodes:
+            for name in clients.keys() & slot.nodes:
+                # Its last window came some part of the usual span ago.
                 turn = slot.turn_at(now)
-                span_s = self._next(slot, turn, now) - now
-                due = now + span_s * (slot.number * 0.4142135624 % 1)
-                self._due.append((max(due, slot.start(turn) + 1), node, slot.number, turn))
+                span_s = self._span_s(slot, turn, now)
+                due = now - span_s * (slot.number * 0.4142135624 % 1)
+                if (due := self._next(name, slot, turn, due)) < now:
+                    due += span_s
+                self._due.append((max(due, slot.start(turn) + 1), name, slot.number, turn))
         heapq.heapify(self._due)
 
     def send_until(self, now, clock, wait_s=0.0):
-        cluster = self._cluster
         while self._due[0][0] <= now:
-            due, node, number, turn = self._due[0]
-            if number < 0:
-                news, due = {"machine": cluster.machine}, due + HEARTBEAT_S
-            else:
-                slot = cluster.slots[number]
-                age_s = min(due - slot.start(turn), slot.recording.length_s)
-                window = cluster.window(slot, turn, np.round(age_s - BACK_S, 4))
-                self.windows += 1
-                self.near += slot.is_near(age_s)
-                turn += window.final
-                due = slot.start(turn) + 1 if window.final else self._next(slot, turn, due)
-                news = {"windows": (window,)}
-            heapq.heapreplace(self._due, (due, node, number, turn))
-            report = Report(node=node, sent_at=clock(), **news)
-            self.unsent += not self._clients[node].send(report, wait_s=wait_s)
+            due, name, number, turn = heapq.heappop(self._due)
+            node = self._nodes[name]
+            before = node.due
+            if number != _REPORT:
+                self._sample(name, self._cluster.slots[number], turn, due)
+            elif due == before:
+                while node.due <= due:
+                    news = node.news(due, self._cluster.machine)
+                    self._send(Report(node=name, sent_at=clock(), **news), wait_s)
+            if node.due != before:
+                heapq.heappush(self._due, (node.due, name, _REPORT, 0))
 
-    def _next(self, slot, turn, now):
-        length_s, age_s = slot.recording.length_s, now - slot.start(turn)
-        sampled = cadence.is_sampled_throughout(
-            self._cluster.raw_id(slot, turn), _NODE.sample_share
-        )
+    def _send(self, report, wait_s):
+        self.reports += 1
+        self.windows += len(report.windows)
+        if not self._clients[report.node].send(report, wait_s=wait_s):
+            self.unsent += len(report.windows)
+
+    def _sample(self, name, slot, turn, now):
+        age_s = min(now - slot.start(turn), slot.recording.length_s)
+        window = self._cluster.window(slot, turn, np.round(age_s - BACK_S, 4))
+        self.near += slot.is_near(age_s)
+        urgent = window.final or slot.is_near(age_s)
+        self._nodes[name].hold(window, now, 0.0 if urgent else cadence.hold_s(age_s))
+        turn += window.final
+        due = slot.start(turn) + 1 if window.final else self._next(name, slot, turn, now)
+        heapq.heappush(self._due, (due, name, slot.number, turn))
+
+    def _span_s(self, slot, turn, now):
+        """From one window to the next, if the job keeps its own times."""
+        age_s, raw_id = now - slot.start(turn), self._cluster.raw_id(slot, turn)
+        sampled = cadence.is_sampled_throughout(raw_id, _NODE.sample_share)
         cruise_s = 0.0 if sampled or slot.is_near(age_s) else _NODE.cruise
-        next_s = age_s + cadence.WINDOW_S + cadence.pause_s(age_s, cruise_s, 0.0)
+        return cadence.WINDOW_S + cadence.pause_s(age_s, cruise_s, 0.0)
+
+    def _next(self, name, slot, turn, now):
+        length_s, age_s = slot.recording.length_s, now - slot.start(turn)
+        pause_s = self._span_s(slot, turn, now) - cadence.WINDOW_S
+        start = self._nodes[name].next_start(now, age_s, pause_s)
+        next_s = start - slot.start(turn) + cadence.WINDOW_S
         if age_s < NEAR[0] * length_s:
             next_s = min(next_s, max(NEAR[0] * length_s + 0.01, age_s + cadence.WINDOW_S))
         return slot.start(turn) + min(next_s, length_s)

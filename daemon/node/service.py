@@ -14,11 +14,12 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.keys import load_credentials
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.node import MAX_GPUS, Cadence, KnownPairs, Report, Window
+from lastlap.daemon.node.cadence import CommonStart
 from lastlap.daemon.node.finders.base import Finder, FoundJob
 from lastlap.daemon.node.gpu.monitor import GpuMonitor
 from lastlap.daemon.node.hardware import this_machine
 from lastlap.daemon.node.inspection.progress import ProgressSetup
-from lastlap.daemon.node.outbox import Outbox
+from lastlap.daemon.node.outbox import Heartbeats, Outbox
 from lastlap.daemon.node.perf.descriptor_budget import DescriptorBudget
 from lastlap.daemon.node.perf.events import probe
 from lastlap.daemon.node.wakeup import Wakeup
@@ -26,7 +27,6 @@ from lastlap.daemon.node.watch import Watch
 
 log = logging.getLogger(__name__)
 
-HEARTBEAT_S = 30.0
 MAX_JOBS = 1024
 #: A prolog runs a moment before the job's first process, so one wake brings several scans.
 _WAKE_S, _WAKE_SCAN_S = 2.0, 0.2
@@ -57,9 +57,10 @@ class NodeDaemon:
         self._gpus = GpuMonitor.start() if config.node.gpus else None
         self._watches: dict[str, Watch] = {}
         self._leaving: list[Watch] = []
-        self._outbox = Outbox()
+        self._outbox, self._heartbeats = Outbox(), Heartbeats()
+        self._start = CommonStart(config.node.cruise)
         self._wakeup = Wakeup()
-        self._scan_due = self._beat_due = self._awake_until = 0.0
+        self._scan_due = self._awake_until = 0.0
         self._stuck_since: float | None = None
         self._problems: dict[str, str] = {}
 
@@ -93,6 +94,7 @@ class NodeDaemon:
                 if self._gpus:
                     self._gpus.close()
                 self._wakeup.close()
+            self._scan_due = math.inf
             self._send(client)
 
     def _scan(self) -> None:
@@ -131,6 +133,7 @@ class NodeDaemon:
                     self._offer.events,
                     self._budget,
                     self._publish,
+                    self._start,
                     self.wake,
                     self._setup,
                     self._gpus,
@@ -139,26 +142,26 @@ class NodeDaemon:
                 return f"cannot watch every job: {error}"
         return None
 
-    def _publish(self, window: Window) -> None:
-        self._outbox.put(window)
-        self._wakeup.set()
+    def _publish(self, window: Window, hold_s: float) -> None:
+        self._outbox.put(window, time.monotonic() + hold_s)
+        if self._is_report_due():
+            self._wakeup.set()
+
+    def _is_report_due(self) -> bool:
+        """Windows that can wait go after a later scan, which wakes the daemon anyway."""
+        return self._outbox.due < self._scan_due
 
     def _send(self, client: Client) -> bool:
-        """True if nothing is left waiting."""
-        now = time.monotonic()
-        sent = now < self._beat_due or client.send(self._heartbeat())
-        if sent and now >= self._beat_due:
-            self._beat_due = now + HEARTBEAT_S
-        while sent and (windows := self._outbox.take()):
-            sent = client.send(self._report(windows=windows))
-            if not sent:
-                self._outbox.put_back(windows)
+        """False if the controller cannot take what is due."""
+        now, sent = time.monotonic(), True
+        while sent and (now >= self._heartbeats.due or self._is_report_due()):
+            sent = self._send_report(client, now)
         if sent:
             self._stuck_since = None
             self._note("controller", None)
         elif self._stuck_since is None:
             # It may be a new controller that answers next, knowing nothing of this node.
-            self._stuck_since, self._beat_due = now, 0.0
+            self._stuck_since, self._heartbeats.due = now, 0.0
         elif now - self._stuck_since > _UNREACHABLE_S:
             self._note(
                 "controller",
@@ -167,7 +170,17 @@ class NodeDaemon:
             )
         return sent
 
-    def _heartbeat(self) -> Report:
+    def _send_report(self, client: Client, now: float) -> bool:
+        windows = self._outbox.take()
+        news = self._heartbeat() if self._heartbeats.goes_with_report(now) else {}
+        times: dict[str, Any] = {"sent_at": steady_time(), "stepped_s": stepped_s()}
+        if not client.send(Report(node=self._name, windows=windows, **times, **news)):
+            self._outbox.put_back(windows)
+            return False
+        self._heartbeats.note_report(now, bool(windows))
+        return True
+
+    def _heartbeat(self) -> dict[str, Any]:
         absent = {
             name: f"job {key}: {reason}"
             for key, watch in self._watches.items()
@@ -179,13 +192,10 @@ class NodeDaemon:
         if self._gpus and (trouble := self._gpus.trouble):
             absent["gpus"] = trouble
         models = self._gpus.models[:MAX_GPUS] if self._gpus else ()
-        return self._report(machine=this_machine(), absent=absent, gpus=models)
-
-    def _report(self, **news: Any) -> Report:
-        return Report(node=self._name, sent_at=steady_time(), stepped_s=stepped_s(), **news)
+        return {"machine": this_machine(), "absent": absent, "gpus": models}
 
     def _wait(self, client: Client, all_sent: bool) -> None:
-        due = min(self._scan_due, self._beat_due if all_sent else math.inf)
+        due = min(self._scan_due, self._heartbeats.due if all_sent else math.inf)
         wanted = zmq.POLLIN if all_sent else zmq.POLLIN | zmq.POLLOUT
         wakeup = self._wakeup.fileno()
         wait_ms = math.ceil(max(0.0, due - time.monotonic()) * 1000)

@@ -41,7 +41,8 @@ class Watch:
         config: NodeConfig,
         events: Sequence[Event],
         budget: DescriptorBudget,
-        publish: Callable[[Window], None],
+        publish: Callable[[Window, float], None],
+        start: cadence.CommonStart,
         rescan: Callable[[], None],
         setup: ProgressSetup,
         gpus: GpuMonitor | None = None,
@@ -50,14 +51,14 @@ class Watch:
         #: What could not be measured of this job, and why.
         self.absent: dict[str, str] = {}
         self._config, self._events, self._budget, self._publish = config, events, budget, publish
-        self._rescan, self._setup, self._gpus = rescan, setup, gpus
+        self._start, self._rescan, self._setup, self._gpus = start, rescan, setup, gpus
         #: The controller's latest answer. It is asked again when the program's name changes.
         self.known: KnownPairs | None = None
         self._roots = set(job.pids)
         self._vacant = False
         self._arrivals: deque[int] = deque()
-        throughout = cadence.is_sampled_throughout(job.key, config.sample_share)
-        self._hurry_until = math.inf if throughout else 0.0
+        self._throughout = cadence.is_sampled_throughout(job.key, config.sample_share)
+        self._hurry_until = 0.0
         self._left = self._stopped = self._saw_the_end = False
         self._bursts: Bursts | None = None
         self._wakeup = Wakeup()
@@ -79,7 +80,7 @@ class Watch:
         return self._saw_the_end and bool(self._arrivals or set(job.pids) - set(self.job.pids))
 
     def hurry(self, for_s: float) -> None:
-        """Samples continuously for a while."""
+        """Samples continuously for a while, and publishes at once."""
         self._hurry_until = max(self._hurry_until, time.monotonic() + for_s)
         self._wakeup.set()
 
@@ -130,28 +131,30 @@ class Watch:
             readings.append((round(max(age_s, readings[-1][0] + 1e-3 if readings else 0), 4), row))
             if gone:
                 self._saw_the_end = True
-                self._publish(self._window(sensor, readings, final=True))
+                self._publish(self._window(sensor, readings, final=True), 0.0)
                 return
             if self._bursts:
                 self._bursts.step([member.pid for member in sensor.tree.living()], age_s)
             now = time.monotonic()
             due = max(due + SAMPLE_PERIOD_S, now + SAMPLE_PERIOD_S / 2)
             if len(readings) > WINDOW_SAMPLES:
-                self._publish(self._window(sensor, readings, final=False))
+                window = self._window(sensor, readings, final=False)
+                urgent = now < self._hurry_until or window.wants_pairs
+                self._publish(window, 0.0 if urgent else cadence.hold_s(age_s))
                 cost_s, cpu_s = sensor.cpu_s() - cpu_s, sensor.cpu_s()
                 bursting = self._bursts and age_s < self._config.mica_sample
-                cruise_s = 0 if bursting or now < self._hurry_until else self._config.cruise
+                cruise_s = 0 if bursting or self._is_continuous(now) else self._config.cruise
                 pause_s = cadence.pause_s(age_s, cruise_s, cost_s)
                 rest_until = now + cadence.pause_s(age_s, 0, cost_s)
                 readings = [] if pause_s else readings[-1:]
-                due = now + pause_s if pause_s else due
+                due = max(self._start.due(now, age_s, pause_s), rest_until) if pause_s else due
             due = self._wait(sensor, due, due if readings else rest_until)
 
     def _wait(self, sensor: Sensor, due: float, earliest: float) -> float:
         """Waits until `due`, or `earliest` if there is news, or the job's end. Returns when."""
         while True:
             now = time.monotonic()
-            if self._arrivals or now < self._hurry_until:
+            if self._arrivals or self._is_continuous(now):
                 due = min(due, max(earliest, now))
             if now >= due or self._stopped or self._is_gone(sensor):
                 return due
@@ -161,6 +164,9 @@ class Watch:
             self._wakeup.clear()
             self._exit.follow(None)
             self._roots = {pid for pid in self._roots if (stat := proc.stat(pid)) and stat.alive}
+
+    def _is_continuous(self, now: float) -> bool:
+        return self._throughout or now < self._hurry_until
 
     def _is_gone(self, sensor: Sensor) -> bool:
         arrivals = [self._arrivals.popleft() for _ in range(len(self._arrivals))]

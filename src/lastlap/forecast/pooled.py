@@ -81,7 +81,7 @@ def pool(jobs: Sequence[Asked], combiner: Combiner | None) -> list[Pooled]:
 
 
 def _beliefs(answers: list[_Answers], combiner: Combiner | None) -> list[Floats]:
-    """A row for each trusted answer as weighed in its pool, for each answer apart, and each pool."""
+    """Rows for the trusted answers as weighed in their pools, those apart, and the pools."""
     trusted = [one.trusted.values() for one in answers if one.trusted]
     pooled = [answer.likelihoods for each in trusted for answer in each]
     apart = [answer.likelihoods for one in answers for answer in one.apart.values()]

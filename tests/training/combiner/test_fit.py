@@ -1,7 +1,6 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from lastlap.core.errors import LastlapError
 from lastlap.forecast.combine import belief, weighted_support

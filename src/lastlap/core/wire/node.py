@@ -90,7 +90,7 @@ def _ages(channels: int, size: int) -> struct.Struct:
 
 
 class Report(Message, frozen=True, kw_only=True):
-    """New windows. One with no windows is a heartbeat."""
+    """New windows, a heartbeat, or both."""
 
     node: Name
     #: By `steady_time`. With `began` it gives each window's age, whatever the clocks' offset.
@@ -98,7 +98,7 @@ class Report(Message, frozen=True, kw_only=True):
     #: How far the node's system clock has been set forward since the daemon started.
     stepped_s: Annotated[int, Meta(ge=-(10**12), le=10**12)] = 0
     windows: Annotated[tuple[Window, ...], Meta(max_length=MAX_WINDOWS)] = ()
-    #: These three come with heartbeats only.
+    #: These three make a heartbeat.
     machine: Machine | None = None
     #: What the node cannot measure, and why, by the name of the channel or feature.
     absent: Reasons = {}
