@@ -88,7 +88,7 @@ class Charge:
 class Snapshot:
     """The queue and what bounds it, at one moment."""
 
-    #: Recently ended jobs too. The hook fills in `requested_s`.
+    #: Recently ended jobs too. The hook fills in or corrects `requested_s`.
     jobs: Sequence[Job]
     #: Waiting jobs that are another hook's. They are never changed, and must not be delayed.
     waiting_elsewhere: Sequence[Job] = ()

@@ -181,7 +181,8 @@ class Hook:
             if job.raw_id in entries or job.raw_id in markers:
                 known = job_record(job, markers.get(job.raw_id), entries.get(job.raw_id, ()))
                 records[job.raw_id], requested_s = known, known.requested_s
-            jobs.append(replace(job, requested_s=requested_s))
+            as_it_is = job.requested_s == requested_s
+            jobs.append(job if as_it_is else replace(job, requested_s=requested_s))
         return CycleContext(
             now=now,
             config=self._config,

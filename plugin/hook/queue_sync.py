@@ -26,6 +26,8 @@ class QueueSender:
         self._client = client
         #: By attempt: the job without what changes all the time, its elapsed time, and when.
         self._told: dict[str, tuple[Job, float, float]] = {}
+        #: An adapter may list an unchanged job as the same object, which then needs no comparing.
+        self._waiting: dict[str, Job] = {}
         self._missing: dict[str, float] = {}
         self._in_step = False
         self._term = ""
@@ -34,7 +36,7 @@ class QueueSender:
         """Fetches the controller's picture, if that may differ from what we told it."""
         if self._in_step and term == self._term:
             return
-        self._in_step, self._term = False, term
+        self._in_step, self._term, self._waiting = False, term, {}
         after: int | None = 0
         while after is not None:
             page = self._client.ask(AskStarted(after), Started, PATIENCE_S)
@@ -43,7 +45,7 @@ class QueueSender:
 
     def lowered(self, jobs: Iterable[Job]) -> list[Job]:
         """The jobs that had started when last reported, and had a higher limit then."""
-        started = {told[0].raw_id: told[0] for told in self._told.values() if _is_live(told[0])}
+        started = {was.raw_id: was for was, _, _ in self._told.values() if _is_live(was)}
         return [
             job
             for job in jobs
@@ -68,11 +70,17 @@ class QueueSender:
 
     def _changes(self, snapshot: Snapshot, now: float) -> tuple[list[Job], list[str]]:
         before, self._told = self._told, {}
+        waited, self._waiting = self._waiting, {}
         changed = []
         for job in snapshot.jobs:
             attempt = job.attempt
-            steady = _steady(job)
             told = before.pop(attempt, None)
+            if job.state == "pending":
+                self._waiting[attempt] = job
+                if told and waited.get(attempt) is job:
+                    self._told[attempt] = told
+                    continue
+            steady = _steady(job)
             if (
                 told is None
                 or told[0] != steady

@@ -39,6 +39,8 @@ def listed_job(job_id: str, record: Record, now: float, site: PbsSite) -> Listed
         if markers.is_narrowed(record, site) and (marker is None or marker.hold != "steer"):
             job = replace(job, particular=True)
     target = markers.target(record) if job.state == "running" else None
+    # The hook need then not copy each job in each cycle. It still corrects those that it changed.
+    job = replace(job, requested_s=job.limit_s)
     return ListedJob(job, marker, target, markers.spares(record))
 
 

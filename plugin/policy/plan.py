@@ -1,7 +1,7 @@
 """Chooses the jobs that need a forecast in a cycle, and asks each policy in order of urgency."""
 
-import heapq
 from collections.abc import Iterable, Iterator, Sequence, Set
+from itertools import repeat
 from typing import Any
 
 from lastlap.core.decisions import VERDICTS, Decision, Order
@@ -143,9 +143,10 @@ def _distinct(jobs: list[Job]) -> list[Job]:
 
 def _in_turn(jobs: list[Job], most: int, looked_at: dict[str, float]) -> list[Job]:
     """Turns are counted, not timed, so that a clock that is set back starves no job."""
-    last = {job.raw_id: looked_at.get(job.raw_id, 0.0) for job in jobs}
-    chosen = heapq.nsmallest(most, jobs, key=lambda job: last[job.raw_id])
-    turn = max(last.values(), default=0.0) + 1
+    raw_ids = [job.raw_id for job in jobs]
+    last = [*map(looked_at.get, raw_ids, repeat(0.0))]
+    chosen = [jobs[at] for at in sorted(range(len(jobs)), key=last.__getitem__)[:most]]
     looked_at.clear()
-    looked_at.update(last | {job.raw_id: turn for job in chosen})
+    looked_at.update(zip(raw_ids, last, strict=True))
+    looked_at.update(dict.fromkeys((job.raw_id for job in chosen), max(last, default=0.0) + 1))
     return chosen
