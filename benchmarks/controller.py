@@ -87,10 +87,10 @@ def run_nodes(cluster, kind, names, config, clock, sent, barrier, heartbeat):
     clients = {name: Client(config.address, credentials) for name in names}
     for client in clients.values():
         client.socket.poll(None, zmq.POLLOUT)
+    nodes = Nodes(cluster, clients, cluster.epoch, kind)
     # Once to say that all are connected, and once for the word to begin.
     barrier.wait()
     barrier.wait()
-    nodes = Nodes(cluster, clients, clock(), kind)
     while True:
         nodes.send_until(clock(), clock)
         sent[:] = nodes.windows, nodes.near, nodes.unsent, nodes.reports

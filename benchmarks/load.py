@@ -262,7 +262,7 @@ class Nodes:
                 span_s = self._span_s(slot, turn, now)
                 due = now - span_s * (slot.number * 0.4142135624 % 1)
                 if (due := self._next(name, slot, turn, due)) < now:
-                    due += span_s
+                    due = self._next(name, slot, turn, due)
                 self._due.append((max(due, slot.start(turn) + 1), name, slot.number, turn))
         heapq.heapify(self._due)
 
@@ -291,7 +291,7 @@ class Nodes:
         window = self._cluster.window(slot, turn, np.round(age_s - BACK_S, 4))
         self.near += slot.is_near(age_s)
         urgent = window.final or slot.is_near(age_s)
-        self._nodes[name].hold(window, now, 0.0 if urgent else cadence.hold_s(age_s))
+        self._nodes[name].hold(window, now, 0.0 if urgent else cadence.hold_s(age_s, _NODE.cruise))
         turn += window.final
         due = slot.start(turn) + 1 if window.final else self._next(name, slot, turn, now)
         heapq.heappush(self._due, (due, name, slot.number, turn))

@@ -17,6 +17,7 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.keys import ANY
 from lastlap.core.wire.admin import Signed
 from lastlap.core.wire.codec import Message, Refusal
+from lastlap.core.wire.hook import AskForecasts
 from lastlap.core.wire.node import Report
 from lastlap.core.wire.owner import Vouched
 from lastlap.daemon.controller.dispatch import Dispatcher
@@ -95,7 +96,9 @@ class Controller:
             if isinstance(request.message, Report):
                 self._take(request, request.message)
             else:
-                self._join(0)
+                # Hundreds of forecasts take seconds, in which the waiting windows would be dropped.
+                can_wait = isinstance(request.message, AskForecasts) and not request.message.near
+                self._join(joiner.backlog if can_wait else 0)
                 self.server.send(request.route, self._answer(request), request.serial)
                 # Owners ask all day, and can wait for the next gathering.
                 if not isinstance(request.message, Vouched):

@@ -11,8 +11,8 @@ WINDOW_S = SAMPLE_PERIOD_S * WINDOW_SAMPLES
 _YOUNG_SHARE = 0.25
 #: The most of one core that watching one job may take, however large the job.
 MAX_DUTY = 0.05
-#: A window may wait for others to share a report: for this share of its job's age, up to a limit.
-_HOLD_SHARE, _LONGEST_HOLD_S = 0.01, 5.0
+#: A window may wait for others to share a report: for these shares of its job's age and a cruise.
+_HOLD_AGE_SHARE, _HOLD_CRUISE_SHARE, _LONGEST_HOLD_S = 0.01, 1 / 6, 5.0
 #: Keeping in step with its node may put a job's nodes a cruise apart, so it waits until that is
 #: this share of its age.
 _OUT_OF_STEP_SHARE = 0.05
@@ -29,9 +29,9 @@ def pause_s(age_s: float, cruise_s: float, cost_s: float) -> float:
     return interval_s - WINDOW_S if interval_s >= WINDOW_S + SAMPLE_PERIOD_S else 0.0
 
 
-def hold_s(age_s: float) -> float:
+def hold_s(age_s: float, cruise_s: float) -> float:
     """For a window that no decision waits for."""
-    return min(_HOLD_SHARE * age_s, _LONGEST_HOLD_S)
+    return min(_HOLD_AGE_SHARE * age_s, _HOLD_CRUISE_SHARE * cruise_s, _LONGEST_HOLD_S)
 
 
 class CommonStart:

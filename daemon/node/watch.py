@@ -140,7 +140,7 @@ class Watch:
             if len(readings) > WINDOW_SAMPLES:
                 window = self._window(sensor, readings, final=False)
                 urgent = now < self._hurry_until or window.wants_pairs
-                self._publish(window, 0.0 if urgent else cadence.hold_s(age_s))
+                self._publish(window, 0.0 if urgent else cadence.hold_s(age_s, self._config.cruise))
                 cost_s, cpu_s = sensor.cpu_s() - cpu_s, sensor.cpu_s()
                 bursting = self._bursts and age_s < self._config.mica_sample
                 cruise_s = 0 if bursting or self._is_continuous(now) else self._config.cruise

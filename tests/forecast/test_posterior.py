@@ -2,18 +2,20 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from lastlap.core.forecasts import LEVELS
 from lastlap.core.jobs import Job
 from lastlap.forecast.bundle import load_bundle, shipped_bundle_path
-from lastlap.forecast.combine import remaining_quantiles
+from lastlap.forecast.combine import quantiles_of, remaining_quantiles
 from lastlap.forecast.combiner import combiner_of
 from lastlap.forecast.evidence import Evidence
+from lastlap.forecast.forecaster import Forecaster
 from lastlap.forecast.likelihood import PRIOR, Answer, total_time_likelihood
 from lastlap.forecast.posterior import combine_answers
 from lastlap.forecast.sources.history import History
 from lastlap.forecast.sources.inputs import SourceInputs
 from lastlap.forecast.trace import Trace
 from lastlap.training.combiner.augment import scaled
-from tests.paced import SILENT, forecast_at, paced, with_channel
+from tests.paced import SILENT, forecast_at, paced, run_of, with_channel
 
 EARLIER = [paced(10), paced(15), paced(22)]
 
@@ -197,3 +199,39 @@ def test_the_pooled_answer_lies_within_its_sources(totals_s):
     each = np.array([*posterior.by_source.values()])
     pooled = np.array(posterior.quantiles)
     assert (pooled > each.min(axis=0) - 1e-6).all() and (pooled < each.max(axis=0) + 1e-6).all()
+
+
+def test_the_quantiles_that_are_scored_are_those_of_the_forecast():
+    beliefs = np.random.default_rng(0).dirichlet(np.full(len(PRIOR), 0.05), 50) + 1e-12
+    places = [LEVELS.index(level) for level in (0.1, 0.5, 0.9)]
+    wanted = [np.take(remaining_quantiles(one, 70.0, 0.0), places) for one in beliefs]
+    np.testing.assert_allclose(quantiles_of(beliefs, [70.0] * 50), wanted)
+
+
+def test_a_forecast_does_not_depend_on_the_other_jobs_of_its_batch(combiner):
+    printing = with_channel(paced(30), "progress", lambda share: share)
+    unknown = paced(30, sized=False)
+    jobs = [
+        SourceInputs(
+            evidence=Evidence.of(profile).until(age_s),
+            runs=[*map(run_of, earlier)],
+            history=SILENT,
+            distrusted=frozenset(distrusted),
+        )
+        for profile, age_s in ((paced(40), 12), (unknown, 20), (printing, 25))
+        for earlier in (EARLIER, (), EARLIER[:2])
+        for distrusted in ((), ("pace",), ("pace", "progress"))
+    ]
+    forecaster = Forecaster(combiner=combiner)
+    together = forecaster.assess(jobs)
+    assert {(bool(one.doubt), len(one.by_source)) for one in together} >= {(1, 0), (1, 1), (0, 2)}
+    for job, one in zip(jobs, together, strict=True):
+        (alone,) = forecaster.assess([job])
+        assert (one.doubt, [*one.by_source]) == (alone.doubt, [*alone.by_source])
+        for found, wanted in (
+            (one.forecast().quantiles_s, alone.forecast().quantiles_s),
+            (one.quantiles or (), alone.quantiles or ()),
+            ([*one.by_source.values()], [*alone.by_source.values()]),
+            ([s.weight for s in one.sources], [s.weight for s in alone.sources]),
+        ):
+            np.testing.assert_allclose(found, wanted, rtol=1e-4)

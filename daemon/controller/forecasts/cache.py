@@ -6,6 +6,7 @@ A query gets a preview, which only queries see. So looking at a job changes noth
 
 import logging
 import math
+import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -32,6 +33,8 @@ log = logging.getLogger(__name__)
 
 #: This many jobs, and this share of all watched, going quiet together suggests a shared cause.
 _STALL_JOBS, _STALL_SHARE = 5, 0.3
+#: All are looked at only if half that share of a sample is quiet. Chance then hides no stall.
+_STALL_SAMPLE = 1000
 _VERDICTS_KEPT = 30
 _EMPTY = ForecastLog()
 
@@ -131,6 +134,11 @@ class ForecastCache:
 
     def detect_shared_stall(self) -> None:
         watched = [a for a in self._attempts if a.node_readings and a.job.state == "running"]
+        if len(watched) > _STALL_SAMPLE:
+            sampled = sum(map(is_quiet, random.sample(watched, _STALL_SAMPLE)))
+            if sampled < _STALL_SHARE / 2 * _STALL_SAMPLE:
+                self.quiet_together = 0
+                return
         quiet = list(filter(is_quiet, watched))
         # One array's tasks go quiet together because they are one program.
         programs = len({attempt.job.array or attempt.job.id for attempt in quiet})

@@ -71,6 +71,7 @@ class WindowJoiner:
     def take(self, report: Report, route: bytes, now: float) -> None:
         """Checks a report, and leaves its windows for `work`."""
         checked = [(window, _checked_ages(window)) for window in report.windows]
+        _check_values(report.windows)
         name = short_name(report.node)
         skew_s = self._update_node(name, report, route, now).skew_s
         for window, ages_s in checked:
@@ -193,7 +194,10 @@ def _checked_ages(window: Window) -> tuple[float, ...]:
         raise FormatError(f"a window's readings do not fit its channels, or pass {MAX_READINGS}")
     if not (ages_s[0] >= 0 and all(map(lt, ages_s, ages_s[1:]))):
         raise FormatError("a window's ages do not rise")
-    values = np.frombuffer(window.readings, STORED)
-    if np.count_nonzero(values < 0) or np.count_nonzero(values > MAX_AMOUNT):
-        raise FormatError(f"a reading is below 0 or above {MAX_AMOUNT:g}")
     return ages_s
+
+
+def _check_values(windows: Iterable[Window]) -> None:
+    values = np.frombuffer(b"".join([window.readings for window in windows]), STORED)
+    if np.count_nonzero((values < 0) | (values > MAX_AMOUNT)):
+        raise FormatError(f"a reading is below 0 or above {MAX_AMOUNT:g}")

@@ -4,7 +4,6 @@ The set `awty` holds Tables 2 and 5 of the AWTY paper. The numbers are those of
 perf_event_open(2) and, for AMD's events, of the Linux kernel's tables for Zen 2.
 """
 
-import difflib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -131,7 +130,9 @@ def expanded(wanted: Iterable[str]) -> list[str]:
     known = [*SETS, *SETS["awty"], *_CACHE, *_FROM_PROC]
     for name in names:
         if name not in known:
-            near = difflib.get_close_matches(name, known, 1)
+            from difflib import get_close_matches
+
+            near = get_close_matches(name, known, 1)
             raise FormatError(
                 f"unknown event {name!r}" + (f"; did you mean {near[0]!r}?" if near else "")
             )

@@ -7,6 +7,7 @@ from lastlap.core.errors import FormatError
 from lastlap.core.profile_files import read_profiles, write_profile
 from lastlap.core.wire.admin import AskEndings, AskExplanation, AskModels
 from lastlap.core.wire.node import Report
+from lastlap.daemon.controller.forecasts import cache
 from lastlap.daemon.controller.jobs.completion import read_inbox
 from lastlap.forecast.thinning import NEWEST, PAST
 from tests.daemon.controller.site import Site, reread, windows_of
@@ -190,6 +191,19 @@ def test_many_jobs_going_quiet_together_holds_decisions_on_them(site):
     forecast = site.forecast(jobs[-1])
     assert (forecast.quantiles_s, forecast.activity) == ((), "unknown")
     assert "quiet together" in forecast.doubt
+
+
+@pytest.mark.parametrize(("quiet", "working", "counted"), [(9, 1, 9), (0, 10, 0)])
+def test_a_stall_that_a_sample_suggests_is_counted_in_full(
+    site, monkeypatch, quiet, working, counted
+):
+    monkeypatch.setattr(cache, "_STALL_SAMPLE", 4)
+    for profile in [paced(60, reads_until=0.01, hangs_at=0.5)] * quiet + [LARGE] * working:
+        site.start(profile, 0.8)
+    forecasts = site.dispatcher.forecasts
+    forecasts.quiet_together = 5
+    forecasts.detect_shared_stall()
+    assert forecasts.quiet_together == counted
 
 
 def test_one_who_prints_99_percent_loses_the_benefit_and_nobody_else_does(site):

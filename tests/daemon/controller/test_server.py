@@ -27,7 +27,7 @@ from lastlap.core.wire.client import Client
 from lastlap.core.wire.codec import Refusal
 from lastlap.core.wire.history import ImportJobs
 from lastlap.core.wire.node import MAX_WINDOWS, Report
-from lastlap.daemon.controller import server
+from lastlap.daemon.controller import server, service
 from lastlap.daemon.controller.service import open_controller
 from tests.daemon.controller.site import reread, windows_of
 from tests.damage import damaged
@@ -37,6 +37,21 @@ NOW = 1_700_000_000.0
 JOB = Job(id="7", raw_id="7", state="running", uid=5, start=NOW - 60, elapsed_s=60, nodes=("n1",))
 ENDED = replace(JOB, id="8", raw_id="8", state="completed", end=NOW, limit_s=600.0, user="ann")
 WINDOWS = windows_of(paced(60), JOB, JOB.start)
+
+
+@pytest.mark.parametrize(("near", "joined"), [(True, 0), (False, 1)])
+def test_only_forecasts_near_a_decision_go_before_waiting_windows(
+    listener, monkeypatch, near, joined
+):
+    monkeypatch.setattr(service, "_JOINED", 0)
+    monkeypatch.setattr(service, "_JOINED_IF_BEHIND", 0)
+    client = listener.connect("hook")
+    listener.ask(client, hook.SnapshotChunk(read_at=NOW, jobs=(JOB,)))
+    listener.dispatcher.joiner.take(SAMPLES["node"][0], b"n1", NOW)
+    listener.ask(client, hook.AskForecasts(attempts=(JOB.attempt,), near=near))
+    assert listener.dispatcher.attempts.get(JOB.attempt).windows == joined
+
+
 INTENT = Decision(time=NOW, job="7", attempt=JOB.attempt, action="extend", reason="So.", core_s=1.0)
 SAMPLES = {
     "node": [Report(node="n1", sent_at=NOW, windows=(WINDOWS[0],), machine=Machine())],

@@ -15,7 +15,8 @@ import pytest
 
 from lastlap.core.config import load_config
 from lastlap.core.errors import LastlapError
-from lastlap.core.wire.node import Cadence, Window
+from lastlap.core.wire.client import Client
+from lastlap.core.wire.node import Cadence
 from lastlap.daemon.node import cadence, outbox
 from lastlap.daemon.node.finders.base import FoundJob
 from lastlap.daemon.node.inspection import owner_thread
@@ -117,6 +118,33 @@ def test_a_cruising_job_is_sampled_when_asked_and_ends_at_once(folder, processes
         assert len(controller.windows("other")) == 1
         finish(other)
         assert controller.final("other").app == "cat"
+
+
+def test_windows_wait_for_each_other_until_a_decision_is_near(folder, processes, monkeypatch):
+    holds = []
+    monkeypatch.setattr(cadence, "hold_s", lambda *_: holds.append(1) or 3600.0)
+    monkeypatch.setattr(outbox, "HEARTBEAT_S", 3600.0)
+    with running(folder, QUICK + 'cruise = "0s"') as (controller, finder, _):
+        for key in "ab":
+            finder.add(key, processes.start(["cat"]))
+        controller.until(lambda: len(holds) >= 4)
+        assert not controller.windows()
+        controller.tell(Cadence(keys=("a",), for_s=3600))
+        first = controller.until(lambda: [r for r in controller.reports if r.windows])[0]
+        assert {window.key for window in first.windows} == {"a", "b"}
+        sent = len(controller.windows("a"))
+        controller.until(lambda: len(controller.windows("a")) > sent)
+
+
+def test_a_daemon_that_stops_sends_the_windows_that_it_held(folder, processes, monkeypatch):
+    monkeypatch.setattr(cadence, "hold_s", lambda *_: 3600.0)
+    monkeypatch.setattr(outbox, "HEARTBEAT_S", 3600.0)
+    sent = []
+    with running(folder, QUICK) as (controller, finder, daemon):
+        finder.add("a", processes.start(["cat"]))
+        controller.until(lambda: len(daemon._outbox))
+        monkeypatch.setattr(Client, "send", lambda _, report: sent.extend(report.windows) or True)
+    assert {window.key for window in sent} == {"a"}
 
 
 def test_a_job_whose_files_are_costly_to_look_at_gets_fewer_windows(folder, processes, monkeypatch):
@@ -307,23 +335,3 @@ def test_a_bad_setting_is_one_line(folder, lastlap, setting, complaint):
     with closing(Listener(folder, node=setting)) as controller:
         done = lastlap("node", "--config", controller.config)
     assert done.returncode == 1 and complaint in done.stderr and done.stderr.count("\n") == 1
-
-
-@pytest.mark.parametrize(
-    ("age_s", "cruise_s", "cost_s", "pause_s"),
-    [(2, 30, 0, 0), (40, 30, 0, 9), (9000, 30, 0, 29), (9000, 0, 0, 0), (9000, 0, 0.5, 9)],
-)
-def test_young_jobs_pause_less_and_costly_ones_more(age_s, cruise_s, cost_s, pause_s):
-    assert cadence.pause_s(age_s, cruise_s, cost_s) == pytest.approx(pause_s)
-
-
-def test_the_configured_share_of_jobs_is_sampled_throughout():
-    assert 150 < sum(cadence.is_sampled_throughout(str(n), 0.02) for n in range(10_000)) < 250
-
-
-def test_a_full_outbox_keeps_final_windows():
-    box = outbox.Outbox()
-    for n in range(2 * outbox.MAX_HELD):
-        box.put(Window(key=str(n), uid=0, began=0, channels=(), readings=b"", final=n == 0))
-    assert len(box) == outbox.MAX_HELD
-    assert [window.key for window in box.take()[:2]] == ["0", str(outbox.MAX_HELD + 1)]

@@ -1,6 +1,5 @@
 """Reads and checks `lastlap.toml`."""
 
-import difflib
 import re
 import tomllib
 import zlib
@@ -289,9 +288,11 @@ def _explained(error: str) -> str:
 
 def _nearest(key: str) -> str | None:
     """A key that is spelt almost so; else one of that name in another table; else any near one."""
+    from difflib import get_close_matches
+
     keys = known_keys()
     names = [*keys, *{name.partition(".")[0] for name in keys}]
     key = key.lower().replace("-", "_")
     moved = [name for name in keys if name.rpartition(".")[2] == key.rpartition(".")[2]]
-    near = difflib.get_close_matches(key, names, 1, 0.85) or moved
-    return next(iter(near or difflib.get_close_matches(key, names, 1)), None)
+    near = get_close_matches(key, names, 1, 0.85) or moved
+    return next(iter(near or get_close_matches(key, names, 1)), None)
