@@ -19,7 +19,7 @@ STEP_S, LOOKS_AT_ONCE, FORECASTS_AT_ONCE = 0.5, 500, 80
 #: The age to keep forecasts under, as a share of the limit. None is due within `_SOONEST_S`.
 OLDEST_SHARE, _SOONEST_S = 0.05, 60.0
 #: Steps come late by the time that they and other work take.
-_SLOWEST_STEP_S = 1.5 * STEP_S
+_SLOWEST_STEP_S = 2 * STEP_S
 #: Multiples of this spread evenly between 0 and 1.
 _GOLDEN = 0.6180339887
 _AGES_SAMPLED = 2000
