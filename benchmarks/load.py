@@ -97,6 +97,10 @@ class Slot:
     recording: Recording
     first_start: int
 
+    @property
+    def is_wide(self):
+        return len(self.nodes) > 1
+
     def start(self, turn):
         return self.first_start + turn * (self.recording.length_s + 1)
 
@@ -206,13 +210,12 @@ class Node:
     """Reports when a daemon would, at its default settings. Its jobs cruise from `start` on."""
 
     def __init__(self, start):
-        self._first, self._start = start, cadence.CommonStart(_NODE.cruise)
-        self._start.due(start - _NODE.cruise, math.inf, _NODE.cruise - cadence.WINDOW_S)
+        self._first = start
         self.outbox, self.heartbeats = Outbox(), Heartbeats()
         self.heartbeats.due = start + _NODE.scan
 
-    def next_start(self, now, age_s, pause_s):
-        return self._start.due(now, age_s, pause_s)
+    def next_start(self, now, pause_s):
+        return cadence.common_start(now, pause_s, _NODE.cruise, self._first / _NODE.cruise % 1)
 
     def hold(self, window, now, hold_s):
         """Until the last scan at which it is still on time."""
@@ -232,7 +235,7 @@ class Node:
 class FirstReleaseNode(Node):
     """Each job has its own times, and each window and heartbeat its own report."""
 
-    def next_start(self, now, age_s, pause_s):
+    def next_start(self, now, pause_s):
         return now + pause_s
 
     def hold(self, window, now, hold_s):
@@ -284,13 +287,13 @@ class Nodes:
         self.reports += 1
         self.windows += len(report.windows)
         if not self._clients[report.node].send(report, wait_s=wait_s):
-            self.unsent += len(report.windows)
+            self.unsent += len(report.windows) or 1
 
     def _sample(self, name, slot, turn, now):
         age_s = min(now - slot.start(turn), slot.recording.length_s)
         window = self._cluster.window(slot, turn, np.round(age_s - BACK_S, 4))
         self.near += slot.is_near(age_s)
-        urgent = window.final or slot.is_near(age_s)
+        urgent = window.final or slot.is_near(age_s) or slot.is_wide
         self._nodes[name].hold(window, now, 0.0 if urgent else cadence.hold_s(age_s, _NODE.cruise))
         turn += window.final
         due = slot.start(turn) + 1 if window.final else self._next(name, slot, turn, now)
@@ -306,7 +309,7 @@ class Nodes:
     def _next(self, name, slot, turn, now):
         length_s, age_s = slot.recording.length_s, now - slot.start(turn)
         pause_s = self._span_s(slot, turn, now) - cadence.WINDOW_S
-        start = self._nodes[name].next_start(now, age_s, pause_s)
+        start = now + pause_s if slot.is_wide else self._nodes[name].next_start(now, pause_s)
         next_s = start - slot.start(turn) + cadence.WINDOW_S
         if age_s < NEAR[0] * length_s:
             next_s = min(next_s, max(NEAR[0] * length_s + 0.01, age_s + cadence.WINDOW_S))

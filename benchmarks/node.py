@@ -170,6 +170,7 @@ def main():
     only = parser.parse_args().only
     with tempfile.TemporaryDirectory() as name, closing(Processes(Path(name))) as processes:
         Path(name, "input").write_text(os.urandom(100_000).hex())
+        os.environ["SLURM_JOB_NUM_NODES"] = "1"
         started = time.monotonic()
         if only in (None, "cruising"):
             for number in range(8):

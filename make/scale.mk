@@ -1,10 +1,13 @@
 EXAMPLES ?= 2000
 
-.PHONY: bench-controller soak fuzz
+.PHONY: bench-controller bench-forecast soak fuzz
 
-bench: bench-controller
+bench: bench-controller bench-forecast
 bench-controller: install
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.controller
+
+bench-forecast: install
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.forecast
 
 soak: install
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.soak

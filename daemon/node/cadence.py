@@ -1,7 +1,6 @@
 """When a job's next window is due, and how long it may wait to be sent."""
 
-import math
-import threading
+import random
 import zlib
 
 from lastlap.core.channels import SAMPLE_PERIOD_S, WINDOW_SAMPLES
@@ -13,9 +12,8 @@ _YOUNG_SHARE = 0.25
 MAX_DUTY = 0.05
 #: A window may wait for others to share a report: for these shares of its job's age and a cruise.
 _HOLD_AGE_SHARE, _HOLD_CRUISE_SHARE, _LONGEST_HOLD_S = 0.01, 1 / 6, 5.0
-#: Keeping in step with its node may put a job's nodes a cruise apart, so it waits until that is
-#: this share of its age.
-_OUT_OF_STEP_SHARE = 0.05
+#: Where in each cruise this node's jobs begin. Nodes that start together must not report together.
+_PHASE = random.random()
 
 
 def is_sampled_throughout(key: str, share: float) -> bool:
@@ -34,24 +32,9 @@ def hold_s(age_s: float, cruise_s: float) -> float:
     return min(_HOLD_AGE_SHARE * age_s, _HOLD_CRUISE_SHARE * cruise_s, _LONGEST_HOLD_S)
 
 
-class CommonStart:
-    """Has a node's cruising jobs begin their windows together, so that those share one report."""
-
-    def __init__(self, cruise_s: float) -> None:
-        self._cruise_s = cruise_s
-        self._start = -math.inf
-        self._lock = threading.Lock()
-
-    def due(self, now: float, age_s: float, pause_s: float) -> float:
-        """When a job's next window begins: after its pause, or else at a common start by then."""
-        due, cruise_s = now + pause_s, self._cruise_s
-        cruising = pause_s > 0 and pause_s == cruise_s - WINDOW_S
-        if not cruising or cruise_s > _OUT_OF_STEP_SHARE * age_s:
-            return due
-        with self._lock:
-            if now > self._start + cruise_s:
-                # A job that is alone keeps its own times, in step with its other nodes.
-                self._start = due
-            latest = now + cruise_s + SAMPLE_PERIOD_S
-            self._start = latest - (latest - self._start) % cruise_s
-            return self._start
+def common_start(now: float, pause_s: float, cruise_s: float, phase: float = _PHASE) -> float:
+    """When a window begins after its pause. Cruising jobs begin together, to share one report."""
+    if not 0 < pause_s == cruise_s - WINDOW_S:
+        return now + pause_s
+    latest = now + cruise_s + SAMPLE_PERIOD_S
+    return latest - (latest - phase * cruise_s) % cruise_s

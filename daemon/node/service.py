@@ -14,7 +14,6 @@ from lastlap.core.errors import LastlapError
 from lastlap.core.keys import load_credentials
 from lastlap.core.wire.client import Client
 from lastlap.core.wire.node import MAX_GPUS, Cadence, KnownPairs, Report, Window
-from lastlap.daemon.node.cadence import CommonStart
 from lastlap.daemon.node.finders.base import Finder, FoundJob
 from lastlap.daemon.node.gpu.monitor import GpuMonitor
 from lastlap.daemon.node.hardware import this_machine
@@ -58,7 +57,6 @@ class NodeDaemon:
         self._watches: dict[str, Watch] = {}
         self._leaving: list[Watch] = []
         self._outbox, self._heartbeats = Outbox(), Heartbeats()
-        self._start = CommonStart(config.node.cruise)
         self._wakeup = Wakeup()
         self._scan_due = self._awake_until = 0.0
         self._stuck_since: float | None = None
@@ -94,8 +92,8 @@ class NodeDaemon:
                 if self._gpus:
                     self._gpus.close()
                 self._wakeup.close()
-            self._scan_due = math.inf
-            self._send(client)
+            while len(self._outbox) and self._send_report(client, time.monotonic()):
+                pass
 
     def _scan(self) -> None:
         now, scan_s = time.monotonic(), float(self._config.node.scan)
@@ -133,7 +131,6 @@ class NodeDaemon:
                     self._offer.events,
                     self._budget,
                     self._publish,
-                    self._start,
                     self.wake,
                     self._setup,
                     self._gpus,
@@ -149,7 +146,7 @@ class NodeDaemon:
 
     def _is_report_due(self) -> bool:
         """Windows that can wait go after a later scan, which wakes the daemon anyway."""
-        return self._outbox.due < self._scan_due
+        return self._outbox.due <= max(self._scan_due, time.monotonic())
 
     def _send(self, client: Client) -> bool:
         """False if the controller cannot take what is due."""

@@ -42,7 +42,6 @@ class Watch:
         events: Sequence[Event],
         budget: DescriptorBudget,
         publish: Callable[[Window, float], None],
-        start: cadence.CommonStart,
         rescan: Callable[[], None],
         setup: ProgressSetup,
         gpus: GpuMonitor | None = None,
@@ -51,7 +50,7 @@ class Watch:
         #: What could not be measured of this job, and why.
         self.absent: dict[str, str] = {}
         self._config, self._events, self._budget, self._publish = config, events, budget, publish
-        self._start, self._rescan, self._setup, self._gpus = start, rescan, setup, gpus
+        self._rescan, self._setup, self._gpus = rescan, setup, gpus
         #: The controller's latest answer. It is asked again when the program's name changes.
         self.known: KnownPairs | None = None
         self._roots = set(job.pids)
@@ -139,7 +138,9 @@ class Watch:
             due = max(due + SAMPLE_PERIOD_S, now + SAMPLE_PERIOD_S / 2)
             if len(readings) > WINDOW_SAMPLES:
                 window = self._window(sensor, readings, final=False)
-                urgent = now < self._hurry_until or window.wants_pairs
+                # A job's nodes are added up as they report, so those must keep the job's own times.
+                one_node = sensor.findings.one_node
+                urgent = now < self._hurry_until or window.wants_pairs or not one_node
                 self._publish(window, 0.0 if urgent else cadence.hold_s(age_s, self._config.cruise))
                 cost_s, cpu_s = sensor.cpu_s() - cpu_s, sensor.cpu_s()
                 bursting = self._bursts and age_s < self._config.mica_sample
@@ -147,7 +148,10 @@ class Watch:
                 pause_s = cadence.pause_s(age_s, cruise_s, cost_s)
                 rest_until = now + cadence.pause_s(age_s, 0, cost_s)
                 readings = [] if pause_s else readings[-1:]
-                due = max(self._start.due(now, age_s, pause_s), rest_until) if pause_s else due
+                if pause_s and one_node:
+                    due = max(cadence.common_start(now, pause_s, cruise_s), rest_until)
+                elif pause_s:
+                    due = now + pause_s
             due = self._wait(sensor, due, due if readings else rest_until)
 
     def _wait(self, sensor: Sensor, due: float, earliest: float) -> float:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from operator import lt
 
 import numpy as np
+from msgspec.structs import replace
 
 from lastlap.core.errors import FormatError
 from lastlap.core.machine import Machine, short_name
@@ -70,8 +71,14 @@ class WindowJoiner:
 
     def take(self, report: Report, route: bytes, now: float) -> None:
         """Checks a report, and leaves its windows for `work`."""
-        checked = [(window, _checked_ages(window)) for window in report.windows]
-        _check_values(report.windows)
+        try:
+            checked = [(window, _checked_ages(window)) for window in report.windows]
+            _check_values(report.windows)
+        except FormatError:
+            # One job's bad window must not cost the node's other jobs theirs.
+            if sound := tuple(filter(_is_sound, report.windows)):
+                self.take(replace(report, windows=sound), route, now)
+            raise
         name = short_name(report.node)
         skew_s = self._update_node(name, report, route, now).skew_s
         for window, ages_s in checked:
@@ -183,6 +190,15 @@ class WindowJoiner:
 def _text_bytes(joined: str, count: int) -> int:
     """Roughly the memory of so many strings, whose text is this."""
     return sys.getsizeof(joined) + 72 * count
+
+
+def _is_sound(window: Window) -> bool:
+    try:
+        _checked_ages(window)
+        _check_values([window])
+    except FormatError:
+        return False
+    return True
 
 
 def _checked_ages(window: Window) -> tuple[float, ...]:

@@ -122,7 +122,7 @@ class GpuMonitor:
             lost = [f"GPU {gpu.id}: {gpu.trouble}" for gpu in gpus if gpu.trouble]
             trouble = "; ".join(lost)[:400] or None
         except GpuDriverError as error:
-            trouble = str(error)
+            trouble = str(error)[:400]
         except Exception as error:
             trouble = f"the driver's answer cannot be used: {error!r}"[:400]
         if trouble != self._trouble:

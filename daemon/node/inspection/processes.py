@@ -38,7 +38,7 @@ _CLOSED = (
     "or in a user namespace that takes CAP_SYS_PTRACE"
 )
 
-_VARIABLES = ("LASTLAP_WATCH", "LASTLAP_READ", "LASTLAP_SIZE")
+_VARIABLES = ("LASTLAP_WATCH", "LASTLAP_READ", "LASTLAP_SIZE", "SLURM_JOB_NUM_NODES")
 _NO = ("off", "0", "no", "false")
 
 Consent = Literal["all", "software", "off"]
@@ -56,6 +56,8 @@ class InspectionResult(NamedTuple):
     progress: ProgressResult = ProgressResult()
     traps_warning: bool = False
     checkpoints: Checkpoints | None = None
+    #: Its environment says that it has no other node.
+    one_node: bool = False
 
 
 @dataclass
@@ -97,6 +99,7 @@ class ProcessInspection:
         self._consent: Consent = "all"
         self._check_due = 0.0
         self._traps_warning = False
+        self._one_node: bool | None = None
         self._finder = CheckpointFinder()
         self._checkpoints: Checkpoints | None = None
 
@@ -221,6 +224,7 @@ class ProcessInspection:
             progress,
             self._traps_warning,
             self._checkpoints,
+            bool(self._one_node),
         )
 
     def _look_at(self, pid: int, stat: Stat, now: float, room: int) -> int:
@@ -258,6 +262,8 @@ class ProcessInspection:
         process.app_name = app_name_of(program, arguments)
         self._files.see_named(seen, arguments)
         wishes = seen.ask(lambda pid: proc.variables(pid, *_VARIABLES)) or {}
+        if self._one_node is not False and (nodes := wishes.get("SLURM_JOB_NUM_NODES")):
+            self._one_node = nodes == "1"
         wish = wishes.get("LASTLAP_WATCH", "").strip().lower()
         if wish in _NO or wishes.get("LASTLAP_READ", "").strip().lower() in _NO:
             self._progress.opt_out()

@@ -1,3 +1,7 @@
+import math
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,24 +31,20 @@ def test_a_window_waits_little_beside_its_jobs_age_and_the_cruise(age_s, cruise_
     assert cadence.hold_s(age_s, cruise_s) == pytest.approx(hold_s)
 
 
-@given(st.lists(st.floats(0, CRUISE_S), min_size=2, max_size=6), st.floats(0, 0.1))
-def test_cruising_jobs_fall_into_step_and_none_waits_much_longer_for_it(firsts, late_s):
-    common, starts = cadence.CommonStart(CRUISE_S), list(firsts)
-    while (start := min(starts)) < 5 * CRUISE_S:
-        now = start + cadence.WINDOW_S + late_s
-        due = starts[starts.index(start)] = common.due(now, OLD_S, PAUSE_S)
-        assert now < due <= now + PAUSE_S + 1.21
-    assert max(starts) == pytest.approx(min(starts))
+@given(st.floats(0, 1e7), st.floats(0, 1))
+def test_cruising_jobs_fall_into_step_and_none_waits_much_longer_for_it(now, phase):
+    due = cadence.common_start(now, PAUSE_S, CRUISE_S, phase)
+    assert now < due <= now + PAUSE_S + 1.21
+    assert math.remainder(due / CRUISE_S - phase, 1) == pytest.approx(0, abs=1e-6)
+    after = cadence.common_start(due + cadence.WINDOW_S, PAUSE_S, CRUISE_S, phase)
+    assert after - due == pytest.approx(CRUISE_S)
 
 
-def test_a_job_that_follows_another_keeps_its_own_times():
-    common = cadence.CommonStart(CRUISE_S)
-    common.due(0.0, OLD_S, PAUSE_S)
-    assert common.due(707.0, OLD_S, PAUSE_S) == pytest.approx(707.0 + PAUSE_S)
+@pytest.mark.parametrize("pause_s", [9.0, 60.0])
+def test_a_young_or_costly_job_keeps_its_own_times(pause_s):
+    assert cadence.common_start(7.0, pause_s, CRUISE_S) == 7.0 + pause_s
 
 
-@pytest.mark.parametrize(("age_s", "pause_s"), [(300.0, PAUSE_S), (OLD_S, 9.0), (OLD_S, 60.0)])
-def test_a_young_or_costly_job_keeps_its_own_times(age_s, pause_s):
-    common = cadence.CommonStart(CRUISE_S)
-    common.due(0.0, OLD_S, PAUSE_S)
-    assert common.due(7.0, age_s, pause_s) == 7.0 + pause_s
+def test_daemons_that_start_together_do_not_report_together():
+    start = "from lastlap.daemon.node.cadence import *; print(common_start(0, 29, 30))"
+    assert len({subprocess.check_output([sys.executable, "-c", start]) for _ in range(2)}) == 2

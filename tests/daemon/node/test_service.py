@@ -120,13 +120,40 @@ def test_a_cruising_job_is_sampled_when_asked_and_ends_at_once(folder, processes
         assert controller.final("other").app == "cat"
 
 
+def on_nodes(processes, count):
+    return processes.start(["cat"], env={"PATH": os.defpath, "SLURM_JOB_NUM_NODES": count})
+
+
+@pytest.mark.parametrize("nodes", ["1", "4", ""])
+def test_only_a_job_on_one_node_takes_its_nodes_times(folder, processes, monkeypatch, nodes):
+    moved = set()
+    monkeypatch.setattr(cadence, "_YOUNG_SHARE", 1e6)
+    monkeypatch.setattr(cadence, "hold_s", lambda *_: moved.add("held") or 0.0)
+    monkeypatch.setattr(cadence, "common_start", lambda now, *_: moved.add("begun") or now)
+    with running(folder, QUICK + 'cruise = "1.5s"') as (controller, finder, _):
+        finder.add("a", on_nodes(processes, nodes))
+        controller.until(lambda: len(controller.windows()) >= 2)
+    assert moved == ({"held", "begun"} if nodes == "1" else set())
+
+
+def test_a_last_window_is_sent_however_often_the_daemon_is_woken(folder, processes, monkeypatch):
+    monkeypatch.setattr(outbox, "HEARTBEAT_S", 3600.0)
+    with running(folder) as (controller, finder, daemon):
+        find = finder.find
+        finder.find = lambda: daemon.wake() or time.sleep(0.01) or find()
+        finder.add("a", job := processes.start(["cat"]))
+        controller.until(controller.windows)
+        finish(job)
+        assert controller.final("a").app == "cat"
+
+
 def test_windows_wait_for_each_other_until_a_decision_is_near(folder, processes, monkeypatch):
     holds = []
     monkeypatch.setattr(cadence, "hold_s", lambda *_: holds.append(1) or 3600.0)
     monkeypatch.setattr(outbox, "HEARTBEAT_S", 3600.0)
     with running(folder, QUICK + 'cruise = "0s"') as (controller, finder, _):
         for key in "ab":
-            finder.add(key, processes.start(["cat"]))
+            finder.add(key, on_nodes(processes, "1"))
         controller.until(lambda: len(holds) >= 4)
         assert not controller.windows()
         controller.tell(Cadence(keys=("a",), for_s=3600))
@@ -141,7 +168,7 @@ def test_a_daemon_that_stops_sends_the_windows_that_it_held(folder, processes, m
     monkeypatch.setattr(outbox, "HEARTBEAT_S", 3600.0)
     sent = []
     with running(folder, QUICK) as (controller, finder, daemon):
-        finder.add("a", processes.start(["cat"]))
+        finder.add("a", on_nodes(processes, "1"))
         controller.until(lambda: len(daemon._outbox))
         monkeypatch.setattr(Client, "send", lambda _, report: sent.extend(report.windows) or True)
     assert {window.key for window in sent} == {"a"}

@@ -56,6 +56,14 @@ def test_under_overload_far_windows_are_dropped_and_counted_but_not_near_or_fina
     assert site.dispatcher.joiner.counts == {"joined": 26, "dropped": 14}
 
 
+def test_a_bad_window_is_refused_and_the_others_of_its_report_are_kept(site):
+    (job, windows), (other, others) = started(site), started(site)
+    with pytest.raises(LastlapError, match="do not fit its channels"):
+        arrive(site, replace(others[0], readings=b"odd"), windows[0])
+    site.dispatcher.joiner.work(site.now, 100)
+    assert [site.windows(job), site.windows(other)] == [1, 0]
+
+
 def test_large_windows_fill_the_line_sooner(site, monkeypatch):
     monkeypatch.setattr(join, "WAITING_BYTES", 1 << 20)
     _, windows = started(site)
