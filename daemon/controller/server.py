@@ -41,7 +41,7 @@ _READERS: dict[Role, MessageReader[Message]] = {
 #: Messages queued from one peer before TCP holds it back. Peers are read in turn. Each message,
 #: however short, pins a buffer of 8 kB, and under overload every node's queue fills. A shorter
 #: queue would cost speed, since ZeroMQ wakes its thread whenever half of one has been read.
-_UNREAD = 8
+_UNREAD = 4
 _UNSENT = 32
 
 
